@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.25)
+project(isograd VERSION 0.1.0 LANGUAGES C)
+
+set(IG_DEVICE cuda CACHE STRING "What IG_CUDA runs on: cuda or none")
+set_property(CACHE IG_DEVICE PROPERTY STRINGS cuda none)
+option(IG_BUILD_DRIVERS "Build the trainer and the benchmark" OFF)
+option(IG_BUILD_TESTS "Build the Criterion suites" OFF)
+option(IG_WARNINGS_ARE_ERRORS "Fail on compiler warnings and slow kernel code" OFF)
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(Compilers)
+
+# Objects, so that tests can reach what the shared library hides.
+add_library(isograd_objects OBJECT)
+target_include_directories(isograd_objects PUBLIC include ${PROJECT_SOURCE_DIR})
+include(Kernels)
+add_subdirectory(core)
+add_subdirectory(reference)
+if(NOT IG_DEVICE STREQUAL none)
+  add_subdirectory(fwd)
+  add_subdirectory(bwd)
+endif()
+
+add_library(isograd SHARED)
+add_library(isograd::isograd ALIAS isograd)
+target_include_directories(isograd PUBLIC include)
+target_link_libraries(isograd PRIVATE isograd_objects ${IG_KERNEL_TARGETS})
+target_link_options(isograd PRIVATE LINKER:--exclude-libs,ALL)
+
+if(IG_BUILD_DRIVERS)
+  add_subdirectory(drivers)
+endif()
+if(IG_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

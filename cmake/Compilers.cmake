@@ -1,0 +1,17 @@
+# Languages, standards and warnings.
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${IG_WARNINGS_ARE_ERRORS})
+# Contraction would let the compiler and the processor choose the roundings.
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-ffp-contract=off>")
+
+if(IG_DEVICE STREQUAL cuda)
+  set(CMAKE_CUDA_ARCHITECTURES 80 90-real CACHE STRING "GPUs of the kernels that are not Hopper's")
+  set(CMAKE_CUDA_STANDARD 17)
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+  enable_language(CXX CUDA)
+  find_package(CUDAToolkit REQUIRED)
+endif()

@@ -1,0 +1,29 @@
+/* Arguments that have passed their checks: full-size copies of the caller's structs, and what
+ * follows from them. An axis that a tensor broadcasts, or whose extent is 1, has stride 0. */
+#ifndef IG_CORE_PROBLEM_H
+#define IG_CORE_PROBLEM_H
+
+#include "isograd.h"
+
+enum { IG_MAX_DIM = 512, IG_MAX_SEQLEN = 1 << 24 };
+
+/* Axes of q, k, v, o and their gradients. */
+enum { IG_AXIS_BATCH, IG_AXIS_ROW, IG_AXIS_HEAD, IG_AXIS_DIM };
+
+typedef struct {
+  ig_attention args;
+  ig_attention_grads grads; /* all zero outside the backward */
+  bool packed;
+  int64_t sequences;
+  int64_t heads_q, heads_k;
+  int64_t dim, dim_v;
+  int64_t max_q, max_k; /* no sequence is longer */
+  double scale;         /* never 0 */
+} ig_attention_problem;
+
+typedef struct {
+  ig_rows args;
+  int64_t table_rows, count, width;
+} ig_rows_problem;
+
+#endif

@@ -1,0 +1,1 @@
+/* sm_90a instructions. */

@@ -1,0 +1,2 @@
+add_subdirectory(train)
+add_subdirectory(bench)

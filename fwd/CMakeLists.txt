@@ -1,0 +1,4 @@
+# Attention
+ig_add_hopper_kernels()
+
+# Gather

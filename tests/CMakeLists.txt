@@ -1,0 +1,17 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(Criterion REQUIRED IMPORTED_TARGET criterion)
+
+# ig_add_suite(NAME FILES...) builds tests/test_NAME in the build folder.
+function(ig_add_suite name)
+  add_executable(test_${name} ${ARGN})
+  set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(test_${name} PRIVATE isograd PkgConfig::Criterion m)
+  add_test(NAME ${name} COMMAND test_${name})
+endfunction()
+
+add_subdirectory(api)
+add_subdirectory(reference)
+add_subdirectory(attention)
+add_subdirectory(rows)
+add_subdirectory(train)
