@@ -1,0 +1,13 @@
+# What tests, fuzzers and the benchmark share. It sees only the public header.
+find_package(OpenMP REQUIRED COMPONENTS C)
+
+add_library(isograd_harness STATIC element.c memory.c random.c tensor.c)
+target_include_directories(isograd_harness PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(isograd_harness PUBLIC isograd m PRIVATE OpenMP::OpenMP_C)
+
+if(IG_DEVICE STREQUAL cuda)
+  target_sources(isograd_harness PRIVATE device_cuda.c)
+  target_link_libraries(isograd_harness PUBLIC CUDA::cudart_static)
+else()
+  target_sources(isograd_harness PRIVATE device_host.c)
+endif()

@@ -1,0 +1,6 @@
+/* The device of a build whose kernels, if it has any, take host pointers. */
+#include "fuzz/harness/memory.h"
+
+bool igh_has_device(void) { return ig_preload() == IG_OK; }
+
+const igh_memory *igh_device_memory(void) { return igh_memory_of(IG_CPU); }

@@ -1,0 +1,231 @@
+#include "fuzz/harness/tensor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "fuzz/harness/element.h"
+#include "fuzz/harness/memory.h"
+
+enum { PARALLEL_FROM = 1 << 18 };
+
+struct igh_storage {
+  const igh_memory *memory;
+  char *base;
+  size_t bytes;
+  ig_tensor whole; /* the tensors together */
+  int users;
+};
+
+static int64_t element_count(const ig_tensor *view) {
+  int64_t count = view->ndim > 0;
+  for (int axis = 0; axis < view->ndim; axis++) count *= view->shape[axis];
+  return count;
+}
+
+static size_t mirror_bytes(const igh_tensor *tensor) {
+  return (size_t)tensor->count * igh_dtype_bytes(tensor->view.dtype);
+}
+
+void igh_tensor_position(const ig_tensor *view, int64_t index, int64_t position[4]) {
+  for (int axis = 3; axis >= 0; axis--) {
+    int64_t extent = axis < view->ndim ? view->shape[axis] : 1;
+    position[axis] = index % extent;
+    index /= extent;
+  }
+}
+
+/* Sets the strides, and gives the elements that they span and the place of element 0 in those. */
+static int64_t lay_out(ig_tensor *view, const igh_layout *layout, int64_t *origin) {
+  bool permuted = layout->order[0] != layout->order[1];
+  int64_t step = 1;
+  int64_t span = 1;
+  *origin = 0;
+  for (int rank = 3; rank >= 0; rank--) {
+    int axis = permuted ? layout->order[rank] : rank;
+    if (axis >= view->ndim) continue;
+    view->strides[axis] = 0;
+    if (layout->broadcast >> axis & 1) continue;
+    int64_t extent = view->shape[axis] > 0 ? view->shape[axis] : 1;
+    step += layout->pad[axis];
+    span += step * (extent - 1);
+    view->strides[axis] = layout->flip >> axis & 1 ? -step : step;
+    if (view->strides[axis] < 0) *origin += step * (extent - 1);
+    step *= extent;
+  }
+  return span;
+}
+
+static igh_storage *storage_new(ig_backend backend, ig_tensor whole, const igh_layout *layout) {
+  size_t size = igh_dtype_bytes(whole.dtype);
+  int64_t origin = 0;
+  int64_t span = lay_out(&whole, layout, &origin);
+  igh_storage *storage = igh_calloc(1, sizeof *storage);
+  storage->memory = igh_memory_of(backend);
+  storage->bytes = (size_t)(layout->misalign + span) * size + (size_t)2 * IGH_GUARD_BYTES;
+  storage->base = storage->memory->alloc(storage->bytes);
+  storage->memory->fill(storage->base, IGH_POISON, storage->bytes);
+  storage->whole = whole;
+  storage->whole.data =
+      storage->base + IGH_GUARD_BYTES + (size_t)(layout->misalign + origin) * size;
+  return storage;
+}
+
+void igh_tensor_new_interleaved(ig_backend backend, const ig_tensor *like, int count, int axis,
+                                const igh_layout *layout, igh_tensor *tensors) {
+  ig_tensor whole = like[0];
+  for (int i = 1; i < count; i++) whole.shape[axis] += like[i].shape[axis];
+  igh_storage *storage = storage_new(backend, whole, layout ? layout : &(igh_layout){0});
+  storage->users = count;
+  size_t size = igh_dtype_bytes(whole.dtype);
+  int64_t start = 0;
+  for (int i = 0; i < count; i++) {
+    ig_tensor view = storage->whole;
+    view.shape[axis] = like[i].shape[axis];
+    if (view.shape[axis])
+      view.data = (char *)view.data + start * view.strides[axis] * (int64_t)size;
+    start += view.shape[axis];
+    tensors[i] = (igh_tensor){.view = view, .count = element_count(&view), .storage = storage};
+    tensors[i].host = igh_calloc(tensors[i].count, size);
+    memset(tensors[i].host, IGH_POISON, mirror_bytes(&tensors[i]));
+  }
+}
+
+igh_tensor igh_tensor_new(ig_backend backend, ig_tensor like, const igh_layout *layout) {
+  igh_tensor tensor = {0};
+  if (like.ndim) igh_tensor_new_interleaved(backend, &like, 1, 0, layout, &tensor);
+  return tensor;
+}
+
+void igh_tensor_free(igh_tensor *tensor) {
+  if (tensor->storage && --tensor->storage->users == 0) {
+    tensor->storage->memory->free(tensor->storage->base);
+    free(tensor->storage);
+  }
+  free(tensor->host);
+  *tensor = (igh_tensor){0};
+}
+
+double igh_tensor_get(const igh_tensor *tensor, int64_t index) {
+  return igh_load(tensor->view.dtype, tensor->host, index);
+}
+
+void igh_tensor_set(igh_tensor *tensor, int64_t index, double value) {
+  igh_store(tensor->view.dtype, tensor->host, index, value);
+}
+
+void igh_tensor_randomise(igh_tensor *tensor, igh_random random, double mean, double spread) {
+  if (!tensor->count) return;
+  int last = tensor->view.ndim - 1;
+  int64_t width = tensor->view.shape[last];
+#pragma omp parallel for if (tensor->count >= PARALLEL_FROM)
+  for (int64_t first = 0; first < tensor->count; first += width) {
+    int64_t position[4];
+    igh_tensor_position(&tensor->view, first, position);
+    igh_random row = random;
+    for (int axis = 0; axis < last; axis++) row = igh_random_fork(row, (uint64_t)position[axis]);
+    for (int64_t i = 0; i < width; i++) {
+      igh_tensor_set(tensor, first + i, mean + spread * igh_random_normal(&row));
+    }
+  }
+}
+
+typedef enum { TO_IMAGE, FROM_IMAGE, POISON_IMAGE } transfer;
+
+static void move(transfer how, char *stored, char *mirror, size_t at, size_t bytes) {
+  if (how == TO_IMAGE) memcpy(stored, mirror + at, bytes);
+  if (how == FROM_IMAGE) memcpy(mirror + at, stored, bytes);
+  if (how == POISON_IMAGE) memset(stored, IGH_POISON, bytes);
+}
+
+static bool is_broadcast(const ig_tensor *view) {
+  for (int axis = 0; axis < view->ndim; axis++) {
+    if (!view->strides[axis]) return true;
+  }
+  return false;
+}
+
+/* Visits a view's elements in `image`, a host copy of the storage, from the last to the first. */
+static void visit(const igh_storage *storage, const ig_tensor *view, char *image, char *mirror,
+                  transfer how) {
+  int64_t count = element_count(view);
+  int64_t size = (int64_t)igh_dtype_bytes(view->dtype);
+  int64_t run = 1;
+  if (count && view->strides[view->ndim - 1] == 1) run = view->shape[view->ndim - 1];
+  char *origin = image + ((char *)view->data - storage->base);
+#pragma omp parallel for if (count >= PARALLEL_FROM && !is_broadcast(view))
+  for (int64_t first = count - run; first >= 0; first -= run) {
+    int64_t position[4];
+    igh_tensor_position(view, first, position);
+    int64_t offset = 0;
+    for (int axis = 0; axis < view->ndim; axis++) offset += position[axis] * view->strides[axis];
+    move(how, origin + offset * size, mirror, (size_t)(first * size), (size_t)(run * size));
+  }
+}
+
+static char *image_of(const igh_storage *storage) {
+  char *image = igh_calloc((int64_t)storage->bytes, 1);
+  storage->memory->download(image, storage->base, storage->bytes);
+  return image;
+}
+
+static bool all_poison(const void *data, size_t bytes) {
+  const unsigned char *first = data;
+  return !bytes || (*first == IGH_POISON && !memcmp(first, first + 1, bytes - 1));
+}
+
+/* Whether the storage is the mirror with guards round it, so that no image is needed. */
+static bool is_dense(const igh_tensor *tensor) {
+  int64_t step = 1;
+  for (int axis = tensor->view.ndim - 1; axis >= 0; axis--) {
+    if (tensor->view.strides[axis] != step) return false;
+    step *= tensor->view.shape[axis];
+  }
+  return tensor->storage->bytes == mirror_bytes(tensor) + (size_t)2 * IGH_GUARD_BYTES;
+}
+
+void igh_tensor_upload(igh_tensor *tensor) {
+  const igh_storage *storage = tensor->storage;
+  if (!tensor->count) return;
+  if (is_dense(tensor)) {
+    storage->memory->upload(tensor->view.data, tensor->host, mirror_bytes(tensor));
+    return;
+  }
+  char *image = image_of(storage);
+  visit(storage, &tensor->view, image, tensor->host, TO_IMAGE);
+  if (is_broadcast(&tensor->view)) visit(storage, &tensor->view, image, tensor->host, FROM_IMAGE);
+  storage->memory->upload(storage->base, image, storage->bytes);
+  free(image);
+}
+
+static bool download_dense(igh_tensor *tensor) {
+  const igh_storage *storage = tensor->storage;
+  char guards[2][IGH_GUARD_BYTES];
+  storage->memory->download(tensor->host, tensor->view.data, mirror_bytes(tensor));
+  storage->memory->download(guards[0], storage->base, IGH_GUARD_BYTES);
+  storage->memory->download(guards[1], storage->base + storage->bytes - IGH_GUARD_BYTES,
+                            IGH_GUARD_BYTES);
+  return all_poison(guards, sizeof guards);
+}
+
+bool igh_tensor_download(igh_tensor *tensor) {
+  const igh_storage *storage = tensor->storage;
+  if (!storage) return true;
+  if (is_dense(tensor)) return download_dense(tensor);
+  char *image = image_of(storage);
+  visit(storage, &tensor->view, image, tensor->host, FROM_IMAGE);
+  visit(storage, &storage->whole, image, NULL, POISON_IMAGE);
+  bool intact = all_poison(image, storage->bytes);
+  free(image);
+  return intact;
+}
+
+bool igh_tensor_is_poison(const igh_tensor *tensor) {
+  return all_poison(tensor->host, mirror_bytes(tensor));
+}
+
+int64_t igh_tensor_first_difference(const igh_tensor *a, const igh_tensor *b) {
+  if (!a->count || !memcmp(a->host, b->host, mirror_bytes(a))) return -1;
+  size_t at = 0;
+  while (((const char *)a->host)[at] == ((const char *)b->host)[at]) at++;
+  return (int64_t)(at / igh_dtype_bytes(a->view.dtype));
+}
