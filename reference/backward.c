@@ -1,0 +1,241 @@
+/* D  = dO.O - d_lse      P = exp(s - LSE)      dS = P * (keep / (1 - dropout) * dO.v - D)
+ * dX = dS * ds/d(q.k)    dQ = dX K    dK = dX^T Q    dV = (P * keep / (1 - dropout))^T dO
+ * Each output has its own pass, which sums over sequences, heads and rows in ascending order. */
+#include "core/backend.h"
+#include "core/workspace.h"
+#include "reference/scores.h"
+
+typedef struct {
+  double q[IG_MAX_DIM], d_o[IG_MAX_DIM];
+  ig_ref_row_terms terms;
+} query_row;
+
+/* What one query and one key contribute. */
+typedef struct {
+  bool counts;
+  double weight; /* P * keep / (1 - dropout) */
+  double d_s, d_x;
+} pair;
+
+static ig_ref_row_terms *terms_at(const ig_ref_call *call, ig_ref_index row) {
+  const int64_t *shape = call->problem->args.q.shape;
+  const int64_t lane = row.axis[IG_AXIS_HEAD] * shape[IG_AXIS_BATCH] + row.axis[IG_AXIS_BATCH];
+  return &call->row_terms[lane * shape[IG_AXIS_ROW] + row.axis[IG_AXIS_ROW]];
+}
+
+static void load_query(const ig_ref_call *call, const ig_ref_head *head, int64_t i,
+                       query_row *query) {
+  const ig_attention_problem *problem = call->problem;
+  const ig_ref_index at = ig_ref_row_at(&head->sequence, IG_REF_QUERIES, head->index, i);
+  ig_ref_load(&problem->args.q, at, problem->dim, query->q);
+  ig_ref_load(&problem->grads.d_o, at, problem->dim_v, query->d_o);
+  query->terms = *terms_at(call, at);
+}
+
+static inline pair pair_of(const ig_ref_head *head, int64_t i, const query_row *query, int64_t j,
+                           const ig_ref_key *key) {
+  if (query->terms.lse == -INFINITY) return (pair){0};
+  const ig_ref_score s = ig_ref_score_of(head, i, query->q, j, key->k);
+  if (s.value == -INFINITY) return (pair){0};
+  const double p = exp(s.value - query->terms.lse);
+  const double kept = ig_ref_dropout_factor(head, i, j);
+  const double d_p = kept * ig_ref_dot(query->d_o, key->v, head->problem->dim_v);
+  const double d_s = p * (d_p - query->terms.delta);
+  return (pair){true, p * kept, d_s, d_s * s.derivative};
+}
+
+static void emit(const ig_ref_call *call, const ig_tensor *gradient, ig_ref_index at, int64_t count,
+                 const double *values) {
+  (call->problem->grads.accumulate ? ig_ref_add : ig_ref_store)(gradient, at, count, values);
+}
+
+/* For elements outside every sequence. */
+static void emit_nothing(const ig_ref_call *call, const ig_tensor *gradient, ig_ref_index at,
+                         int64_t count) {
+  if (!call->problem->grads.accumulate) ig_ref_fill(gradient, at, count, 0);
+}
+
+/* ---- D and dQ ---- */
+
+static void set_terms(const ig_ref_call *call, ig_ref_index at) {
+  const ig_attention_problem *problem = call->problem;
+  double o[IG_MAX_DIM];
+  double d_o[IG_MAX_DIM];
+  ig_ref_load(&problem->args.o, at, problem->dim_v, o);
+  ig_ref_load(&problem->grads.d_o, at, problem->dim_v, d_o);
+  const double d_lse = ig_ref_get(&problem->grads.d_lse, ig_ref_lse_at(at), 0);
+  *terms_at(call, at) = (ig_ref_row_terms){ig_ref_get(&problem->args.lse, ig_ref_lse_at(at), 0),
+                                           ig_ref_dot(d_o, o, problem->dim_v) - d_lse};
+}
+
+static void query_gradients(const ig_ref_call *call, const ig_ref_sequence *sequence,
+                            int64_t head_index, ig_ref_span queries) {
+  const int64_t dim = call->problem->dim;
+  const int64_t count = queries.end - queries.begin;
+  const ig_ref_head head = ig_ref_head_of(call, sequence, head_index);
+  query_row tile[IG_REF_TILE];
+  double dq[IG_REF_TILE][IG_MAX_DIM];
+  for (int64_t t = 0; t < count; t++) {
+    set_terms(call, ig_ref_row_at(sequence, IG_REF_QUERIES, head_index, queries.begin + t));
+    load_query(call, &head, queries.begin + t, &tile[t]);
+    ig_ref_clear(dq[t], dim);
+  }
+  for (int64_t j = ig_ref_next_key(&head, queries, 0); j < sequence->length[IG_REF_KEYS];
+       j = ig_ref_next_key(&head, queries, j + 1)) {
+    ig_ref_key key;
+    ig_ref_load_key(call->problem, sequence, head.kv_index, j, &key);
+    for (int64_t t = 0; t < count; t++) {
+      const pair term = pair_of(&head, queries.begin + t, &tile[t], j, &key);
+      if (term.counts) ig_ref_add_scaled(dq[t], term.d_x, key.k, dim);
+    }
+  }
+  for (int64_t t = 0; t < count; t++) {
+    const ig_ref_index at = ig_ref_row_at(sequence, IG_REF_QUERIES, head_index, queries.begin + t);
+    emit(call, &call->problem->grads.dq, at, dim, dq[t]);
+  }
+}
+
+static void unused_query(const ig_ref_call *call, ig_ref_index row) {
+  *terms_at(call, row) = (ig_ref_row_terms){-INFINITY, 0};
+  emit_nothing(call, &call->problem->grads.dq, row, call->problem->dim);
+}
+
+/* ---- dK and dV ---- */
+
+static void key_gradients(const ig_ref_call *call, const ig_ref_sequence *sequence, int64_t kv_head,
+                          ig_ref_span keys) {
+  const ig_attention_problem *problem = call->problem;
+  const int64_t group = problem->heads_q / problem->heads_k;
+  const int64_t count = keys.end - keys.begin;
+  ig_ref_key tile[IG_REF_TILE];
+  ig_ref_key sums[IG_REF_TILE];
+  for (int64_t t = 0; t < count; t++) {
+    ig_ref_load_key(problem, sequence, kv_head, keys.begin + t, &tile[t]);
+    ig_ref_clear(sums[t].k, problem->dim);
+    ig_ref_clear(sums[t].v, problem->dim_v);
+  }
+  for (int64_t member = 0; member < group && sequence->length[IG_REF_QUERIES] > 0; member++) {
+    const ig_ref_head head = ig_ref_head_of(call, sequence, kv_head * group + member);
+    const ig_ref_span queries = ig_ref_queries_of(&head, keys);
+    for (int64_t i = queries.begin; i < queries.end; i++) {
+      query_row query;
+      load_query(call, &head, i, &query);
+      for (int64_t t = 0; t < count; t++) {
+        const pair term = pair_of(&head, i, &query, keys.begin + t, &tile[t]);
+        if (!term.counts) continue;
+        ig_ref_add_scaled(sums[t].k, term.d_x, query.q, problem->dim);
+        ig_ref_add_scaled(sums[t].v, term.weight, query.d_o, problem->dim_v);
+      }
+    }
+  }
+  for (int64_t t = 0; t < count; t++) {
+    const ig_ref_index at = ig_ref_row_at(sequence, IG_REF_KEYS, kv_head, keys.begin + t);
+    emit(call, &problem->grads.dk, at, problem->dim, sums[t].k);
+    emit(call, &problem->grads.dv, at, problem->dim_v, sums[t].v);
+  }
+}
+
+static void unused_key(const ig_ref_call *call, ig_ref_index row) {
+  emit_nothing(call, &call->problem->grads.dk, row, call->problem->dim);
+  emit_nothing(call, &call->problem->grads.dv, row, call->problem->dim_v);
+}
+
+/* ---- d_sink = -sum over rows of exp(sink - LSE) * D ---- */
+
+static void sink_gradient(const ig_ref_call *call) {
+  const ig_attention_problem *problem = call->problem;
+  const int64_t rows = problem->args.q.shape[IG_AXIS_BATCH] * problem->args.q.shape[IG_AXIS_ROW];
+  for (int64_t head = 0; head < problem->heads_q; head++) {
+    const double sink = ig_ref_get(&problem->args.sink, IG_AT(head), -INFINITY);
+    double sum = 0;
+    for (int64_t row = 0; row < rows; row++) {
+      const ig_ref_row_terms terms = call->row_terms[head * rows + row];
+      if (terms.lse != -INFINITY) sum -= exp(sink - terms.lse) * terms.delta;
+    }
+    emit(call, &problem->grads.d_sink, IG_AT(head), 1, &sum);
+  }
+}
+
+/* ---- d_bias = dS, summed over the axes that it broadcasts ---- */
+
+/* The indices below `count` that share element `at` of an axis. */
+static ig_ref_span sharers(const ig_tensor *tensor, ig_ref_index at, int axis, int64_t count) {
+  if (tensor->shape[axis] == 1) return (ig_ref_span){0, count};
+  return (ig_ref_span){at.axis[axis], ig_ref_min(at.axis[axis] + 1, count)};
+}
+
+static void add_d_s(const ig_ref_call *call, const ig_ref_head *head, ig_ref_span rows,
+                    ig_ref_span keys, double *sums) {
+  const ig_ref_span seeing = ig_ref_queries_of(head, keys);
+  const ig_ref_span queries = {ig_ref_max(rows.begin, seeing.begin),
+                               ig_ref_min(rows.end, seeing.end)};
+  if (queries.begin >= queries.end) return;
+  ig_ref_key tile[IG_REF_TILE];
+  for (int64_t j = keys.begin; j < keys.end; j++) {
+    ig_ref_load_key(call->problem, &head->sequence, head->kv_index, j, &tile[j - keys.begin]);
+  }
+  for (int64_t i = queries.begin; i < queries.end; i++) {
+    query_row query;
+    load_query(call, head, i, &query);
+    for (int64_t j = keys.begin; j < keys.end; j++) {
+      sums[j - keys.begin] += pair_of(head, i, &query, j, &tile[j - keys.begin]).d_s;
+    }
+  }
+}
+
+/* Up to a tile of keys, from `at` on. */
+static void bias_gradient_tile(const ig_ref_call *call, ig_ref_index at) {
+  const ig_tensor *d_bias = &call->problem->grads.d_bias;
+  const int64_t first = at.axis[3];
+  const int64_t end = ig_ref_min(first + IG_REF_TILE, d_bias->shape[3]);
+  const ig_ref_span sequences = sharers(d_bias, at, 0, call->sequences);
+  const ig_ref_span heads = sharers(d_bias, at, 1, call->problem->heads_q);
+  double sums[IG_REF_TILE] = {0};
+  int64_t used_end = first;
+  for (int64_t s = sequences.begin; s < sequences.end; s++) {
+    const ig_ref_sequence sequence = ig_ref_sequence_at(call, s);
+    const ig_ref_span rows = sharers(d_bias, at, 2, sequence.length[IG_REF_QUERIES]);
+    const ig_ref_span keys = {first, ig_ref_min(end, sequence.length[IG_REF_KEYS])};
+    if (rows.begin >= rows.end || keys.begin >= keys.end) continue;
+    used_end = ig_ref_max(used_end, keys.end);
+    for (int64_t h = heads.begin; h < heads.end; h++) {
+      const ig_ref_head head = ig_ref_head_of(call, &sequence, h);
+      add_d_s(call, &head, rows, keys, sums);
+    }
+  }
+  emit(call, d_bias, at, used_end - first, sums);
+  at.axis[3] = used_end;
+  emit_nothing(call, d_bias, at, end - used_end);
+}
+
+static void bias_gradient(const ig_ref_call *call) {
+  const int64_t *shape = call->problem->grads.d_bias.shape;
+  const int64_t tiles = (shape[3] + IG_REF_TILE - 1) / IG_REF_TILE;
+  const int64_t jobs = tiles * shape[2] * shape[1] * shape[0];
+#pragma omp parallel for schedule(dynamic) if (call->threaded)
+  for (int64_t job = 0; job < jobs; job++) {
+    const int64_t row = job / tiles;
+    bias_gradient_tile(call, IG_AT(row / shape[2] / shape[1], row / shape[2] % shape[1],
+                                   row % shape[2], job % tiles * IG_REF_TILE));
+  }
+}
+
+ig_status ig_reference_backward(const ig_context *context, const ig_attention_problem *problem,
+                                size_t *query) {
+  const int64_t *shape = problem->args.q.shape;
+  ig_workspace layout = {0};
+  ig_workspace_add(&layout, (uint64_t)shape[IG_AXIS_BATCH] * (uint64_t)shape[IG_AXIS_ROW],
+                   (uint64_t)problem->heads_q * sizeof(ig_ref_row_terms));
+  char *workspace = NULL;
+  IG_TRY(ig_workspace_claim(&layout, context, query, &workspace));
+  if (query != NULL) return IG_OK;
+
+  ig_ref_announce();
+  ig_ref_call call = ig_ref_call_begin(context, problem);
+  call.row_terms = (ig_ref_row_terms *)workspace;
+  ig_ref_walk(&call, IG_REF_QUERIES, query_gradients, unused_query);
+  ig_ref_walk(&call, IG_REF_KEYS, key_gradients, unused_key);
+  if (ig_present(&problem->grads.d_sink)) sink_gradient(&call);
+  if (ig_present(&problem->grads.d_bias)) bias_gradient(&call);
+  return IG_OK;
+}

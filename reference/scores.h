@@ -1,0 +1,96 @@
+/* The score of query i and key j in one head of one sequence: masks, bias and dropout. */
+#ifndef IG_REFERENCE_SCORES_H
+#define IG_REFERENCE_SCORES_H
+
+#include <math.h>
+
+#include "core/philox.h"
+#include "reference/common.h"
+#include "reference/sequences.h"
+
+/* Wide enough for any sum of starts and windows. */
+typedef __int128 ig_ref_position;
+
+typedef struct {
+  ig_dropout_stream stream;
+  uint32_t threshold;
+  uint32_t q_start, k_start;
+} ig_ref_dropout;
+
+typedef struct {
+  const ig_attention_problem *problem;
+  ig_ref_sequence sequence;
+  int64_t index, kv_index;
+  ig_ref_position first_pq, first_pk;
+  int64_t left, right; /* the window, of which a causal mask is one; negative: all */
+  double alibi;
+  ig_ref_dropout dropout;
+  double kept_factor; /* 1 / (1 - dropout) */
+} ig_ref_head;
+
+typedef struct {
+  double k[IG_MAX_DIM], v[IG_MAX_DIM];
+} ig_ref_key;
+
+typedef struct {
+  double value;      /* -inf if the key is hidden */
+  double derivative; /* of the value by q.k */
+} ig_ref_score;
+
+ig_ref_dropout ig_ref_dropout_of(const ig_attention *args, int64_t sequence, int64_t head);
+ig_ref_head ig_ref_head_of(const ig_ref_call *call, const ig_ref_sequence *sequence, int64_t index);
+void ig_ref_load_key(const ig_attention_problem *problem, const ig_ref_sequence *sequence,
+                     int64_t kv_head, int64_t j, ig_ref_key *key);
+
+/* These only save time: they pass over what the window hides from all the given rows.
+ * The first key from j on that the queries may see; the sequence's length if there is none. */
+int64_t ig_ref_next_key(const ig_ref_head *head, ig_ref_span queries, int64_t j);
+/* The queries that may see the keys. */
+ig_ref_span ig_ref_queries_of(const ig_ref_head *head, ig_ref_span keys);
+
+static inline bool ig_ref_keeps(const ig_ref_dropout *dropout, int64_t i, int64_t j) {
+  return dropout->threshold == 0 ||
+         ig_dropout_keeps(dropout->stream, dropout->threshold, dropout->q_start + (uint32_t)i,
+                          dropout->k_start + (uint32_t)j);
+}
+
+/* keep / (1 - dropout) */
+static inline double ig_ref_dropout_factor(const ig_ref_head *head, int64_t i, int64_t j) {
+  return ig_ref_keeps(&head->dropout, i, j) ? head->kept_factor : 0;
+}
+
+static inline bool ig_ref_visible(const ig_ref_head *head, int64_t i, int64_t j) {
+  const ig_attention *args = &head->problem->args;
+  const ig_ref_position pq = head->first_pq + i;
+  const ig_ref_position pk = head->first_pk + j;
+  if (head->right >= 0 && pk > pq + head->right) return false;
+  if (head->left >= 0 && pk < pq - head->left && pk >= args->sink_tokens) return false;
+  return !ig_present(&args->block_mask) ||
+         ig_ref_integer(&args->block_mask, IG_AT(head->sequence.index, head->index,
+                                                 i / args->block_q, j / args->block_k)) != 0;
+}
+
+static inline ig_ref_score ig_ref_score_of(const ig_ref_head *head, int64_t i, const double *q,
+                                           int64_t j, const double *k) {
+  const ig_attention_problem *problem = head->problem;
+  const ig_ref_score hidden = {-INFINITY, 0};
+  if (!ig_ref_visible(head, i, j)) return hidden;
+  const double bias =
+      ig_ref_get(&problem->args.bias, IG_AT(head->sequence.index, head->index, i, j), 0);
+  if (bias == -INFINITY) return hidden;
+
+  ig_ref_score score = {problem->scale * ig_ref_dot(q, k, problem->dim), problem->scale};
+  const double softcap = problem->args.softcap;
+  if (softcap != 0) {
+    const double squashed = tanh(score.value / softcap);
+    score.value = softcap * squashed;
+    score.derivative *= 1 - squashed * squashed;
+  }
+  score.value += bias;
+  if (head->alibi != 0) {
+    score.value -= head->alibi * fabs((double)((head->first_pq + i) - (head->first_pk + j)));
+  }
+  return score;
+}
+
+#endif

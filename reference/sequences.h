@@ -1,0 +1,60 @@
+/* Where an attention call's sequences lie, and a parallel walk over their rows. */
+#ifndef IG_REFERENCE_SEQUENCES_H
+#define IG_REFERENCE_SEQUENCES_H
+
+#include "core/problem.h"
+#include "reference/elements.h"
+
+/* Rows that share one unpacking of the other side's rows. No sum's order depends on it. */
+enum { IG_REF_TILE = 16 };
+
+typedef enum { IG_REF_QUERIES, IG_REF_KEYS } ig_ref_side;
+
+/* From `begin` up to, but without, `end`. */
+typedef struct {
+  int64_t begin, end;
+} ig_ref_span;
+
+typedef struct {
+  int64_t index;
+  int64_t batch;               /* along the tensors' first axis */
+  int64_t start[2], length[2]; /* the rows in use, by ig_ref_side */
+} ig_ref_sequence;
+
+/* What the backward knows of a query row beforehand. A row outside every sequence has lse -inf. */
+typedef struct {
+  double lse, delta;
+} ig_ref_row_terms;
+
+typedef struct {
+  const ig_attention_problem *problem;
+  int64_t sequences;           /* those before the first bad length */
+  bool threaded;               /* whether the job is large enough */
+  ig_ref_row_terms *row_terms; /* [heads_q, batch, seq_q]; the backward's */
+} ig_ref_call;
+
+/* Checks the lengths, and reports a bad one as a fault. */
+ig_ref_call ig_ref_call_begin(const ig_context *context, const ig_attention_problem *problem);
+/* `index` is below call->sequences. */
+ig_ref_sequence ig_ref_sequence_at(const ig_ref_call *call, int64_t index);
+
+/* Where a sequence's row is in a tensor like q or k, and in one like lse. */
+static inline ig_ref_index ig_ref_row_at(const ig_ref_sequence *sequence, ig_ref_side side,
+                                         int64_t head, int64_t row) {
+  return IG_AT(sequence->batch, sequence->start[side] + row, head, 0);
+}
+
+static inline ig_ref_index ig_ref_lse_at(ig_ref_index row) {
+  return IG_AT(row.axis[IG_AXIS_BATCH], row.axis[IG_AXIS_HEAD], row.axis[IG_AXIS_ROW]);
+}
+
+/* Takes at most IG_REF_TILE rows, counted from the sequence's first. */
+typedef void ig_ref_inside(const ig_ref_call *call, const ig_ref_sequence *sequence, int64_t head,
+                           ig_ref_span rows);
+typedef void ig_ref_outside(const ig_ref_call *call, ig_ref_index row);
+
+/* Gives each row of each head of q, or of k, to `inside` or, if no sequence has it, `outside`. */
+void ig_ref_walk(const ig_ref_call *call, ig_ref_side side, ig_ref_inside *inside,
+                 ig_ref_outside *outside);
+
+#endif
