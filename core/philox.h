@@ -41,7 +41,7 @@ IG_PHILOX_FUNCTION uint32_t ig_dropout_threshold(double dropout) {
   return ((uint32_t)(dropout * 131072.0) + 1) / 2;
 }
 
-/* Here and below, indices are global ones, modulo 2^32. */
+/* Here and below, indices are global: they include the call's starts. */
 IG_PHILOX_FUNCTION ig_dropout_stream ig_dropout_stream_of(uint64_t seed, uint64_t offset,
                                                           uint32_t batch, uint32_t head) {
   const uint4 counter = {(uint32_t)offset, (uint32_t)(offset >> 32), batch, head};

@@ -49,14 +49,13 @@ void ig_ref_load_key(const ig_attention_problem *problem, const ig_ref_sequence 
   ig_ref_load(&problem->args.v, at, problem->dim_v, key->v);
 }
 
-static int64_t clamp(ig_ref_position value, int64_t low, int64_t high) {
-  if (value < low) return low;
-  return value > high ? high : (int64_t)value;
+static int64_t clamp(int64_t value, int64_t low, int64_t high) {
+  return ig_ref_min(ig_ref_max(value, low), high);
 }
 
 int64_t ig_ref_next_key(const ig_ref_head *head, ig_ref_span queries, int64_t j) {
   const int64_t keys = head->sequence.length[IG_REF_KEYS];
-  const ig_ref_position pk = head->first_pk + j;
+  const int64_t pk = head->first_pk + j;
   if (head->right >= 0 && pk > head->first_pq + (queries.end - 1) + head->right) return keys;
   if (head->left < 0 || pk < head->problem->args.sink_tokens) return j;
   return clamp(head->first_pq + queries.begin - head->left - head->first_pk, j, keys);
@@ -64,7 +63,7 @@ int64_t ig_ref_next_key(const ig_ref_head *head, ig_ref_span queries, int64_t j)
 
 ig_ref_span ig_ref_queries_of(const ig_ref_head *head, ig_ref_span keys) {
   const int64_t count = head->sequence.length[IG_REF_QUERIES];
-  const ig_ref_position lead = head->first_pk - head->first_pq;
+  const int64_t lead = head->first_pk - head->first_pq;
   ig_ref_span queries = {0, count};
   if (head->right >= 0) queries.begin = clamp(lead + keys.begin - head->right, 0, count);
   if (head->left >= 0 && head->first_pk + keys.begin >= head->problem->args.sink_tokens) {

@@ -8,9 +8,6 @@
 #include "reference/common.h"
 #include "reference/sequences.h"
 
-/* Wide enough for any sum of starts and windows. */
-typedef __int128 ig_ref_position;
-
 typedef struct {
   ig_dropout_stream stream;
   uint32_t threshold;
@@ -21,7 +18,7 @@ typedef struct {
   const ig_attention_problem *problem;
   ig_ref_sequence sequence;
   int64_t index, kv_index;
-  ig_ref_position first_pq, first_pk;
+  int64_t first_pq, first_pk;
   int64_t left, right; /* the window, of which a causal mask is one; negative: all */
   double alibi;
   ig_ref_dropout dropout;
@@ -61,8 +58,8 @@ static inline double ig_ref_dropout_factor(const ig_ref_head *head, int64_t i, i
 
 static inline bool ig_ref_visible(const ig_ref_head *head, int64_t i, int64_t j) {
   const ig_attention *args = &head->problem->args;
-  const ig_ref_position pq = head->first_pq + i;
-  const ig_ref_position pk = head->first_pk + j;
+  const int64_t pq = head->first_pq + i;
+  const int64_t pk = head->first_pk + j;
   if (head->right >= 0 && pk > pq + head->right) return false;
   if (head->left >= 0 && pk < pq - head->left && pk >= args->sink_tokens) return false;
   return !ig_present(&args->block_mask) ||
