@@ -1,0 +1,11 @@
+if(NOT IG_DEVICE STREQUAL cuda)
+  return()
+endif()
+
+add_executable(isograd-bench attention.c check.c device.c kernels.cu main.c options.c report.c
+                             rows.c timing.c)
+target_link_libraries(isograd-bench PRIVATE isograd_harness ${CMAKE_DL_LIBS})
+target_compile_definitions(isograd-bench PRIVATE _GNU_SOURCE)
+# With RUNPATH, unlike RPATH, LD_LIBRARY_PATH can choose another build of the library.
+target_link_options(isograd-bench PRIVATE LINKER:--enable-new-dtags)
+set_target_properties(isograd-bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,0 +1,150 @@
+"""Check and time isograd beside cuDNN and FlashAttention, in one process and by one method."""
+
+import argparse
+import importlib.metadata
+import importlib.util
+import json
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import binding
+import torch
+from peers import FA3_MODULE, ISOGRAD, Pass, Peer, all_peers
+from problem import Problem, Row
+from table import Result, markdown
+from timing import Timer
+
+DEFAULT_BUILD = Path(__file__).resolve().parents[2] / "build" / "cuda"
+DIRECTIONS = ("forward", "backward")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog="--set, --shape, --rows and --only choose rows, as for isograd-bench.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--peers", help="some of isograd,cudnn,fa2,fa2-det,fa3,fa3-det (all that are installed)")
+    for direction in DIRECTIONS:
+        add(f"--{direction}", action="store_true", help=f"time the {direction} alone")
+    add("--repeats", type=int, default=11, metavar="N", help="timed calls for each median (11)")
+    add("--rest", type=int, default=20, metavar="MS", help="idle time before a measurement (20)")
+    add("--no-check", action="store_true", help="time without checking the results")
+    add("--json", type=argparse.FileType("w"), metavar="FILE", help="also save the results")
+    add("--build", type=Path, default=DEFAULT_BUILD, metavar="DIR", help="(build/cuda)")
+    add("--library", type=Path, metavar="FILE", help="another libisograd.so than the build's")
+    return parser
+
+
+def list_rows(build: Path, flags: list[str]) -> list[Row]:
+    """Ask isograd-bench, which holds the one table of rows."""
+    command = [str(build.resolve() / "isograd-bench"), "--list", *flags]
+    listing = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    if listing.returncode:
+        sys.exit(listing.returncode)
+    return list(dict.fromkeys(Row.parse(line) for line in listing.stdout.split()))
+
+
+def choose_peers(peers: dict[str, Peer], names: str | None) -> list[Peer]:
+    if not importlib.util.find_spec(FA3_MODULE):
+        peers = {name: peer for name, peer in peers.items() if not name.startswith("fa3")}
+    chosen = dict.fromkeys(names.split(",") if names else peers)
+    if missing := [name for name in chosen if name not in peers]:
+        sys.exit(f"compare.py: no peer '{missing[0]}' is installed; there are {', '.join(peers)}")
+    return [peers[name] for name in chosen]
+
+
+def check(problem: Problem, run: Pass, result: Result) -> None:
+    first = {name: tensor.clone() for name, tensor in run().items()}
+    problem.check(first)
+    result.same_bits = all(
+        torch.equal(first[name].view(torch.int16), tensor.view(torch.int16))
+        for name, tensor in run().items()
+    )
+    if result.peer == ISOGRAD and not result.same_bits:
+        raise ArithmeticError("two runs differ in bits")
+
+
+def reason(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def measure(
+    problem: Problem, peer: Peer, timer: Timer, results: list[Result], *, checked: bool
+) -> None:
+    """Fill in `results`. Whatever a peer raises costs only its own cells."""
+    for result in results:
+        try:
+            passes = peer.prepare(problem)
+            passes["forward"]()
+            run = passes[result.direction]
+            run()  # a first call may compile or load kernels
+            if checked:
+                check(problem, run, result)
+            result.microseconds = timer.microseconds(run)
+            result.tflops = problem.row.flops(result.direction) / result.microseconds * 1e-6
+        except Exception as error:  # noqa: BLE001
+            result.failure = reason(error)
+
+
+def describe(options: argparse.Namespace) -> str:
+    cudnn = torch.backends.cudnn.version() or 0  # type: ignore[no-untyped-call]
+    parts = [
+        torch.cuda.get_device_name(),
+        f"CUDA {torch.version.cuda}",
+        f"PyTorch {torch.__version__} with its FlashAttention-2",
+        f"cuDNN {cudnn // 10000}.{cudnn // 100 % 100}.{cudnn % 100}",
+    ]
+    for package in importlib.metadata.distributions(name="flash_attn_3"):
+        parts.append(f"FlashAttention-3 {package.version}")
+    parts.append(f"median of {options.repeats}")
+    return ", ".join(parts) + (", results NOT CHECKED." if options.no_check else ".")
+
+
+def main() -> int:
+    parser = make_parser()
+    options, row_flags = parser.parse_known_args()
+    if options.repeats < 1 or options.rest < 0:
+        parser.error("--repeats is at least 1, and --rest at least 0")
+    try:
+        rows = list_rows(options.build, row_flags)
+        library = binding.load(options.library or options.build / "libisograd.so")
+    except OSError as error:
+        sys.exit(f"compare.py: {error}; './run bench' builds the library and the benchmark")
+    peers = choose_peers(all_peers(library), options.peers)
+    if not torch.cuda.is_available():
+        sys.exit("compare.py: the comparison needs an NVIDIA GPU, and PyTorch found none")
+
+    directions = [name for name in DIRECTIONS if getattr(options, name)] or list(DIRECTIONS)
+    setup = describe(options)
+    timer = Timer(options.repeats, options.rest)
+    results: list[Result] = []
+    for number, row in enumerate(rows, 1):
+        print(f"{number}/{len(rows)} {row}", file=sys.stderr)
+        cells = {
+            peer: [Result(row, peer.name, name) for name in directions if name in peer.directions]
+            for peer in peers
+        }
+        row_results = [result for own in cells.values() for result in own]
+        results += row_results
+        try:
+            problem = Problem(row, "cuda")
+        except RuntimeError as error:  # out of memory, or an earlier kernel's fault
+            for result in row_results:
+                result.failure = f"no inputs: {reason(error)}"
+            continue
+        for peer, own in cells.items():
+            measure(problem, peer, timer, own, checked=not options.no_check)
+
+    print(setup, *(markdown(rows, peers, results, name) for name in directions), sep="\n\n")
+    if options.json:
+        with options.json as file:
+            json.dump({"setup": setup, "results": [asdict(r) for r in results]}, file, indent=1)
+    return int(any(result.failure for result in results if result.peer == ISOGRAD))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,129 @@
+#include "drivers/bench/options.h"
+
+#include <err.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char usage[] =
+    "usage: isograd-bench [OPTION]...\n"
+    "Checks and times attention on the GPU.\n"
+    "\n"
+    "  --set NAME     add a built-in set of rows: dense (the default)\n"
+    "  --shape ROW    add a row, such as b=4,s=3000,h=16,hk=4,d=128,mask=causal,dtype=f16;\n"
+    "                 s, h and d are required\n"
+    "  --rows LIST    keep the rows with these numbers, such as 1,7-9\n"
+    "  --only VALUES  keep the rows with these values, such as d=128,mask=causal\n"
+    "  --list         print the chosen rows and stop; needs no GPU\n"
+    "  --forward      time the forward alone\n"
+    "  --backward     time the backward alone\n"
+    "  --repeats N    timed calls for each median (11)\n"
+    "  --rest MS      idle time before each measurement (20)\n"
+    "  --no-check     time without checking the results\n"
+    "  --terse        print one line for each pass\n";
+
+static const struct option flags[] = {{"set", required_argument, NULL, 'S'},
+                                      {"shape", required_argument, NULL, 's'},
+                                      {"rows", required_argument, NULL, 'r'},
+                                      {"only", required_argument, NULL, 'o'},
+                                      {"list", no_argument, NULL, 'l'},
+                                      {"forward", no_argument, NULL, 'f'},
+                                      {"backward", no_argument, NULL, 'b'},
+                                      {"no-check", no_argument, NULL, 'n'},
+                                      {"repeats", required_argument, NULL, 'R'},
+                                      {"rest", required_argument, NULL, 'i'},
+                                      {"terse", no_argument, NULL, 't'},
+                                      {"help", no_argument, NULL, 'h'},
+                                      {0}};
+
+int64_t bench_parse_number(const char *name, const char *text, int64_t low, int64_t high) {
+  char *end = NULL;
+  int64_t value = strtoll(text, &end, 10);
+  if (end == text || *end || value < low || value > high)
+    errx(BENCH_EXIT_USAGE, "%s is '%s'; expected a number from %" PRId64 " to %" PRId64, name, text,
+         low, high);
+  return value;
+}
+
+static void add_row(bench_options *options, const char *text) {
+  if (options->row_count == BENCH_MAX_ROWS) errx(BENCH_EXIT_USAGE, "over %d rows", BENCH_MAX_ROWS);
+  options->rows[options->row_count++] = bench_row_parse(text);
+}
+
+static void add_set(bench_options *options, const char *name) {
+  for (const char *const *row = bench_set_named(name)->rows; *row; row++) add_row(options, *row);
+}
+
+static void mark_numbers(char *list, int count, bool *marked) {
+  while (list) {
+    char *range = strsep(&list, ",");
+    int64_t first = bench_parse_number("a row number", strsep(&range, "-"), 1, count);
+    int64_t last = range ? bench_parse_number("a range's end", range, first, count) : first;
+    for (int64_t number = first; number <= last; number++) marked[number - 1] = true;
+  }
+}
+
+static void keep_rows(bench_options *options, char *numbers, const char *values) {
+  bool marked[BENCH_MAX_ROWS] = {0};
+  mark_numbers(numbers, options->row_count, marked);
+  int kept = 0;
+  for (int i = 0; i < options->row_count; i++)
+    if ((!numbers || marked[i]) && (!values || bench_row_matches(&options->rows[i], values)))
+      options->rows[kept++] = options->rows[i];
+  if (!kept) errx(BENCH_EXIT_USAGE, "no row has %s", values);
+  options->row_count = kept;
+}
+
+void bench_options_parse(int argc, char **argv, bench_options *options) {
+  *options = (bench_options){.check = true, .repeats = 11, .rest_ms = 20};
+  char *numbers = NULL;
+  const char *values = NULL;
+  for (int flag = 0; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
+    switch (flag) {
+      case 'S':
+        add_set(options, optarg);
+        break;
+      case 's':
+        add_row(options, optarg);
+        break;
+      case 'r':
+        numbers = optarg;
+        break;
+      case 'o':
+        values = optarg;
+        break;
+      case 'l':
+        options->list = true;
+        break;
+      case 'f':
+        options->timed[BENCH_FORWARD] = true;
+        break;
+      case 'b':
+        options->timed[BENCH_BACKWARD] = true;
+        break;
+      case 'n':
+        options->check = false;
+        break;
+      case 'R':
+        options->repeats = (int)bench_parse_number("--repeats", optarg, 1, BENCH_MAX_REPEATS);
+        break;
+      case 'i':
+        options->rest_ms = (int)bench_parse_number("--rest", optarg, 0, 10000);
+        break;
+      case 't':
+        options->terse = true;
+        break;
+      case 'h':
+        (void)fputs(usage, stdout);
+        exit(EXIT_SUCCESS);
+      default: /* getopt has said why */
+        exit(BENCH_EXIT_USAGE);
+    }
+  }
+  if (optind < argc) errx(BENCH_EXIT_USAGE, "unexpected argument '%s'; see --help", argv[optind]);
+  if (!options->timed[BENCH_FORWARD] && !options->timed[BENCH_BACKWARD])
+    options->timed[BENCH_FORWARD] = options->timed[BENCH_BACKWARD] = true;
+  if (!options->row_count) add_set(options, "dense");
+  keep_rows(options, numbers, values);
+}

@@ -1,0 +1,22 @@
+/* The command line. Bad arguments end the program with a message. */
+#ifndef BENCH_OPTIONS_H
+#define BENCH_OPTIONS_H
+
+#include "drivers/bench/rows.h"
+
+enum { BENCH_EXIT_USAGE = 2, BENCH_MAX_ROWS = 256, BENCH_MAX_REPEATS = 100 };
+
+typedef enum { BENCH_FORWARD, BENCH_BACKWARD, BENCH_PASSES } bench_pass;
+
+typedef struct {
+  bench_row rows[BENCH_MAX_ROWS];
+  int row_count;
+  bool timed[BENCH_PASSES];
+  bool check, terse, list;
+  int repeats, rest_ms;
+} bench_options;
+
+void bench_options_parse(int argc, char **argv, bench_options *options);
+int64_t bench_parse_number(const char *name, const char *text, int64_t low, int64_t high);
+
+#endif

@@ -1,0 +1,101 @@
+#include "drivers/bench/report.h"
+
+#include <dlfcn.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+
+#include "drivers/bench/device.h"
+#include "fuzz/harness/element.h"
+
+static const char *const pass_names[BENCH_PASSES] = {"forward", "backward"};
+
+void bench_fail(bench_result *result, const char *format, ...) {
+  if (*result->failure) return;
+  va_list values;
+  va_start(values, format);
+  (void)vsnprintf(result->failure, sizeof result->failure, format, values);
+  va_end(values);
+}
+
+void bench_report_start(const bench_options *options) {
+  struct cudaDeviceProp device;
+  BENCH_REQUIRE(cudaGetDeviceProperties(&device, 0));
+  Dl_info library = {.dli_fname = "?"};
+  dladdr((void *)ig_version, &library);
+  printf("%s, %s, median of %d\n", device.name, library.dli_fname, options->repeats);
+  if (options->terse) return;
+  printf("\n%4s %6s %7s %4s %-6s %-5s", "B", "S", "H/Hkv", "D", "mask", "dtype");
+  for (int pass = 0; pass < BENCH_PASSES; pass++)
+    if (options->timed[pass])
+      printf(" | %8s TFLOP/s %8s %7s", pass_names[pass], "GPU us", "host us");
+  printf(" | kernels\n");
+}
+
+static void print_table_row(const bench_options *options, const bench_row *row,
+                            const bench_result results[BENCH_PASSES]) {
+  printf("%4" PRId64 " %6" PRId64 " %4" PRId64 "/%-2" PRId64 " %4" PRId64 " %-6s %-5s", row->batch,
+         row->seq, row->heads, row->kv_heads, row->dim, row->mask ? "causal" : "none",
+         igh_dtype_name((ig_dtype)row->dtype));
+  const char *kernels = "";
+  for (int pass = 0; pass < BENCH_PASSES; pass++) {
+    const bench_result *result = &results[pass];
+    if (!options->timed[pass]) continue;
+    if (*result->kernels) kernels = result->kernels;
+    if (*result->failure) {
+      printf(" | %16s %8s %7s", "FAILED", "-", "-");
+    } else {
+      printf(" | %16.1f %8.1f %7.1f", result->tflops, result->time.gpu_us, result->time.host_us);
+    }
+  }
+  printf(" | %s\n", kernels);
+}
+
+void bench_report_row(const bench_options *options, int row,
+                      const bench_result results[BENCH_PASSES]) {
+  if (!options->terse) print_table_row(options, &options->rows[row], results);
+  (void)fflush(stdout);
+  for (int pass = 0; pass < BENCH_PASSES; pass++) {
+    if (!*results[pass].failure) continue;
+    bench_row_print(stderr, &options->rows[row]);
+    (void)fprintf(stderr, " %s: %s\n", pass_names[pass], results[pass].failure);
+  }
+}
+
+static void print_summary(const bench_options *options, bench_result (*results)[BENCH_PASSES],
+                          int pass) {
+  double host_us[BENCH_MAX_ROWS];
+  double log_sum = 0;
+  double error = 0;
+  uint64_t hash = 0;
+  int timed = 0;
+  printf("%-8s", pass_names[pass]);
+  for (int row = 0; row < options->row_count; row++) {
+    const bench_result *result = &results[row][pass];
+    if (*result->failure) {
+      if (options->terse) printf(" ---");
+      continue;
+    }
+    if (options->terse) printf(" %3.0f", result->tflops);
+    log_sum += log(result->tflops);
+    host_us[timed++] = result->time.host_us;
+    error = fmax(error, result->error);
+    hash = hash * 31 + result->hash;
+  }
+  if (timed)
+    printf(" | geomean %.1f TFLOP/s | host %.1f us", exp(log_sum / timed),
+           bench_median(host_us, timed));
+  if (timed < options->row_count) {
+    printf(" | %d of %d rows FAILED\n", options->row_count - timed, options->row_count);
+  } else if (options->check) {
+    printf(" | error %.2f | bits %016" PRIx64 "\n", error, hash);
+  } else {
+    printf(" | NOT CHECKED\n");
+  }
+}
+
+void bench_report_end(const bench_options *options, bench_result (*results)[BENCH_PASSES]) {
+  if (!options->terse) putchar('\n');
+  for (int pass = 0; pass < BENCH_PASSES; pass++)
+    if (options->timed[pass]) print_summary(options, results, pass);
+}

@@ -1,0 +1,86 @@
+"""Results as Markdown."""
+
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from peers import ISOGRAD, Peer
+from problem import Row
+
+Rates = dict[Row, float]
+
+
+@dataclass
+class Result:
+    """One pass of one implementation on one row. It has a rate or a failure."""
+
+    row: Row
+    peer: str
+    direction: str
+    tflops: float | None = None
+    microseconds: float | None = None
+    same_bits: bool | None = None
+    failure: str | None = None
+
+
+def _best(columns: list[Rates]) -> Rates:
+    rows = {row for rates in columns for row in rates}
+    return {row: max(rates.get(row, 0) for rates in columns) for row in rows}
+
+
+def _columns(peers: list[Peer], results: list[Result], direction: str) -> dict[str, Rates]:
+    columns = {
+        peer.name: {r.row: r.tflops for r in results if r.peer == peer.name and r.tflops}
+        for peer in peers
+    }
+    groups: dict[str, list[Rates]] = {}
+    for peer in peers:
+        if peer.name != ISOGRAD:
+            kind = "determ." if peer.deterministic else "unordered"
+            title = "best peer" if direction == "forward" else f"best {kind}"
+            groups.setdefault(title, []).append(columns[peer.name])
+    return columns | {title: _best(group) for title, group in groups.items() if len(group) > 1}
+
+
+def _cell(rates: Rates, ours: Rates, rows: list[Row]) -> str:
+    """Give a geometric mean over `rows` with our ratio to it, and say if either lacks some."""
+    own = [row for row in rows if row in rates]
+    if not own:
+        return "failed"
+    text = f"{geometric_mean(rates[row] for row in own):.0f}"
+    if len(own) < len(rows):
+        text += f" on {len(own)} rows"
+    both = [row for row in own if row in ours]
+    if rates is ours or not both:
+        return text
+    ratio = geometric_mean(ours[row] / rates[row] for row in both)
+    return f"{text} ({ratio:.2f}x{'' if both == own else f' on {len(both)} rows'})"
+
+
+def _line(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def markdown(rows: list[Row], peers: list[Peer], results: list[Result], direction: str) -> str:
+    """Return one pass's table, followed by its failures."""
+    results = [result for result in results if result.direction == direction]
+    columns = _columns([p for p in peers if direction in p.directions], results, direction)
+    ours = columns.get(ISOGRAD, {})
+    head = ["B", "S", "H/Hkv", "D", "mask", "dtype", *columns]
+    lines = [
+        f"{direction.capitalize()}, TFLOP/s. In brackets, isograd's speed over that column's.",
+        "",
+        _line(head),
+        "|-" * len(head) + "|",
+    ]
+    for row in rows:
+        shape = [str(row.b), str(row.s), f"{row.h}/{row.hk}", str(row.d), row.mask, row.dtype]
+        lines.append(_line(shape + [_cell(rates, ours, [row]) for rates in columns.values()]))
+    means = [_cell(rates, ours, rows) for rates in columns.values()]
+    lines.append(_line(["geomean", *[""] * 5, *means]))
+    changed = [result.peer for result in results if result.same_bits is False]
+    notes = [
+        f"- {peer} changed bits between two runs on {changed.count(peer)} of {len(rows)} rows."
+        for peer in dict.fromkeys(changed)
+    ]
+    notes += [f"- {r.peer} failed on {r.row}: {r.failure}" for r in results if r.failure]
+    return "\n".join([*lines, "", *notes]).rstrip()

@@ -1,0 +1,50 @@
+"""The timing method of timing.c, for any call that enqueues on PyTorch's current stream."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+FLUSH_BYTES = 256 << 20
+WARM_UPS = 2
+LEADS = (64, 256, 768)
+
+
+class Timer:
+    """Times calls on the GPU alone."""
+
+    def __init__(self, repeats: int, rest_ms: int) -> None:
+        self._repeats = repeats
+        self._rest_ms = rest_ms
+        self._flush_l2 = torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device="cuda").zero_
+
+    def microseconds(self, call: Callable[[], object]) -> float:
+        """Return the median time of a call."""
+        for lead in LEADS:
+            torch.cuda.synchronize()
+            time.sleep(self._rest_ms / 1000)
+            if times := self._burst(call, lead):
+                return statistics.median(times)
+        raise TimeoutError("the host could not stay ahead of the GPU")
+
+    def _burst(self, call: Callable[[], object], lead: int) -> list[float]:
+        """Return no times if the GPU reached a call's start before all of it was enqueued."""
+        event: Any = torch.cuda.Event
+        spans = [
+            (event(enable_timing=True), event(enable_timing=True)) for _ in range(self._repeats)
+        ]
+        for _ in range(lead):
+            self._flush_l2()
+        for _ in range(WARM_UPS):
+            call()
+        for start, end in spans:
+            self._flush_l2()
+            start.record()
+            call()
+            end.record()
+            if start.query():
+                return []
+        torch.cuda.synchronize()
+        return [start.elapsed_time(end) * 1000 for start, end in spans]
