@@ -86,12 +86,12 @@ def measure(
                 check(problem, run, result)
             result.microseconds = timer.microseconds(run)
             result.tflops = problem.row.flops(result.direction) / result.microseconds * 1e-6
-        except Exception as error:  # noqa: BLE001
+        except Exception as error:
             result.failure = reason(error)
 
 
 def describe(options: argparse.Namespace) -> str:
-    cudnn = torch.backends.cudnn.version() or 0  # type: ignore[no-untyped-call]
+    cudnn = torch.backends.cudnn.version() or 0
     parts = [
         torch.cuda.get_device_name(),
         f"CUDA {torch.version.cuda}",

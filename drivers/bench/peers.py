@@ -101,7 +101,7 @@ def _fa3(problem: Problem, *, deterministic: bool) -> Passes:
 def all_peers(library: ctypes.CDLL) -> dict[str, Peer]:
     """Return every implementation by its name on the command line."""
     # Deterministic mode would also fill each new tensor with NaN, at the peer's cost.
-    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    torch.utils.deterministic.fill_uninitialized_memory = False
     cudnn = partial(_sdpa, SDPBackend.CUDNN_ATTENTION)
     fa2 = partial(_sdpa, SDPBackend.FLASH_ATTENTION)
 

@@ -39,7 +39,9 @@ class Row:
         return FLOPS_PER_SCORE[direction] * scores * self.d
 
     def __str__(self) -> str:
-        return f"B {self.b}, S {self.s}, H {self.h}/{self.hk}, D {self.d}, {self.mask}, {self.dtype}"
+        return (
+            f"B {self.b}, S {self.s}, H {self.h}/{self.hk}, D {self.d}, {self.mask}, {self.dtype}"
+        )
 
 
 class Problem:

@@ -55,6 +55,7 @@ static bool burst(void (*call)(const void *), const void *argument, int repeats,
     if (cudaEventQuery(starts[i]) != cudaErrorNotReady) ahead = false;
   }
   bench_require(cudaDeviceSynchronize(), "a timed call");
+  (void)cudaGetLastError(); /* forget the queries' cudaErrorNotReady */
   for (int i = 0; i < repeats; i++) {
     float ms = 0;
     BENCH_REQUIRE(cudaEventElapsedTime(&ms, starts[i], ends[i]));
