@@ -6,6 +6,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${IG_WARNINGS_ARE_ERRORS})
 # Contraction would let the compiler and the processor choose the roundings.
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-ffp-contract=off>")
+# Zero is every field's default, so initialisers leave fields out on purpose.
+add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-Wno-missing-field-initializers>)
 
 if(IG_DEVICE STREQUAL cuda)
   set(CMAKE_CUDA_ARCHITECTURES 80 90-real CACHE STRING "GPUs of the kernels that are not Hopper's")

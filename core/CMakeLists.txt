@@ -1,4 +1,7 @@
 target_sources(isograd_objects PRIVATE report.c tensor.c workspace.c)
+target_sources(isograd_objects PRIVATE api.c check_attention.c check_rows.c check_struct.c
+                                       check_tensor.c overlap.c)
+target_link_libraries(isograd_objects PUBLIC m)
 
 if(IG_DEVICE STREQUAL none)
   target_sources(isograd_objects PRIVATE no_device.c)
