@@ -1,0 +1,68 @@
+# Chooses a preset, and configures and builds it.
+
+# The CUDA Toolkit's installer leaves nvcc off the PATH.
+PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
+
+has_gpu() { [[ $(nvidia-smi --list-gpus 2>/dev/null) == GPU* ]]; }
+
+default_preset() {
+  if [[ -n ${IG_PRESET:-} ]]; then
+    echo "$IG_PRESET"
+  elif ! has_gpu; then
+    echo cpu
+  elif has_program nvcc; then
+    echo cuda
+  else
+    say "this machine has a GPU but no CUDA Toolkit (nvcc), so the build is for the CPU"
+    echo cpu
+  fi
+}
+
+# Prints the folder of cuRAND's headers, which every preset needs for dropout.
+cuda_include_folder() {
+  if has_program nvcc; then
+    local toolkit
+    toolkit=$(dirname -- "$(readlink -f -- "$(command -v nvcc)")")/..
+    if [[ -f $toolkit/include/curand_philox4x32_x.h ]]; then
+      readlink -f -- "$toolkit/include"
+      return
+    fi
+  fi
+  need_from_pypi cuda --no-deps nvidia-curand==10.4.0.35 nvidia-cuda-runtime==13.0.96 \
+    nvidia-cuda-crt==13.0.88 nvidia-cuda-cccl==13.0.85
+  rm -rf -- "${tools:?}/cuda/nvidia/cu13/lib"
+  echo "$tools/cuda/nvidia/cu13/include"
+}
+
+check_preset() {
+  local presets
+  presets=$(cmake -S "${root:?}" --list-presets | sed -n 's/^ *"\([^"]*\)".*/\1/p')
+  grep --quiet --line-regexp --fixed-strings -- "$1" <<<"$presets" ||
+    die "unknown preset '$1'; the presets are: ${presets//$'\n'/ }"
+}
+
+# configure PRESET PARTS, where PARTS is library, drivers or everything.
+configure() {
+  local preset=$1 parts=$2 drivers=OFF tests=OFF headers=
+  local packages=(cmake ninja-build gcc libc6-dev)
+  [[ $parts == library ]] || drivers=ON packages+=(pkg-config libopenblas-dev)
+  [[ $parts != everything ]] || tests=ON packages+=(libcriterion-dev)
+  if [[ $preset == cuda ]]; then
+    has_program nvcc || die "the cuda preset needs the CUDA Toolkit, and nvcc is not on the PATH"
+    packages+=(g++)
+  fi
+  need "${packages[@]}"
+  check_preset "$preset"
+  [[ $preset == cuda ]] || headers=$(cuda_include_folder)
+  mkdir -p -- "$root/build"
+  quietly flock "$root/build/$preset.lock" cmake -S "$root" --preset "$preset" \
+    -DIG_BUILD_DRIVERS=$drivers -DIG_BUILD_TESTS=$tests -DIG_CUDA_INCLUDE_DIRS="$headers" \
+    -DIG_WARNINGS_ARE_ERRORS="${IG_WARNINGS_ARE_ERRORS:-OFF}"
+}
+
+# build PRESET PARTS TARGET
+build() {
+  configure "$1" "$2"
+  flock "$root/build/$1.lock" cmake --build "$root/build/$1" --target "$3" \
+    --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" >&2 </dev/null
+}

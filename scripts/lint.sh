@@ -1,0 +1,59 @@
+# Formatters and static analysers. All of them run, so that one pass shows every finding.
+
+# sources PATTERN...: NUL-separated paths, new files included.
+sources() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
+
+on_sources() {
+  local patterns
+  read -r -a patterns <<<"$1"
+  sources "${patterns[@]}" | xargs -0 --no-run-if-empty "${@:2}"
+}
+
+# Prints "-p=FOLDER FILE" for each C file, from the first of the given presets that compiles it.
+tidy_jobs() {
+  local file preset
+  while IFS= read -r -d '' file; do
+    for preset; do
+      if grep --quiet --fixed-strings "$root/$file\"" "build/$preset/compile_commands.json"; then
+        printf '%s\0' "-p=build/$preset" "$file"
+        break
+      fi
+    done
+  done < <(sources '*.c')
+}
+
+lint_clang_format() { on_sources '*.c *.h *.cpp *.cu *.cuh' clang-format --dry-run --Werror; }
+
+lint_clang_tidy() {
+  tidy_jobs "${presets[@]}" | xargs -0 -n 2 -P "$(nproc)" clang-tidy --quiet 2>&1 |
+    sed '/^[0-9]* warnings\? generated\.$/d'
+}
+
+lint_shellcheck() { on_sources 'run .ci/run *.sh' shellcheck; }
+
+lint_ruff() {
+  "${tools:?}/lint/bin/ruff" check --quiet && "$tools/lint/bin/ruff" format --quiet --diff
+}
+
+lint_mypy() { PYTHONPATH=$tools/lint on_sources '*.py :!tests' python3 -m mypy; }
+
+command_lint() {
+  (($# == 0)) || die "lint takes no arguments; got: $*"
+  cd "${root:?}" || return
+  need git clang clang-format clang-tidy libomp-dev shellcheck
+  need_from_pypi lint ruff==0.17.8 mypy==2.5.0
+  local preset presets=(cpu) linter failures=()
+  if has_program nvcc; then
+    presets+=(cuda)
+  else
+    say "without nvcc, clang-tidy skips the files that only the cuda preset compiles"
+  fi
+  for preset in "${presets[@]}"; do
+    configure "$preset" everything
+  done
+  for linter in clang-format shellcheck ruff mypy clang-tidy; do
+    say "$linter"
+    "lint_${linter//-/_}" || failures+=("$linter")
+  done
+  ((${#failures[@]} == 0)) || die "findings from: ${failures[*]}"
+}

@@ -1,0 +1,42 @@
+# Runs CTest's suites, and counts the Criterion tests inside them.
+
+# Prints "passed failed skipped" for a TAP report.
+count_results() {
+  awk '/^ok .*# SKIP/ { skipped++; next }
+       /^ok / { passed++ }
+       /^not ok / { failed++ }
+       END { print passed + 0, failed + 0, skipped + 0 }' "$1"
+}
+
+# run_suite FOLDER SUITE: adds to the caller's passed, failed and skipped.
+run_suite() {
+  local report=$1/tests/$2.tap status=0 passes failures skips
+  : >"$report"
+  CRITERION_OUTPUTS=tap:$report quietly ctest --test-dir "$1" --tests-regex "^$2\$" \
+    --output-on-failure || status=$?
+  read -r passes failures skips < <(count_results "$report")
+  # A suite that dies or reports no test is a failure too.
+  if ((failures == 0 && (status != 0 || passes + skips == 0))); then failures=1; fi
+  sed -n -e 's/^ok - \([^ ]*\).*# SKIP */  skipped \1: /p' \
+    -e 's/^not ok - \([^ ]*\).*/  FAILED \1/p' "$report"
+  echo "$2: $passes ok, $failures not ok, $skips not run"
+  passed=$((passed + passes)) failed=$((failed + failures)) skipped=$((skipped + skips))
+}
+
+command_test() {
+  local preset folder suite suites passed=0 failed=0 skipped=0
+  preset=$(default_preset)
+  folder=${root:?}/build/$preset
+  build "$preset" everything all
+  mapfile -t suites < <(ctest --test-dir "$folder" --show-only | sed -n 's/^ *Test *#[0-9]*: //p')
+  for suite; do
+    [[ " ${suites[*]} " == *" $suite "* ]] ||
+      die "unknown suite '$suite'; the suites are: ${suites[*]}"
+  done
+  (($# == 0)) || suites=("$@")
+  for suite in "${suites[@]}"; do
+    run_suite "$folder" "$suite"
+  done
+  echo "$passed passed, $failed failed, $skipped skipped"
+  ((failed == 0 && passed + skipped > 0))
+}
