@@ -14,7 +14,7 @@ tidy_jobs() {
   local file preset
   while IFS= read -r -d '' file; do
     for preset; do
-      if grep --quiet --fixed-strings "$root/$file\"" "build/$preset/compile_commands.json"; then
+      if grep --quiet --fixed-strings "${root:?}/$file\"" "build/$preset/compile_commands.json"; then
         printf '%s\0' "-p=build/$preset" "$file"
         break
       fi

@@ -1,0 +1,41 @@
+/* The rules between the fields of ig_rows, and their limits. */
+#include <string.h>
+
+#include "tests/api/fixture.h"
+
+Test(rows, flags_must_be_booleans) {
+  INVALID(plain_arguments, GATHER, memset(&a.rows.has_padding_id, 2, 1), "has_padding_id is 2");
+  INVALID(plain_arguments, SCATTER_ADD, memset(&a.rows.mean, 255, 1), "rows.mean is 255");
+  INVALID(plain_arguments, SCATTER_ADD, memset(&a.rows.overwrite, 7, 1), "rows.overwrite is 7");
+}
+
+Test(rows, one_struct_serves_both_directions) {
+  ACCEPTED(full_arguments, GATHER, a.rows.mean = a.rows.overwrite = true);
+  ACCEPTED(full_arguments, SCATTER_ADD, a.rows.values.dtype = IG_BF16);
+}
+
+Test(rows, ids_are_per_row_or_per_element) {
+  ACCEPTED(plain_arguments, GATHER, a.rows.ids = allocated(ig_tensor2(NULL, IG_I32, IDS, WIDTH)));
+  INVALID(plain_arguments, GATHER, a.rows.ids = allocated(ig_tensor2(NULL, IG_I32, IDS, 1)),
+          "rows.ids.shape[1] (width) is 1; expected 4");
+  INVALID(plain_arguments, GATHER, a.rows.ids.ndim = 0, "rows.ids.ndim is 0");
+}
+
+Test(rows, there_are_under_2_to_the_31_ids) {
+  UNSUPPORTED(plain_arguments, SCATTER_ADD, a.rows.ids.shape[0] = 1LL << 31, "is 2147483648");
+  UNSUPPORTED(plain_arguments, SCATTER_ADD,
+              a.rows.ids = ig_tensor2(a.rows.ids.data, IG_I32, 1 << 29, WIDTH), "is 2147483648");
+}
+
+Test(rows, a_broadcast_table_has_a_countable_size) {
+  UNSUPPORTED(plain_arguments, GATHER,
+              (a.rows.table.shape[0] = INT64_MAX, a.rows.table.strides[0] = 0), "2^62 elements");
+}
+
+Test(rows, no_ids_need_no_data) {
+  for (entry which = GATHER; which <= SCATTER_ADD; which++) {
+    ACCEPTED(plain_arguments, which,
+             (a.rows.ids = ig_tensor1(NULL, IG_I32, 0),
+              a.rows.values = ig_tensor2(NULL, IG_F32, 0, WIDTH)));
+  }
+}
