@@ -1,0 +1,7 @@
+if(NOT TARGET isograd_trainer)
+  return()
+endif()
+
+ig_add_suite(train test_command.c test_model.c test_ops.c)
+target_link_libraries(test_train PRIVATE isograd_trainer)
+add_dependencies(test_train isograd-train)

@@ -1,0 +1,193 @@
+/* The model's memory: its layout, first values and hash. */
+#include "model.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "fuzz/harness/element.h"
+#include "fuzz/harness/random.h"
+#include "message.h"
+
+enum { ALIGNMENT = 256, CHUNK = 1 << 16 };
+
+void *train_element(const void *array, ig_dtype dtype, int64_t index) {
+  return (char *)array + (size_t)index * igh_dtype_bytes(dtype);
+}
+
+void train_write(const train_ops *ops, void *to, ig_dtype dtype, const double *from,
+                 int64_t count) {
+  void *host = train_calloc((size_t)count, igh_dtype_bytes(dtype));
+  for (int64_t i = 0; i < count; i++) igh_store(dtype, host, i, from[i]);
+  ops->upload(to, host, (size_t)count * igh_dtype_bytes(dtype));
+  free(host);
+}
+
+void train_read(const train_ops *ops, double *to, const void *from, ig_dtype dtype, int64_t count) {
+  void *host = train_calloc((size_t)count, igh_dtype_bytes(dtype));
+  ops->download(host, from, (size_t)count * igh_dtype_bytes(dtype));
+  for (int64_t i = 0; i < count; i++) to[i] = igh_load(dtype, host, i);
+  free(host);
+}
+
+static train_matrix add_matrix(train_model *model, int64_t rows, int64_t columns) {
+  const train_matrix matrix = {model->parameter_count, rows, columns};
+  model->parameter_count += rows * columns;
+  return matrix;
+}
+
+static void place_parameters(train_model *model) {
+  const int64_t width = model->sizes.width;
+  model->embedding = add_matrix(model, TRAIN_VOCABULARY, width);
+  for (int64_t i = 0; i < model->sizes.layers; i++) {
+    train_layer *layer = &model->layers[i];
+    layer->to_qkv = add_matrix(model, 3 * width, width);
+    layer->from_heads = add_matrix(model, width, width);
+    layer->up = add_matrix(model, 4 * width, width);
+    layer->down = add_matrix(model, width, 4 * width);
+  }
+  model->to_logits = add_matrix(model, TRAIN_VOCABULARY, width);
+}
+
+typedef struct {
+  char *base; /* NULL only measures */
+  size_t bytes;
+} arena;
+
+static void *take(arena *from, ig_dtype dtype, int64_t count) {
+  void *data = from->base ? from->base + from->bytes : NULL;
+  from->bytes += ((size_t)count * igh_dtype_bytes(dtype) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+  return data;
+}
+
+static train_normed take_normed(arena *from, const train_model *model, int64_t tokens) {
+  void *values = take(from, model->ops->narrow, tokens * model->sizes.width);
+  return (train_normed){values, take(from, model->ops->wide, tokens)};
+}
+
+/* Points every buffer into model->memory, and returns the bytes that they need. */
+static size_t place_buffers(train_model *model) {
+  const train_sizes sizes = model->sizes;
+  const ig_dtype narrow = model->ops->narrow;
+  const ig_dtype wide = model->ops->wide;
+  const int64_t tokens = sizes.batch * sizes.context;
+  arena memory = {model->memory, 0};
+
+  model->master = take(&memory, wide, model->parameter_count);
+  model->gradients = take(&memory, wide, model->parameter_count);
+  model->mean = take(&memory, wide, model->parameter_count);
+  model->variance = take(&memory, wide, model->parameter_count);
+  model->weights = take(&memory, narrow, model->parameter_count);
+  model->squared_norm = take(&memory, wide, 1);
+
+  model->inputs = take(&memory, IG_I32, tokens);
+  model->targets = take(&memory, IG_I32, tokens);
+  model->angles = take(&memory, wide, sizes.context * (sizes.width / sizes.heads));
+  for (int64_t i = 0; i < sizes.layers; i++) {
+    train_layer *layer = &model->layers[i];
+    layer->attention_in = take_normed(&memory, model, tokens);
+    layer->qkv = take(&memory, narrow, tokens * layer->to_qkv.rows);
+    layer->attended = take(&memory, narrow, tokens * sizes.width);
+    layer->lse = take(&memory, wide, tokens * sizes.heads);
+    layer->mlp_in = take_normed(&memory, model, tokens);
+    layer->hidden = take(&memory, narrow, tokens * layer->up.rows);
+    layer->activated = take(&memory, narrow, tokens * layer->up.rows);
+  }
+  model->final = take_normed(&memory, model, tokens);
+  model->logits = take(&memory, wide, tokens * TRAIN_VOCABULARY);
+  model->d_logits = take(&memory, narrow, tokens * TRAIN_VOCABULARY);
+  model->losses = take(&memory, wide, tokens);
+
+  model->residual = take(&memory, wide, tokens * sizes.width);
+  model->branch = take(&memory, narrow, tokens * sizes.width);
+  model->d_normed = take(&memory, narrow, tokens * sizes.width);
+  model->d_attended = take(&memory, narrow, tokens * sizes.width);
+  model->d_qkv = take(&memory, narrow, tokens * model->layers->to_qkv.rows);
+  model->d_hidden = take(&memory, narrow, tokens * model->layers->up.rows);
+  return memory.bytes;
+}
+
+static void draw_matrix(train_model *model, train_matrix matrix, uint64_t seed, double deviation) {
+  const train_ops *ops = model->ops;
+  igh_random random = igh_random_fork((igh_random){seed}, (uint64_t)matrix.offset);
+  double *values = train_calloc(CHUNK, sizeof *values);
+  const int64_t end = matrix.offset + matrix.rows * matrix.columns;
+  for (int64_t at = matrix.offset; at < end; at += CHUNK) {
+    const int64_t count = end - at < CHUNK ? end - at : CHUNK;
+    for (int64_t i = 0; i < count; i++) values[i] = (float)(deviation * igh_random_normal(&random));
+    train_write(ops, train_element(model->master, ops->wide, at), ops->wide, values, count);
+  }
+  free(values);
+}
+
+static void draw_weights(train_model *model, uint64_t seed) {
+  const double deviation = 0.5 / sqrt((double)model->sizes.width);
+  /* The residual is a sum of two branches a layer, and should not grow with their number. */
+  const double branch_deviation = deviation / sqrt(2 * (double)model->sizes.layers);
+  draw_matrix(model, model->embedding, seed, 0.25);
+  for (int64_t i = 0; i < model->sizes.layers; i++) {
+    draw_matrix(model, model->layers[i].to_qkv, seed, deviation);
+    draw_matrix(model, model->layers[i].from_heads, seed, branch_deviation);
+    draw_matrix(model, model->layers[i].up, seed, deviation);
+    draw_matrix(model, model->layers[i].down, seed, branch_deviation);
+  }
+  draw_matrix(model, model->to_logits, seed, deviation);
+  model->ops->to_narrow(model->weights, model->master, model->parameter_count);
+}
+
+static void write_angles(train_model *model) {
+  const ig_dtype wide = model->ops->wide;
+  const int64_t head_dim = model->sizes.width / model->sizes.heads;
+  double *row = train_calloc((size_t)head_dim, sizeof *row);
+  for (int64_t position = 0; position < model->sizes.context; position++) {
+    for (int64_t i = 0; i < head_dim; i += 2) {
+      const double angle = (double)position * pow(10000, -(double)i / (double)head_dim);
+      row[i] = cos(angle);
+      row[i + 1] = sin(angle);
+    }
+    train_write(model->ops, train_element(model->angles, wide, position * head_dim), wide, row,
+                head_dim);
+  }
+  free(row);
+}
+
+train_model *train_model_new(const train_ops *ops, train_sizes sizes, uint64_t seed) {
+  train_model *model = train_calloc(1, sizeof *model);
+  model->ops = ops;
+  model->sizes = sizes;
+  model->context = (ig_context){.size = sizeof(ig_context), .backend = ops->backend};
+  model->layers = train_calloc((size_t)sizes.layers, sizeof *model->layers);
+  place_parameters(model);
+
+  const size_t bytes = place_buffers(model);
+  model->memory = ops->alloc(bytes);
+  if (!model->memory) {
+    train_fail(
+        "these sizes need %.1f GiB, which does not fit in %s memory; lower --batch, "
+        "--context, --layers or --width",
+        (double)bytes / (1 << 30), ops->backend == IG_CPU ? "main" : "the GPU's");
+  }
+  place_buffers(model);
+  train_reserve_workspace(model);
+  draw_weights(model, seed);
+  write_angles(model);
+  return model;
+}
+
+void train_model_free(train_model *model) {
+  model->ops->free(model->context.workspace);
+  model->ops->free(model->memory);
+  free(model->layers);
+  free(model);
+}
+
+uint64_t train_model_hash(const train_model *model) {
+  const size_t bytes = (size_t)model->parameter_count * igh_dtype_bytes(model->ops->wide);
+  unsigned char chunk[CHUNK];
+  uint64_t hash = 0xcbf29ce484222325;
+  for (size_t at = 0; at < bytes; at += CHUNK) {
+    const size_t count = bytes - at < CHUNK ? bytes - at : CHUNK;
+    model->ops->download(chunk, (const char *)model->master + at, count);
+    for (size_t i = 0; i < count; i++) hash = (hash ^ chunk[i]) * 0x100000001b3;
+  }
+  return hash;
+}

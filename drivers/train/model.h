@@ -1,0 +1,81 @@
+/* A byte-level GPT: pre-norm blocks of causal attention and a GELU MLP, with rotary positions, RMS
+ * norms without gains, and no biases. model.c holds its memory; passes.c computes with it. */
+#ifndef TRAIN_MODEL_H
+#define TRAIN_MODEL_H
+
+#include "ops.h"
+
+typedef struct {
+  int64_t layers, heads, width, context, batch;
+} train_sizes;
+
+/* Where a [rows, columns] matrix starts in each of the model's flat parameter arrays. */
+typedef struct {
+  int64_t offset, rows, columns;
+} train_matrix;
+
+/* A norm's output, which is also all that its backward needs. */
+typedef struct {
+  void *values; /* narrow [tokens, width] */
+  void *scales; /* wide [tokens] */
+} train_normed;
+
+typedef struct {
+  train_matrix to_qkv, from_heads, up, down;
+  train_normed attention_in, mlp_in;
+  void *qkv;                /* narrow [tokens, 3 width], after the rotation */
+  void *attended;           /* narrow [tokens, width] */
+  void *lse;                /* wide [batch, heads, context] */
+  void *hidden, *activated; /* narrow [tokens, 4 width], before and after GELU */
+} train_layer;
+
+typedef struct {
+  const train_ops *ops;
+  train_sizes sizes;
+  ig_context context;
+  void *memory; /* every buffer below is a part of this */
+
+  int64_t parameter_count;
+  void *master, *gradients, *mean, *variance; /* wide [parameter_count] */
+  void *weights;                              /* narrow [parameter_count] */
+  void *squared_norm;                         /* wide [1] */
+  train_matrix embedding, to_logits;
+  train_layer *layers;
+
+  int32_t *inputs, *targets; /* [tokens] */
+  void *angles;              /* wide [context, head_dim] */
+  train_normed final;
+  void *logits, *d_logits; /* wide and narrow [tokens, 256] */
+  void *losses;            /* wide [tokens] */
+
+  /* Shared by the layers. In the backward, residual and branch hold their own gradients. */
+  void *residual; /* wide [tokens, width] */
+  void *branch;   /* narrow [tokens, width]: what a half of a layer adds to the residual */
+  void *d_normed, *d_attended, *d_qkv, *d_hidden; /* narrow, shaped like their namesakes */
+} train_model;
+
+/* The same seed gives the same f32 weights on every backend. Fails if the sizes do not fit, or if
+ * the backend refuses them. */
+train_model *train_model_new(const train_ops *ops, train_sizes sizes, uint64_t seed);
+void train_model_free(train_model *model);
+/* FNV-1a of the master weights' bytes. */
+uint64_t train_model_hash(const train_model *model);
+
+/* The address of element `index` in an array of `dtype`. */
+void *train_element(const void *array, ig_dtype dtype, int64_t index);
+/* Copies between doubles on the host and an array in the backend's memory. */
+void train_write(const train_ops *ops, void *to, ig_dtype dtype, const double *from, int64_t count);
+void train_read(const train_ops *ops, double *to, const void *from, ig_dtype dtype, int64_t count);
+
+/* Makes the workspace for a whole batch, so that a refusal comes before the first step. */
+void train_reserve_workspace(train_model *model);
+/* From inputs, as [sequences, length], to logits. At most a batch of full contexts. */
+void train_forward(train_model *model, int64_t sequences, int64_t length);
+/* After the forward of a whole batch: the sum of its losses against targets, into a wide scalar. */
+void train_loss(train_model *model, void *sum);
+/* After train_loss: the gradients of the mean loss. */
+void train_backward(train_model *model);
+/* One step of AdamW with clipping; `step` counts from 1. */
+void train_update(train_model *model, int64_t step, double rate);
+
+#endif

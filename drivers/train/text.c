@@ -1,0 +1,96 @@
+#include "text.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "fuzz/harness/random.h"
+#include "message.h"
+
+#define MAX_BYTES (INT64_C(2) << 30)
+/* The key of the batches' random numbers; each matrix uses its offset. */
+#define BATCH_KEY UINT64_MAX
+
+/* From built_in_text.S. */
+extern const unsigned char train_built_in_text[];
+extern const int64_t train_built_in_length;
+
+static void check_length(const char *path, int64_t length) {
+  if (length > MAX_BYTES) train_fail("%s is over the limit of 2 GiB", path);
+}
+
+/* Reads to the end, since a pipe has no size. */
+static train_text read_file(const char *path) {
+  FILE *file = fopen(path, "rb");
+  struct stat status;
+  if (!file || fstat(fileno(file), &status) != 0) {
+    train_fail("cannot read %s: %s", path, strerror(errno));
+  }
+  check_length(path, status.st_size);
+
+  unsigned char *bytes = NULL;
+  int64_t length = 0;
+  for (int64_t capacity = status.st_size + BUFSIZ; !feof(file); capacity *= 2) {
+    if (capacity > MAX_BYTES) capacity = MAX_BYTES + 1;
+    unsigned char *grown = realloc(bytes, (size_t)capacity);
+    if (!grown) train_fail("%s does not fit in memory", path);
+    bytes = grown;
+    length += (int64_t)fread(bytes + length, 1, (size_t)(capacity - length), file);
+    if (ferror(file)) train_fail("cannot read %s: %s", path, strerror(errno));
+    check_length(path, length);
+  }
+  fclose(file);
+  return (train_text){path, bytes, length, bytes};
+}
+
+train_text train_text_read(const char *path, int64_t context) {
+  const train_text built_in = {"Newton's Opticks", train_built_in_text, train_built_in_length,
+                               NULL};
+  const train_text text = path ? read_file(path) : built_in;
+  if (text.length == 0) train_fail("%s is empty", text.name);
+  if (text.length <= context) {
+    train_fail("%s is too short: --context %" PRId64 " needs %" PRId64
+               " bytes, and it has %" PRId64,
+               text.name, context, context + 1, text.length);
+  }
+  return text;
+}
+
+double train_bigram_entropy(train_text text) {
+  int64_t(*pairs)[TRAIN_VOCABULARY] = train_calloc(TRAIN_VOCABULARY, sizeof *pairs);
+  for (int64_t i = 1; i < text.length; i++) pairs[text.bytes[i - 1]][text.bytes[i]]++;
+  double total = 0;
+  for (int first = 0; first < TRAIN_VOCABULARY; first++) {
+    int64_t seen = 0;
+    for (int next = 0; next < TRAIN_VOCABULARY; next++) seen += pairs[first][next];
+    for (int next = 0; next < TRAIN_VOCABULARY; next++) {
+      const double count = (double)pairs[first][next];
+      if (count > 0) total += count * log((double)seen / count);
+    }
+  }
+  free(pairs);
+  return total / (double)(text.length - 1);
+}
+
+void train_load_batch(train_model *model, train_text text, uint64_t seed, int64_t step) {
+  const int64_t context = model->sizes.context;
+  const int64_t tokens = model->sizes.batch * context;
+  igh_random random =
+      igh_random_fork(igh_random_fork((igh_random){seed}, BATCH_KEY), (uint64_t)step);
+  int32_t *inputs = train_calloc(2 * (size_t)tokens, sizeof *inputs);
+  int32_t *targets = inputs + tokens;
+  for (int64_t row = 0; row < tokens; row += context) {
+    const unsigned char *bytes =
+        text.bytes + igh_random_between(&random, 0, text.length - context - 1);
+    for (int64_t i = 0; i < context; i++) {
+      inputs[row + i] = bytes[i];
+      targets[row + i] = bytes[i + 1];
+    }
+  }
+  model->ops->upload(model->inputs, inputs, (size_t)tokens * sizeof *inputs);
+  model->ops->upload(model->targets, targets, (size_t)tokens * sizeof *targets);
+  free(inputs);
+}

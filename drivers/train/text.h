@@ -1,0 +1,23 @@
+/* The bytes to train on, and the batches cut from them. */
+#ifndef TRAIN_TEXT_H
+#define TRAIN_TEXT_H
+
+#include "model.h"
+
+typedef struct {
+  const char *name;
+  const unsigned char *bytes;
+  int64_t length;
+  void *owned; /* for free() */
+} train_text;
+
+/* The file at `path`, or the built-in text for NULL. Fails unless it is longer than `context`. */
+train_text train_text_read(const char *path, int64_t context);
+
+/* In nats: the least loss on this text for a model that sees only the byte before. */
+double train_bigram_entropy(train_text text);
+
+/* Sets the model's inputs and targets. They depend on the text, sizes, seed and step alone. */
+void train_load_batch(train_model *model, train_text text, uint64_t seed, int64_t step);
+
+#endif

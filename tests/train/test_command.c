@@ -1,0 +1,182 @@
+/* The program, run as a user runs it, in a scratch folder of its own. */
+#include <libgen.h>
+#include <limits.h>
+#include <math.h>
+#include <regex.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "gpu.h"
+
+#define TINY "train --backend cpu --layers 1 --width 16 --context 8 --batch 4 --steps 5 "
+
+typedef struct {
+  int status;
+  char text[1 << 14]; /* stdout and stderr */
+} outcome;
+
+/* Runs a shell script in which `train` is the program, which lies one folder above this test. */
+static outcome run(const char *script) {
+  char self[PATH_MAX] = {0};
+  cr_assert_gt(readlink("/proc/self/exe", self, sizeof self - 1), 0);
+  setenv("TESTS", dirname(self), 1);
+  setenv("SCRIPT", script, 1);
+  // NOLINTNEXTLINE(cert-env33-c): the scripts are this file's own
+  FILE *pipe = popen(
+      "exec 2>&1; train() { \"$TESTS/../isograd-train\" \"$@\"; };"
+      "scratch=$(mktemp -d) && trap 'rm -r \"$scratch\"' EXIT &&"
+      "cd \"$scratch\" && eval \"$SCRIPT\"",
+      "r");
+  cr_assert_not_null(pipe);
+  outcome result = {0};
+  cr_assert_lt(fread(result.text, 1, sizeof result.text - 1, pipe), sizeof result.text - 1);
+  const int status = pclose(pipe);
+  result.status = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+  return result;
+}
+
+static outcome run_training(const char *script) {
+  const outcome result = run(script);
+  regex_t last_line;
+  regcomp(&last_line, "\nfinal loss [0-9]+\\.[0-9]+ weights [0-9a-f]{16}\n$", REG_EXTENDED);
+  cr_assert(result.status == 0 && regexec(&last_line, result.text, 0, NULL, 0) == 0,
+            "%s\nstatus %d:\n%s", script, result.status, result.text);
+  regfree(&last_line);
+  return result;
+}
+
+static const char *after(const outcome *result, const char *label) {
+  const char *found = strstr(result->text, label);
+  cr_assert_not_null(found, "no '%s' in:\n%s", label, result->text);
+  return found + strlen(label);
+}
+
+static double number_after(const outcome *result, const char *label) {
+  return strtod(after(result, label), NULL);
+}
+
+static void expect_refusal(const char *script, const char *reason) {
+  const outcome result = run(script);
+  const char *line_end = strchr(result.text, '\n');
+  cr_expect(result.status == 1 && strstr(result.text, reason) && line_end && !line_end[1],
+            "%s\nwanted one line with '%s'; status %d:\n%s", script, reason, result.status,
+            result.text);
+}
+
+static void expect_below_bigram_entropy(const outcome *result) {
+  cr_expect_lt(number_after(result, "\nfinal loss "), number_after(result, "bigram entropy "), "%s",
+               result->text);
+}
+
+Test(command, a_bad_file_gets_one_clear_line) {
+  expect_refusal("export LC_ALL=C;" TINY "absent", "cannot read absent: No such file");
+  expect_refusal("export LC_ALL=C;" TINY ".", "cannot read .: Is a directory");
+  expect_refusal(": > f;" TINY "f", "f is empty");
+  expect_refusal("printf 12345678 > f;" TINY "f", "f is too short: --context 8 needs 9 bytes");
+  expect_refusal("truncate -s 3G f;" TINY "f", "f is over the limit of 2 GiB");
+  expect_refusal(TINY "'a\nb\033'", "a\\x0ab\\x1b");
+  expect_refusal(TINY "a b", "one file at most");
+}
+
+Test(command, a_bad_flag_gets_one_clear_line) {
+  static const char *const cases[][2] = {
+      {TINY "--steps 0", "--steps takes a whole number from 1"},
+      {TINY "--steps 1e3", "not '1e3'"},
+      {TINY "--steps ''", "not ''"},
+      {TINY "--steps", "--steps needs a value"},
+      {TINY "--seed -1", "--seed takes"},
+      {TINY "--seed 18446744073709551616", "--seed takes"},
+      {TINY "--layers 1025", "from 1 to 1024"},
+      {TINY "--learning-rate nan", "--learning-rate takes"},
+      {TINY "--learning-rate 0", "--learning-rate takes"},
+      {TINY "--backend tpu", "cpu or cuda, not 'tpu'"},
+      {TINY "--fast", "unknown option --fast"},
+      {TINY "-xy", "unknown option -x"},
+      {TINY "--heads 3", "--width 16 must be --heads 3 times"},
+      {TINY "--heads 16", "a multiple of 2"},
+      {TINY "--batch 16777216", "over the limit of 16777216 tokens"},
+      {TINY "--layers 1024 --width 65536", "does not fit in main memory"},
+      {TINY "--width 514 --heads 1", "512"},
+      {"export CUDA_VISIBLE_DEVICES=; train --backend cuda", "--backend cuda needs a GPU"},
+  };
+  for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+    expect_refusal(cases[i][0], cases[i][1]);
+}
+
+Test(command, help_names_the_flags) {
+  const outcome help = run("train --help");
+  cr_expect_eq(help.status, 0);
+  const char *flags[] = {"--steps", "--seed",  "--backend", "--layers",
+                         "--heads", "--width", "--context", "--batch"};
+  for (size_t i = 0; i < sizeof flags / sizeof *flags; i++) after(&help, flags[i]);
+}
+
+Test(command, without_a_gpu_it_says_so_and_uses_the_cpu) {
+  const outcome result = run_training("export CUDA_VISIBLE_DEVICES=; train --steps 1 --sample 0");
+  after(&result, "backend: cpu, the reference, as there is no GPU");
+}
+
+Test(command, any_bytes_train_and_none_reaches_the_terminal_raw) {
+  const outcome result = run_training(
+      "export LC_ALL=C.UTF-8; printf '\\000\\033[2J\\377\\302\\233\\r' > f;" TINY "f --steps 40");
+  for (const char *at = result.text; *at; at++) {
+    const unsigned char byte = (unsigned char)*at;
+    const bool is_c1 = byte == 0xc2 && (unsigned char)at[1] < 0xa0;
+    cr_assert((byte >= ' ' || byte == '\n' || byte == '\t' || (byte == '\r' && at[1] == '\n')) &&
+                  byte != 0x7f && byte != 0xff && !is_c1,
+              "byte %#x", byte);
+  }
+  after(&result, "sample:\n\\x00\\x1b[2J\\xff\\xc2\\x9b");
+}
+
+Test(command, a_pipe_trains_like_a_file) {
+  const outcome file = run_training("seq 20000 > f;" TINY "f");
+  const outcome pipe = run_training("seq 20000 |" TINY "/dev/stdin");
+  cr_expect_str_eq(after(&file, "sample:"), after(&pipe, "sample:"));
+}
+
+Test(command, the_hash_follows_the_seed_and_not_the_thread_count) {
+  const outcome one = run_training("export OMP_NUM_THREADS=1;" TINY "--batch 40 --sample 20");
+  const outcome three = run_training("export OMP_NUM_THREADS=3;" TINY "--batch 40 --sample 20");
+  const outcome other = run_training(TINY "--batch 40 --sample 20 --seed 2");
+  cr_expect_str_eq(after(&one, "sample:"), after(&three, "sample:"));
+  cr_expect_str_neq(after(&one, " weights "), after(&other, " weights "));
+}
+
+Test(command, the_cpu_learns_the_text_to_below_its_bigram_entropy) {
+  const outcome result =
+      run_training(TINY "--width 48 --heads 3 --context 16 --batch 16 --steps 400 --sample 0");
+  expect_below_bigram_entropy(&result);
+}
+
+Test(gpu_command, the_first_losses_agree_with_the_cpu) {
+  skip_without_gpu();
+#define SMALL " --layers 2 --width 128 --context 128 --batch 4 --steps 8 --sample 0"
+  const outcome gpu = run_training("train --backend cuda" SMALL);
+  const outcome cpu = run_training("train --backend cpu" SMALL);
+  for (int step = 1; step <= 8; step++) {
+    char label[32];
+    snprintf(label, sizeof label, "step %d/8  loss ", step);
+    cr_assert(fabs(number_after(&gpu, label) - number_after(&cpu, label)) < 0.02, "%s\n%s",
+              gpu.text, cpu.text);
+  }
+}
+
+Test(gpu_command, two_runs_learn_and_end_in_the_same_hash) {
+  skip_without_gpu();
+  const char *script = "train --backend cuda --layers 2 --width 256 --steps 300";
+  const outcome first = run_training(script);
+  const outcome second = run_training(script);
+  cr_expect_str_eq(after(&first, "sample:"), after(&second, "sample:"));
+  expect_below_bigram_entropy(&first);
+}
+
+Test(gpu_command, sizes_that_it_cannot_take_get_one_clear_line) {
+  skip_without_gpu();
+  expect_refusal("train --backend cuda --batch 16384", "does not fit in the GPU's memory");
+  expect_refusal("train --backend cuda --width 12", "a multiple of 8");
+  expect_refusal("train --backend cuda --layers 1 --width 520", "try other sizes");
+}

@@ -1,0 +1,225 @@
+/* Each op of each backend against the f64 op, on inputs that bf16 holds exactly. Every buffer is
+ * compared, inputs and a tail past its end too, and a second run must give the same bits. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "drivers/train/message.h"
+#include "drivers/train/model.h"
+#include "fuzz/harness/element.h"
+#include "fuzz/harness/random.h"
+#include "gpu.h"
+
+enum { MAX_BUFFERS = 8, TAIL = 256 };
+#define TAIL_VALUE 0x1p40
+#define UNWRITTEN NAN
+
+typedef struct {
+  const char *name;
+  ig_dtype dtype;
+  int64_t count;
+  void *data;
+  double *result;
+} buffer;
+
+typedef struct {
+  const train_ops *ops;
+  igh_random random;
+  int64_t rows, width;
+  int variant;
+  buffer buffers[MAX_BUFFERS];
+  int used;
+} trial;
+
+static void *new_buffer(trial *t, const char *name, ig_dtype dtype, int64_t count, double mean,
+                        double deviation) {
+  double *values = train_calloc((size_t)count + TAIL, sizeof *values);
+  for (int64_t i = 0; i < count; i++) {
+    values[i] = igh_round(IG_BF16, mean + deviation * igh_random_normal(&t->random));
+    if (dtype == IG_I32) values[i] = (double)((i * 37 + 255) % TRAIN_VOCABULARY);
+  }
+  for (int64_t i = 0; i < TAIL; i++) values[count + i] = dtype == IG_I32 ? 0 : TAIL_VALUE;
+  void *data = t->ops->alloc(((size_t)count + TAIL) * igh_dtype_bytes(dtype));
+  cr_assert_not_null(data);
+  train_write(t->ops, data, dtype, values, count + TAIL);
+  t->buffers[t->used++] = (buffer){name, dtype, count, data, values};
+  return data;
+}
+
+static void *narrow(trial *t, const char *name, double deviation) {
+  return new_buffer(t, name, t->ops->narrow, t->rows * t->width, 0, deviation);
+}
+
+static void *wide(trial *t, const char *name, double deviation) {
+  return new_buffer(t, name, t->ops->wide, t->rows * t->width, 0, deviation);
+}
+
+static void try_to_narrow(trial *t) {
+  void *in = wide(t, "in", 1);
+  t->ops->to_narrow(narrow(t, "out", UNWRITTEN), in, t->rows * t->width);
+}
+
+/* The variants are the model's four: forward, logits, input gradient and weight gradient. */
+static void try_multiply(trial *t) {
+  train_product p = {.m = t->variant == 3 ? 72 : t->rows,
+                     .n = t->width,
+                     .k = t->variant == 3 ? t->rows : 72,
+                     .transpose_a = t->variant == 3,
+                     .transpose_b = t->variant < 2,
+                     .wide_out = t->variant % 2};
+  p.a = new_buffer(t, "a", t->ops->narrow, p.m * p.k, 0, 1);
+  p.b = new_buffer(t, "b", t->ops->narrow, p.k * p.n, 0, 1);
+  p.out = new_buffer(t, "out", p.wide_out ? t->ops->wide : t->ops->narrow, p.m * p.n, 0, UNWRITTEN);
+  t->ops->multiply(&p);
+}
+
+static void try_rotate(trial *t) {
+  train_rotation r = {.rows = t->rows, .stride = t->width, .length = 5, .inverse = t->variant};
+  r.head_dim = t->width < 64 ? 8 : 64;
+  r.heads = (2 * (t->width / r.head_dim) + 2) / 3;
+  r.x = narrow(t, "x", 1);
+  r.angles = new_buffer(t, "angles", t->ops->wide, r.length * r.head_dim, 0, 0.5);
+  t->ops->rotate(&r);
+}
+
+static void try_add_norm(trial *t) {
+  /* The last variant is small enough for the epsilon to matter. */
+  void *residual = wide(t, "residual", t->variant == 2 ? 0.003 : 2);
+  void *branch = t->variant == 0 ? narrow(t, "branch", 1) : NULL;
+  void *scales = new_buffer(t, "scales", t->ops->wide, t->rows, 0, UNWRITTEN);
+  t->ops->add_norm(narrow(t, "normed", UNWRITTEN), scales, residual, branch, t->rows, t->width);
+}
+
+static void try_add_norm_backward(trial *t) {
+  const bool first = t->variant;
+  void *d_residual = wide(t, "d_residual", first ? UNWRITTEN : 1);
+  void *d_normed = narrow(t, "d_normed", 1);
+  void *normed = narrow(t, "normed", 1);
+  void *scales = new_buffer(t, "scales", t->ops->wide, t->rows, 2, 0.5);
+  t->ops->add_norm_backward(d_residual, narrow(t, "d_branch", UNWRITTEN), d_normed, normed, scales,
+                            t->rows, t->width, first);
+}
+
+/* The second variant of the next three would overflow a careless exp. */
+static void try_gelu(trial *t) {
+  void *in = narrow(t, "in", t->variant ? 30 : 2);
+  t->ops->gelu(narrow(t, "out", UNWRITTEN), in, t->rows * t->width);
+}
+
+static void try_gelu_backward(trial *t) {
+  void *in = narrow(t, "in", t->variant ? 30 : 2);
+  t->ops->gelu_backward(narrow(t, "gradient", 1), in, t->rows * t->width);
+}
+
+static void try_cross_entropy(trial *t) {
+  t->width = TRAIN_VOCABULARY;
+  void *logits = wide(t, "logits", t->variant ? 60 : 2);
+  void *targets = new_buffer(t, "targets", IG_I32, t->rows, 0, 0);
+  void *losses = new_buffer(t, "losses", t->ops->wide, t->rows, 0, UNWRITTEN);
+  t->ops->cross_entropy(losses, narrow(t, "d_logits", UNWRITTEN), logits, targets, t->rows);
+}
+
+/* The largest count makes the GPU's threads loop. */
+static void try_sum(trial *t) {
+  const int64_t count = t->width > 1000 ? 2200003 : t->rows * t->width - 3;
+  void *values = new_buffer(t, "values", t->ops->wide, count, 1, 1);
+  t->ops->sum(new_buffer(t, "out", t->ops->wide, 1, 0, UNWRITTEN), values, count, t->variant);
+}
+
+static void try_adamw(trial *t) {
+  train_adamw u = {.count = t->rows * t->width,
+                   .rate = 0.25,
+                   .decay = 0.1,
+                   .beta1 = 0.9,
+                   .beta2 = 0.95,
+                   .epsilon = 0.01,
+                   .max_norm = 2,
+                   .mean_correction = 1.5,
+                   .variance_correction = 3};
+  u.master = wide(t, "master", 1);
+  u.mean = wide(t, "mean", 1);
+  u.variance = new_buffer(t, "variance", t->ops->wide, u.count, 1, 0.25);
+  u.weights = narrow(t, "weights", UNWRITTEN);
+  u.gradients = wide(t, "gradients", 1);
+  u.squared_norm = new_buffer(t, "squared_norm", t->ops->wide, 1, t->variant ? 25 : 3, 0);
+  t->ops->adamw(&u);
+}
+
+static trial run(void (*try_op)(trial *), trial t, const train_ops *ops) {
+  t.ops = ops;
+  try_op(&t);
+  for (int i = 0; i < t.used; i++) {
+    const buffer *b = &t.buffers[i];
+    train_read(ops, b->result, b->data, b->dtype, b->count + TAIL);
+    ops->free(b->data);
+  }
+  return t;
+}
+
+/* Allows one rounding to the buffer's type, and f32 arithmetic on terms as large as its largest. */
+static void compare(const trial *t, const buffer *got, const buffer *want, const buffer *again) {
+  double largest = 0;
+  for (int64_t i = 0; i < want->count; i++) largest = fmax(largest, fabs(want->result[i]));
+  const int64_t count = want->count + TAIL;
+  int64_t wrong = 0;
+  int64_t first = 0;
+  for (int64_t i = 0; i < count; i++) {
+    const double allowed = igh_epsilon(got->dtype) * fabs(want->result[i]) + 2e-5 * largest;
+    if (!(fabs(got->result[i] - want->result[i]) <= allowed) && wrong++ == 0) first = i;
+  }
+  cr_expect_eq(wrong, 0, "%ld x %ld, variant %d: %ld of %ld wrong; %s[%ld] is %.9g, not %.9g",
+               t->rows, t->width, t->variant, wrong, want->count, got->name, first,
+               got->result[first], want->result[first]);
+  cr_expect_eq(memcmp(got->result, again->result, (size_t)count * sizeof(double)), 0,
+               "%ld x %ld, variant %d: %s differs between two runs", t->rows, t->width, t->variant,
+               got->name);
+}
+
+static void check_op(void (*try_op)(trial *), int variants, const train_ops *ops) {
+  static const int64_t shapes[][2] = {{1, 8}, {7, 24}, {131, 768}, {9, 1096}};
+  for (size_t shape = 0; shape < sizeof shapes / sizeof *shapes; shape++) {
+    for (int variant = 0; variant < variants; variant++) {
+      const trial plan = {.random = {shape},
+                          .rows = shapes[shape][0],
+                          .width = shapes[shape][1],
+                          .variant = variant};
+      const trial want = run(try_op, plan, train_cpu_f64_ops());
+      const trial got = run(try_op, plan, ops);
+      const trial again = run(try_op, plan, ops);
+      for (int i = 0; i < want.used; i++) {
+        compare(&want, &got.buffers[i], &want.buffers[i], &again.buffers[i]);
+        free(want.buffers[i].result);
+        free(got.buffers[i].result);
+        free(again.buffers[i].result);
+      }
+    }
+  }
+}
+
+#define TEST_OP(op, variants)                                                          \
+  Test(cpu_ops, op##_matches_f64) { check_op(try_##op, (variants), train_cpu_ops()); } \
+  Test(gpu_ops, op##_matches_f64) {                                                    \
+    skip_without_gpu();                                                                \
+    check_op(try_##op, (variants), train_cuda_ops());                                  \
+  }
+
+TEST_OP(to_narrow, 1)
+TEST_OP(multiply, 4)
+TEST_OP(rotate, 2)
+TEST_OP(add_norm, 3)
+TEST_OP(add_norm_backward, 2)
+TEST_OP(gelu, 2)
+TEST_OP(gelu_backward, 2)
+TEST_OP(cross_entropy, 2)
+TEST_OP(sum, 2)
+TEST_OP(adamw, 2)
+
+Test(cpu_ops, gelu_is_the_tanh_approximation) {
+  const double in[] = {-3, -0.5, 0, 1, 4};
+  double out[5];
+  train_cpu_f64_ops()->gelu(out, in, 5);
+  for (int i = 0; i < 5; i++) {
+    const double inner = sqrt(2 / M_PI) * (in[i] + 0.044715 * pow(in[i], 3));
+    cr_expect(fabs(out[i] - in[i] / 2 * (1 + tanh(inner))) < 1e-14, "at %g", in[i]);
+  }
+}
