@@ -163,24 +163,33 @@ static span sample_of(int sample, int64_t length, int64_t count) {
   return (span){(length - count) * sample / (SAMPLES - 1), count};
 }
 
-void bench_check(const ig_attention *attention, const ig_attention_grads *grads, bench_pass pass,
-                 bench_result *result) {
+static void check_sample(const ig_attention *attention, const ig_attention_grads *grads,
+                         bench_pass pass, int sample, bool of_keys, bench_result *result) {
   const int64_t *q_shape = attention->q.shape;
   const int64_t *k_shape = attention->k.shape;
   int64_t group = q_shape[2] / k_shape[2];
-  for (int sample = 0; sample < SAMPLES; sample++) {
-    int64_t batch = sample_of(sample, q_shape[0], 1).first;
-    span kv_head = sample_of(sample, k_shape[2], 1);
-    span heads = {kv_head.first * group, group};
-    part all_queries = {batch, {0, q_shape[1]}, heads};
-    part all_keys = {batch, {0, k_shape[1]}, kv_head};
-    part few_queries = {batch, sample_of(sample, q_shape[1], SAMPLE_ROWS), heads};
-    part few_keys = {batch, sample_of(sample, k_shape[1], SAMPLE_ROWS), kv_head};
-    if (pass == BENCH_FORWARD) {
-      check_forward(attention, few_queries, all_keys, result);
-    } else {
-      check_backward(attention, grads, few_queries, all_keys, result);
-      check_backward(attention, grads, all_queries, few_keys, result);
-    }
+  int64_t batch = sample_of(sample, q_shape[0], 1).first;
+  span kv_head = sample_of(sample, k_shape[2], 1);
+  part queries = {batch,
+                  sample_of(sample, q_shape[1], of_keys ? q_shape[1] : SAMPLE_ROWS),
+                  {kv_head.first * group, group}};
+  part keys = {batch, sample_of(sample, k_shape[1], of_keys ? SAMPLE_ROWS : k_shape[1]), kv_head};
+  if (pass == BENCH_FORWARD) {
+    check_forward(attention, queries, keys, result);
+  } else {
+    check_backward(attention, grads, queries, keys, result);
+  }
+}
+
+void bench_check(const ig_attention *attention, const ig_attention_grads *grads, bench_pass pass,
+                 bench_result *result) {
+  bench_result found[2 * SAMPLES] = {0};
+  int jobs = pass == BENCH_FORWARD ? SAMPLES : 2 * SAMPLES;
+#pragma omp parallel for num_threads(2 * SAMPLES)
+  for (int job = 0; job < jobs; job++)
+    check_sample(attention, grads, pass, job % SAMPLES, job >= SAMPLES, &found[job]);
+  for (int job = 0; job < jobs; job++) {
+    result->error = fmax(result->error, found[job].error);
+    if (*found[job].failure) bench_fail(result, "%s", found[job].failure);
   }
 }
