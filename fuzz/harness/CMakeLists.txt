@@ -1,7 +1,10 @@
 # What tests, fuzzers and the benchmark share. It sees only the public header.
 find_package(OpenMP REQUIRED COMPONENTS C)
 
-add_library(isograd_harness STATIC element.c memory.c random.c tensor.c)
+add_library(isograd_harness STATIC
+  attention.c attention_bits.c attention_case.c attention_data.c attention_exact.c
+  attention_judge.c attention_plain.c element.c memory.c mismatch.c random.c tensor.c text.c
+  workspace.c)
 target_include_directories(isograd_harness PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(isograd_harness PUBLIC isograd m PRIVATE OpenMP::OpenMP_C)
 

@@ -22,7 +22,7 @@ static int64_t element_count(const ig_tensor *view) {
   return count;
 }
 
-static size_t mirror_bytes(const igh_tensor *tensor) {
+size_t igh_tensor_bytes(const igh_tensor *tensor) {
   return (size_t)tensor->count * igh_dtype_bytes(tensor->view.dtype);
 }
 
@@ -86,7 +86,7 @@ void igh_tensor_new_interleaved(ig_backend backend, const ig_tensor *like, int c
     start += view.shape[axis];
     tensors[i] = (igh_tensor){.view = view, .count = element_count(&view), .storage = storage};
     tensors[i].host = igh_calloc(tensors[i].count, size);
-    memset(tensors[i].host, IGH_POISON, mirror_bytes(&tensors[i]));
+    memset(tensors[i].host, IGH_POISON, igh_tensor_bytes(&tensors[i]));
   }
 }
 
@@ -180,14 +180,14 @@ static bool is_dense(const igh_tensor *tensor) {
     if (tensor->view.strides[axis] != step) return false;
     step *= tensor->view.shape[axis];
   }
-  return tensor->storage->bytes == mirror_bytes(tensor) + (size_t)2 * IGH_GUARD_BYTES;
+  return tensor->storage->bytes == igh_tensor_bytes(tensor) + (size_t)2 * IGH_GUARD_BYTES;
 }
 
 void igh_tensor_upload(igh_tensor *tensor) {
   const igh_storage *storage = tensor->storage;
   if (!tensor->count) return;
   if (is_dense(tensor)) {
-    storage->memory->upload(tensor->view.data, tensor->host, mirror_bytes(tensor));
+    storage->memory->upload(tensor->view.data, tensor->host, igh_tensor_bytes(tensor));
     return;
   }
   char *image = image_of(storage);
@@ -197,10 +197,20 @@ void igh_tensor_upload(igh_tensor *tensor) {
   free(image);
 }
 
+void igh_tensor_poison(igh_tensor *tensor) {
+  if (!tensor->count) return;
+  memset(tensor->host, IGH_POISON, igh_tensor_bytes(tensor));
+  if (is_dense(tensor)) {
+    tensor->storage->memory->fill(tensor->view.data, IGH_POISON, igh_tensor_bytes(tensor));
+  } else {
+    igh_tensor_upload(tensor);
+  }
+}
+
 static bool download_dense(igh_tensor *tensor) {
   const igh_storage *storage = tensor->storage;
   char guards[2][IGH_GUARD_BYTES];
-  storage->memory->download(tensor->host, tensor->view.data, mirror_bytes(tensor));
+  storage->memory->download(tensor->host, tensor->view.data, igh_tensor_bytes(tensor));
   storage->memory->download(guards[0], storage->base, IGH_GUARD_BYTES);
   storage->memory->download(guards[1], storage->base + storage->bytes - IGH_GUARD_BYTES,
                             IGH_GUARD_BYTES);
@@ -220,11 +230,11 @@ bool igh_tensor_download(igh_tensor *tensor) {
 }
 
 bool igh_tensor_is_poison(const igh_tensor *tensor) {
-  return all_poison(tensor->host, mirror_bytes(tensor));
+  return all_poison(tensor->host, igh_tensor_bytes(tensor));
 }
 
 int64_t igh_tensor_first_difference(const igh_tensor *a, const igh_tensor *b) {
-  if (!a->count || !memcmp(a->host, b->host, mirror_bytes(a))) return -1;
+  if (!a->count || !memcmp(a->host, b->host, igh_tensor_bytes(a))) return -1;
   size_t at = 0;
   while (((const char *)a->host)[at] == ((const char *)b->host)[at]) at++;
   return (int64_t)(at / igh_dtype_bytes(a->view.dtype));

@@ -42,6 +42,7 @@ void igh_tensor_new_interleaved(ig_backend backend, const ig_tensor *like, int c
                                 const igh_layout *layout, igh_tensor *tensors);
 void igh_tensor_free(igh_tensor *tensor);
 
+size_t igh_tensor_bytes(const igh_tensor *tensor); /* of the mirror */
 /* The mirror, by row-major index. */
 double igh_tensor_get(const igh_tensor *tensor, int64_t index);
 void igh_tensor_set(igh_tensor *tensor, int64_t index, double value);
@@ -52,6 +53,8 @@ void igh_tensor_position(const ig_tensor *view, int64_t index, int64_t position[
 
 /* Mirror to storage. Where elements share an address the first wins, in the mirror too. */
 void igh_tensor_upload(igh_tensor *tensor);
+/* Makes the elements and the mirror IGH_POISON again. */
+void igh_tensor_poison(igh_tensor *tensor);
 /* Storage to mirror; sync first. False if a byte outside the elements has changed. */
 bool igh_tensor_download(igh_tensor *tensor);
 /* Whether the mirror holds nothing but IGH_POISON. */

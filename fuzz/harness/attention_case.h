@@ -1,0 +1,93 @@
+/* One attention call, forward and backward, as plain data. Zero is the default of every field but
+ * the dtype and the sizes. */
+#ifndef IGH_ATTENTION_CASE_H
+#define IGH_ATTENTION_CASE_H
+
+#include "fuzz/harness/tensor.h"
+#include "fuzz/harness/text.h"
+#include "fuzz/harness/workspace.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The tensors of ig_attention and ig_attention_grads, in groups. */
+// clang-format off
+typedef enum {
+  IGH_CU_SEQLENS_Q, IGH_CU_SEQLENS_K, IGH_SEQLENS_Q, IGH_SEQLENS_K, IGH_RNG,
+  IGH_Q, IGH_K, IGH_V, IGH_BLOCK_MASK, IGH_SINK, IGH_BIAS, IGH_ALIBI, IGH_D_O, IGH_D_LSE,
+  IGH_O, IGH_LSE, IGH_MAX_LOGIT,
+  IGH_DQ, IGH_DK, IGH_DV, IGH_D_SINK, IGH_D_BIAS,
+  IGH_OPERANDS,
+  IGH_FIRST_DATA = IGH_Q, IGH_FIRST_OUTPUT = IGH_O, IGH_FIRST_GRADIENT = IGH_DQ
+} igh_operand;
+// clang-format on
+
+typedef struct {
+  bool present;        /* for the optional ones; the lengths are present if they are given */
+  bool wide;           /* f32 instead of the case's dtype, or i64 instead of i32 */
+  unsigned unit_axes;  /* bit a: axis a has extent 1, where the header says "or 1" */
+  double mean, spread; /* of its values; both 0: mean 0 and spread 1, or 1/8 for alibi */
+  double hidden;       /* the share of a bias that is -inf, or of a block mask that is 0 */
+  igh_layout layout;
+} igh_operand_case;
+
+/* Which tensors are slices of one, along the heads. It takes the first one's layout and dtype. */
+typedef enum { IGH_SEPARATE = 0, IGH_PACKED_KV, IGH_PACKED_QKV } igh_interleave;
+
+typedef struct {
+  ig_dtype dtype;
+  int64_t sequences;
+  int64_t seq_q, seq_k; /* the tensors' rows: of one sequence, or of all if they are packed */
+  int64_t heads_q, heads_k;
+  int64_t dim, dim_v; /* dim_v 0: dim */
+  /* Any values, bad ones too. The arrays must outlive the case. */
+  const int64_t *cu_seqlens_q, *cu_seqlens_k, *seqlens_q, *seqlens_k;
+  int64_t rng[2];
+
+  ig_attention options; /* every field but `size` and the tensors */
+  bool forward_only;
+  bool no_lse; /* needs forward_only */
+  bool accumulate;
+  igh_operand_case operands[IGH_OPERANDS];
+  igh_interleave inputs, gradients;
+
+  /* Values depend on the seed and on their place in a sequence and head, counted from these, so
+   * cases of other shapes can hold the same sequence. */
+  uint64_t data_seed;
+  int64_t first_sequence, first_head_k;
+  bool has_padding_value; /* otherwise the rows outside every sequence are NaN */
+  double padding_value;
+
+  int32_t max_sms;
+  igh_dirt dirt;
+  size_t workspace_misalign;
+} igh_attention_case;
+
+// clang-format off
+typedef enum {
+  IGH_AXIS_NONE = 0, IGH_AXIS_BATCH, IGH_AXIS_ROW_Q, IGH_AXIS_ROW_K, IGH_AXIS_HEAD_Q,
+  IGH_AXIS_HEAD_K, IGH_AXIS_DIM, IGH_AXIS_DIM_V, IGH_AXIS_SEQUENCE, IGH_AXIS_QUERY, IGH_AXIS_KEY,
+  IGH_AXIS_BLOCK_Q, IGH_AXIS_BLOCK_K, IGH_AXIS_BOUNDARY, IGH_AXIS_RNG_WORD
+} igh_axis;
+// clang-format on
+
+const char *igh_operand_name(igh_operand operand);
+igh_axis igh_operand_axis(igh_operand operand, int axis);
+const char *igh_axis_name(igh_axis axis);
+int64_t igh_axis_extent(const igh_attention_case *c, igh_axis axis);
+/* The operand's dtype and shape, without data; all zeros if the case lacks it. */
+ig_tensor igh_operand_shape(const igh_attention_case *c, igh_operand operand);
+/* The given values of an operand before IGH_FIRST_DATA, or NULL. */
+const int64_t *igh_operand_integers(const igh_attention_case *c, igh_operand operand);
+/* The field that takes the operand. */
+ig_tensor *igh_operand_field(ig_attention *attention, ig_attention_grads *grads,
+                             igh_operand operand);
+
+/* One line, with every field that is not at its default. */
+void igh_attention_describe(const igh_attention_case *c, igh_text *text);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,202 @@
+#include "fuzz/harness/attention_exact.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "fuzz/harness/element.h"
+
+enum { PARALLEL_FROM = 1 << 16 };
+
+static void require(ig_status status) {
+  if (status != IG_OK) igh_die("the reference refused", ig_last_error());
+}
+
+static ig_tensor row_major(ig_tensor view, void *data, ig_dtype dtype) {
+  view.data = data;
+  view.dtype = dtype;
+  int64_t step = 1;
+  for (int axis = view.ndim - 1; axis >= 0; axis--) {
+    view.strides[axis] = step;
+    step *= view.shape[axis];
+  }
+  return view;
+}
+
+static double *widen(const igh_tensor *tensor) {
+  double *values = igh_calloc(tensor->count, sizeof *values);
+#pragma omp parallel for if (tensor->count >= PARALLEL_FROM)
+  for (int64_t i = 0; i < tensor->count; i++) values[i] = igh_tensor_get(tensor, i);
+  return values;
+}
+
+double *igh_first_values(const igh_attention *run, igh_operand operand) {
+  if (operand < IGH_FIRST_GRADIENT || !run->c.accumulate) {
+    return igh_calloc(run->tensors[operand].count, sizeof(double));
+  }
+  igh_tensor before = igh_tensor_new(IG_CPU, run->tensors[operand].view, NULL);
+  igh_attention_fill(run, operand, &before);
+  double *values = widen(&before);
+  igh_tensor_free(&before);
+  return values;
+}
+
+static void run_reference(igh_exact *exact, igh_pass pass, const ig_attention *attention,
+                          const ig_attention_grads *grads) {
+  ig_context context = {.size = sizeof context, .backend = IG_CPU};
+  size_t *bytes = &context.workspace_bytes;
+  require(pass == IGH_FORWARD ? ig_attention_forward_workspace(&context, attention, bytes)
+                              : ig_attention_backward_workspace(&context, attention, grads, bytes));
+  context.workspace = igh_calloc((int64_t)*bytes, 1);
+  require(pass == IGH_FORWARD ? ig_attention_forward(&context, attention)
+                              : ig_attention_backward(&context, attention, grads));
+  if (attention->dropout > 0) {
+    const igh_attention_case *c = &exact->run->c;
+    exact->keep = igh_calloc(c->sequences * c->heads_q * exact->max_queries * exact->max_keys, 1);
+    ig_tensor keep = ig_tensor4(exact->keep, IG_U8, c->sequences, c->heads_q, exact->max_queries,
+                                exact->max_keys);
+    require(ig_attention_dropout_mask(&context, attention, &keep));
+  }
+  free(context.workspace);
+}
+
+igh_exact igh_exact_new(const igh_attention *run, igh_pass pass) {
+  const igh_attention_case *c = &run->c;
+  igh_exact exact = {.run = run,
+                     .scale = c->options.scale != 0 ? c->options.scale : 1 / sqrt((double)c->dim),
+                     .dim = c->dim,
+                     .dim_v = igh_axis_extent(c, IGH_AXIS_DIM_V),
+                     .group = c->heads_k ? c->heads_q / c->heads_k : 1,
+                     .max_queries = igh_axis_extent(c, IGH_AXIS_QUERY),
+                     .max_keys = igh_axis_extent(c, IGH_AXIS_KEY)};
+  ig_attention attention = run->attention;
+  ig_attention_grads grads = run->grads;
+  for (int operand = 0; operand < igh_outputs_end(pass); operand++) {
+    const igh_tensor *tensor = &run->tensors[operand];
+    if (!tensor->storage) continue;
+    ig_tensor *field = igh_operand_field(&attention, &grads, operand);
+    if (igh_epsilon(tensor->view.dtype) > 0) {
+      bool is_input = operand < igh_first_output(pass);
+      exact.values[operand] = is_input ? widen(tensor) : igh_first_values(run, operand);
+      *field = row_major(tensor->view, exact.values[operand], IG_F64);
+    } else {
+      *field = row_major(tensor->view, tensor->host, tensor->view.dtype);
+    }
+  }
+  run_reference(&exact, pass, &attention, &grads);
+  return exact;
+}
+
+void igh_exact_free(igh_exact *exact) {
+  for (int operand = 0; operand < IGH_OPERANDS; operand++) free(exact->values[operand]);
+  free(exact->keep);
+}
+
+void igh_attention_use_reference_forward(igh_attention *run) {
+  igh_exact exact = igh_exact_new(run, IGH_FORWARD);
+  for (int operand = IGH_FIRST_OUTPUT; operand < IGH_FIRST_GRADIENT; operand++) {
+    igh_tensor *tensor = &run->tensors[operand];
+    for (int64_t i = 0; i < tensor->count; i++) igh_tensor_set(tensor, i, exact.values[operand][i]);
+    igh_tensor_upload(tensor);
+  }
+  igh_exact_free(&exact);
+}
+
+igh_query igh_query_at(const igh_attention *run, int64_t sequence, int64_t head, int64_t i) {
+  const igh_attention_case *c = &run->c;
+  int64_t token = run->queries.spans[sequence].first + i;
+  return (igh_query){
+      .sequence = sequence,
+      .head = head,
+      .i = i,
+      .row = token * c->heads_q + head,
+      .statistic = (token / c->seq_q * c->heads_q + head) * c->seq_q + token % c->seq_q};
+}
+
+igh_query igh_query_of_row(const igh_attention *run, int64_t row) {
+  int64_t token = row / run->c.heads_q;
+  int64_t sequence = run->queries.owners[token];
+  if (sequence < 0) return (igh_query){.sequence = -1};
+  return igh_query_at(run, sequence, row % run->c.heads_q,
+                      token - run->queries.spans[sequence].first);
+}
+
+int64_t igh_key_row(const igh_exact *exact, igh_query query, int64_t j) {
+  const igh_attention *run = exact->run;
+  return (run->keys.spans[query.sequence].first + j) * run->c.heads_k + query.head / exact->group;
+}
+
+/* The row-major index in a tensor whose axes of 1 stand for all. */
+static int64_t shared_index(const ig_tensor *view, igh_query query, int64_t row, int64_t column) {
+  const int64_t position[4] = {query.sequence, query.head, row, column};
+  int64_t index = 0;
+  for (int axis = 0; axis < view->ndim && axis < 4; axis++) {
+    if (view->shape[axis] != 1) index = index * view->shape[axis] + position[axis];
+  }
+  return index;
+}
+
+int64_t igh_bias_index(const igh_attention *run, igh_query query, int64_t j) {
+  return shared_index(&run->attention.bias, query, query.i, j);
+}
+
+igh_dot igh_dot_of(const double *a, const double *b, int64_t count) {
+  double value = 0;
+  double terms = 0;
+#pragma omp simd reduction(+ : value, terms)
+  for (int64_t i = 0; i < count; i++) {
+    value += a[i] * b[i];
+    terms += fabs(a[i] * b[i]);
+  }
+  return (igh_dot){value, terms};
+}
+
+/* `ahead` is the key's position less the query's. */
+static bool is_visible(const igh_attention *run, igh_query query, int64_t j, int64_t ahead) {
+  const ig_attention *a = &run->attention;
+  if (a->mask == IG_MASK_CAUSAL && ahead > 0) return false;
+  if (a->mask == IG_MASK_WINDOW) {
+    if (a->window_right >= 0 && ahead > a->window_right) return false;
+    bool is_sink_token = a->k_start + j < a->sink_tokens;
+    if (a->window_left >= 0 && -ahead > a->window_left && !is_sink_token) return false;
+  }
+  if (!a->block_mask.ndim) return true;
+  int64_t block = shared_index(&a->block_mask, query, query.i / a->block_q, j / a->block_k);
+  return igh_tensor_get(&run->tensors[IGH_BLOCK_MASK], block) != 0;
+}
+
+igh_score igh_exact_score(const igh_exact *exact, igh_query query, int64_t j) {
+  const igh_attention *run = exact->run;
+  const ig_attention *a = &run->attention;
+  int64_t ahead = a->k_start + j - a->q_start - query.i;
+  if (a->align == IG_ALIGN_BOTTOM_RIGHT) {
+    ahead -= run->keys.spans[query.sequence].count - run->queries.spans[query.sequence].count;
+  }
+  if (!is_visible(run, query, j, ahead)) return (igh_score){.value = -INFINITY};
+
+  igh_dot dot = igh_dot_of(exact->values[IGH_Q] + query.row * exact->dim,
+                           exact->values[IGH_K] + igh_key_row(exact, query, j) * exact->dim,
+                           exact->dim);
+  igh_score score = {
+      .value = exact->scale * dot.value, .terms = fabs(exact->scale) * dot.terms, .kept = 1};
+  if (a->softcap != 0) {
+    score.tanh = tanh(score.value / a->softcap);
+    score.value = a->softcap * score.tanh;
+  }
+  double bias = a->bias.ndim ? exact->values[IGH_BIAS][igh_bias_index(run, query, j)] : 0;
+  double slope = a->alibi.ndim ? exact->values[IGH_ALIBI][shared_index(&a->alibi, query, 0, 0)] : 0;
+  score.value += bias - slope * fabs((double)ahead);
+  score.added = fabs(bias) + fabs(slope * (double)ahead);
+  if (exact->keep) {
+    int64_t row = (query.sequence * run->c.heads_q + query.head) * exact->max_queries + query.i;
+    score.kept = exact->keep[row * exact->max_keys + j] / (1 - a->dropout);
+  }
+  return score;
+}
+
+igh_mismatch igh_mismatch_of(const igh_attention *run, igh_operand operand) {
+  igh_mismatch mismatch = {.name = igh_operand_name(operand), .view = run->tensors[operand].view};
+  for (int axis = 0; axis < 4; axis++) {
+    mismatch.axis_names[axis] = igh_axis_name(igh_operand_axis(operand, axis));
+  }
+  return mismatch;
+}

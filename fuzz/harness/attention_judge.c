@@ -1,0 +1,71 @@
+/* The verdict of docs/accuracy.md. */
+#include <float.h>
+#include <math.h>
+
+#include "fuzz/harness/attention_plain.h"
+#include "fuzz/harness/element.h"
+
+/* The floor of a sum, once that is stored. A sum without terms has to be exact. */
+static double stored_floor(ig_dtype dtype, double want, double floor) {
+  if (floor == 0) return 0;
+  double relative = igh_epsilon(dtype) / 2 + 2 * FLT_EPSILON;
+  return floor + relative * (fabs(want) + floor) + fmax(igh_tiniest(dtype) / 2, FLT_MIN);
+}
+
+static bool is_near(ig_dtype dtype, double got, double want, double allowed) {
+  if (got == want) return true;
+  if (!isfinite(want)) return false;
+  if (isinf(got)) return got == igh_round(dtype, want + copysign(allowed, got));
+  return fabs(got - want) <= allowed;
+}
+
+static bool judge_output(const igh_exact *exact, const igh_plain *plain, igh_operand operand,
+                         igh_text *report) {
+  const igh_tensor *tensor = &exact->run->tensors[operand];
+  ig_dtype dtype = tensor->view.dtype;
+  const double *want = exact->values[operand];
+  const double *floors = plain->floors[operand];
+  int64_t width = tensor->view.ndim == 4 ? tensor->view.shape[3] : 1;
+  igh_mismatch wrong = igh_mismatch_of(exact->run, operand);
+  /* A plain result beyond its own floor would widen the bound unnoticed. */
+  igh_mismatch astray = wrong;
+  astray.name = "the judge's plain result";
+  for (int64_t first = 0; first < tensor->count; first += width) {
+    double plain_error = 0;
+    for (int64_t i = first; i < first + width; i++) {
+      double rounded = igh_round(dtype, plain->values[operand][i]);
+      double error = fabs(rounded - want[i]);
+      double floor = stored_floor(dtype, want[i], floors[i]);
+      if (!isfinite(error)) continue;
+      plain_error = fmax(plain_error, error);
+      if (error > floor) igh_mismatch_add(&astray, (igh_sample){i, rounded, want[i], floor});
+    }
+    for (int64_t i = first; i < first + width; i++) {
+      double floor = stored_floor(dtype, want[i], floors[i]);
+      double allowed = floor == 0 ? 0 : 2 * plain_error + floor;
+      double got = igh_tensor_get(tensor, i);
+      if (is_near(dtype, got, want[i], allowed)) continue;
+      igh_mismatch_add(&wrong, (igh_sample){i, got, want[i], allowed});
+    }
+  }
+  bool right = igh_mismatch_finish(&wrong, report);
+  return igh_mismatch_finish(&astray, report) && right;
+}
+
+bool igh_attention_judge_pass(const igh_attention *run, igh_pass pass, igh_text *report) {
+  if (pass == IGH_BACKWARD && run->c.forward_only) return true;
+  igh_exact exact = igh_exact_new(run, pass);
+  igh_plain plain = igh_plain_new(&exact, pass);
+  bool right = true;
+  for (int operand = igh_first_output(pass); operand < igh_outputs_end(pass); operand++) {
+    if (exact.values[operand]) right &= judge_output(&exact, &plain, operand, report);
+  }
+  igh_plain_free(&plain);
+  igh_exact_free(&exact);
+  return right;
+}
+
+bool igh_attention_judge(const igh_attention *run, igh_text *report) {
+  return igh_attention_judge_pass(run, IGH_FORWARD, report) &&
+         igh_attention_judge_pass(run, IGH_BACKWARD, report);
+}

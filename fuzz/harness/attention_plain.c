@@ -1,0 +1,284 @@
+#include "fuzz/harness/attention_plain.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "fuzz/harness/element.h"
+
+/* A few f32 operations, an approximate exp2 or log2 among them. */
+static const double F32_STEPS = 4 * FLT_EPSILON;
+
+/* Of an f32 sum, relative to its absolute terms. Tensor cores truncate each term two bits below the
+ * sum's last, so errors pile up on one side. */
+static double sum_error(int64_t terms) { return F32_STEPS + (double)terms * (FLT_EPSILON / 4); }
+
+typedef struct {
+  const igh_exact *exact;
+  igh_plain *plain;
+  ig_dtype dtype;
+  double rounding;  /* relative, to the dtype */
+  double underflow; /* absolute, to the dtype, or a flushed f32 subnormal */
+  igh_dot *deltas;  /* D, by row of q */
+} model;
+
+static double tanh_error(const model *m, igh_score score) {
+  double softcap = fabs(m->exact->run->attention.softcap);
+  return softcap > 0 ? F32_STEPS + sum_error(m->exact->dim) * score.terms / softcap : 0;
+}
+
+static double score_error(const model *m, igh_score score) {
+  double softcap = fabs(m->exact->run->attention.softcap);
+  return sum_error(m->exact->dim) * score.terms +
+         F32_STEPS * (fabs(score.value) + score.added + softcap);
+}
+
+typedef struct {
+  double value, error;
+} estimate;
+
+/* exp(logit - lse), for a logit that is off by up to `error`. */
+static estimate weight(double logit, double error, double lse) {
+  double value = exp(logit - lse);
+  error += F32_STEPS * (1 + fabs(lse));
+  double most = error < 0x1p-10 ? value * (1 + error + error * error) : exp(logit - lse + error);
+  return (estimate){value, most - value + FLT_MIN};
+}
+
+/* Adds factor * row to a row of an output, and the factor's error to its floor. */
+static void add_term(const model *m, igh_operand output, int64_t row, estimate factor,
+                     const double *restrict source, int64_t width) {
+  double *restrict values = m->plain->values[output] + row * width;
+  double *restrict floors = m->plain->floors[output] + row * width;
+  for (int64_t x = 0; x < width; x++) {
+    values[x] += factor.value * source[x];
+    floors[x] += factor.error * fabs(source[x]) + FLT_MIN;
+  }
+}
+
+/* P keep / (1 - dropout) as a factor of a sum, which adds a relative error of its own. */
+static estimate rounded_weight(const model *m, estimate p, double kept, double relative) {
+  double error = p.error + (p.value + p.error) * (m->rounding + relative) + m->underflow;
+  return (estimate){igh_round(m->dtype, p.value * kept), error * kept};
+}
+
+static void set_statistic(const model *m, igh_operand output, igh_query query, estimate result) {
+  if (!m->plain->values[output]) return;
+  m->plain->values[output][query.statistic] = result.value;
+  m->plain->floors[output][query.statistic] = result.error;
+}
+
+static void forward_row(const model *m, igh_query query, igh_score *scores) {
+  const igh_exact *exact = m->exact;
+  int64_t keys = exact->run->keys.spans[query.sequence].count;
+  double sink = exact->values[IGH_SINK] ? exact->values[IGH_SINK][query.head] : -INFINITY;
+  double top = -INFINITY;
+  double top_bound = -INFINITY;
+  int64_t visible = 0;
+  for (int64_t j = 0; j < keys; j++) {
+    scores[j] = igh_exact_score(exact, query, j);
+    if (scores[j].value == -INFINITY) continue;
+    visible++;
+    top = fmax(top, scores[j].value);
+    top_bound = fmax(top_bound, scores[j].value + score_error(m, scores[j]));
+  }
+  set_statistic(m, IGH_MAX_LOGIT, query, (estimate){top, visible ? top_bound - top + FLT_MIN : 0});
+  top = fmax(top, sink);
+  if (top == -INFINITY) return;
+
+  double sum = exp(sink - top);
+  for (int64_t j = 0; j < keys; j++) sum += exp(scores[j].value - top);
+  double lse = top + log(sum);
+  double total_error = sum_error(visible) + F32_STEPS * fabs(lse);
+  for (int64_t j = 0; j < keys; j++) {
+    if (scores[j].value == -INFINITY) continue;
+    total_error += weight(scores[j].value, score_error(m, scores[j]), lse).error;
+  }
+  set_statistic(m, IGH_LSE, query, (estimate){lse, total_error});
+
+  for (int64_t j = 0; j < keys; j++) {
+    if (scores[j].value == -INFINITY || scores[j].kept == 0) continue;
+    estimate p = weight(scores[j].value, score_error(m, scores[j]), lse);
+    estimate factor =
+        rounded_weight(m, p, scores[j].kept, fmin(total_error, 1) + sum_error(visible));
+    add_term(m, IGH_O, query.row, factor,
+             exact->values[IGH_V] + igh_key_row(exact, query, j) * exact->dim_v, exact->dim_v);
+  }
+}
+
+static int64_t query_rows(const igh_exact *exact) {
+  return exact->run->tensors[IGH_Q].count / exact->dim;
+}
+
+static void forward(const model *m) {
+  const igh_attention *run = m->exact->run;
+  for (int operand = IGH_LSE; operand <= IGH_MAX_LOGIT; operand++) {
+    for (int64_t i = 0; i < run->tensors[operand].count; i++) {
+      m->plain->values[operand][i] = -INFINITY;
+    }
+  }
+  int64_t rows = query_rows(m->exact);
+#pragma omp parallel
+  {
+    igh_score *scores = igh_calloc(run->c.seq_k, sizeof *scores);
+#pragma omp for schedule(dynamic, 8)
+    for (int64_t row = 0; row < rows; row++) {
+      igh_query query = igh_query_of_row(run, row);
+      if (query.sequence >= 0) forward_row(m, query, scores);
+    }
+    free(scores);
+  }
+}
+
+/* What one visible pair of query and key adds to the gradients. */
+typedef struct {
+  estimate p, ds, dx;
+  double kept;
+} pair;
+
+static bool find_pair(const model *m, igh_query query, int64_t j, pair *found) {
+  const igh_exact *exact = m->exact;
+  double lse = exact->values[IGH_LSE][query.statistic];
+  igh_score score = igh_exact_score(exact, query, j);
+  if (score.value == -INFINITY || lse == -INFINITY) return false;
+  estimate p = weight(score.value, score_error(m, score), lse);
+  igh_dot dp = igh_dot_of(exact->values[IGH_D_O] + query.row * exact->dim_v,
+                          exact->values[IGH_V] + igh_key_row(exact, query, j) * exact->dim_v,
+                          exact->dim_v);
+  igh_dot delta = m->deltas[query.row];
+  double gap = score.kept * dp.value - delta.value;
+  double gap_error = sum_error(exact->dim_v) * (score.kept * dp.terms + delta.terms) + FLT_MIN;
+
+  /* A kernel may round P before it forms dS, and scale before or after it rounds that. */
+  double p_error = p.error + (p.value + p.error) * m->rounding + m->underflow;
+  double ds = p.value * gap;
+  double ds_error = p_error * fabs(gap) + (p.value + p_error) * gap_error;
+  ds_error += (fabs(ds) + ds_error) * m->rounding;
+  double slope = 1 - score.tanh * score.tanh;
+  double dx_error = ds_error * slope + (fabs(ds) + ds_error) * 2 * tanh_error(m, score);
+  double scale = fabs(exact->scale);
+  *found = (pair){.p = p,
+                  .ds = {igh_round(m->dtype, ds), ds_error + m->underflow},
+                  .dx = {igh_round(m->dtype, ds * slope) * exact->scale,
+                         dx_error * scale + m->underflow * fmax(scale, 1)},
+                  .kept = score.kept};
+  return true;
+}
+
+static estimate in_sum(estimate term, int64_t terms) {
+  return (estimate){term.value, term.error + (fabs(term.value) + term.error) * sum_error(terms)};
+}
+
+/* The order of these f64 sums moves a bound by far less than it allows. */
+static void add_shared(const model *m, igh_operand output, int64_t index, estimate term) {
+#pragma omp atomic
+  m->plain->values[output][index] += term.value;
+#pragma omp atomic
+  m->plain->floors[output][index] += term.error;
+}
+
+static void add_sink_term(const model *m, igh_query query) {
+  const igh_exact *exact = m->exact;
+  double lse = exact->values[IGH_LSE][query.statistic];
+  double sink = exact->values[IGH_SINK][query.head];
+  if (lse == -INFINITY || sink == -INFINITY) return;
+  estimate p = weight(sink, F32_STEPS * fabs(sink), lse);
+  p.error = fmin(p.error, 1);
+  igh_dot delta = m->deltas[query.row];
+  double error = p.error * fabs(delta.value) +
+                 (p.value + p.error) * sum_error(exact->dim_v) * delta.terms + FLT_MIN;
+  int64_t terms = query_rows(exact) / exact->run->c.heads_q;
+  add_shared(m, IGH_D_SINK, query.head, in_sum((estimate){-p.value * delta.value, error}, terms));
+}
+
+static void query_gradients(const model *m, igh_query query) {
+  const igh_exact *exact = m->exact;
+  const igh_attention *run = exact->run;
+  igh_dot *delta = &m->deltas[query.row];
+  *delta = igh_dot_of(exact->values[IGH_D_O] + query.row * exact->dim_v,
+                      exact->values[IGH_O] + query.row * exact->dim_v, exact->dim_v);
+  if (exact->values[IGH_D_LSE]) {
+    delta->value -= exact->values[IGH_D_LSE][query.statistic];
+    delta->terms += fabs(exact->values[IGH_D_LSE][query.statistic]);
+  }
+  if (m->plain->values[IGH_D_SINK]) add_sink_term(m, query);
+
+  int64_t keys = run->keys.spans[query.sequence].count;
+  int64_t bias_count = run->tensors[IGH_D_BIAS].count;
+  int64_t pairs = run->c.sequences * run->c.heads_q * exact->max_queries * exact->max_keys;
+  for (int64_t j = 0; j < keys; j++) {
+    pair found;
+    if (!find_pair(m, query, j, &found)) continue;
+    add_term(m, IGH_DQ, query.row, in_sum(found.dx, keys),
+             exact->values[IGH_K] + igh_key_row(exact, query, j) * exact->dim, exact->dim);
+    if (!bias_count) continue;
+    add_shared(m, IGH_D_BIAS, igh_bias_index(run, query, j), in_sum(found.ds, pairs / bias_count));
+  }
+}
+
+static void key_gradients(const model *m, int64_t row) {
+  const igh_exact *exact = m->exact;
+  const igh_attention *run = exact->run;
+  int64_t sequence = run->keys.owners[row / run->c.heads_k];
+  if (sequence < 0) return;
+  int64_t j = row / run->c.heads_k - run->keys.spans[sequence].first;
+  int64_t terms = run->queries.spans[sequence].count * exact->group;
+  for (int64_t term = 0; term < terms; term++) {
+    int64_t head = row % run->c.heads_k * exact->group + term % exact->group;
+    igh_query query = igh_query_at(run, sequence, head, term / exact->group);
+    pair found;
+    if (!find_pair(m, query, j, &found)) continue;
+    add_term(m, IGH_DK, row, in_sum(found.dx, terms), exact->values[IGH_Q] + query.row * exact->dim,
+             exact->dim);
+    if (found.kept == 0) continue;
+    add_term(m, IGH_DV, row, rounded_weight(m, found.p, found.kept, sum_error(terms)),
+             exact->values[IGH_D_O] + query.row * exact->dim_v, exact->dim_v);
+  }
+}
+
+static void backward(model *m) {
+  const igh_attention *run = m->exact->run;
+  int64_t rows = query_rows(m->exact);
+  int64_t key_rows = run->tensors[IGH_K].count / m->exact->dim;
+  m->deltas = igh_calloc(rows, sizeof *m->deltas);
+#pragma omp parallel
+  {
+#pragma omp for schedule(dynamic, 8)
+    for (int64_t row = 0; row < rows; row++) {
+      igh_query query = igh_query_of_row(run, row);
+      if (query.sequence >= 0) query_gradients(m, query);
+    }
+#pragma omp for schedule(dynamic, 2)
+    for (int64_t row = 0; row < key_rows; row++) key_gradients(m, row);
+  }
+  free(m->deltas);
+}
+
+igh_plain igh_plain_new(const igh_exact *exact, igh_pass pass) {
+  igh_plain plain = {0};
+  for (int operand = igh_first_output(pass); operand < igh_outputs_end(pass); operand++) {
+    if (!exact->values[operand]) continue;
+    const igh_tensor *tensor = &exact->run->tensors[operand];
+    plain.values[operand] = igh_first_values(exact->run, operand);
+    plain.floors[operand] = igh_calloc(tensor->count, sizeof(double));
+  }
+  ig_dtype dtype = exact->run->c.dtype;
+  model m = {.exact = exact,
+             .plain = &plain,
+             .dtype = dtype,
+             .rounding = igh_epsilon(dtype) / 2,
+             .underflow = fmax(igh_tiniest(dtype) / 2, FLT_MIN)};
+  if (pass == IGH_FORWARD) {
+    forward(&m);
+  } else {
+    backward(&m);
+  }
+  return plain;
+}
+
+void igh_plain_free(igh_plain *plain) {
+  for (int operand = 0; operand < IGH_OPERANDS; operand++) {
+    free(plain->values[operand]);
+    free(plain->floors[operand]);
+  }
+}
