@@ -49,7 +49,8 @@ igh_attention *igh_attention_new(ig_backend backend, const igh_attention_case *c
   for (igh_operand operand = 0; operand < IGH_OPERANDS; operand++) {
     igh_tensor *tensor = &run->tensors[operand];
     if (!tensor->storage) {
-      *tensor = igh_tensor_new(backend, igh_operand_shape(c, operand), &c->operands[operand].layout);
+      *tensor =
+          igh_tensor_new(backend, igh_operand_shape(c, operand), &c->operands[operand].layout);
     }
     *igh_operand_field(&run->attention, &run->grads, operand) = tensor->view;
     if (operand == IGH_FIRST_DATA) igh_attention_find_sequences(run);

@@ -46,9 +46,9 @@ const char *igh_operand_name(igh_operand operand) { return operands[operand].nam
 igh_axis igh_operand_axis(igh_operand operand, int axis) { return operands[operand].axes[axis]; }
 
 const char *igh_axis_name(igh_axis axis) {
-  static const char *const names[] = {"",       "batch",   "row",     "row",      "head",
-                                      "head",   "column",  "column",  "sequence", "query",
-                                      "key",    "q-block", "k-block", "boundary", "word"};
+  static const char *const names[] = {"",     "batch",   "row",     "row",      "head",
+                                      "head", "column",  "column",  "sequence", "query",
+                                      "key",  "q-block", "k-block", "boundary", "word"};
   return names[axis];
 }
 
@@ -135,7 +135,8 @@ static void say_list(igh_text *text, const char *name, const int64_t *values, in
 static void say_layout(const igh_layout *layout, igh_text *text) {
   const int *order = layout->order;
   const int64_t *pad = layout->pad;
-  if (order[0] != order[1]) igh_say(text, " order=%d%d%d%d", order[0], order[1], order[2], order[3]);
+  if (order[0] != order[1])
+    igh_say(text, " order=%d%d%d%d", order[0], order[1], order[2], order[3]);
   if (pad[0] || pad[1] || pad[2] || pad[3]) say_list(text, "pad", pad, 4);
   SAY_INTEGER(layout, flip);
   SAY_INTEGER(layout, broadcast);

@@ -173,9 +173,9 @@ igh_score igh_exact_score(const igh_exact *exact, igh_query query, int64_t j) {
   }
   if (!is_visible(run, query, j, ahead)) return (igh_score){.value = -INFINITY};
 
-  igh_dot dot = igh_dot_of(exact->values[IGH_Q] + query.row * exact->dim,
-                           exact->values[IGH_K] + igh_key_row(exact, query, j) * exact->dim,
-                           exact->dim);
+  igh_dot dot =
+      igh_dot_of(exact->values[IGH_Q] + query.row * exact->dim,
+                 exact->values[IGH_K] + igh_key_row(exact, query, j) * exact->dim, exact->dim);
   igh_score score = {
       .value = exact->scale * dot.value, .terms = fabs(exact->scale) * dot.terms, .kept = 1};
   if (a->softcap != 0) {

@@ -142,9 +142,9 @@ static bool find_pair(const model *m, igh_query query, int64_t j, pair *found) {
   igh_score score = igh_exact_score(exact, query, j);
   if (score.value == -INFINITY || lse == -INFINITY) return false;
   estimate p = weight(score.value, score_error(m, score), lse);
-  igh_dot dp = igh_dot_of(exact->values[IGH_D_O] + query.row * exact->dim_v,
-                          exact->values[IGH_V] + igh_key_row(exact, query, j) * exact->dim_v,
-                          exact->dim_v);
+  igh_dot dp =
+      igh_dot_of(exact->values[IGH_D_O] + query.row * exact->dim_v,
+                 exact->values[IGH_V] + igh_key_row(exact, query, j) * exact->dim_v, exact->dim_v);
   igh_dot delta = m->deltas[query.row];
   double gap = score.kept * dp.value - delta.value;
   double gap_error = sum_error(exact->dim_v) * (score.kept * dp.terms + delta.terms) + FLT_MIN;
