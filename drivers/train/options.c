@@ -20,7 +20,7 @@ static const struct {
   const char *name, *meaning;
   uint64_t least, most, on_gpu, on_cpu;
 } numbers[NUMBERS] = {
-    [STEPS] = {"steps", "optimiser steps", 1, 1000000000, 400, 1000},
+    [STEPS] = {"steps", "optimiser steps", 1, 1000000000, 400, 1500},
     [SEED] = {"seed", "of the weights, the batches and the sample", 0, UINT64_MAX, 1, 1},
     [LAYERS] = {"layers", "transformer blocks", 1, 1024, 12, 2},
     [WIDTH] = {"width", "of the residual stream", 2, 65536, 768, 128},

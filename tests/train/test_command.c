@@ -24,6 +24,7 @@ static outcome run(const char *script) {
   cr_assert_gt(readlink("/proc/self/exe", self, sizeof self - 1), 0);
   setenv("TESTS", dirname(self), 1);
   setenv("SCRIPT", script, 1);
+  setenv("OMP_NUM_THREADS", "1", 1); /* the tests already run side by side */
   // NOLINTNEXTLINE(cert-env33-c): the scripts are this file's own
   FILE *pipe = popen(
       "exec 2>&1; train() { \"$TESTS/../isograd-train\" \"$@\"; };"

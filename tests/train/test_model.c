@@ -1,4 +1,5 @@
 #include <math.h>
+#include <omp.h>
 #include <stdlib.h>
 
 #include "drivers/train/message.h"
@@ -29,6 +30,7 @@ static double loss_with(train_model *model, int64_t parameter, double value) {
 }
 
 Test(model, every_gradient_matches_finite_differences) {
+  omp_set_num_threads(1); /* thousands of tiny passes would only wait for their threads */
   const train_sizes sizes = {.layers = 2, .heads = 2, .width = 8, .context = 5, .batch = 2};
   train_model *model = model_with_batch(train_cpu_f64_ops(), sizes);
   /* Larger weights than the first ones, so that no softmax is flat and no GELU linear. */
