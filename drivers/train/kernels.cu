@@ -12,6 +12,7 @@ using bf16 = __nv_bfloat16;
 
 constexpr int kPack = 8;
 constexpr int kWarp = 32;
+constexpr int kWarpStride = kWarp * kPack;
 constexpr int kThreads = 256;
 constexpr int kSumBlocks = 1024;
 constexpr unsigned kAllLanes = 0xffffffffU;
@@ -56,6 +57,15 @@ __device__ void store(bf16 *to, const Pack &x) {
 __device__ int64_t thread_index() { return int64_t{blockIdx.x} * kThreads + threadIdx.x; }
 __device__ int lane() { return static_cast<int>(threadIdx.x) % kWarp; }
 
+struct Span {
+  int64_t begin, end;
+};
+
+/* From this lane's first element in a row to the row's end. */
+__device__ Span lane_span(int64_t row, int64_t width) {
+  return {row * width + int64_t{lane()} * kPack, (row + 1) * width};
+}
+
 __device__ float warp_sum(float value) {
   for (int mask = kWarp / 2; mask > 0; mask /= 2) value += __shfl_xor_sync(kAllLanes, value, mask);
   return value;
@@ -72,7 +82,7 @@ __global__ void rotate_kernel(train_rotation r) {
   const int head_dim = static_cast<int>(r.head_dim);
   const float *angles = static_cast<const float *>(r.angles) + row % r.length * head_dim;
   bf16 *values = static_cast<bf16 *>(r.x) + row * r.stride;
-  for (int column = lane() * kPack; column < r.heads * head_dim; column += kWarp * kPack) {
+  for (int column = lane() * kPack; column < r.heads * head_dim; column += kWarpStride) {
     const Pack angle = load(angles + column % head_dim);
     const Pack x = load(values + column);
     Pack turned;
@@ -91,10 +101,9 @@ __global__ void add_norm_kernel(bf16 *__restrict__ normed, float *__restrict__ s
                                 int64_t rows, int64_t width) {
   const int64_t row = thread_index() / kWarp;
   if (row >= rows) return;
-  const int64_t begin = row * width + int64_t{lane()} * kPack;
-  const int64_t end = (row + 1) * width;
+  const auto [begin, end] = lane_span(row, width);
   float squares = 0;
-  for (int64_t at = begin; at < end; at += int64_t{kWarp} * kPack) {
+  for (int64_t at = begin; at < end; at += kWarpStride) {
     Pack x = load(residual + at);
     if (branch != nullptr) {
       const Pack added = load(branch + at);
@@ -106,7 +115,7 @@ __global__ void add_norm_kernel(bf16 *__restrict__ normed, float *__restrict__ s
   const float scale =
       rsqrtf(warp_sum(squares) / static_cast<float>(width) + float{TRAIN_NORM_EPSILON});
   if (lane() == 0) scales[row] = scale;
-  for (int64_t at = begin; at < end; at += int64_t{kWarp} * kPack) {
+  for (int64_t at = begin; at < end; at += kWarpStride) {
     Pack x = load(residual + at);
     for (float &value : x.at) value *= scale;
     store(normed + at, x);
@@ -121,17 +130,16 @@ __global__ void add_norm_backward_kernel(float *__restrict__ d_residual,
                                          int64_t width, bool first) {
   const int64_t row = thread_index() / kWarp;
   if (row >= rows) return;
-  const int64_t begin = row * width + int64_t{lane()} * kPack;
-  const int64_t end = (row + 1) * width;
+  const auto [begin, end] = lane_span(row, width);
   float along = 0;
-  for (int64_t at = begin; at < end; at += int64_t{kWarp} * kPack) {
+  for (int64_t at = begin; at < end; at += kWarpStride) {
     const Pack y = load(normed + at);
     const Pack dy = load(d_normed + at);
     for (int i = 0; i < kPack; i++) along += dy.at[i] * y.at[i];
   }
   along = warp_sum(along) / static_cast<float>(width);
   const float scale = scales[row];
-  for (int64_t at = begin; at < end; at += int64_t{kWarp} * kPack) {
+  for (int64_t at = begin; at < end; at += kWarpStride) {
     const Pack y = load(normed + at);
     const Pack dy = load(d_normed + at);
     Pack dx = first ? Pack{} : load(d_residual + at);
@@ -172,7 +180,7 @@ __global__ void gelu_backward_kernel(bf16 *gradient, const bf16 *in, int64_t cou
 
 __global__ void cross_entropy_kernel(float *losses, bf16 *d_logits, const float *logits,
                                      const int32_t *targets, int64_t rows) {
-  static_assert(TRAIN_VOCABULARY == kWarp * kPack, "a warp holds exactly one row");
+  static_assert(TRAIN_VOCABULARY == kWarpStride, "a warp holds exactly one row");
   const int64_t row = thread_index() / kWarp;
   if (row >= rows) return;
   Pack x = load(logits + thread_index() * kPack);

@@ -99,8 +99,8 @@ static void print_sample(train_model *model, train_text text, const train_option
 }
 
 int main(int argc, char **argv) {
-  setlocale(LC_CTYPE, "");
-  setvbuf(stdout, NULL, _IOLBF, 0);
+  (void)setlocale(LC_CTYPE, "");
+  (void)setvbuf(stdout, NULL, _IOLBF, 0);
   const train_options options = train_parse_options(argc, argv);
   const train_text text = train_text_read(options.path, options.sizes.context);
   const train_ops *ops = options.gpu ? train_cuda_ops() : train_cpu_ops();

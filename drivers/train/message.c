@@ -23,7 +23,7 @@ void train_print_escaped(FILE *out, const char *bytes, size_t count, bool keep_l
   for (size_t at = 0; at < count;) {
     size_t length = printable_length(bytes + at, count - at);
     if (length == 0 && keep_layout) length = layout_length(bytes + at, count - at);
-    if (length == 0) fprintf(out, "\\x%02x", (unsigned char)bytes[at++]);
+    if (length == 0) (void)fprintf(out, "\\x%02x", (unsigned char)bytes[at++]);
     at += fwrite(bytes + at, 1, length, out) == length ? length : count;
   }
 }
@@ -32,12 +32,12 @@ void train_fail(const char *format, ...) {
   char line[8192];
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(line, sizeof line, format, arguments);
+  (void)vsnprintf(line, sizeof line, format, arguments);
   va_end(arguments);
-  fflush(stdout);
-  fputs("isograd-train: ", stderr);
+  (void)fflush(stdout);
+  (void)fputs("isograd-train: ", stderr);
   train_print_escaped(stderr, line, strlen(line), false);
-  fputc('\n', stderr);
+  (void)fputc('\n', stderr);
   exit(EXIT_FAILURE);
 }
 

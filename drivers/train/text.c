@@ -42,7 +42,7 @@ static train_text read_file(const char *path) {
     if (ferror(file)) train_fail("cannot read %s: %s", path, strerror(errno));
     check_length(path, length);
   }
-  fclose(file);
+  (void)fclose(file);
   return (train_text){path, bytes, length, bytes};
 }
 

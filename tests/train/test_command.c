@@ -160,7 +160,7 @@ Test(gpu_command, the_first_losses_agree_with_the_cpu) {
   const outcome cpu = run_training("train --backend cpu" SMALL);
   for (int step = 1; step <= 8; step++) {
     char label[32];
-    snprintf(label, sizeof label, "step %d/8  loss ", step);
+    (void)snprintf(label, sizeof label, "step %d/8  loss ", step);
     cr_assert(fabs(number_after(&gpu, label) - number_after(&cpu, label)) < 0.02, "%s\n%s",
               gpu.text, cpu.text);
   }
