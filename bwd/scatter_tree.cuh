@@ -1,0 +1,69 @@
+/* The geometry of scatter-add's tree (bwd/scatter.h), for its kernels. */
+#ifndef IG_BWD_SCATTER_TREE_CUH
+#define IG_BWD_SCATTER_TREE_CUH
+
+#include "bwd/scatter.h"
+#include "core/row_access.cuh"
+
+namespace ig::rows {
+
+/* Adding anything to this keeps its bits, even a zero's sign. */
+constexpr float kEmptySum = -0.0F;
+
+IG_DEVICE int span_bits(int level) { return IG_SCATTER_LEAF_BITS + level * IG_SCATTER_FAN_BITS; }
+
+struct Mark {
+  uint32_t word;
+
+  static IG_DEVICE Mark of(uint32_t rank, bool last) { return {2 * rank + (last ? 1 : 0)}; }
+  IG_DEVICE uint32_t rank() const { return word / 2; }
+  IG_DEVICE bool ends_segment() const { return word % 2 != 0; }
+
+  /* Entries before this one in its node of `level`. */
+  IG_DEVICE uint32_t offset_in_node(int level) const {
+    return static_cast<uint32_t>(rank() & ((uint64_t{1} << span_bits(level)) - 1));
+  }
+  IG_DEVICE bool fills_node(int level) const {
+    return offset_in_node(level) + uint64_t{1} == uint64_t{1} << span_bits(level);
+  }
+  IG_DEVICE bool is_in_first_node(int level) const { return offset_in_node(level) == rank(); }
+  IG_DEVICE bool ends_root(int level) const { return ends_segment() && is_in_first_node(level); }
+};
+
+IG_DEVICE int64_t id_of(const ig_entry_format &format, uint64_t entry) {
+  return static_cast<int64_t>(entry >> format.id_shift);
+}
+
+IG_DEVICE uint32_t column_of(const ig_entry_format &format, uint64_t entry) {
+  return static_cast<uint32_t>((entry & ((uint64_t{1} << format.id_shift) - 1)) >>
+                               format.column_shift);
+}
+
+IG_DEVICE uint32_t source_row_of(const ig_entry_format &format, uint64_t entry) {
+  return static_cast<uint32_t>(entry) & ((1U << format.column_shift) - 1);
+}
+
+/* Where the node that starts at sorted entry `begin` leaves its sum. Only a segment longer than a
+ * span has such nodes, so each aligned span of entries holds the start of at most one node that
+ * opens a segment and one that continues a segment. */
+IG_DEVICE float *partial_sum(const ig_scatter_tree &tree, int level, uint32_t begin,
+                             bool opens_segment) {
+  const uint32_t slot = 2 * (begin >> span_bits(level)) + (opens_segment ? 1 : 0);
+  return tree.levels[level].partials + slot * tree.pitch;
+}
+
+/* The same, for the node that ends at sorted entry `last`. */
+IG_DEVICE float *partial_sum(const ig_scatter_tree &tree, int level, uint32_t last, Mark mark) {
+  return partial_sum(tree, level, last - mark.offset_in_node(level), mark.is_in_first_node(level));
+}
+
+/* Turns a root's sums into what is added to the table. */
+template <int N>
+IG_DEVICE void apply_mean(const ig_rows &args, Mark last, float (&sums)[N]) {
+  if (!args.mean) return;
+  IG_UNROLL
+  for (float &sum : sums) sum /= static_cast<float>(last.rank() + 1);
+}
+
+}  // namespace ig::rows
+#endif
