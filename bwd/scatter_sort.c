@@ -17,11 +17,6 @@ ig_status ig_choose_entry_format(const ig_rows_problem *problem, ig_entry_format
   const bool per_element = ig_has_id_per_element(problem);
   int64_t columns = per_element ? problem->width : 1;
   if (problem->args.ids.ndim == 2 && problem->width == 0) columns = 0;
-  if (columns > 0 && problem->count > INT32_MAX / columns) {
-    return ig_fail(IG_UNSUPPORTED,
-                   "rows.ids has %" PRId64 " x %" PRId64 " ids; the limit is 2^31 - 1",
-                   problem->count, columns);
-  }
   const int column_shift = bits_to_hold(problem->count - 1);
   *format = (ig_entry_format){.count = (uint32_t)(problem->count * columns),
                               .per_element = per_element,

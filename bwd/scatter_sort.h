@@ -20,7 +20,7 @@ typedef struct {
   int column_shift, id_shift, id_bits;
 } ig_entry_format;
 
-/* IG_UNSUPPORTED if there are 2^31 entries, or if one does not fit its word. */
+/* IG_UNSUPPORTED if an entry does not fit its word. */
 ig_status ig_choose_entry_format(const ig_rows_problem *problem, ig_entry_format *format);
 
 /* Offsets in the workspace. */

@@ -61,8 +61,10 @@ IG_DEVICE float *partial_sum(const ig_scatter_tree &tree, int level, uint32_t la
 template <int N>
 IG_DEVICE void apply_mean(const ig_rows &args, Mark last, float (&sums)[N]) {
   if (!args.mean) return;
+  /* In f64 one reciprocal serves every column, and an exact quotient stays exact. */
+  const double share = 1.0 / (last.rank() + 1);
   IG_UNROLL
-  for (float &sum : sums) sum /= static_cast<float>(last.rank() + 1);
+  for (float &sum : sums) sum = static_cast<float>(sum * share);
 }
 
 }  // namespace ig::rows

@@ -1,0 +1,82 @@
+#include <criterion/criterion.h>
+#include <math.h>
+#include <string.h>
+
+#include "tests/rows/rows_case.h"
+
+TestSuite(gather, .init = igt_need_device);
+
+static void check(igt_rows_spec spec) {
+  igt_rows test = igt_rows_new(spec);
+  igt_check_gather(&test);
+  igt_rows_free(&test);
+}
+
+Test(gather, every_kernel_matches_the_reference) {
+  for (int pair = 0; pair < IGT_FLOAT_TYPES * IGT_FLOAT_TYPES; pair++) {
+    for (int64_t width = 39; width <= 40; width++) {
+      check((igt_rows_spec){.rows = 50,
+                            .count = 1100,
+                            .width = width,
+                            .table_type = igt_float_types[pair / IGT_FLOAT_TYPES],
+                            .values_type = igt_float_types[pair % IGT_FLOAT_TYPES],
+                            .weighted = true,
+                            .max_sms = 1});
+      cr_assert_not_null(strstr(ig_last_kernels(), width == 40 ? "vector" : "scalar"));
+    }
+  }
+}
+
+Test(gather, random_cases_are_accurate_and_storage_changes_no_bit) {
+  igh_random random = {1};
+  for (int i = 0; i < 100; i++) {
+    igt_rows_spec spec = igt_rows_random_spec(&random, 2000);
+    igt_rows packed = igt_rows_new(spec);
+    igt_check_gather(&packed);
+    igt_rows_vary_storage(&spec, &random);
+    igt_rows strided = igt_rows_new(spec);
+    igt_gather(&strided);
+    igt_assert_same_bits(&packed.values, &strided.values, strided.name);
+    igt_rows_free(&packed);
+    igt_rows_free(&strided);
+  }
+}
+
+Test(gather, a_bad_id_gives_zeros_whatever_its_weight) {
+  const double ids[] = {1, -1, 4, 0x1p32 + 1, 1};
+  igt_rows test =
+      igt_rows_new((igt_rows_spec){.rows = 4, .count = 5, .width = 8, .weighted = true});
+  igt_fill(&test.table, 3);
+  for (int i = 0; i < 5; i++) {
+    igh_tensor_set(&test.ids, i, ids[i]);
+    igh_tensor_set(&test.weights, i, ids[i] == 1 ? 2 : NAN);
+  }
+  igt_gather(&test);
+  for (int i = 0; i < 40; i++) {
+    cr_assert_eq(igh_tensor_get(&test.values, i), ids[i / 8] == 1 ? 6 : 0, "element %d", i);
+  }
+  cr_assert_eq(igt_faults(&test), IG_FAULT_BAD_ID);
+  igt_rows_free(&test);
+}
+
+Test(gather, broadcast_inputs_match_the_reference) {
+  check((igt_rows_spec){.rows = 9, .count = 70, .width = 8, .table_layout.broadcast = 1});
+  check((igt_rows_spec){.rows = 9, .count = 70, .width = 8, .table_layout.broadcast = 2});
+  check((igt_rows_spec){
+      .rows = 9, .count = 70, .width = 8, .per_element = true, .ids_layout.broadcast = 2});
+  cr_assert_not_null(strstr(ig_last_kernels(), "by row"));
+}
+
+Test(gather, a_row_may_be_wider_than_the_grid) {
+  check((igt_rows_spec){.rows = 3, .count = 6, .width = 2501, .max_sms = 1});
+}
+
+Test(gather, empty_tensors_match_the_reference) {
+  for (int empty = 1; empty < 16; empty++) {
+    check((igt_rows_spec){.rows = empty & 1 ? 0 : 2,
+                          .count = empty & 2 ? 0 : 70,
+                          .width = empty & 4 ? 0 : 8,
+                          .per_element = (empty & 8) != 0,
+                          .spread = IGT_SOME_BAD});
+  }
+}

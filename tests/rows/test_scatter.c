@@ -1,0 +1,180 @@
+/* Scatter-add gives the right values. */
+#include <criterion/criterion.h>
+#include <math.h>
+#include <string.h>
+
+#include "tests/rows/rows_case.h"
+
+TestSuite(scatter, .init = igt_need_device);
+
+static void check(igt_rows_spec spec) {
+  igt_rows test = igt_rows_new(spec);
+  igt_check_scatter(&test);
+  igt_rows_free(&test);
+}
+
+static igt_rows ones_into_zeros(igt_rows_spec spec) {
+  igt_rows test = igt_rows_new(spec);
+  igt_fill(&test.table, 0);
+  igt_fill(&test.values, 1);
+  igt_fill(&test.ids, 0);
+  return test;
+}
+
+static void assert_only_row(const igt_rows *test, int64_t row, double value) {
+  for (int64_t i = 0; i < test->table.count; i++) {
+    const double got = igh_tensor_get(&test->table, i);
+    cr_assert_eq(got, i / test->spec.width == row ? value : 0, "%s: element %d is %g", test->name,
+                 (int)i, got);
+  }
+}
+
+Test(scatter, every_kernel_matches_the_reference) {
+  for (int pair = 0; pair < IGT_FLOAT_TYPES * IGT_FLOAT_TYPES; pair++) {
+    for (int64_t width = 39; width <= 40; width++) {
+      check((igt_rows_spec){.rows = 50,
+                            .count = 1100,
+                            .width = width,
+                            .table_type = igt_float_types[pair / IGT_FLOAT_TYPES],
+                            .values_type = igt_float_types[pair % IGT_FLOAT_TYPES],
+                            .spread = IGT_ZIPF,
+                            .weighted = true});
+      cr_assert_not_null(strstr(ig_last_kernels(), width == 40 ? "vector" : "scalar"));
+    }
+  }
+}
+
+Test(scatter, every_number_of_sort_passes_matches_the_reference) {
+  const int64_t rows[] = {1, 511, 512, (1 << 18) - 1, 1 << 18};
+  for (size_t i = 0; i < sizeof rows / sizeof rows[0]; i++) {
+    for (int64_t count = 16384; count <= 16385; count++) {
+      check((igt_rows_spec){.rows = rows[i], .count = count, .width = 1, .spread = IGT_SOME_BAD});
+    }
+  }
+}
+
+Test(scatter, bad_ids_are_skipped_and_reported) {
+  const double ids[] = {1, -1, 4, 0x1p32 + 1, 1};
+  igt_rows test = ones_into_zeros((igt_rows_spec){.rows = 4, .count = 5, .width = 8});
+  for (int i = 0; i < 5; i++) igh_tensor_set(&test.ids, i, ids[i]);
+  igh_tensor_set(&test.values, 8, NAN);
+  igh_tensor_set(&test.faults, 0, IG_FAULT_BAD_LENGTH);
+  igt_scatter(&test);
+  assert_only_row(&test, 1, 2);
+  cr_assert_eq(igt_faults(&test), IG_FAULT_BAD_ID | IG_FAULT_BAD_LENGTH);
+
+  igt_fill(&test.ids, 1);
+  igt_fill(&test.values, 1);
+  igt_fill(&test.faults, 0);
+  igt_scatter(&test);
+  assert_only_row(&test, 1, 7);
+  cr_assert_eq(igt_faults(&test), 0);
+  igt_rows_free(&test);
+}
+
+Test(scatter, the_padding_id_is_skipped_at_every_count) {
+  const int64_t counts[] = {769, 5000, 20000};
+  for (size_t i = 0; i < sizeof counts / sizeof counts[0]; i++) {
+    igt_rows test = ones_into_zeros(
+        (igt_rows_spec){.rows = 10, .count = counts[i], .width = 8, .has_padding_id = true});
+    igh_tensor_set(&test.ids, counts[i] - 1, 3);
+    igt_scatter(&test);
+    assert_only_row(&test, 3, 1);
+    cr_assert_eq(igt_faults(&test), 0);
+    igt_rows_free(&test);
+  }
+}
+
+Test(scatter, a_bf16_sum_is_rounded_once) {
+  igt_rows test = ones_into_zeros((igt_rows_spec){
+      .rows = 1, .count = 4096, .width = 1, .table_type = IG_BF16, .values_type = IG_BF16});
+  igt_scatter(&test);
+  assert_only_row(&test, 0, 4096);
+  igt_rows_free(&test);
+}
+
+Test(scatter, the_mean_of_ones_is_one) {
+  const int64_t counts[] = {41, 64, 97, 16385};
+  for (size_t i = 0; i < sizeof counts / sizeof counts[0]; i++) {
+    igt_rows test =
+        ones_into_zeros((igt_rows_spec){.rows = 2, .count = counts[i], .width = 4, .mean = true});
+    igt_scatter(&test);
+    assert_only_row(&test, 0, 1);
+    igt_rows_free(&test);
+  }
+}
+
+Test(scatter, broadcast_inputs_match_the_reference) {
+  const igt_rows_spec base = {.rows = 9, .count = 700, .width = 8, .weighted = true};
+  igt_rows_spec spec = base;
+  spec.weights_layout.broadcast = 1;
+  for (unsigned axes = 1; axes <= 3; axes++) {
+    spec.values_layout.broadcast = axes;
+    check(spec);
+  }
+  spec = base;
+  spec.per_element = true;
+  for (unsigned axes = 1; axes <= 3; axes++) {
+    spec.ids_layout.broadcast = axes;
+    check(spec);
+    cr_assert_not_null(strstr(ig_last_kernels(), axes == 1 ? "by element" : "by row"));
+  }
+}
+
+Test(scatter, a_row_may_be_wider_than_the_grid) {
+  check((igt_rows_spec){.rows = 3, .count = 200, .width = 1101, .overwrite = true, .max_sms = 1});
+}
+
+Test(scatter, empty_tensors_match_the_reference) {
+  for (int empty = 1; empty < 32; empty++) {
+    check((igt_rows_spec){.rows = empty & 1 ? 0 : 2,
+                          .count = empty & 2 ? 0 : 70,
+                          .width = empty & 4 ? 0 : 8,
+                          .per_element = (empty & 8) != 0,
+                          .overwrite = (empty & 16) != 0,
+                          .spread = IGT_SOME_BAD});
+  }
+}
+
+Test(scatter, a_short_workspace_is_refused_before_any_write) {
+  const igt_rows_spec spec = {.rows = 9, .count = 700, .width = 8, .overwrite = true};
+  igt_rows test = igt_rows_new(spec);
+  igt_rows untouched = igt_rows_new(spec);
+  igt_rows_upload(&test);
+  ig_context context = igt_rows_context(&test);
+  context.workspace_bytes--;
+  const ig_rows args = igt_rows_args(&test);
+  cr_assert_eq(ig_scatter_add(&context, &args), IG_WORKSPACE_TOO_SMALL);
+  igt_rows_finish(&test);
+  igt_assert_same_bits(&test.table, &untouched.table, test.name);
+  igt_rows_free(&test);
+  igt_rows_free(&untouched);
+}
+
+static ig_status query(int64_t rows, int64_t count, int64_t width, size_t *bytes) {
+  const ig_rows args = {.size = sizeof args,
+                        .table = ig_tensor2(NULL, IG_BF16, rows, width),
+                        .ids = ig_tensor1(NULL, IG_I64, count),
+                        .values = ig_tensor2(NULL, IG_BF16, count, width)};
+  return ig_scatter_add_workspace(&(ig_context){.size = sizeof(ig_context)}, &args, bytes);
+}
+
+Test(scatter, the_workspace_is_linear_in_the_ids_and_ignores_the_table) {
+  const int64_t width = 768;
+  for (int64_t count = 1; count < INT32_MAX; count *= 7) {
+    size_t small = 0;
+    size_t large = 0;
+    cr_assert_eq(query(1, count, width, &small), IG_OK);
+    cr_assert_eq(query(INT32_MAX, count, width, &large), IG_OK);
+    cr_assert_eq(small, large);
+    cr_assert_leq(small, (size_t)(count * (17 + width / 7) + 300000));
+  }
+}
+
+Test(scatter, an_entry_past_64_bits_is_refused) {
+  const int64_t rows = (int64_t)1 << 33;
+  size_t bytes = 0;
+  cr_assert_eq(query(rows - 1, INT32_MAX, 1, &bytes), IG_OK, "%s", ig_last_error());
+  cr_assert_eq(query(rows, INT32_MAX, 1, &bytes), IG_UNSUPPORTED);
+  cr_assert_not_null(strstr(ig_last_error(), "table"));
+}

@@ -1,0 +1,127 @@
+/* Scatter-add's bits follow a row's own entries, in their order, and nothing else. */
+#include <criterion/criterion.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "fuzz/harness/memory.h"
+#include "tests/rows/rows_case.h"
+
+TestSuite(scatter_order, .init = igt_need_device);
+
+enum { LEAF = 64, FAN = 256, STRANDS = 4 };
+
+/* The order that docs/scatter.md states. */
+static float documented_sum(const igt_rows *test, int64_t row, int64_t column) {
+  float *sums = igh_calloc(test->spec.count / LEAF + 1, sizeof(float));
+  int64_t rank = 0;
+  for (int64_t i = 0; i < test->spec.count; i++) {
+    if (igh_tensor_get(&test->ids, i) != (double)row) continue;
+    const float value = (float)igh_tensor_get(&test->values, i * test->spec.width + column);
+    float *leaf = &sums[rank++ / LEAF];
+    *leaf = fmaf((float)igh_tensor_get(&test->weights, i), value, *leaf);
+  }
+  for (int64_t left = (rank + LEAF - 1) / LEAF; left > 1; left = (left + FAN - 1) / FAN) {
+    for (int64_t first = 0; first < left; first += FAN) {
+      float strands[STRANDS] = {0};
+      for (int64_t i = first; i < left && i < first + FAN; i++) strands[i % STRANDS] += sums[i];
+      sums[first / FAN] = (strands[0] + strands[1]) + (strands[2] + strands[3]);
+    }
+  }
+  const float sum = sums[0];
+  free(sums);
+  return sum;
+}
+
+/* Row r gets lengths[r] entries, shuffled among the others. */
+static void deal_ids(igt_rows *test, const int64_t *lengths, igh_random random) {
+  int64_t dealt = 0;
+  for (int64_t row = 0; row < test->spec.rows; row++) {
+    for (int64_t i = 0; i < lengths[row]; i++, dealt++) {
+      const int64_t place = igh_random_between(&random, 0, dealt);
+      igh_tensor_set(&test->ids, dealt, igh_tensor_get(&test->ids, place));
+      igh_tensor_set(&test->ids, place, (double)row);
+    }
+  }
+}
+
+Test(scatter_order, each_row_is_summed_by_the_documented_tree) {
+  const int64_t lengths[] = {1, 63, 64, 65, 0, 128, 129, 16383, 16384, 16385, 2, 32768, 32833, 65};
+  igt_rows_spec spec = {.rows = sizeof lengths / sizeof lengths[0], .width = 4, .weighted = true};
+  for (int64_t row = 0; row < spec.rows; row++) spec.count += lengths[row];
+  igt_rows want = igt_rows_new(spec);
+  deal_ids(&want, lengths, (igh_random){5});
+  for (int64_t i = 0; i < want.table.count; i++) {
+    const float sum = documented_sum(&want, i / spec.width, i % spec.width);
+    igh_tensor_set(&want.table, i, (float)igh_tensor_get(&want.table, i) + sum);
+  }
+  for (spec.max_sms = 0; spec.max_sms < 3; spec.max_sms++) {
+    spec.values_layout.misalign = spec.max_sms % 2;
+    igt_rows test = igt_rows_new(spec);
+    deal_ids(&test, lengths, (igh_random){5});
+    igt_scatter(&test);
+    igt_assert_same_bits(&want.table, &test.table, test.name);
+    igt_rows_free(&test);
+  }
+  igt_rows_free(&want);
+}
+
+Test(scatter_order, random_cases_are_accurate_and_storage_changes_no_bit) {
+  igh_random random = {2};
+  for (int i = 0; i < 100; i++) {
+    igt_rows_spec spec = igt_rows_random_spec(&random, 4000);
+    igt_rows packed = igt_rows_new(spec);
+    igt_check_scatter(&packed);
+    igt_rows_vary_storage(&spec, &random);
+    igt_rows strided = igt_rows_new(spec);
+    igt_scatter(&strided);
+    igt_assert_same_bits(&packed.table, &strided.table, strided.name);
+    igt_rows_free(&packed);
+    igt_rows_free(&strided);
+  }
+}
+
+Test(scatter_order, ids_by_element_and_by_row_give_the_same_bits) {
+  igt_rows_spec spec = {.rows = 3, .count = 17000, .width = 3, .weighted = true, .mean = true};
+  igt_rows by_row = igt_rows_new(spec);
+  spec.per_element = true;
+  igt_rows by_element = igt_rows_new(spec);
+  for (int64_t i = 0; i < by_element.ids.count; i++) {
+    igh_tensor_set(&by_element.ids, i, igh_tensor_get(&by_row.ids, i / spec.width));
+  }
+  igt_scatter(&by_row);
+  igt_scatter(&by_element);
+  igt_assert_same_bits(&by_row.table, &by_element.table, by_element.name);
+  igt_rows_free(&by_row);
+  igt_rows_free(&by_element);
+}
+
+Test(scatter_order, a_graph_replays_with_new_ids) {
+  const igh_memory *memory = igh_memory_of(IG_CUDA);
+  if (memory->capture_begin == NULL) cr_skip_test("this device has no graphs");
+  igt_rows_spec spec = {.rows = 1000, .count = 20000, .width = 16, .overwrite = true};
+  igt_rows replayed = igt_rows_new(spec);
+  ig_context context = igt_rows_context(&replayed);
+  context.stream = memory->stream_new();
+  const ig_rows args = igt_rows_args(&replayed);
+  memory->capture_begin(context.stream);
+  cr_assert_eq(ig_scatter_add(&context, &args), IG_OK, "%s", ig_last_error());
+  void *graph = memory->capture_end(context.stream);
+
+  for (int spread = 0; spread < IGT_SPREADS; spread++) {
+    spec.spread = (igt_spread)spread;
+    igt_rows direct = igt_rows_new(spec);
+    igt_scatter(&direct);
+    for (int64_t i = 0; i < spec.count; i++) {
+      igh_tensor_set(&replayed.ids, i, igh_tensor_get(&direct.ids, i));
+    }
+    igt_rows_upload(&replayed);
+    memory->graph_launch(graph, context.stream);
+    igt_rows_finish(&replayed);
+    igt_assert_same_bits(&direct.table, &replayed.table, direct.name);
+    cr_assert_eq(igt_faults(&replayed), igt_faults(&direct));
+    igt_rows_free(&direct);
+  }
+  memory->graph_free(graph);
+  memory->stream_free(context.stream);
+  igt_rows_free(&replayed);
+}
