@@ -111,7 +111,7 @@ static igh_layout draw_layout(igh_random *random, bool matrix) {
   if (one_in(random, 2)) return layout; /* vectors may still fit */
   layout.misalign = igh_random_between(random, 0, 3);
   if (matrix) {
-    layout.order[one_in(random, 3) ? 0 : 1] = 1;
+    if (one_in(random, 3)) memcpy(layout.order, (int[]){1, 0, 2, 3}, sizeof layout.order);
     layout.pad[1] = igh_random_between(random, 0, 1);
     layout.flip |= one_in(random, 3) ? 2 : 0;
   }
