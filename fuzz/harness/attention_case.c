@@ -6,13 +6,13 @@
 
 #define AXES(a, b, c, d) \
   { IGH_AXIS_##a, IGH_AXIS_##b, IGH_AXIS_##c, IGH_AXIS_##d }
-#define FORWARD(field) #field, false, offsetof(ig_attention, field)
-#define BACKWARD(field) #field, true, offsetof(ig_attention_grads, field)
+#define FORWARD(field) #field, offsetof(ig_attention, field), false
+#define BACKWARD(field) #field, offsetof(ig_attention_grads, field), true
 
 static const struct {
   const char *name;
-  bool backward;
   size_t offset;
+  bool backward;
   bool required;
   ig_dtype dtype; /* 0: the case's */
   igh_axis axes[4];

@@ -35,6 +35,7 @@ typedef struct {
 /* Which tensors are slices of one, along the heads. It takes the first one's layout and dtype. */
 typedef enum { IGH_SEPARATE = 0, IGH_PACKED_KV, IGH_PACKED_QKV } igh_interleave;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the fields are grouped to be read */
 typedef struct {
   ig_dtype dtype;
   int64_t sequences;

@@ -8,10 +8,12 @@
 
 /* A few f32 operations, an approximate exp2 or log2 among them. */
 static const double F32_STEPS = 4 * FLT_EPSILON;
+/* How far a lazy running maximum may lag behind the true one. */
+static const double MAXIMUM_LAG = 8;
 
-/* Of an f32 sum, relative to its absolute terms. Tensor cores truncate each term two bits below the
- * sum's last, so errors pile up on one side. */
-static double sum_error(int64_t terms) { return F32_STEPS + (double)terms * (FLT_EPSILON / 4); }
+/* Of an f32 sum, relative to its absolute terms. Like terms round alike and tensor cores truncate,
+ * so the errors can all lie on one side. */
+static double sum_error(int64_t terms) { return F32_STEPS + (double)terms * (FLT_EPSILON / 2); }
 
 typedef struct {
   const igh_exact *exact;
@@ -63,7 +65,7 @@ static estimate rounded_weight(const model *m, estimate p, double kept, double r
 }
 
 static void set_statistic(const model *m, igh_operand output, igh_query query, estimate result) {
-  if (!m->plain->values[output]) return;
+  if (!m->exact->values[output]) return;
   m->plain->values[output][query.statistic] = result.value;
   m->plain->floors[output][query.statistic] = result.error;
 }
@@ -89,7 +91,7 @@ static void forward_row(const model *m, igh_query query, igh_score *scores) {
   double sum = exp(sink - top);
   for (int64_t j = 0; j < keys; j++) sum += exp(scores[j].value - top);
   double lse = top + log(sum);
-  double total_error = sum_error(visible) + F32_STEPS * fabs(lse);
+  double total_error = sum_error(visible) + F32_STEPS * (fabs(lse) + MAXIMUM_LAG);
   for (int64_t j = 0; j < keys; j++) {
     if (scores[j].value == -INFINITY) continue;
     total_error += weight(scores[j].value, score_error(m, scores[j]), lse).error;
@@ -201,7 +203,7 @@ static void query_gradients(const model *m, igh_query query) {
     delta->value -= exact->values[IGH_D_LSE][query.statistic];
     delta->terms += fabs(exact->values[IGH_D_LSE][query.statistic]);
   }
-  if (m->plain->values[IGH_D_SINK]) add_sink_term(m, query);
+  if (exact->values[IGH_D_SINK]) add_sink_term(m, query);
 
   int64_t keys = run->keys.spans[query.sequence].count;
   int64_t bias_count = run->tensors[IGH_D_BIAS].count;
@@ -257,7 +259,6 @@ static void backward(model *m) {
 igh_plain igh_plain_new(const igh_exact *exact, igh_pass pass) {
   igh_plain plain = {0};
   for (int operand = igh_first_output(pass); operand < igh_outputs_end(pass); operand++) {
-    if (!exact->values[operand]) continue;
     const igh_tensor *tensor = &exact->run->tensors[operand];
     plain.values[operand] = igh_first_values(exact->run, operand);
     plain.floors[operand] = igh_calloc(tensor->count, sizeof(double));

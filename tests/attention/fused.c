@@ -136,8 +136,8 @@ static void forward_row(const kernel *k, igh_query query) {
     add_rows(k, o, (vector){p, 1}, IGH_V, igh_key_row(&k->exact, query, first), count);
   }
   for (int64_t x = 0; x < k->exact.dim_v && sum > 0; x++) o[x] = flush((float)o[x] * (1 / sum));
-  if (k->sums[IGH_LSE]) k->sums[IGH_LSE][query.statistic] = (base + log2f(sum)) / LOG2_E;
-  if (k->sums[IGH_MAX_LOGIT]) k->sums[IGH_MAX_LOGIT][query.statistic] = top / LOG2_E;
+  if (k->exact.values[IGH_LSE]) k->sums[IGH_LSE][query.statistic] = (base + log2f(sum)) / LOG2_E;
+  if (k->exact.values[IGH_MAX_LOGIT]) k->sums[IGH_MAX_LOGIT][query.statistic] = top / LOG2_E;
 }
 
 static void add_f32(const kernel *k, igh_operand output, int64_t index, float term) {
@@ -155,7 +155,7 @@ static void backward_row(const kernel *k, igh_query query, double *p, double *dx
     delta = fmaf((float)d_o.first[x], (float)row_of(k, IGH_O, query.row).first[x], delta);
   }
   if (exact->values[IGH_D_LSE]) delta -= (float)exact->values[IGH_D_LSE][query.statistic];
-  if (k->sums[IGH_D_SINK]) {
+  if (k->exact.values[IGH_D_SINK]) {
     add_f32(k, IGH_D_SINK, query.head,
             -approximate_exp2((sink_of(k, query) - lse) * LOG2_E) * delta);
   }
@@ -168,7 +168,7 @@ static void backward_row(const kernel *k, igh_query query, double *p, double *dx
     float ds = flush(weight * (s.kept * dp - delta));
     p[j] = igh_round(k->run->c.dtype, weight * s.kept);
     dx[j] = igh_round(k->run->c.dtype, ds * s.slope);
-    if (k->sums[IGH_D_BIAS]) add_f32(k, IGH_D_BIAS, igh_bias_index(k->run, query, j), ds);
+    if (k->exact.values[IGH_D_BIAS]) add_f32(k, IGH_D_BIAS, igh_bias_index(k->run, query, j), ds);
   }
 }
 
@@ -212,7 +212,7 @@ void igt_fused(igh_attention *run, igh_pass pass, igt_flaw flaw) {
   kernel k = {.exact = igh_exact_new(&seen, pass), .run = &seen, .flaw = flaw};
   for (int output = igh_first_output(pass); output < igh_outputs_end(pass); output++) {
     int64_t count = run->tensors[output].count;
-    if (run->tensors[output].storage) k.sums[output] = igh_calloc(count, sizeof(double));
+    k.sums[output] = igh_calloc(count, sizeof(double));
     if (output != IGH_LSE && output != IGH_MAX_LOGIT) continue;
     for (int64_t i = 0; i < count; i++) k.sums[output][i] = -INFINITY;
   }
@@ -225,7 +225,7 @@ void igt_fused(igh_attention *run, igh_pass pass, igt_flaw flaw) {
     }
   }
   for (int output = igh_first_output(pass); output < igh_outputs_end(pass); output++) {
-    if (k.sums[output]) store(&k, output, &run->tensors[output]);
+    store(&k, output, &run->tensors[output]);
     free(k.sums[output]);
   }
   igh_exact_free(&k.exact);

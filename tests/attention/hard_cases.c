@@ -7,6 +7,8 @@
 IGT_SUITE(hard_cases);
 IGT_SUITE(hard_cases_large);
 
+enum { MOST_QUERIES = 6 };
+
 /* Sets row i of a tensor of one sequence and head to first + i * step. */
 static void set_rows(igh_attention *run, igh_operand operand, double first, double step) {
   igh_tensor *tensor = &run->tensors[operand];
@@ -29,12 +31,12 @@ static void expect_values(const igh_attention *run, igh_operand operand, int64_t
 }
 
 /* With Q = 0 and V[j] = j + 1, O is the mean of the visible j + 1; 0 marks a row with no key. */
-static void check_means(igh_attention_case c, const double *means) {
+static void check_means(igh_attention_case c, const double means[static MOST_QUERIES]) {
   igh_attention *run = igh_attention_new(igt_backend(), &c);
   set_rows(run, IGH_Q, 0, 0);
   set_rows(run, IGH_V, 1, 1);
   igt_finish(run);
-  for (int64_t i = 0; i < c.seq_q; i++) {
+  for (int64_t i = 0; i < c.seq_q && i < MOST_QUERIES; i++) {
     expect_values(run, IGH_O, i * c.dim, c.dim, means[i], means[i] * igh_epsilon(c.dtype));
     if (means[i] != 0) continue;
     expect_values(run, IGH_LSE, i, 1, -INFINITY, 0);
@@ -47,13 +49,13 @@ static void check_means(igh_attention_case c, const double *means) {
 static void check_mask_corners(const igt_variant *variant) {
   igh_attention_case c = igt_case(variant, 2, 5);
   c.options.mask = IG_MASK_CAUSAL;
-  check_means(c, (double[]){2.5, 3});
+  check_means(c, (double[MOST_QUERIES]){2.5, 3});
   c.seq_q = 5;
   c.seq_k = 2;
-  check_means(c, (double[]){0, 0, 0, 1, 1.5});
+  check_means(c, (double[MOST_QUERIES]){0, 0, 0, 1, 1.5});
   c.seq_q = c.seq_k = 6;
   c.options = (ig_attention){.mask = IG_MASK_WINDOW, .window_left = 2};
-  check_means(c, (double[]){1, 1.5, 2, 3, 4, 5});
+  check_means(c, (double[MOST_QUERIES]){1, 1.5, 2, 3, 4, 5});
 }
 
 /* Tile padding that scored 0 would outweigh every real key. */

@@ -128,6 +128,22 @@ static igh_attention_case plain_case(ig_dtype dtype, int64_t seq_q, int64_t seq_
                               .dim = 64};
 }
 
+/* Beside a sink that holds nearly all the weight, equal keys all round the same way. */
+Test(judge, passes_rounding_errors_that_all_lie_on_one_side) {
+  for (int step = 0; step < 64; step++) {
+    igh_attention_case c = plain_case(IG_F16, 1, 200);
+    c.dim = 1;
+    c.operands[IGH_Q].mean = 1;
+    c.operands[IGH_K].mean = -10 - step / 16.0;
+    c.operands[IGH_SINK] = (igh_operand_case){.present = true, .mean = 1e-3};
+    igh_attention *run = igh_attention_new(IG_CPU, &c);
+    igt_fused(run, IGH_FORWARD, IGT_NO_FLAW);
+    igh_text report = {0};
+    cr_expect(igh_attention_judge_pass(run, IGH_FORWARD, &report), "%s", report.data);
+    igh_attention_free(run);
+  }
+}
+
 static void expect_caught(igh_attention_case c, igh_pass pass, igt_flaw flaw, const char *output) {
   igh_attention *run = igh_attention_new(IG_CPU, &c);
   igh_text report = {0};
