@@ -20,13 +20,10 @@ default_preset() {
 
 # Prints the folder of cuRAND's headers, which every preset needs for dropout.
 cuda_include_folder() {
-  if has_program nvcc; then
-    local toolkit
-    toolkit=$(dirname -- "$(readlink -f -- "$(command -v nvcc)")")/..
-    if [[ -f $toolkit/include/curand_philox4x32_x.h ]]; then
-      readlink -f -- "$toolkit/include"
-      return
-    fi
+  local header=curand_philox4x32_x.h text
+  if text=$(nvcc --preprocess -x c --pre-include $header /dev/null 2>/dev/null); then
+    sed -n "\\|^# 1 \"\(.*\)/$header\".*|{s||\1|p;q}" <<<"$text"
+    return
   fi
   need_from_pypi cuda --no-deps nvidia-curand==10.4.0.35 nvidia-cuda-runtime==13.0.96 \
     nvidia-cuda-crt==13.0.88 nvidia-cuda-cccl==13.0.85
