@@ -57,9 +57,11 @@ configure() {
     -DIG_WARNINGS_ARE_ERRORS="${IG_WARNINGS_ARE_ERRORS:-OFF}"
 }
 
-# build PRESET PARTS TARGET
+# build PRESET PARTS TARGET: silent if there is nothing to do.
 build() {
   configure "$1" "$2"
-  flock "$root/build/$1.lock" cmake --build "$root/build/$1" --target "$3" \
-    --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" >&2 </dev/null
+  local folder=$root/build/$1
+  local command=(flock "$folder.lock" cmake --build "$folder" --target "$3")
+  [[ $("${command[@]}" -- -n) == *"no work to do"* ]] ||
+    "${command[@]}" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" >&2 </dev/null
 }
