@@ -112,11 +112,8 @@ IG_DEVICE void sum_leaves(const ig_scatter_leaves_params &params) {
 
 }  // namespace
 
-#define IG_DEFINE_SCATTER(Table, Value)                                                    \
-  IG_KERNEL(ig_scatter_scalar_##Table##_##Value, ig_scatter_leaves_params, kThreads, 1, 0, \
-            sum_leaves<Table, Value, 1>);                                                  \
-  IG_KERNEL(ig_scatter_vector_##Table##_##Value, ig_scatter_leaves_params, kThreads, 1, 0, \
-            sum_leaves<Table, Value, kVectorElements<Table, Value>>);
+#define IG_DEFINE_SCATTER(Table, Value) \
+  IG_ROW_KERNELS(ig_scatter, ig_scatter_leaves_params, kThreads, sum_leaves, Table, Value);
 IG_ROW_TYPE_PAIRS(IG_DEFINE_SCATTER)
 
 }  // namespace ig::rows

@@ -66,11 +66,8 @@ IG_DEVICE void gather(const ig_gather_params &params) {
 
 }  // namespace
 
-#define IG_DEFINE_GATHER(Table, Value)                                            \
-  IG_KERNEL(ig_gather_scalar_##Table##_##Value, ig_gather_params, kThreads, 1, 0, \
-            gather<Table, Value, 1>);                                             \
-  IG_KERNEL(ig_gather_vector_##Table##_##Value, ig_gather_params, kThreads, 1, 0, \
-            gather<Table, Value, kVectorElements<Table, Value>>);
+#define IG_DEFINE_GATHER(Table, Value) \
+  IG_ROW_KERNELS(ig_gather, ig_gather_params, kThreads, gather, Table, Value);
 IG_ROW_TYPE_PAIRS(IG_DEFINE_GATHER)
 
 }  // namespace ig::rows

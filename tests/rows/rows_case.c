@@ -75,9 +75,9 @@ igt_rows igt_rows_new(igt_rows_spec spec) {
 }
 
 void igt_rows_free(igt_rows *test) {
-  igh_tensor *tensors[] = {&test->table,   &test->ids,    &test->values,
-                           &test->weights, &test->faults, &test->workspace};
+  igh_tensor *tensors[] = {&test->table, &test->ids, &test->values, &test->weights, &test->faults};
   for (size_t i = 0; i < sizeof tensors / sizeof tensors[0]; i++) igh_tensor_free(tensors[i]);
+  if (test->workspace.base != NULL) igh_workspace_free(&test->workspace);
 }
 
 static bool one_in(igh_random *random, int64_t n) { return igh_random_between(random, 1, n) == 1; }
@@ -124,8 +124,8 @@ void igt_rows_vary_storage(igt_rows_spec *spec, igh_random *random) {
   spec->ids_layout = draw_layout(random, spec->per_element);
   spec->weights_layout = draw_layout(random, false);
   spec->max_sms = (int32_t)igh_random_between(random, 0, 3);
-  spec->workspace_byte = (int)igh_random_between(random, 0, 255);
-  spec->workspace_misalign = (int)igh_random_between(random, 0, 255);
+  spec->workspace_dirt = (igh_dirt)igh_random_between(random, 0, IGH_DIRT_KINDS - 1);
+  spec->workspace_misalign = (size_t)igh_random_between(random, 0, 255);
 }
 
 void igt_fill(igh_tensor *tensor, double value) {
@@ -160,13 +160,11 @@ ig_context igt_rows_context(igt_rows *test) {
   const ig_rows args = igt_rows_args(test);
   cr_assert_eq(ig_scatter_add_workspace(&context, &args, &context.workspace_bytes), IG_OK, "%s: %s",
                test->name, ig_last_error());
-  igh_tensor_free(&test->workspace);
+  if (test->workspace.base != NULL) igh_workspace_free(&test->workspace);
   test->workspace =
-      igh_tensor_new(test->backend, ig_tensor1(NULL, IG_U8, (int64_t)context.workspace_bytes),
-                     &(igh_layout){.misalign = test->spec.workspace_misalign});
-  memset(test->workspace.host, test->spec.workspace_byte, context.workspace_bytes);
-  igh_tensor_upload(&test->workspace);
-  context.workspace = test->workspace.view.data;
+      igh_workspace_new(test->backend, context.workspace_bytes, test->spec.workspace_misalign);
+  igh_workspace_soil(&test->workspace, test->spec.workspace_dirt, test->spec.seed);
+  context.workspace = test->workspace.data;
   return context;
 }
 
@@ -175,7 +173,8 @@ void igt_rows_finish(igt_rows *test) {
   cr_assert_null(error, "%s: %s", test->name, error);
   cr_assert(igh_tensor_download(&test->table), "%s: wrote round the table", test->name);
   cr_assert(igh_tensor_download(&test->values), "%s: wrote round the values", test->name);
-  cr_assert(igh_tensor_download(&test->workspace), "%s: wrote round the workspace", test->name);
+  cr_assert(test->workspace.base == NULL || igh_workspace_is_intact(&test->workspace),
+            "%s: wrote round the workspace", test->name);
   cr_assert(igh_tensor_download(&test->faults), "%s: wrote round the fault word", test->name);
 }
 

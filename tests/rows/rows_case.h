@@ -3,6 +3,7 @@
 #define IGT_ROWS_CASE_H
 
 #include "fuzz/harness/tensor.h"
+#include "fuzz/harness/workspace.h"
 
 typedef enum { IGT_UNIFORM, IGT_ZIPF, IGT_ONE_ID, IGT_SOME_BAD, IGT_SPREADS } igt_spread;
 
@@ -18,13 +19,15 @@ typedef struct {
   /* These must not change a result. */
   igh_layout table_layout, values_layout, ids_layout, weights_layout;
   int32_t max_sms;
-  int workspace_byte, workspace_misalign;
+  igh_dirt workspace_dirt;
+  size_t workspace_misalign;
 } igt_rows_spec;
 
 typedef struct {
   igt_rows_spec spec;
   ig_backend backend;
-  igh_tensor table, ids, values, weights, faults, workspace;
+  igh_tensor table, ids, values, weights, faults;
+  igh_workspace workspace;
   char name[200];
 } igt_rows;
 

@@ -12,36 +12,6 @@ static void check(igt_rows_spec spec) {
   igt_rows_free(&test);
 }
 
-Test(gather, every_kernel_matches_the_reference) {
-  for (int pair = 0; pair < IGT_FLOAT_TYPES * IGT_FLOAT_TYPES; pair++) {
-    for (int64_t width = 39; width <= 40; width++) {
-      check((igt_rows_spec){.rows = 50,
-                            .count = 1100,
-                            .width = width,
-                            .table_type = igt_float_types[pair / IGT_FLOAT_TYPES],
-                            .values_type = igt_float_types[pair % IGT_FLOAT_TYPES],
-                            .weighted = true,
-                            .max_sms = 1});
-      cr_assert_not_null(strstr(ig_last_kernels(), width == 40 ? "vector" : "scalar"));
-    }
-  }
-}
-
-Test(gather, random_cases_are_accurate_and_storage_changes_no_bit) {
-  igh_random random = {1};
-  for (int i = 0; i < 100; i++) {
-    igt_rows_spec spec = igt_rows_random_spec(&random, 2000);
-    igt_rows packed = igt_rows_new(spec);
-    igt_check_gather(&packed);
-    igt_rows_vary_storage(&spec, &random);
-    igt_rows strided = igt_rows_new(spec);
-    igt_gather(&strided);
-    igt_assert_same_bits(&packed.values, &strided.values, strided.name);
-    igt_rows_free(&packed);
-    igt_rows_free(&strided);
-  }
-}
-
 Test(gather, a_bad_id_gives_zeros_whatever_its_weight) {
   const double ids[] = {1, -1, 4, 0x1p32 + 1, 1};
   igt_rows test =

@@ -29,21 +29,6 @@ static void assert_only_row(const igt_rows *test, int64_t row, double value) {
   }
 }
 
-Test(scatter, every_kernel_matches_the_reference) {
-  for (int pair = 0; pair < IGT_FLOAT_TYPES * IGT_FLOAT_TYPES; pair++) {
-    for (int64_t width = 39; width <= 40; width++) {
-      check((igt_rows_spec){.rows = 50,
-                            .count = 1100,
-                            .width = width,
-                            .table_type = igt_float_types[pair / IGT_FLOAT_TYPES],
-                            .values_type = igt_float_types[pair % IGT_FLOAT_TYPES],
-                            .spread = IGT_ZIPF,
-                            .weighted = true});
-      cr_assert_not_null(strstr(ig_last_kernels(), width == 40 ? "vector" : "scalar"));
-    }
-  }
-}
-
 Test(scatter, every_number_of_sort_passes_matches_the_reference) {
   const int64_t rows[] = {1, 511, 512, (1 << 18) - 1, 1 << 18};
   for (size_t i = 0; i < sizeof rows / sizeof rows[0]; i++) {

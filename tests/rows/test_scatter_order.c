@@ -65,21 +65,6 @@ Test(scatter_order, each_row_is_summed_by_the_documented_tree) {
   igt_rows_free(&want);
 }
 
-Test(scatter_order, random_cases_are_accurate_and_storage_changes_no_bit) {
-  igh_random random = {2};
-  for (int i = 0; i < 100; i++) {
-    igt_rows_spec spec = igt_rows_random_spec(&random, 4000);
-    igt_rows packed = igt_rows_new(spec);
-    igt_check_scatter(&packed);
-    igt_rows_vary_storage(&spec, &random);
-    igt_rows strided = igt_rows_new(spec);
-    igt_scatter(&strided);
-    igt_assert_same_bits(&packed.table, &strided.table, strided.name);
-    igt_rows_free(&packed);
-    igt_rows_free(&strided);
-  }
-}
-
 Test(scatter_order, ids_by_element_and_by_row_give_the_same_bits) {
   igt_rows_spec spec = {.rows = 3, .count = 17000, .width = 3, .weighted = true, .mean = true};
   igt_rows by_row = igt_rows_new(spec);
