@@ -52,9 +52,12 @@ static void add_term(const model *m, igh_operand output, int64_t row, estimate f
                      const double *restrict source, int64_t width) {
   double *restrict values = m->plain->values[output] + row * width;
   double *restrict floors = m->plain->floors[output] + row * width;
+  /* A subnormal sum may be flushed before the scale or the dropout's factor is applied. */
+  double flushed =
+      FLT_MIN * fmax(fabs(m->exact->scale), 1) / (1 - m->exact->run->attention.dropout);
   for (int64_t x = 0; x < width; x++) {
     values[x] += factor.value * source[x];
-    floors[x] += factor.error * fabs(source[x]) + FLT_MIN;
+    floors[x] += factor.error * fabs(source[x]) + flushed;
   }
 }
 

@@ -144,6 +144,19 @@ Test(judge, passes_rounding_errors_that_all_lie_on_one_side) {
   }
 }
 
+Test(judge, passes_sums_that_are_flushed_before_a_large_scale) {
+  igh_attention_case c = plain_case(IG_F32, 1, 8);
+  c.options.scale = 0x1p20;
+  c.operands[IGH_Q].spread = 1e-25;
+  c.operands[IGH_V].spread = 1e-15;
+  igh_attention *run = igh_attention_new(IG_CPU, &c);
+  igt_fused(run, IGH_FORWARD, IGT_NO_FLAW);
+  igt_fused(run, IGH_BACKWARD, IGT_NO_FLAW);
+  igh_text report = {0};
+  cr_expect(igh_attention_judge(run, &report), "%s", report.data);
+  igh_attention_free(run);
+}
+
 static void expect_caught(igh_attention_case c, igh_pass pass, igt_flaw flaw, const char *output) {
   igh_attention *run = igh_attention_new(IG_CPU, &c);
   igh_text report = {0};
