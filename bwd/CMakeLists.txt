@@ -1,5 +1,7 @@
 # Attention
-ig_add_hopper_kernels()
+target_sources(isograd_objects PRIVATE backward.c)
+ig_add_kernels(ograd_dot_o.cu convert_dq.cu)
+ig_add_variants(sm90 bwd/dq_dk_dv_sm90.cuh)
 
 # Scatter-add
 target_sources(isograd_objects PRIVATE scatter.c scatter_sort.c)

@@ -18,7 +18,8 @@
 
 /* Defines the ig_kernel `name`, whose threads each call the last argument with a const Params &.
  * `min_blocks` to a multiprocessor bounds the registers. */
-#define IG_KERNEL(name, Params, threads, min_blocks, shared_bytes, ...)               \
+#define IG_KERNEL(...) IG_EXPANDED_KERNEL(__VA_ARGS__)
+#define IG_EXPANDED_KERNEL(name, Params, threads, min_blocks, shared_bytes, ...)      \
   static __global__ __launch_bounds__(                                                \
       threads, min_blocks) void name##_entry(const __grid_constant__ Params params) { \
     __VA_ARGS__(params);                                                              \
@@ -38,6 +39,13 @@ constexpr unsigned kAllLanes = 0xffffffffU;
 /* ---- Place ---- */
 
 IG_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+/* The compiler will not compute what follows from this ahead of time and hold it in registers. */
+IG_DEVICE int fresh_lane_index() {
+  int lane;
+  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+  return lane & (kWarpSize - 1);
+}
+
 IG_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
 IG_DEVICE int block_count() { return static_cast<int>(gridDim.x); }
 

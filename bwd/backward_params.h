@@ -1,0 +1,70 @@
+/* What the host passes to the backward kernels. */
+#ifndef IG_BWD_BACKWARD_PARAMS_H
+#define IG_BWD_BACKWARD_PARAMS_H
+
+#include "core/geometry.h"
+#include "core/launch.h"
+
+enum {
+  IG_PIECE_ROWS = 64, /* a piece of a gradient is that many rows of one slab of one head */
+  IG_ROW_KERNEL_THREADS = 1024
+};
+
+/* What the backward needs to know of 16 queries. ig::stats_place gives a row's place. */
+typedef struct {
+  alignas(16) float lse_log2[IG_WARP_ROWS]; /* +inf for a row that adds to no gradient */
+  float delta[IG_WARP_ROWS];                /* D */
+} ig_row_stats;
+
+typedef struct {
+  ig_row_stats *blocks; /* [heads_q][per_head] */
+  int64_t per_head;
+} ig_stats_table;
+
+/* Where the splits of one gradient are summed, in f32. */
+typedef struct {
+  float *values;      /* [heads][slabs][rows][IG_SLAB] */
+  uint32_t *counters; /* [heads][slabs][pieces]: the splits added so far */
+  int64_t rows, pieces;
+  int32_t slabs;
+  int32_t fused; /* the last split scales, rounds and stores the sum; otherwise ConvertDQ does */
+  float scale;
+} ig_gradient_sum;
+
+enum { IG_DQ, IG_DK, IG_DV, IG_GRADIENTS };
+
+typedef struct {
+  ig_tensor o, d_o, lse;
+  ig_tensor dq; /* if present, rows that no split will reach are zeroed */
+  ig_stats_table stats;
+  uint32_t *counters; /* to be zeroed */
+  int64_t counter_count;
+  ig_geometry geometry;
+  int32_t tile_rows;
+  int32_t vectors; /* o and d_o have one type and take 16-byte loads */
+} ig_ograd_dot_o_params;
+
+typedef struct {
+  ig_tile_map q, k, v, d_o;
+  ig_tile_map outputs[IG_GRADIENTS]; /* those that are fused */
+  ig_gradient_sum sums[IG_GRADIENTS];
+  ig_stats_table stats;
+  uint32_t *tickets;
+  ig_geometry geometry;
+  ig_work_order order; /* a lane is `item_heads` query heads; tiles are key tiles */
+  int32_t item_heads;  /* divides the GQA ratio */
+  int32_t group_parts; /* the GQA ratio over item_heads */
+  int32_t prefetch_tiles;
+  float scale_log2;
+} ig_dq_dk_dv_params;
+
+typedef struct {
+  ig_tensor output;
+  ig_gradient_sum sum;
+  ig_geometry geometry;
+  int32_t of_keys;
+  int32_t tile_rows;
+  int32_t accumulate;
+} ig_convert_dq_params;
+
+#endif

@@ -1,0 +1,61 @@
+/* ConvertDQ, the backward's last stage, for any gradient that DqDkDv does not finish itself.
+ * Math:  output = scale * sum, plus the old output with `accumulate`, rounded once.
+ * Warps: a warp takes 16 rows of one head, and its lanes take neighbouring columns. */
+#include "bwd/scratch.cuh"
+#include "core/element.cuh"
+
+namespace ig {
+namespace {
+
+constexpr int kRowsAtOnce = 8;
+
+IG_DEVICE void convert_rows(const ig_convert_dq_params &params, const Sequence &sequence, int head,
+                            int first_row) {
+  const ig_geometry &geometry = params.geometry;
+  const ig_tensor &output = params.output;
+  const bool of_keys = params.of_keys != 0;
+  const Rows rows = of_keys ? sequence.k : sequence.q;
+  const auto scratch =
+      ScratchRows::of(rows, of_keys ? geometry.max_k : geometry.max_q, sequence.index);
+  const bool summed = of_keys || has_splits(geometry, sequence, first_row, params.tile_rows);
+  const int count = rows.count - first_row;
+  if (!summed && params.accumulate != 0) return;
+  IG_NO_UNROLL for (int at = lane_index(); at < output.shape[IG_AXIS_DIM]; at += kWarpSize) {
+    const int64_t source = scratch.value_offset(params.sum, head, at / IG_SLAB, first_row);
+    const int64_t target =
+        row_offset(output, rows, head, first_row) + at * output.strides[IG_AXIS_DIM];
+    float values[kRowsAtOnce] = {};
+    IG_UNROLL for (int row = 0; row < kRowsAtOnce; row++) {
+      if (summed && row < count) {
+        values[row] = params.sum.values[source + (row * IG_SLAB + sum_place(row, at % IG_SLAB))] *
+                      params.sum.scale;
+      }
+    }
+    if (params.accumulate != 0) {
+      IG_UNROLL for (int row = 0; row < kRowsAtOnce; row++) {
+        if (row < count) {
+          values[row] += load_element(output, target + row * output.strides[IG_AXIS_ROW]);
+        }
+      }
+    }
+    IG_UNROLL for (int row = 0; row < kRowsAtOnce; row++) {
+      if (row < count) {
+        store_element(output, target + row * output.strides[IG_AXIS_ROW], values[row]);
+      }
+    }
+  }
+}
+
+IG_DEVICE void convert_dq(const ig_convert_dq_params &params) {
+  for_row_blocks(params.geometry, params.of_keys != 0,
+                 [&](const Sequence &sequence, int head, int first_row) {
+                   IG_NO_UNROLL for (int row = 0; row < IG_WARP_ROWS; row += kRowsAtOnce) {
+                     convert_rows(params, sequence, head, first_row + row);
+                   }
+                 });
+}
+
+}  // namespace
+}  // namespace ig
+
+IG_KERNEL(ig_convert_dq, ig_convert_dq_params, IG_ROW_KERNEL_THREADS, 1, 0, ig::convert_dq);

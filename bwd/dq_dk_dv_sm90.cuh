@@ -1,0 +1,266 @@
+/* DqDkDv, the backward's main stage, sm_90a.
+ * Math:  P = exp(S - LSE); dS = P (dO V^T - D); dV = P^T dO; dK = scale dS^T Q; dQ = scale dS K.
+ * Tiles: a work item keeps 128 keys and their dK and dV, while tiles of kRows queries pass.
+ * Warps: one thread draws items and loads, and three deliver gradients. Two warpgroups hold 64 keys
+ *        each and work on transposed scores, so P and dS are register operands for dV and dK. They
+ *        take turns: one starts its five products while the other does its arithmetic. dQ needs the
+ *        dS of both, so the first warpgroup computes its half of dQ a step late.
+ * Order: see bwd/work.cuh. P and dS are rounded to the element type; all sums are f32. */
+#ifndef IG_BWD_DQ_DK_DV_SM90_CUH
+#define IG_BWD_DQ_DK_DV_SM90_CUH
+
+#include "bwd/producers_sm90.cuh"
+#include "core/variants.h"
+
+namespace ig::backward {
+
+template <typename Element, int kDim, int kRows>
+class Warpgroup {
+  using Memory = Shared<kDim, kRows>;
+  using Scores = float[kRows / 2];
+  using QueryGradient = float[kPieceValues];
+
+ public:
+  IG_DEVICE Warpgroup(const ig_dq_dk_dv_params &params, Memory &shared, int warp)
+      : params_(params),
+        shared_(shared),
+        warp_(warp),
+        turns_{warp / kWarpsInGroup},
+        sender_(shared.slots, shared.signals, warp) {}
+
+  IG_DEVICE void run() {
+    for (;; item_.advance()) {
+      shared_.item_ring.wait_full(item_);
+      const int steps = ptx::uniform(item().steps);
+      if (steps < 0) return;
+      fill(dk_, 0);
+      fill(dv_, 0);
+      if (steps > 0) {
+        first_step();
+        IG_NO_UNROLL for (int step = 1; step < steps; step++) next_step(step);
+        last_step(steps);
+      }
+      ptx::sync_warp();
+      shared_.item_ring.release(item_.stage);
+      IG_UNROLL for (int slab = 0; slab < Memory::kSlabs; slab++) {
+        sender_.send(dv_, slab, params_.sums[IG_DV]);
+      }
+      IG_UNROLL for (int slab = 0; slab < Memory::kSlabs; slab++) {
+        sender_.send(dk_, slab, params_.sums[IG_DK]);
+      }
+    }
+  }
+
+ private:
+  IG_DEVICE const Item &item() const { return shared_.items[item_.stage]; }
+  IG_DEVICE bool leads() const { return turns_.group == 0; }
+
+  IG_DEVICE void find_clear_steps() {
+    const Item &work = item();
+    const int first_key = work.key_tile * IG_KEY_TILE + turns_.group * kWarpgroupRows;
+    const Span clear = Mask::of(params_.geometry, work.sequence)
+                           .clear_query_tiles(first_key, kWarpgroupRows, kRows);
+    const Span tiles = work.query_tiles;
+    const auto steps_from = [&](int tile) {
+      return ptx::uniform((tiles.end - clamp(tile, tiles.begin, tiles.end)) * params_.item_heads);
+    };
+    clear_steps_ = {steps_from(clear.end), steps_from(clear.begin)};
+  }
+
+  IG_DEVICE void first_step() {
+    find_clear_steps();
+    Scores scores;
+    Scores d_weights;
+    shared_.k_ring.wait_full(keys_);
+    shared_.v_ring.wait_full(keys_);
+    keys_.advance();
+    if (!leads()) turns_.take();
+    start_scores(scores, q_);
+    start_d_weights(d_weights);
+    turns_.pass();
+    weigh(scores, d_weights, 0);
+  }
+
+  /* The gradients of the step before, then the scores of this one. The order of the waits keeps
+   * the tensor cores busy within 192 registers of operands and sums. */
+  IG_DEVICE void next_step(int step) {
+    QueryGradient dq;
+    turns_.take();
+    start_dq(dq, step + turns_.group);
+    start_dv_dk();
+    finish_product<2>(dq);
+    if (step + turns_.group > 1) sender_.send(dq, 0, params_.sums[IG_DQ]);
+
+    /* The scores fit only in dQ's registers, and ptxas needs to be shown that. */
+    if constexpr (kRows == IG_SLAB) {
+      next_scores(dq, step);
+    } else {
+      Scores scores = {};
+      IG_UNROLL for (int i = 0; i < kPieceValues; i++) scores[i] = dq[i];
+      next_scores(scores, step);
+    }
+  }
+
+  IG_DEVICE void next_scores(Scores &scores, int step) {
+    RingPlace<kQueryStages> next = q_;
+    next.advance();
+    start_scores(scores, next);
+    finish_dv_dk<1>();
+    Scores d_weights;
+    start_d_weights(d_weights);
+    turns_.pass();
+    weigh(scores, d_weights, step);
+  }
+
+  /* Both halves of the last dQ come as early as they can, since they hold up the next K. */
+  IG_DEVICE void last_step(int steps) {
+    shared_.v_ring.release(0);
+    QueryGradient dq;
+    turns_.take();
+    start_dq(dq, steps + turns_.group);
+    if (!leads()) turns_.pass();
+    start_dv_dk();
+    if (leads()) turns_.pass();
+    finish_product<2>(dq);
+    if (!leads()) shared_.k_ring.release(0);
+    if (steps + turns_.group > 1) sender_.send(dq, 0, params_.sums[IG_DQ]);
+    finish_dv_dk<0>();
+    if (!leads()) return;
+    turns_.take();
+    start_dq(dq, steps + 1);
+    finish_product<0>(dq);
+    shared_.k_ring.release(0);
+    sender_.send(dq, 0, params_.sums[IG_DQ]);
+  }
+
+  IG_DEVICE auto own_keys(const typename Memory::KeyTile &tile) const {
+    return operand<Major::k>(tile, 0, turns_.group * kWarpgroupRows);
+  }
+
+  IG_DEVICE void start_scores(Scores &scores, RingPlace<kQueryStages> place) {
+    shared_.q_ring.wait_full(place);
+    start_product<Element, kDim>(scores, own_keys(shared_.k),
+                                 operand<Major::k>(shared_.q[place.stage]));
+  }
+
+  IG_DEVICE void start_d_weights(Scores &d_weights) {
+    shared_.d_o_ring.wait_full(d_o_);
+    start_product<Element, kDim>(d_weights, own_keys(shared_.v),
+                                 operand<Major::k>(shared_.d_o[d_o_.stage]));
+  }
+
+  /* Only the parity of `step` counts. The first warpgroup's very first product is of stale data and
+   * is dropped: a branch round it would serialise the others. */
+  IG_DEVICE void start_dq(QueryGradient &dq, int step) {
+    start_product<Element, IG_KEY_TILE>(
+        dq, operand<Major::mn>(shared_.d_scores[step & 1], Memory::dq_row_block(turns_.group)),
+        operand<Major::mn>(shared_.k, Memory::dq_slab(turns_.group)));
+  }
+
+  IG_DEVICE void start_dv_dk() {
+    start_product<Element>(dv_, weights_, operand<Major::mn>(shared_.d_o[d_o_.stage]), true);
+    start_product<Element>(dk_, d_scores_, operand<Major::mn>(shared_.q[q_.stage]), true);
+  }
+
+  template <int kLater>
+  IG_DEVICE void finish_dv_dk() {
+    finish_product<kLater + 1>(dv_);
+    shared_.d_o_ring.release(d_o_.stage);
+    d_o_.advance();
+    finish_product<kLater>(dk_);
+    shared_.q_ring.release(q_.stage);
+    q_.advance();
+  }
+
+  /* This lane's four of 16 queries. Value i of a product goes with at[quad_place(i)]. */
+  static IG_DEVICE Vector<float, 4> lane_stats(int lane, const float (&stats)[IG_WARP_ROWS]) {
+    return reinterpret_cast<const Vector<float, 4> *>(stats)[lane % 4];
+  }
+  static IG_DEVICE int quad_place(int i) { return i / 4 % 2 * 2 + i % 2; }
+
+  IG_DEVICE void weigh(Scores &scores, Scores &d_weights, int step) {
+    const auto &stats = shared_.stats[d_o_.stage];
+    const int lane = lane_index();
+    finish_product<1>(scores);
+    IG_UNROLL for (int block = 0; block < kRows / IG_WARP_ROWS; block++) {
+      const Vector<float, 4> lse = lane_stats(lane, stats[block].lse_log2);
+      IG_UNROLL for (int i = 8 * block; i < 8 * block + 8; i++) {
+        scores[i] = ptx::exp2(ptx::fma(scores[i], params_.scale_log2, -lse.at[quad_place(i)]));
+      }
+    }
+    if (!clear_steps_.holds(step)) apply_mask(scores, step);
+    finish_product<0>(d_weights);
+    IG_UNROLL for (int block = 0; block < kRows / IG_WARP_ROWS; block++) {
+      const Vector<float, 4> delta = lane_stats(lane, stats[block].delta);
+      IG_UNROLL for (int i = 8 * block; i < 8 * block + 8; i++) {
+        d_weights[i] = scores[i] * (d_weights[i] - delta.at[quad_place(i)]);
+      }
+    }
+    d_scores_.template round<Element>(d_weights);
+    shared_.d_scores[step & 1].write(warp_ * IG_WARP_ROWS, d_scores_);
+    weights_.template round<Element>(scores);
+    ptx::fence_async_shared();
+  }
+
+  IG_DEVICE void apply_mask(Scores &weights, int step) const {
+    const Item &work = item();
+    const Mask mask = Mask::of(params_.geometry, work.sequence);
+    const int first_query = work.step(step, params_.item_heads).query_tile * kRows;
+    const int lane = lane_index();
+    uint32_t visible[2];
+    IG_UNROLL for (int half = 0; half < 2; half++) {
+      const int key = work.key_tile * IG_KEY_TILE + warp_ * IG_WARP_ROWS + row_in_warp(lane, half);
+      visible[half] = columns_in(lane, mask.queries_of(key), first_query);
+    }
+    hide(weights, visible, 0);
+  }
+
+  const ig_dq_dk_dv_params &params_;
+  Memory &shared_;
+  const int warp_; /* among the computing warps */
+  const Turns<kGroups> turns_;
+  Sender<Element> sender_;
+  RingPlace<kItems> item_;
+  RingPlace<1> keys_;
+  RingPlace<kQueryStages> q_;
+  RingPlace<kGradStages> d_o_;
+  Span clear_steps_;
+  Packed<kRows> weights_, d_scores_;
+  float dk_[kDim / 2], dv_[kDim / 2];
+};
+
+template <typename Element, int kDim, int kRows>
+IG_DEVICE void run_sm90(const ig_dq_dk_dv_params &params) {
+  auto &shared = ptx::shared_memory<Shared<kDim, kRows>>();
+  if (ptx::thread_index() == 0) {
+    ptx::map_prefetch(&params.q);
+    ptx::map_prefetch(&params.k);
+    ptx::map_prefetch(&params.v);
+    ptx::map_prefetch(&params.d_o);
+    shared.init();
+  }
+  ptx::sync_block();
+  const int warp = warp_index();
+  if (warp < kWarpsInGroup) {
+    ptx::shrink_registers<40>();
+    if (!ptx::elect_one()) return;
+    if (warp == 0) {
+      Loader<kDim, kRows>(params, shared).run();
+    } else {
+      run_courier(params, shared, warp - 1);
+    }
+  } else {
+    ptx::grow_registers<232>();
+    Warpgroup<Element, kDim, kRows>(params, shared, warp - kWarpsInGroup).run();
+  }
+}
+
+}  // namespace ig::backward
+
+#define IG_DEFINE_VARIANT(family, dtype, dim, forward_rows, backward_rows)       \
+  using Memory = ig::backward::Shared<dim, backward_rows>;                       \
+  IG_KERNEL(IG_VARIANT_KERNEL(backward, family, dtype, dim), ig_dq_dk_dv_params, \
+            ig::backward::kThreads, 1, sizeof(Memory),                           \
+            ig::backward::run_sm90<IG_ELEMENT_##dtype, dim, backward_rows>)
+
+#endif

@@ -1,0 +1,142 @@
+/* OGradDotO, the backward's first stage.
+ * Math:  D = dot(dO, O) for each row, stored beside LSE * log2(e).
+ * Warps: a warp takes 16 rows of one head, with eight lanes to a row.
+ * Order: a lane adds its eight columns of each slab, ascending; lanes fold by xor 1, 2 and 4.
+ * It also zeroes the counters of the ordered sums, and the rows of dQ that see no key. */
+#include "bwd/scratch.cuh"
+#include "core/element.cuh"
+
+namespace ig {
+namespace {
+
+constexpr int kRowLanes = 8;
+constexpr int kLaneColumns = IG_SLAB / kRowLanes;
+constexpr int kLaneRows = IG_WARP_ROWS * kRowLanes / kWarpSize;
+
+class RowBlock {
+ public:
+  IG_DEVICE RowBlock(const ig_ograd_dot_o_params &params, const Sequence &sequence, int head,
+                     int first_row)
+      : params_(params), sequence_(sequence), head_(head), first_row_(first_row) {}
+
+  IG_DEVICE void write_stats() const {
+    const int turn = lane_index() % kLaneRows;
+    const int row = row_of(turn);
+    float lse = -kInfinity;
+    if (row < sequence_.q.count) {
+      lse = static_cast<const float *>(
+          params_.lse.data)[statistic_offset(params_.lse, sequence_.q, head_, row)];
+    }
+    float sums[kLaneRows] = {};
+    if (params_.vectors == 0) {
+      add_elements(sums);
+    } else if (params_.d_o.dtype == IG_BF16) {
+      add_vectors<Bf16>(sums);
+    } else {
+      add_vectors<F16>(sums);
+    }
+    float delta = 0;
+    IG_UNROLL for (int i = 0; i < kLaneRows; i++) {
+      IG_UNROLL for (int lanes = 1; lanes < kRowLanes; lanes *= 2) {
+        sums[i] += ptx::shuffle_xor(sums[i], lanes);
+      }
+      if (i == turn) delta = sums[i];
+    }
+    ig_row_stats *stats = ScratchRows::of(sequence_.q, params_.geometry.max_q, sequence_.index)
+                              .stats(params_.stats, head_, first_row_);
+    const int place = stats_place(row - first_row_);
+    if (lane_index() % kRowLanes < kLaneRows) {
+      stats->lse_log2[place] = lse == -kInfinity ? kInfinity : lse * kLog2E;
+    } else {
+      stats->delta[place] = lse == -kInfinity ? 0 : delta;
+    }
+  }
+
+  IG_DEVICE void zero_dq() const {
+    const ig_tensor &dq = params_.dq;
+    const int end = lesser(first_row_ + IG_WARP_ROWS, sequence_.q.count);
+    IG_NO_UNROLL for (int row = first_row_; row < end; row++) {
+      const int64_t start = row_offset(dq, sequence_.q, head_, row);
+      IG_NO_UNROLL for (int at = lane_index(); at < dq.shape[IG_AXIS_DIM]; at += kWarpSize) {
+        store_element(dq, start + at * dq.strides[IG_AXIS_DIM], 0);
+      }
+    }
+  }
+
+ private:
+  IG_DEVICE int row_of(int turn) const {
+    return first_row_ + turn * (kWarpSize / kRowLanes) + lane_index() / kRowLanes;
+  }
+
+  IG_DEVICE int dim() const { return static_cast<int>(params_.o.shape[IG_AXIS_DIM]); }
+  static IG_DEVICE int first_column() { return lane_index() % kRowLanes * kLaneColumns; }
+
+  template <typename Element>
+  IG_DEVICE void load_vectors(const ig_tensor &tensor, int column,
+                              Vector<uint32_t, 4> (&words)[kLaneRows]) const {
+    IG_UNROLL for (int i = 0; i < kLaneRows; i++) {
+      const int row = lesser(row_of(i), sequence_.q.count - 1);
+      words[i] = *reinterpret_cast<const Vector<uint32_t, 4> *>(
+          static_cast<const Element *>(tensor.data) + row_offset(tensor, sequence_.q, head_, row) +
+          column);
+    }
+  }
+
+  template <typename Element>
+  IG_DEVICE void add_vectors(float (&sums)[kLaneRows]) const {
+    IG_NO_UNROLL for (int column = first_column(); column < dim(); column += IG_SLAB) {
+      Vector<uint32_t, 4> o[kLaneRows];
+      Vector<uint32_t, 4> d_o[kLaneRows];
+      load_vectors<Element>(params_.o, column, o);
+      load_vectors<Element>(params_.d_o, column, d_o);
+      IG_UNROLL for (int i = 0; i < kLaneRows; i++) {
+        IG_UNROLL for (int at = 0; at < kLaneColumns; at++) {
+          sums[i] = ptx::fma(unpack<Element>(o[i].at[at / 2], at % 2),
+                             unpack<Element>(d_o[i].at[at / 2], at % 2), sums[i]);
+        }
+      }
+    }
+  }
+
+  IG_DEVICE void add_elements(float (&sums)[kLaneRows]) const {
+    const ig_tensor &o = params_.o;
+    const ig_tensor &d_o = params_.d_o;
+    IG_UNROLL for (int i = 0; i < kLaneRows; i++) {
+      if (row_of(i) >= sequence_.q.count) continue;
+      const int64_t o_row = row_offset(o, sequence_.q, head_, row_of(i));
+      const int64_t d_o_row = row_offset(d_o, sequence_.q, head_, row_of(i));
+      IG_NO_UNROLL for (int column = first_column(); column < dim(); column += IG_SLAB) {
+        for (int at = column; at < lesser(column + kLaneColumns, dim()); at++) {
+          sums[i] = ptx::fma(load_element(o, o_row + at * o.strides[IG_AXIS_DIM]),
+                             load_element(d_o, d_o_row + at * d_o.strides[IG_AXIS_DIM]), sums[i]);
+        }
+      }
+    }
+  }
+
+  const ig_ograd_dot_o_params &params_;
+  const Sequence &sequence_;
+  const int head_, first_row_;
+};
+
+IG_DEVICE void ograd_dot_o(const ig_ograd_dot_o_params &params) {
+  ptx::release_next_kernel();
+  const int64_t threads = int64_t{ptx::block_count()} * IG_ROW_KERNEL_THREADS;
+  for (int64_t i = ptx::block_index() * IG_ROW_KERNEL_THREADS + ptx::thread_index();
+       i < params.counter_count; i += threads) {
+    params.counters[i] = 0;
+  }
+  for_row_blocks(params.geometry, false, [&](const Sequence &sequence, int head, int first_row) {
+    const RowBlock block(params, sequence, head, first_row);
+    block.write_stats();
+    if (params.dq.ndim != 0 &&
+        !has_splits(params.geometry, sequence, first_row, params.tile_rows)) {
+      block.zero_dq();
+    }
+  });
+}
+
+}  // namespace
+}  // namespace ig
+
+IG_KERNEL(ig_ograd_dot_o, ig_ograd_dot_o_params, IG_ROW_KERNEL_THREADS, 1, 0, ig::ograd_dot_o);

@@ -1,0 +1,187 @@
+/* How gradients leave a DqDkDv block on sm_90a. A warpgroup puts each 64 x 64 piece in the next of
+ * three shared slots and goes on. Each slot has a courier, one thread that waits for the piece's
+ * turn and has TMA add it to the sum. The first split stores instead, so nothing is zeroed. For the
+ * last, the courier fetches the sum, and the warpgroup adds, scales and rounds it in the slot. */
+#ifndef IG_BWD_OUTBOX_SM90_CUH
+#define IG_BWD_OUTBOX_SM90_CUH
+
+#include "bwd/work.cuh"
+#include "core/tile.cuh"
+
+namespace ig::backward {
+
+constexpr int kGroups = IG_KEY_TILE / kWarpgroupRows;
+constexpr int kSlots = 3;
+constexpr int kPieceValues = IG_SLAB / 2; /* in one thread */
+
+enum class Packing : int { split, rounded, added_and_rounded };
+
+/* A warp's rows of a slot. */
+union SlotRows {
+  Vector<float, 2> pairs[IG_WARP_ROWS][IG_SLAB / 2];
+  Tile<IG_WARP_ROWS, IG_SLAB> rounded;
+};
+
+/* Where a lane's values i and i + 1 of a product lie there. */
+class PairPlaces {
+ public:
+  IG_DEVICE explicit PairPlaces(int lane) {
+    const auto row = static_cast<int>(static_cast<uint32_t>(lane) / 4);
+    IG_UNROLL for (int i = 0; i < 4; i++) {
+      bytes_[i] = 4 * (row * IG_SLAB + sum_place(row, 8 * i + 2 * (lane & 3)));
+    }
+  }
+
+  IG_DEVICE Vector<float, 2> &at(SlotRows &rows, int i) const {
+    char *start = reinterpret_cast<char *>(&rows.pairs[8 * half_of(i)][i / 16 * 16]);
+    return *reinterpret_cast<Vector<float, 2> *>(start + bytes_[i / 4 % 4]);
+  }
+
+ private:
+  int bytes_[4];
+};
+
+using Slot = SlotRows[kWarpsInGroup];
+
+struct SlotSignals {
+  Barrier open[kGroups]; /* one each, since a warpgroup must see every phase that it waits on */
+  Barrier filled;
+  Packing packing;
+
+  IG_DEVICE void init() {
+    IG_UNROLL for (Barrier &barrier : open) ptx::barrier_init(&barrier, 1);
+    ptx::barrier_init(&filled, kWarpsInGroup);
+  }
+};
+
+/* A warpgroup's side. The two warpgroups' pieces alternate, the second's first. */
+template <typename Element>
+class Sender {
+ public:
+  IG_DEVICE Sender(Slot *slots, SlotSignals *signals, int warp)
+      : slots_(slots),
+        signals_(signals),
+        group_(warp / kWarpsInGroup),
+        warp_(warp % kWarpsInGroup),
+        slot_(1 - group_) {}
+
+  /* Sends one slab of a product. */
+  template <int kCount>
+  IG_DEVICE void send(const float (&product)[kCount], int slab, const ig_gradient_sum &sum) {
+    SlotSignals &signals = signals_[slot_];
+    SlotRows &rows = slots_[slot_][warp_];
+    const int lane = lane_index();
+    ptx::barrier_wait(&signals.open[group_], laps_ >> slot_ & 1U);
+    const auto packing = static_cast<Packing>(ptx::uniform(static_cast<int>(signals.packing)));
+    const PairPlaces places(lane);
+    float totals[kPieceValues];
+    IG_UNROLL for (int i = 0; i < kPieceValues; i++) totals[i] = product[slab * kPieceValues + i];
+    if (packing == Packing::split) {
+      IG_UNROLL for (int i = 0; i < kPieceValues; i += 2) {
+        places.at(rows, i) = {{totals[i], totals[i + 1]}};
+      }
+    } else {
+      if (packing == Packing::added_and_rounded) {
+        IG_UNROLL for (int i = 0; i < kPieceValues; i += 2) {
+          const Vector<float, 2> earlier = places.at(rows, i);
+          totals[i] = ptx::add_flushing_subnormals(earlier.at[0], totals[i]);
+          totals[i + 1] = ptx::add_flushing_subnormals(earlier.at[1], totals[i + 1]);
+        }
+        ptx::sync_warp();
+      }
+      IG_UNROLL for (float &total : totals) total *= sum.scale;
+      Packed<IG_SLAB> rounded;
+      rounded.template round<Element>(totals);
+      rows.rounded.write(0, rounded);
+    }
+    ptx::fence_async_shared();
+    ptx::sync_warp();
+    if (ptx::elect_one()) ptx::barrier_arrive(&signals.filled);
+    laps_ ^= 1U << slot_;
+    slot_ += slot_ + kGroups < kSlots ? kGroups : kGroups - kSlots;
+  }
+
+ private:
+  Slot *slots_;
+  SlotSignals *signals_;
+  const int group_, warp_;
+  int slot_;
+  uint32_t laps_ = 0; /* a parity for each slot */
+};
+
+class Courier {
+ public:
+  IG_DEVICE Courier(const ig_dq_dk_dv_params &params, Slot &slot, SlotSignals &signals)
+      : params_(params), slot_(slot), signals_(signals) {}
+
+  IG_DEVICE void deliver(const Sequence &sequence, const Piece &piece, int group) {
+    const ig_gradient_sum &sum = params_.sums[piece.gradient];
+    const Rows &rows = piece.gradient == IG_DQ ? sequence.q : sequence.k;
+    const int longest = piece.gradient == IG_DQ ? params_.geometry.max_q : params_.geometry.max_k;
+    const auto scratch = ScratchRows::of(rows, longest, sequence.index);
+    const int count = clamp(rows.count - piece.first_row, 0, IG_PIECE_ROWS);
+    const int bytes = count * IG_SLAB * static_cast<int>(sizeof(float));
+    const bool follows = count > 0 && piece.rank > 0;
+    const bool last = piece.rank == piece.splits - 1;
+    const bool finishes = last && sum.fused != 0;
+    const bool fetches = finishes && follows;
+    const int64_t values = scratch.value_offset(sum, piece.head, piece.slab, piece.first_row);
+    const int64_t counter = scratch.counter_offset(sum, piece.head, piece.slab, piece.first_row);
+
+    ptx::bulk_wait_read();
+    if (fetches) {
+      signals_.packing = Packing::added_and_rounded;
+    } else {
+      signals_.packing = finishes ? Packing::rounded : Packing::split;
+      ptx::barrier_arrive(&signals_.open[group]);
+    }
+    hand_on();
+    if (follows) {
+      ptx::wait_until_equal(&sum.counters[counter], piece.rank);
+      ptx::fence_async_global();
+    }
+    if (fetches) {
+      ptx::barrier_arrive_expecting(&signals_.open[group], bytes);
+      ptx::bulk_load(slot_, &sum.values[values], bytes, &signals_.open[group]);
+    }
+    ptx::barrier_wait(&signals_.filled, lap_);
+    lap_ ^= 1U;
+    if (count == 0) return;
+    if (finishes) {
+      BoxCorner corner = rows.corner(longest, piece.head, piece.first_row);
+      corner.at[0] = piece.slab * IG_SLAB;
+      IG_UNROLL for (int warp = 0; warp < kWarpsInGroup; warp++, corner.at[1] += IG_WARP_ROWS) {
+        slot_[warp].rounded.store(params_.outputs[piece.gradient], corner);
+      }
+    } else if (follows) {
+      ptx::bulk_add(&sum.values[values], slot_, bytes);
+    } else {
+      ptx::bulk_store(&sum.values[values], slot_, bytes);
+    }
+    ptx::bulk_commit();
+    if (!last) {
+      owed_ = &sum.counters[counter];
+      owed_rank_ = piece.rank + 1;
+    }
+  }
+
+  /* Lets the next split in, once this one has reached memory. Comes before any long wait. */
+  IG_DEVICE void hand_on() {
+    if (owed_ == nullptr) return;
+    ptx::bulk_wait();
+    ptx::fence_async_global();
+    ptx::store_release(owed_, owed_rank_);
+    owed_ = nullptr;
+  }
+
+ private:
+  const ig_dq_dk_dv_params &params_;
+  Slot &slot_;
+  SlotSignals &signals_;
+  uint32_t lap_ = 0;
+  uint32_t *owed_ = nullptr;
+  uint32_t owed_rank_ = 0;
+};
+
+}  // namespace ig::backward
+#endif

@@ -1,0 +1,180 @@
+/* DqDkDv's shared memory on sm_90a, and the single threads that move data in and out of it. */
+#ifndef IG_BWD_PRODUCERS_SM90_CUH
+#define IG_BWD_PRODUCERS_SM90_CUH
+
+#include "bwd/outbox_sm90.cuh"
+#include "core/ring.cuh"
+
+namespace ig::backward {
+
+constexpr int kComputeWarps = kGroups * kWarpsInGroup;
+constexpr int kThreads = (kGroups + 1) * kWarpgroupSize;
+constexpr int kItems = 4;
+constexpr int kQueryStages = 3;
+constexpr int kGradStages = 2;
+
+template <int kDim, int kRows>
+struct Shared {
+  using KeyTile = Tile<IG_KEY_TILE, kDim>;
+  using QueryTile = Tile<kRows, kDim>;
+  using Stats = ig_row_stats[kRows / IG_WARP_ROWS];
+  static constexpr int kSlabs = KeyTile::kSlabs;
+  static_assert(kRows / IG_PIECE_ROWS * kSlabs == kGroups, "a piece of dQ for each warpgroup");
+
+  /* The piece of a query tile's dQ that a warpgroup computes. */
+  static IG_DEVICE int dq_slab(int group) { return group % kSlabs; }
+  static IG_DEVICE int dq_row_block(int group) { return group / kSlabs; }
+
+  KeyTile k, v;
+  QueryTile q[kQueryStages], d_o[kGradStages];
+  Tile<IG_KEY_TILE, kRows> d_scores[2]; /* transposed */
+  Slot slots[kSlots];
+  Stats stats[kGradStages];
+  Item items[kItems];
+  Ring<kItems> item_ring;
+  Ring<1> k_ring, v_ring;
+  Ring<kQueryStages> q_ring;
+  Ring<kGradStages> d_o_ring;
+  SlotSignals signals[kSlots];
+
+  IG_DEVICE void init() {
+    item_ring.init(kComputeWarps + kSlots);
+    k_ring.init(kComputeWarps);
+    v_ring.init(kComputeWarps);
+    q_ring.init(kComputeWarps);
+    d_o_ring.init(kComputeWarps);
+    IG_UNROLL for (SlotSignals &slot : signals) slot.init();
+    ptx::fence_barrier_init();
+  }
+};
+
+template <int kDim, int kRows>
+class Loader {
+  using Memory = Shared<kDim, kRows>;
+
+ public:
+  IG_DEVICE Loader(const ig_dq_dk_dv_params &params, Memory &shared)
+      : params_(params), shared_(shared) {}
+
+  IG_DEVICE void run() {
+    ptx::wait_previous_kernel();
+    for (RingPlace<kItems> place;; place.advance()) {
+      shared_.item_ring.wait_empty(place);
+      const uint32_t ticket = ptx::atomic_add(params_.tickets, 1);
+      Item &item = shared_.items[place.stage];
+      const bool more = ticket < params_.order.lanes * params_.order.tiles;
+      if (more) {
+        item = Item::of<kRows>(params_, ticket);
+      } else {
+        item.steps = -1;
+      }
+      shared_.item_ring.expect(place, 0);
+      if (!more) return;
+      if (item.steps > 0) load_item(item);
+    }
+  }
+
+ private:
+  /* In the order in which the buffers come free. */
+  IG_DEVICE void load_item(const Item &item) {
+    const BoxCorner keys =
+        item.sequence.k.corner(params_.geometry.max_k, item.key_head, item.key_tile * IG_KEY_TILE);
+    Memory::KeyTile::prefetch(params_.k, keys);
+    Memory::KeyTile::prefetch(params_.v, keys);
+    IG_NO_UNROLL for (int step = 0; step < item.steps; step++) {
+      load_step(item, item.step(step, params_.item_heads));
+      if (step > 0) continue;
+      RingPlace<1> values = keys_;
+      shared_.v_ring.load(&shared_.v, values, params_.v, keys);
+      shared_.k_ring.load(&shared_.k, keys_, params_.k, keys);
+    }
+  }
+
+  IG_DEVICE void load_step(const Item &item, Item::Step step) {
+    const Rows &rows = item.sequence.q;
+    const int first_row = step.query_tile * kRows;
+    const BoxCorner corner = rows.corner(params_.geometry.max_q, step.head, first_row);
+    const ig_row_stats *stats = ScratchRows::of(rows, params_.geometry.max_q, item.sequence.index)
+                                    .stats(params_.stats, step.head, first_row);
+    const int blocks = tiles_for(lesser(rows.count - first_row, kRows), IG_WARP_ROWS);
+    const int stats_bytes = blocks * static_cast<int>(sizeof *stats);
+    shared_.q_ring.load(shared_.q, q_, params_.q, corner);
+    /* dO has a stage less, which leaves no time for a miss. */
+    if (step_leads(item)) Memory::QueryTile::prefetch(params_.d_o, corner);
+
+    shared_.d_o_ring.wait_empty(d_o_);
+    if (blocks < kRows / IG_WARP_ROWS) pad(shared_.stats[d_o_.stage], blocks);
+    Barrier *full = shared_.d_o_ring.expect(d_o_, Memory::QueryTile::kBytes + stats_bytes);
+    shared_.d_o[d_o_.stage].load(params_.d_o, corner, full);
+    ptx::bulk_load(shared_.stats[d_o_.stage], stats, stats_bytes, full);
+    d_o_.advance();
+  }
+
+  IG_DEVICE bool step_leads(const Item &item) const {
+    return item.key_tile < params_.prefetch_tiles;
+  }
+
+  /* Rows past the sequence add to no gradient. */
+  static IG_DEVICE void pad(typename Memory::Stats &stats, int used) {
+    IG_NO_UNROLL for (int block = used; block < kRows / IG_WARP_ROWS; block++) {
+      fill(stats[block].lse_log2, kInfinity);
+      fill(stats[block].delta, 0);
+    }
+    ptx::fence_async_shared();
+  }
+
+  const ig_dq_dk_dv_params &params_;
+  Memory &shared_;
+  RingPlace<1> keys_;
+  RingPlace<kQueryStages> q_;
+  RingPlace<kGradStages> d_o_;
+};
+
+/* A warpgroup's pieces of an item: dQ of each step, then the slabs of dV, then those of dK. */
+template <int kDim, int kRows>
+IG_DEVICE Piece piece_of(const ig_dq_dk_dv_params &params, const Item &item, int index, int group) {
+  using Memory = Shared<kDim, kRows>;
+  if (index >= item.steps) {
+    const int slab = index - item.steps;
+    return {slab < Memory::kSlabs ? IG_DV : IG_DK,
+            item.key_head,
+            slab % Memory::kSlabs,
+            item.key_tile * IG_KEY_TILE + group * kWarpgroupRows,
+            item.part,
+            params.group_parts};
+  }
+  const Item::Step step = item.step(index, params.item_heads);
+  const int first_row = step.query_tile * kRows;
+  const KeyTiles tiles = Mask::of(params.geometry, item.sequence).key_tiles(first_row, kRows);
+  return {IG_DQ,
+          step.head,
+          Memory::dq_slab(group),
+          first_row + Memory::dq_row_block(group) * IG_PIECE_ROWS,
+          tiles.rank_of(item.key_tile),
+          tiles.count()};
+}
+
+template <int kDim, int kRows>
+IG_DEVICE void run_courier(const ig_dq_dk_dv_params &params, Shared<kDim, kRows> &shared,
+                           int slot) {
+  Courier courier(params, shared.slots[slot], shared.signals[slot]);
+  int next = slot;
+  for (RingPlace<kItems> place;; place.advance()) {
+    shared.item_ring.wait_full(place);
+    const Item &item = shared.items[place.stage];
+    if (item.steps < 0) break;
+    const int pieces = kGroups * (item.steps + 2 * Shared<kDim, kRows>::kSlabs);
+    IG_NO_UNROLL for (; next < pieces; next += kSlots) {
+      const int group = 1 - next % kGroups;
+      courier.deliver(item.sequence, piece_of<kDim, kRows>(params, item, next / kGroups, group),
+                      group);
+    }
+    next -= pieces;
+    courier.hand_on();
+    ptx::barrier_arrive(&shared.item_ring.empty[place.stage]);
+  }
+  ptx::bulk_wait_read();
+}
+
+}  // namespace ig::backward
+#endif

@@ -1,0 +1,138 @@
+/* Which keys a query sees, and which tiles follow from that. */
+#ifndef IG_CORE_GEOMETRY_CUH
+#define IG_CORE_GEOMETRY_CUH
+
+#include "core/geometry.h"
+#include "core/ptx/ptx.cuh"
+
+namespace ig {
+
+template <typename Integer>
+IG_DEVICE Integer lesser(Integer a, Integer b) {
+  return a < b ? a : b;
+}
+
+template <typename Integer>
+IG_DEVICE Integer greater(Integer a, Integer b) {
+  return a > b ? a : b;
+}
+
+IG_DEVICE int clamp(int value, int low, int high) { return lesser(greater(value, low), high); }
+
+/* Tiles of `size` that cover `count`, which is not negative. */
+IG_DEVICE int tiles_for(int count, int size) {
+  return static_cast<int>(static_cast<uint32_t>(count + size - 1) / static_cast<uint32_t>(size));
+}
+
+/* From `begin` up to, but without, `end`. */
+struct Span {
+  int begin, end;
+
+  IG_DEVICE int size() const { return greater(end - begin, 0); }
+  IG_DEVICE bool holds(int index) const { return index >= begin && index < end; }
+};
+
+/* One sequence's rows of the query tensors, or of the key tensors. */
+struct Rows {
+  int batch;
+  int start; /* along the tensor's row axis */
+  int count;
+
+  /* Where `row` lies in a map from ig_map_rows (core/tile_map.h), of sequences up to `longest`. */
+  IG_DEVICE BoxCorner corner(int longest, int head, int row) const {
+    return {{0, longest + 1 - count + row, head, start + count, batch}};
+  }
+};
+
+struct Sequence {
+  int index;
+  Rows q, k;
+
+  static IG_DEVICE Sequence find(const ig_geometry &geometry, int index) {
+    return {index, {index, 0, geometry.max_q}, {index, 0, geometry.max_k}};
+  }
+};
+
+/* The key tiles that some queries see: the first `sinks` tiles, then `band`. */
+struct KeyTiles {
+  int sinks;
+  Span band;
+
+  IG_DEVICE int count() const { return sinks + band.size(); }
+  IG_DEVICE int at(int rank) const { return rank < sinks ? rank : rank - sinks + band.begin; }
+  IG_DEVICE int rank_of(int tile) const { return tile < sinks ? tile : tile - band.begin + sinks; }
+};
+
+/* One sequence's mask. key_tiles and query_tiles agree: each lists a pair of tiles exactly if one
+ * of its queries sees one of its keys. The ordered sums rely on that. */
+struct Mask {
+  int queries, keys;
+  int low, high, sink_keys;
+
+  static IG_DEVICE Mask of(const ig_geometry &geometry, const Sequence &sequence) {
+    const int queries = sequence.q.count;
+    const int keys = sequence.k.count;
+    const int shift = geometry.bottom_right != 0 ? keys - queries : 0;
+    return {queries, keys, geometry.low + shift, geometry.high + shift, geometry.sink_keys};
+  }
+
+  IG_DEVICE int key_end(int query) const { return clamp(query + high + 1, 0, keys); }
+  IG_DEVICE Span band_keys(int query) const { return {greater(query + low, 0), key_end(query)}; }
+  IG_DEVICE int sink_end(int query) const { return lesser(sink_keys, key_end(query)); }
+
+  IG_DEVICE Span queries_of(int key) const {
+    const int end = key < sink_keys ? queries : clamp(key - low + 1, 0, queries);
+    return {greater(key - high, 0), key < keys ? end : 0};
+  }
+
+  IG_DEVICE KeyTiles key_tiles(int first_query, int query_count) const {
+    const int last = lesser(first_query + query_count, queries) - 1;
+    const Span band = {band_keys(first_query).begin, key_end(last)};
+    const int sinks = tiles_for(sink_end(last), IG_KEY_TILE);
+    if (band.size() == 0) return {sinks, {sinks, sinks}};
+    return {sinks, {greater(band.begin / IG_KEY_TILE, sinks), tiles_for(band.end, IG_KEY_TILE)}};
+  }
+
+  /* Tiles of `tile_rows` queries that see a key tile. */
+  IG_DEVICE Span query_tiles(int key_tile, int tile_rows) const {
+    const int first = key_tile * IG_KEY_TILE;
+    const int last = lesser(first + IG_KEY_TILE, keys) - 1;
+    const Span seen = {queries_of(first).begin,
+                       greater(queries_of(first).end, queries_of(last).end)};
+    if (seen.size() == 0) return {0, 0};
+    return {seen.begin / tile_rows, tiles_for(seen.end, tile_rows)};
+  }
+
+  /* Key tiles that all these queries see whole. */
+  IG_DEVICE Span clear_key_tiles(int first_query, int query_count) const {
+    return {tiles_for(band_keys(first_query + query_count - 1).begin, IG_KEY_TILE),
+            key_end(first_query) / IG_KEY_TILE};
+  }
+
+  /* Query tiles in which every existing query sees all these keys. */
+  IG_DEVICE Span clear_query_tiles(int first_key, int key_count, int tile_rows) const {
+    const int last_key = first_key + key_count - 1;
+    if (last_key >= keys) return {0, 0};
+    return {tiles_for(queries_of(last_key).begin, tile_rows),
+            greater(first_key - low + 1, 0) / tile_rows};
+  }
+};
+
+struct WorkPlace {
+  int lane, tile;
+};
+
+IG_DEVICE WorkPlace place_of(const ig_work_order &order, uint32_t ticket) {
+  const uint32_t leading = order.lanes - order.last_group;
+  uint32_t first = leading;
+  uint32_t size = order.last_group;
+  if (ticket < leading * order.tiles) {
+    first = ticket / (order.group * order.tiles) * order.group;
+    size = lesser(order.group, leading - first);
+  }
+  const uint32_t within = ticket - first * order.tiles;
+  return {static_cast<int>(first + within % size), static_cast<int>(within / size)};
+}
+
+}  // namespace ig
+#endif

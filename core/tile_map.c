@@ -1,0 +1,47 @@
+#include "core/tile_map.h"
+
+#include "core/geometry.h"
+#include "core/tensor.h"
+
+enum { ELEMENT_BYTES = 2, TMA_ALIGNMENT = 16 };
+
+static bool is_empty(const ig_tensor *tensor) {
+  return tensor->shape[IG_AXIS_BATCH] == 0 || tensor->shape[IG_AXIS_ROW] == 0 ||
+         tensor->shape[IG_AXIS_HEAD] == 0;
+}
+
+bool ig_mappable(const ig_tensor *tensor) {
+  if (ig_dtype_bytes(tensor->dtype) != ELEMENT_BYTES) return false;
+  if (is_empty(tensor)) return true;
+  if ((uintptr_t)tensor->data % TMA_ALIGNMENT != 0 || tensor->strides[IG_AXIS_DIM] != 1) {
+    return false;
+  }
+  for (int axis = 0; axis < IG_AXIS_DIM; axis++) {
+    const int64_t stride = tensor->strides[axis];
+    if (stride < 0 || stride >= ((int64_t)1 << 40) / ELEMENT_BYTES ||
+        stride * ELEMENT_BYTES % TMA_ALIGNMENT != 0) {
+      return false;
+    }
+  }
+  return true;
+}
+
+ig_status ig_map_rows(const ig_tensor *tensor, int longest, int box_rows, ig_tile_map *map) {
+  if (is_empty(tensor)) {
+    /* No extent may be 0, but every corner lies past this one row, so nothing is touched. */
+    const ig_tile_map_shape nothing = {
+        .base = TMA_ALIGNMENT, .extents = {IG_SLAB, 1, 1, 1, 1}, .box_rows = (uint32_t)box_rows};
+    return ig_tile_map_encode(&nothing, map);
+  }
+  const uint64_t span = (uint64_t)longest + 1;
+  const int64_t *shape = tensor->shape;
+  const uint64_t row_bytes = (uint64_t)tensor->strides[IG_AXIS_ROW] * ELEMENT_BYTES;
+  const ig_tile_map_shape layout = {
+      .base = (uintptr_t)tensor->data - span * row_bytes,
+      .extents = {(uint64_t)shape[IG_AXIS_DIM], span, (uint64_t)shape[IG_AXIS_HEAD],
+                  (uint64_t)shape[IG_AXIS_ROW] + 1, (uint64_t)shape[IG_AXIS_BATCH]},
+      .byte_strides = {row_bytes, (uint64_t)tensor->strides[IG_AXIS_HEAD] * ELEMENT_BYTES,
+                       row_bytes, (uint64_t)tensor->strides[IG_AXIS_BATCH] * ELEMENT_BYTES},
+      .box_rows = (uint32_t)box_rows};
+  return ig_tile_map_encode(&layout, map);
+}
