@@ -45,7 +45,7 @@ ig_status ig_device_open(const ig_context *context, ig_device *device) {
 }
 
 ig_status ig_device_preload(void) {
-  ig_device device;
+  ig_device device = {0};
   IG_TRY(ig_device_open(&(ig_context){.size = sizeof(ig_context)}, &device));
   for (const ig_kernel *kernel = first_kernel; kernel != NULL; kernel = kernel->next) {
     if (kernel->hopper_only && device.arch != HOPPER) continue;
