@@ -1,6 +1,4 @@
 /* Plans and launches the attention backward. */
-#include <stdlib.h>
-
 #include "bwd/backward_params.h"
 #include "core/attention_plan.h"
 #include "core/backend.h"
@@ -15,11 +13,6 @@
 IG_ATTENTION_VARIANTS(DECLARE)
 static const ig_kernel *const kernels[] = {IG_ATTENTION_VARIANTS(LIST)};
 extern const ig_kernel ig_ograd_dot_o, ig_convert_dq;
-
-static double knob(const char *name, double usual) {
-  const char *t = getenv(name);
-  return t ? atof(t) : usual;
-}
 
 /* An item takes more heads of a GQA group only while it stays within this many steps. */
 enum { ITEM_STEPS = 128 };
@@ -44,7 +37,7 @@ static int64_t most_query_tiles(const ig_attention_plan *plan) {
 /* The split of a GQA group decides the order of dK and dV, so it follows the lengths alone. */
 static int item_heads(const ig_attention_plan *plan, int ratio) {
   const int64_t tiles = ig_clamp(most_query_tiles(plan), 1, INT32_MAX);
-  int heads = (int)ig_clamp((int64_t)knob("BS", ITEM_STEPS) / tiles, 1, ratio);
+  int heads = (int)ig_clamp(ITEM_STEPS / tiles, 1, ratio);
   while (ratio % heads != 0) heads--;
   return heads;
 }
@@ -58,13 +51,11 @@ static ig_status order_work(const ig_attention_plan *plan, ig_dq_dk_dv_params *m
   const int64_t tiles = ig_tiles_for(geometry->max_k, IG_KEY_TILE);
   const int64_t most_steps = most_query_tiles(plan) * main->item_heads;
   const int64_t steps = ig_clamp(plan->banded ? most_steps / 2 : most_steps, 1, INT32_MAX);
-  const int64_t group = ig_tiles_for((int64_t)(knob("BG", 2) * plan->device.sms), steps);
+  const int64_t group = ig_tiles_for(2 * (int64_t)plan->device.sms, steps);
   int64_t last_group = group;
   if (plan->banded && tiles > 0) {
-    last_group = ig_clamp(ig_tiles_for((int64_t)(knob("BL", 2) * plan->device.sms), tiles), group,
-                          INT32_MAX);
+    last_group = ig_clamp(ig_tiles_for(2 * (int64_t)plan->device.sms, tiles), group, INT32_MAX);
   }
-  main->prefetch_tiles = (int)knob("BP", 1);
   return ig_order_work((int64_t)geometry->sequences * geometry->heads_k * main->group_parts, tiles,
                        group, last_group, &main->order);
 }
@@ -77,12 +68,11 @@ static ig_gradient_sum describe_sum(const backward_call *call, int gradient) {
   const ig_attention_problem *problem = call->problem;
   const ig_tensor *output = call->outputs[gradient];
   const int64_t rows = problem->sequences * longest_of(call, gradient);
-  return (ig_gradient_sum){
-      .rows = rows,
-      .pieces = rows / IG_PIECE_ROWS + problem->sequences,
-      .slabs = call->plan.variant->dim / IG_SLAB,
-      .fused = !problem->grads.accumulate && ig_mappable(output) && knob("BF", 1),
-      .scale = gradient == IG_DV ? 1.0F : (float)problem->scale};
+  return (ig_gradient_sum){.rows = rows,
+                           .pieces = rows / IG_PIECE_ROWS + problem->sequences,
+                           .slabs = call->plan.variant->dim / IG_SLAB,
+                           .fused = !problem->grads.accumulate && ig_mappable(output),
+                           .scale = gradient == IG_DV ? 1.0F : (float)problem->scale};
 }
 
 /* Sets every workspace pointer, unless this is a query. */

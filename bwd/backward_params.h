@@ -54,7 +54,6 @@ typedef struct {
   ig_work_order order; /* a lane is `item_heads` query heads; tiles are key tiles */
   int32_t item_heads;  /* divides the GQA ratio */
   int32_t group_parts; /* the GQA ratio over item_heads */
-  int32_t prefetch_tiles;
   float scale_log2;
 } ig_dq_dk_dv_params;
 

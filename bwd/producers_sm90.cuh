@@ -99,8 +99,8 @@ class Loader {
     const int blocks = tiles_for(lesser(rows.count - first_row, kRows), IG_WARP_ROWS);
     const int stats_bytes = blocks * static_cast<int>(sizeof *stats);
     shared_.q_ring.load(shared_.q, q_, params_.q, corner);
-    /* dO has a stage less, which leaves no time for a miss. */
-    if (step_leads(item)) Memory::QueryTile::prefetch(params_.d_o, corner);
+    /* The first key tile finds dO in DRAM, for which its two stages leave no time. */
+    if (item.key_tile == 0) Memory::QueryTile::prefetch(params_.d_o, corner);
 
     shared_.d_o_ring.wait_empty(d_o_);
     if (blocks < kRows / IG_WARP_ROWS) pad(shared_.stats[d_o_.stage], blocks);
@@ -108,10 +108,6 @@ class Loader {
     shared_.d_o[d_o_.stage].load(params_.d_o, corner, full);
     ptx::bulk_load(shared_.stats[d_o_.stage], stats, stats_bytes, full);
     d_o_.advance();
-  }
-
-  IG_DEVICE bool step_leads(const Item &item) const {
-    return item.key_tile < params_.prefetch_tiles;
   }
 
   /* Rows past the sequence add to no gradient. */

@@ -28,7 +28,7 @@ bool ig_mappable(const ig_tensor *tensor) {
 
 ig_status ig_map_rows(const ig_tensor *tensor, int longest, int box_rows, ig_tile_map *map) {
   if (is_empty(tensor)) {
-    /* No extent may be 0, but every corner lies past this one row, so nothing is touched. */
+    /* No extent may be 0. Nothing is loaded, and every store lies past this one row. */
     const ig_tile_map_shape nothing = {
         .base = TMA_ALIGNMENT, .extents = {IG_SLAB, 1, 1, 1, 1}, .box_rows = (uint32_t)box_rows};
     return ig_tile_map_encode(&nothing, map);

@@ -1,6 +1,4 @@
 /* Plans and launches the attention forward. */
-#include <stdlib.h>
-
 #include "core/attention_plan.h"
 #include "core/backend.h"
 #include "core/report.h"
@@ -16,19 +14,14 @@ IG_ATTENTION_VARIANTS(DECLARE)
 static const ig_kernel *const kernels[] = {IG_ATTENTION_VARIANTS(LIST)};
 extern const ig_kernel ig_forward_reset;
 
-static double knob(const char *name, double usual) {
-  const char *t = getenv(name);
-  return t ? atof(t) : usual;
-}
-
 static ig_status order_work(const ig_attention_plan *plan, ig_work_order *order) {
   const ig_geometry *geometry = &plan->geometry;
   const int64_t tiles = ig_tiles_for(geometry->max_q, plan->variant->forward_rows);
   int64_t group = 1;
   int64_t last_group = 1;
   if (plan->banded && tiles > 0) {
-    group = ig_tiles_for((int64_t)(knob("FG", 0.5) * plan->device.sms), tiles);
-    last_group = ig_tiles_for((int64_t)(knob("FL", 3) * plan->device.sms), tiles);
+    group = ig_tiles_for(plan->device.sms / 2, tiles);
+    last_group = ig_tiles_for(3 * (int64_t)plan->device.sms, tiles);
   }
   return ig_order_work((int64_t)geometry->sequences * geometry->heads_q, tiles, group, last_group,
                        order);

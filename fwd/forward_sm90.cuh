@@ -67,19 +67,29 @@ class Loader {
         if (step == item.steps - 1) ticket = draw(ticket);
         const BoxCorner corner =
             item.sequence.k.corner(geometry.max_k, head, item.key_tile(step) * IG_KEY_TILE);
-        shared_.k_ring.load(shared_.k, k_, params_.k, corner);
-        if (value_due) shared_.v_ring.load(shared_.v, v_, params_.v, value_corner);
+        load(shared_.k_ring, shared_.k, k_, params_.k, corner);
+        if (value_due) load(shared_.v_ring, shared_.v, v_, params_.v, value_corner);
         value_corner = corner;
         value_due = true;
       }
     }
-    if (value_due) shared_.v_ring.load(shared_.v, v_, params_.v, value_corner);
+    if (value_due) load(shared_.v_ring, shared_.v, v_, params_.v, value_corner);
     shared_.q_ring.wait_empty(q_);
     shared_.items[published_ % Memory::kItems].steps = 0;
     shared_.q_ring.expect(q_, 0);
   }
 
  private:
+  /* A sequence without keys has no box to load, and its step works on what the stage holds. */
+  IG_DEVICE void load(Ring<Memory::kStages> &ring, Tile<IG_KEY_TILE, kDim> *tiles,
+                      RingPlace<Memory::kStages> &place, const ig_tile_map &map,
+                      BoxCorner corner) const {
+    if (corner.at[1] <= params_.geometry.max_k) return ring.load(tiles, place, map, corner);
+    ring.wait_empty(place);
+    ring.expect(place, 0);
+    place.advance();
+  }
+
   IG_DEVICE uint32_t draw(uint32_t last) const {
     if (params_.tickets == nullptr) return last + ptx::block_count();
     ptx::wait_previous_kernel();
@@ -278,6 +288,7 @@ class Warpgroup {
     }
     Packed<kDim> rounded;
     rounded.template round<Element>(scaled);
+    if (done.sequence.k.count == 0) rounded = {};
     if (ptx::elect_one()) ptx::bulk_wait_read();
     ptx::sync_warp();
     shared_.o[warp_].write(0, rounded);

@@ -72,7 +72,8 @@ IG_DEVICE void fence_async_global() { asm volatile("fence.proxy.async.global;" :
   "r"((corner).at[0]), "r"((corner).at[1]), "r"((corner).at[2]), "r"((corner).at[3]), \
       "r"((corner).at[4])
 
-/* Counts the whole box's bytes on the barrier, however much of it lies outside the tensor. */
+/* Counts the whole box's bytes on the barrier. Some of the box must lie inside the map: otherwise
+ * an H100 reads the map's base address, which need not be mapped. */
 IG_DEVICE void box_load(void *shared, const ig_tile_map *map, BoxCorner corner, Barrier *barrier) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
