@@ -1,6 +1,7 @@
 /* Checks of ig_rows. */
 #include "core/check.h"
 #include "core/report.h"
+#include "core/row_access.h"
 
 static ig_status check_ids(ig_call *call, ig_rows_problem *problem) {
   ig_tensor *ids = &problem->args.ids;
@@ -15,6 +16,7 @@ static ig_status check_ids(ig_call *call, ig_rows_problem *problem) {
   IG_TRY(ig_check_tensor(call, ids, &rule));
   problem->count = ids->shape[0];
   IG_TRY(ig_check_limit("rows.ids.shape[0] (n)", problem->count, INT32_MAX));
+  if (!ig_has_id_per_element(problem)) return IG_OK;
   return ig_check_limit("the number of rows.ids", ids->shape[0] * ids->shape[1], INT32_MAX);
 }
 

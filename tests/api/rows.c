@@ -27,6 +27,18 @@ Test(rows, there_are_under_2_to_the_31_ids) {
               a.rows.ids = ig_tensor2(a.rows.ids.data, IG_I32, 1 << 29, WIDTH), "is 2147483648");
 }
 
+Test(rows, ids_expanded_along_the_width_count_once_for_each_row) {
+  arguments a = plain_arguments();
+  a.rows.ids = ig_tensor2(NULL, IG_I32, INT32_MAX, WIDTH);
+  a.rows.values = ig_tensor2(NULL, IG_F32, INT32_MAX, WIDTH);
+  size_t bytes = 0;
+  cr_expect_eq(query(SCATTER_ADD, &a, &bytes), IG_UNSUPPORTED);
+  a.rows.ids.strides[1] = 0;
+  cr_expect_eq(query(SCATTER_ADD, &a, &bytes), IG_OK, "%s", ig_last_error());
+  a.rows.ids.shape[0] = a.rows.values.shape[0] = 1LL << 31;
+  cr_expect_eq(query(SCATTER_ADD, &a, &bytes), IG_UNSUPPORTED);
+}
+
 Test(rows, a_broadcast_table_has_a_countable_size) {
   UNSUPPORTED(plain_arguments, GATHER,
               (a.rows.table.shape[0] = INT64_MAX, a.rows.table.strides[0] = 0), "2^62 elements");
