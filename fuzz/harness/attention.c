@@ -96,7 +96,7 @@ static ig_status make_workspace(igh_attention *run, igh_pass pass) {
 }
 
 bool igh_attention_call(igh_attention *run, igh_pass pass, igh_text *report) {
-  run->status = run->workspaces[pass].base ? IG_OK : make_workspace(run, pass);
+  run->status = run->workspaces[pass].data ? IG_OK : make_workspace(run, pass);
   if (run->status == IG_OK) {
     ig_context context = run->context;
     context.workspace = run->workspaces[pass].data;
@@ -113,7 +113,7 @@ bool igh_attention_call(igh_attention *run, igh_pass pass, igh_text *report) {
 
 bool igh_attention_wait(const igh_attention *run, igh_text *report) {
   const char *error = igh_memory_of(run->context.backend)->sync();
-  igh_pass latest = run->workspaces[IGH_BACKWARD].base ? IGH_BACKWARD : IGH_FORWARD;
+  igh_pass latest = run->workspaces[IGH_BACKWARD].data ? IGH_BACKWARD : IGH_FORWARD;
   if (error) igh_say(report, "%s (%s): %s\n", pass_names[latest], run->kernels[latest], error);
   return !error;
 }

@@ -132,7 +132,7 @@ static void say_list(igh_text *text, const char *name, const int64_t *values, in
 #define SAY_INTEGER(owner, field) say_integer(text, #field, (int64_t)(owner)->field)
 #define SAY_REAL(owner, field) say_real(text, #field, (owner)->field)
 
-static void say_layout(const igh_layout *layout, igh_text *text) {
+void igh_layout_describe(const igh_layout *layout, igh_text *text) {
   const int *order = layout->order;
   const int64_t *pad = layout->pad;
   if (order[0] != order[1])
@@ -141,6 +141,9 @@ static void say_layout(const igh_layout *layout, igh_text *text) {
   SAY_INTEGER(layout, flip);
   SAY_INTEGER(layout, broadcast);
   SAY_INTEGER(layout, misalign);
+  SAY_INTEGER(layout, flush_start);
+  SAY_INTEGER(layout, far_bytes);
+  SAY_INTEGER(layout, far_axis);
 }
 
 static void say_operand(const igh_attention_case *c, igh_operand operand, igh_text *line) {
@@ -154,7 +157,7 @@ static void say_operand(const igh_attention_case *c, igh_operand operand, igh_te
   SAY_REAL(chosen, mean);
   SAY_REAL(chosen, spread);
   SAY_REAL(chosen, hidden);
-  say_layout(&chosen->layout, text);
+  igh_layout_describe(&chosen->layout, text);
   if (details.length || !operands[operand].required) igh_say(line, " %s", operands[operand].name);
   if (details.length) igh_say(line, "{%s}", details.data + 1);
 }

@@ -85,6 +85,8 @@ const int64_t *igh_operand_integers(const igh_attention_case *c, igh_operand ope
 ig_tensor *igh_operand_field(ig_attention *attention, ig_attention_grads *grads,
                              igh_operand operand);
 
+/* Every field that is not at its default, each after a space. */
+void igh_layout_describe(const igh_layout *layout, igh_text *text);
 /* One line, with every field that is not at its default. */
 void igh_attention_describe(const igh_attention_case *c, igh_text *text);
 

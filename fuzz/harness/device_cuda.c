@@ -1,12 +1,5 @@
 /* Device memory on the CUDA runtime. */
-#include <cuda_runtime_api.h>
-
-#include "fuzz/harness/memory.h"
-
-static void require(cudaError_t error, const char *call) {
-  if (error != cudaSuccess) igh_die(call, cudaGetErrorString(error));
-}
-#define REQUIRE(call) require(call, #call)
+#include "fuzz/harness/require_cuda.h"
 
 bool igh_has_device(void) {
   int count = 0;

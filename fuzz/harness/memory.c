@@ -44,6 +44,13 @@ static void host_enqueue_fill(void *stream, void *to, int byte, size_t bytes) {
   host_fill(to, byte, bytes);
 }
 
+static igh_memory fenced;
+
+void igh_fence_device(void) {
+  fenced = *igh_device_memory();
+  igh_add_fences(&fenced);
+}
+
 const igh_memory *igh_memory_of(ig_backend backend) {
   static const igh_memory host = {.alloc = host_alloc,
                                   .free = free,
@@ -55,5 +62,6 @@ const igh_memory *igh_memory_of(ig_backend backend) {
                                   .stream_free = host_stream_free,
                                   .enqueue_copy = host_enqueue_copy,
                                   .enqueue_fill = host_enqueue_fill};
-  return backend == IG_CPU ? &host : igh_device_memory();
+  if (backend == IG_CPU) return &host;
+  return fenced.map ? &fenced : igh_device_memory();
 }

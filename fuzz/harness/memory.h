@@ -11,6 +11,8 @@ extern "C" {
 
 enum { IGH_ALIGNMENT = 256 };
 
+typedef struct igh_region igh_region;
+
 /* The operations of one kind of memory. Copies and fills are complete when they return, and do not
  * wait for streams made by stream_new. */
 typedef struct {
@@ -32,14 +34,26 @@ typedef struct {
   void *(*capture_end)(void *stream);
   void (*graph_launch)(void *graph, void *stream);
   void (*graph_free)(void *graph);
+
+  /* Fences (region.h). These are NULL for plain memory. */
+  size_t page_bytes;
+  char *(*map)(const igh_region *region); /* gives its base */
+  void (*unmap)(const igh_region *region);
+  void (*set_access)(const void *address, size_t bytes, bool allowed); /* NULL on a GPU too */
 } igh_memory;
 
 const igh_memory *igh_memory_of(ig_backend backend);
+
+/* From now on the device's tensors and workspaces lie against unmapped pages. On a GPU that needs
+ * one thread and the default stream, and a sync between a call and any copy or fill. */
+void igh_fence_device(void);
 
 /* Whether IG_CUDA can run here. This touches CUDA, so a forking runner calls it in the child. */
 bool igh_has_device(void);
 /* Defined by device_cuda.c or device_host.c, whichever the build chose. */
 const igh_memory *igh_device_memory(void);
+/* Likewise by fenced_cuda.c or fenced_host.c. */
+void igh_add_fences(igh_memory *memory);
 
 /* Zeroed host memory, to be given to free(); never NULL. */
 void *igh_calloc(int64_t count, size_t size);

@@ -9,9 +9,7 @@
 enum { PARALLEL_FROM = 1 << 18 };
 
 struct igh_storage {
-  const igh_memory *memory;
-  char *base;
-  size_t bytes;
+  igh_region region;
   ig_tensor whole; /* the tensors together */
   int users;
 };
@@ -34,39 +32,94 @@ void igh_tensor_position(const ig_tensor *view, int64_t index, int64_t position[
   }
 }
 
-/* Sets the strides, and gives the elements that they span and the place of element 0 in those. */
-static int64_t lay_out(ig_tensor *view, const igh_layout *layout, int64_t *origin) {
+/* Sets the strides and the region's shape, and gives the bytes from its data to element 0. */
+static int64_t lay_out(ig_tensor *view, const igh_layout *layout, igh_region *region) {
   bool permuted = layout->order[0] != layout->order[1];
+  int64_t size = (int64_t)igh_dtype_bytes(view->dtype);
   int64_t step = 1;
   int64_t span = 1;
-  *origin = 0;
+  int64_t origin = 0;
   for (int rank = 3; rank >= 0; rank--) {
     int axis = permuted ? layout->order[rank] : rank;
     if (axis >= view->ndim) continue;
     view->strides[axis] = 0;
     if (layout->broadcast >> axis & 1) continue;
     int64_t extent = view->shape[axis] > 0 ? view->shape[axis] : 1;
-    step += layout->pad[axis];
-    span += step * (extent - 1);
-    view->strides[axis] = layout->flip >> axis & 1 ? -step : step;
-    if (view->strides[axis] < 0) *origin += step * (extent - 1);
-    step *= extent;
+    int64_t stride = step + layout->pad[axis];
+    if (layout->far_bytes && axis == layout->far_axis) {
+      stride = layout->far_bytes / size;
+      region->pieces = extent;
+      region->pitch = (size_t)layout->far_bytes;
+    } else {
+      span += stride * (extent - 1);
+      step = stride * extent;
+    }
+    view->strides[axis] = layout->flip >> axis & 1 ? -stride : stride;
+    if (view->strides[axis] < 0) origin += stride * (extent - 1);
   }
-  return span;
+  region->bytes = (size_t)(span * size);
+  region->misalign = (size_t)(layout->misalign * size);
+  region->flush_start = layout->flush_start;
+  return origin * size;
+}
+
+typedef enum { TO_IMAGE, FROM_IMAGE, POISON_IMAGE, ALLOW } transfer;
+
+static void move(transfer how, char *stored, char *mirror, size_t at, size_t bytes) {
+  if (how == TO_IMAGE) memcpy(stored, mirror + at, bytes);
+  if (how == FROM_IMAGE) memcpy(mirror + at, stored, bytes);
+  if (how == POISON_IMAGE) memset(stored, IGH_POISON, bytes);
+}
+
+static bool is_broadcast(const ig_tensor *view) {
+  for (int axis = 0; axis < view->ndim; axis++) {
+    if (!view->strides[axis]) return true;
+  }
+  return false;
+}
+
+/* Visits a view's elements in `image`, a host copy of the storage, from the last to the first. */
+static void visit(const igh_storage *storage, const ig_tensor *view, char *image, char *mirror,
+                  transfer how) {
+  int64_t count = element_count(view);
+  if (!count) return;
+  int64_t size = (int64_t)igh_dtype_bytes(view->dtype);
+  int64_t width = view->shape[view->ndim - 1];
+  int64_t step = view->strides[view->ndim - 1];
+  int64_t run = step == 1 ? width : 1;
+#pragma omp parallel for if (count >= PARALLEL_FROM && !is_broadcast(view) && how != ALLOW)
+  for (int64_t first = count - width; first >= 0; first -= width) {
+    int64_t position[4];
+    igh_tensor_position(view, first, position);
+    int64_t offset = 0;
+    for (int axis = 0; axis < view->ndim; axis++) offset += position[axis] * view->strides[axis];
+    for (int64_t i = width - run; i >= 0; i -= run) {
+      const char *address = (char *)view->data + (offset + i * step) * size;
+      if (how == ALLOW) {
+        igh_region_allow(&storage->region, address, (size_t)(run * size));
+      } else {
+        move(how, image + igh_region_image_offset(&storage->region, address), mirror,
+             (size_t)((first + i) * size), (size_t)(run * size));
+      }
+    }
+  }
+}
+
+/* Forbids all but the elements, where the memory can. */
+static void fence(const igh_storage *storage) {
+  if (!storage->region.memory->set_access) return;
+  igh_region_forbid(&storage->region);
+  visit(storage, &storage->whole, NULL, NULL, ALLOW);
 }
 
 static igh_storage *storage_new(ig_backend backend, ig_tensor whole, const igh_layout *layout) {
-  size_t size = igh_dtype_bytes(whole.dtype);
-  int64_t origin = 0;
-  int64_t span = lay_out(&whole, layout, &origin);
   igh_storage *storage = igh_calloc(1, sizeof *storage);
-  storage->memory = igh_memory_of(backend);
-  storage->bytes = (size_t)(layout->misalign + span) * size + (size_t)2 * IGH_GUARD_BYTES;
-  storage->base = storage->memory->alloc(storage->bytes);
-  storage->memory->fill(storage->base, IGH_POISON, storage->bytes);
+  int64_t origin = lay_out(&whole, layout, &storage->region);
+  igh_region_open(backend, &storage->region);
+  igh_region_fill(&storage->region, IGH_POISON);
   storage->whole = whole;
-  storage->whole.data =
-      storage->base + IGH_GUARD_BYTES + (size_t)(layout->misalign + origin) * size;
+  storage->whole.data = igh_region_data(&storage->region) + origin;
+  fence(storage);
   return storage;
 }
 
@@ -98,7 +151,7 @@ igh_tensor igh_tensor_new(ig_backend backend, ig_tensor like, const igh_layout *
 
 void igh_tensor_free(igh_tensor *tensor) {
   if (tensor->storage && --tensor->storage->users == 0) {
-    tensor->storage->memory->free(tensor->storage->base);
+    igh_region_close(&tensor->storage->region);
     free(tensor->storage);
   }
   free(tensor->host);
@@ -129,45 +182,6 @@ void igh_tensor_randomise(igh_tensor *tensor, igh_random random, double mean, do
   }
 }
 
-typedef enum { TO_IMAGE, FROM_IMAGE, POISON_IMAGE } transfer;
-
-static void move(transfer how, char *stored, char *mirror, size_t at, size_t bytes) {
-  if (how == TO_IMAGE) memcpy(stored, mirror + at, bytes);
-  if (how == FROM_IMAGE) memcpy(mirror + at, stored, bytes);
-  if (how == POISON_IMAGE) memset(stored, IGH_POISON, bytes);
-}
-
-static bool is_broadcast(const ig_tensor *view) {
-  for (int axis = 0; axis < view->ndim; axis++) {
-    if (!view->strides[axis]) return true;
-  }
-  return false;
-}
-
-/* Visits a view's elements in `image`, a host copy of the storage, from the last to the first. */
-static void visit(const igh_storage *storage, const ig_tensor *view, char *image, char *mirror,
-                  transfer how) {
-  int64_t count = element_count(view);
-  int64_t size = (int64_t)igh_dtype_bytes(view->dtype);
-  int64_t run = 1;
-  if (count && view->strides[view->ndim - 1] == 1) run = view->shape[view->ndim - 1];
-  char *origin = image + ((char *)view->data - storage->base);
-#pragma omp parallel for if (count >= PARALLEL_FROM && !is_broadcast(view))
-  for (int64_t first = count - run; first >= 0; first -= run) {
-    int64_t position[4];
-    igh_tensor_position(view, first, position);
-    int64_t offset = 0;
-    for (int axis = 0; axis < view->ndim; axis++) offset += position[axis] * view->strides[axis];
-    move(how, origin + offset * size, mirror, (size_t)(first * size), (size_t)(run * size));
-  }
-}
-
-static char *image_of(const igh_storage *storage) {
-  char *image = igh_calloc((int64_t)storage->bytes, 1);
-  storage->memory->download(image, storage->base, storage->bytes);
-  return image;
-}
-
 static bool all_poison(const void *data, size_t bytes) {
   const unsigned char *first = data;
   return !bytes || (*first == IGH_POISON && !memcmp(first, first + 1, bytes - 1));
@@ -180,20 +194,22 @@ static bool is_dense(const igh_tensor *tensor) {
     if (tensor->view.strides[axis] != step) return false;
     step *= tensor->view.shape[axis];
   }
-  return tensor->storage->bytes == igh_tensor_bytes(tensor) + (size_t)2 * IGH_GUARD_BYTES;
+  return igh_tensor_bytes(tensor) == tensor->storage->region.bytes &&
+         tensor->storage->region.pieces == 1;
 }
 
 void igh_tensor_upload(igh_tensor *tensor) {
   const igh_storage *storage = tensor->storage;
   if (!tensor->count) return;
   if (is_dense(tensor)) {
-    storage->memory->upload(tensor->view.data, tensor->host, igh_tensor_bytes(tensor));
+    storage->region.memory->upload(tensor->view.data, tensor->host, igh_tensor_bytes(tensor));
     return;
   }
-  char *image = image_of(storage);
+  char *image = igh_region_download(&storage->region);
   visit(storage, &tensor->view, image, tensor->host, TO_IMAGE);
   if (is_broadcast(&tensor->view)) visit(storage, &tensor->view, image, tensor->host, FROM_IMAGE);
-  storage->memory->upload(storage->base, image, storage->bytes);
+  igh_region_upload(&storage->region, image);
+  fence(storage);
   free(image);
 }
 
@@ -201,30 +217,26 @@ void igh_tensor_poison(igh_tensor *tensor) {
   if (!tensor->count) return;
   memset(tensor->host, IGH_POISON, igh_tensor_bytes(tensor));
   if (is_dense(tensor)) {
-    tensor->storage->memory->fill(tensor->view.data, IGH_POISON, igh_tensor_bytes(tensor));
+    tensor->storage->region.memory->fill(tensor->view.data, IGH_POISON, igh_tensor_bytes(tensor));
   } else {
     igh_tensor_upload(tensor);
   }
 }
 
-static bool download_dense(igh_tensor *tensor) {
-  const igh_storage *storage = tensor->storage;
-  char guards[2][IGH_GUARD_BYTES];
-  storage->memory->download(tensor->host, tensor->view.data, igh_tensor_bytes(tensor));
-  storage->memory->download(guards[0], storage->base, IGH_GUARD_BYTES);
-  storage->memory->download(guards[1], storage->base + storage->bytes - IGH_GUARD_BYTES,
-                            IGH_GUARD_BYTES);
-  return all_poison(guards, sizeof guards);
-}
-
 bool igh_tensor_download(igh_tensor *tensor) {
   const igh_storage *storage = tensor->storage;
   if (!storage) return true;
-  if (is_dense(tensor)) return download_dense(tensor);
-  char *image = image_of(storage);
+  if (is_dense(tensor)) {
+    storage->region.memory->download(tensor->host, tensor->view.data, igh_tensor_bytes(tensor));
+    bool intact = igh_region_margins_hold(&storage->region, IGH_POISON);
+    fence(storage);
+    return intact;
+  }
+  char *image = igh_region_download(&storage->region);
   visit(storage, &tensor->view, image, tensor->host, FROM_IMAGE);
   visit(storage, &storage->whole, image, NULL, POISON_IMAGE);
-  bool intact = all_poison(image, storage->bytes);
+  bool intact = all_poison(image, igh_region_image_bytes(&storage->region));
+  fence(storage);
   free(image);
   return intact;
 }

@@ -6,13 +6,13 @@
 #define IGH_TENSOR_H
 
 #include "fuzz/harness/random.h"
-#include "isograd.h"
+#include "fuzz/harness/region.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-enum { IGH_POISON = 0xff, IGH_GUARD_BYTES = 1024 };
+enum { IGH_POISON = 0xff };
 
 /* All zeros is row-major, aligned and without gaps. */
 typedef struct {
@@ -21,6 +21,11 @@ typedef struct {
   unsigned flip;      /* bit a: axis a has a negative stride */
   unsigned broadcast; /* bit a: axis a has stride 0 */
   int64_t misalign;   /* elements from an aligned address to the lowest one */
+  bool flush_start;   /* in fenced memory, the start meets an unmapped page, not the end */
+  /* If not 0, far_axis has a stride of this many bytes, a multiple of IGH_PITCH_UNIT. Fenced memory
+   * maps only what the elements need, so this can be many gigabytes. */
+  int64_t far_bytes;
+  int far_axis;
 } igh_layout;
 
 typedef struct igh_storage igh_storage;

@@ -77,7 +77,7 @@ igt_rows igt_rows_new(igt_rows_spec spec) {
 void igt_rows_free(igt_rows *test) {
   igh_tensor *tensors[] = {&test->table, &test->ids, &test->values, &test->weights, &test->faults};
   for (size_t i = 0; i < sizeof tensors / sizeof tensors[0]; i++) igh_tensor_free(tensors[i]);
-  if (test->workspace.base != NULL) igh_workspace_free(&test->workspace);
+  if (test->workspace.data != NULL) igh_workspace_free(&test->workspace);
 }
 
 static bool one_in(igh_random *random, int64_t n) { return igh_random_between(random, 1, n) == 1; }
@@ -160,7 +160,7 @@ ig_context igt_rows_context(igt_rows *test) {
   const ig_rows args = igt_rows_args(test);
   cr_assert_eq(ig_scatter_add_workspace(&context, &args, &context.workspace_bytes), IG_OK, "%s: %s",
                test->name, ig_last_error());
-  if (test->workspace.base != NULL) igh_workspace_free(&test->workspace);
+  if (test->workspace.data != NULL) igh_workspace_free(&test->workspace);
   test->workspace =
       igh_workspace_new(test->backend, context.workspace_bytes, test->spec.workspace_misalign);
   igh_workspace_soil(&test->workspace, test->spec.workspace_dirt, test->spec.seed);
@@ -173,7 +173,7 @@ void igt_rows_finish(igt_rows *test) {
   cr_assert_null(error, "%s: %s", test->name, error);
   cr_assert(igh_tensor_download(&test->table), "%s: wrote round the table", test->name);
   cr_assert(igh_tensor_download(&test->values), "%s: wrote round the values", test->name);
-  cr_assert(test->workspace.base == NULL || igh_workspace_is_intact(&test->workspace),
+  cr_assert(test->workspace.data == NULL || igh_workspace_is_intact(&test->workspace),
             "%s: wrote round the workspace", test->name);
   cr_assert(igh_tensor_download(&test->faults), "%s: wrote round the fault word", test->name);
 }

@@ -1,0 +1,14 @@
+/* A CUDA runtime call that the harness cannot do without. */
+#ifndef IGH_REQUIRE_CUDA_H
+#define IGH_REQUIRE_CUDA_H
+
+#include <cuda_runtime_api.h>
+
+#include "fuzz/harness/memory.h"
+
+static inline void igh_require_cuda(cudaError_t error, const char *call) {
+  if (error != cudaSuccess) igh_die(call, cudaGetErrorString(error));
+}
+#define REQUIRE(call) igh_require_cuda(call, #call)
+
+#endif

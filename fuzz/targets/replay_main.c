@@ -1,0 +1,39 @@
+/* Runs a target on files and folders of inputs, without libFuzzer. */
+#define _GNU_SOURCE
+#include <err.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "fuzz/targets/session.h"
+
+enum { USAGE_STATUS = 2, OPEN_FOLDERS = 16 };
+
+static size_t replayed;
+
+/* Not 0 to stop the walk. */
+static int replay(const char *path, const struct stat *status, int kind) {
+  static uint8_t data[IGF_MOST_INPUT_BYTES + 1];
+  (void)status;
+  if (kind == FTW_D) return 0;
+  FILE *file = fopen(path, "rb");
+  if (!file) err(USAGE_STATUS, "%s", path);
+  size_t size = fread(data, 1, sizeof data, file);
+  if (ferror(file) || fclose(file)) err(USAGE_STATUS, "%s", path);
+  replayed++;
+  alarm(IGF_TIMEOUT_SECONDS);
+  return !igf_session_try(data, size, path);
+}
+
+int main(int argc, char **argv) {
+  igf_session_start(IGF_TARGET, argc, argv);
+  for (int i = 1; i < argc; i++) {
+    if (!strncmp(argv[i], "--", 2)) continue;
+    int stopped = ftw(argv[i], replay, OPEN_FOLDERS);
+    if (stopped < 0) err(USAGE_STATUS, "%s", argv[i]);
+    if (stopped) break;
+  }
+  if (!replayed) errx(USAGE_STATUS, "no input; expected [--verbose] FILE_OR_FOLDER...");
+  return 0;
+}

@@ -1,0 +1,188 @@
+#define _GNU_SOURCE
+#include "fuzz/targets/session.h"
+
+#include <err.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "fuzz/targets/target.h"
+#ifdef IG_SIMULATED
+#include "fuzz/sim/sim.h"
+#endif
+
+enum { USAGE_STATUS = 2 };
+
+/* What the parent reads once the child has ended. */
+static struct {
+  uint64_t inputs, launching;
+  bool in_target;
+  igh_text call;
+  char path[PATH_MAX];
+  size_t size;
+  uint8_t data[IGF_MOST_INPUT_BYTES];
+} * shared;
+
+static char finding_path[PATH_MAX];
+static uint64_t wanted_launching = UINT64_MAX;
+static bool verbose;
+static bool launched;
+static pid_t child;
+static volatile sig_atomic_t interrupted;
+
+#ifdef IG_SIMULATED
+static const char device_name[] = "the simulator";
+static uint64_t launches_before;
+
+void igf_machine(uint64_t seed, int sms, int arch) {
+  ig_sim_configure(&(ig_sim_machine){.seed = seed, .sms = sms, .arch = arch});
+}
+void igf_launched(void) { launched = ig_sim_launches() != launches_before; }
+static void reset_device(void) {
+  igf_machine(0, 0, 0);
+  launches_before = ig_sim_launches();
+}
+#else
+static const char device_name[] = "the GPU";
+
+void igf_machine(uint64_t seed, int sms, int arch) { (void)seed, (void)sms, (void)arch; }
+void igf_launched(void) { launched = true; }
+static void reset_device(void) {}
+#endif
+
+igh_text *igf_call(void) { return &shared->call; }
+
+void igf_fail(const char *report) {
+  (void)fprintf(stderr, "isograd fuzzer: a check failed\n%s", report);
+  _exit(EXIT_FAILURE);
+}
+
+static void read_options(int argc, char **argv) {
+  static const char launches[] = "--launches=";
+  for (int i = 1; i < argc; i++) {
+    if (!strcmp(argv[i], "--verbose")) {
+      verbose = true;
+    } else if (!strncmp(argv[i], launches, strlen(launches))) {
+      char *end = NULL;
+      long long count = strtoll(argv[i] + strlen(launches), &end, 10);
+      if (*end || count < 1) errx(USAGE_STATUS, "%s: expected a count of 1 or more", argv[i]);
+      wanted_launching = (uint64_t)count;
+    } else if (!strncmp(argv[i], "--", 2)) {
+      errx(USAGE_STATUS, "%s: the options are --launches=N and --verbose", argv[i]);
+    }
+  }
+}
+
+/* findings/ beside the program. */
+static void name_finding(const char *target) {
+  char program[PATH_MAX];
+  if (!realpath("/proc/self/exe", program)) err(USAGE_STATUS, "/proc/self/exe");
+  size_t length = (size_t)snprintf(finding_path, PATH_MAX / 2, "%s/findings", dirname(program));
+  if (length >= PATH_MAX / 2) errx(USAGE_STATUS, "the program's path is too long");
+  if (mkdir(finding_path, 0777) && errno != EEXIST) err(USAGE_STATUS, "%s", finding_path);
+  (void)snprintf(finding_path + length, PATH_MAX - length, "/%s-%lld-%d", target,
+                 (long long)time(NULL), getpid());
+}
+
+const char *igf_session_finding_path(void) { return finding_path; }
+
+static const char *save_finding(void) {
+  if (shared->path[0]) return shared->path;
+  FILE *file = fopen(finding_path, "wb");
+  if (!file || fwrite(shared->data, 1, shared->size, file) != shared->size || fclose(file)) {
+    warn("%s", finding_path);
+  }
+  return finding_path;
+}
+
+static void print_finding(const char *target, int status) {
+  if (WIFSIGNALED(status)) {
+    int number = WTERMSIG(status);
+    (void)fprintf(stderr, "isograd fuzzer: %s\n",
+                  number == SIGALRM ? "timeout" : strsignal(number));
+  }
+  (void)fprintf(stderr, "\nFinding in this call:\n%sReplay it with:\n./run fuzz %s '",
+                shared->call.data, target);
+  for (const char *c = save_finding(); *c; c++) {
+    (void)(*c == '\'' ? fputs("'\\''", stderr) : fputc(*c, stderr));
+  }
+  (void)fputs("'\n", stderr);
+}
+
+static double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+static void pass_on(int number) {
+  interrupted = number;
+  kill(child, SIGKILL);
+}
+
+__attribute__((noreturn)) static void supervise(const char *target) {
+  const struct sigaction action = {.sa_handler = pass_on, .sa_flags = SA_RESTART};
+  sigaction(SIGINT, &action, NULL);
+  sigaction(SIGTERM, &action, NULL);
+  double start = now();
+  int status = 0;
+  if (waitpid(child, &status, 0) < 0) err(USAGE_STATUS, "waitpid");
+  double seconds = now() - start;
+  if (shared->inputs) {
+    (void)fprintf(stderr,
+                  "%s on %s: %" PRIu64 " inputs, %" PRIu64
+                  " launched a kernel, %.1f s, %.1f inputs a second\n",
+                  target, device_name, shared->inputs, shared->launching, seconds,
+                  (double)shared->inputs / seconds);
+  }
+  if (interrupted) _exit(128 + interrupted);
+  if (shared->in_target) {
+    print_finding(target, status);
+    _exit(EXIT_FAILURE);
+  }
+  _exit(WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE);
+}
+
+void igf_session_start(const char *target, int argc, char **argv) {
+  read_options(argc, argv);
+  name_finding(target);
+  shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (shared == MAP_FAILED) err(USAGE_STATUS, "mmap");
+  child = fork();
+  if (child < 0) err(USAGE_STATUS, "fork");
+  if (child) supervise(target);
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (ig_preload() != IG_OK) errx(IGF_NO_DEVICE_STATUS, "%s", ig_last_error());
+  igh_fence_device();
+}
+
+bool igf_session_try(const uint8_t *data, size_t size, const char *path) {
+  if (size > IGF_MOST_INPUT_BYTES) {
+    errx(USAGE_STATUS, "%s has %zu bytes; the limit is %d", path ? path : "an input", size,
+         IGF_MOST_INPUT_BYTES);
+  }
+  shared->call = (igh_text){0};
+  (void)snprintf(shared->path, sizeof shared->path, "%s", path ? path : "");
+  shared->size = size;
+  if (size) memcpy(shared->data, data, size);
+  launched = false;
+  reset_device();
+  shared->inputs++;
+  shared->in_target = true;
+  igf_target(&(igf_input){data, size});
+  shared->in_target = false;
+  shared->launching += launched;
+  if (verbose) (void)fprintf(stderr, "%s\n", shared->call.data);
+  return shared->launching < wanted_launching;
+}
