@@ -9,6 +9,20 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-ffp-con
 # Zero is every field's default, so initialisers leave fields out on purpose.
 add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-Wno-missing-field-initializers>)
 
+if(IG_DEVICE STREQUAL sim OR IG_BUILD_TESTS)
+  set(CMAKE_CXX_STANDARD 17)
+  set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+  enable_language(CXX)
+endif()
+
+if(IG_FUZZ)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${sanitizers};-gline-tables-only>")
+  add_link_options(${sanitizers})
+  # Tracing comparisons slows inner loops many times over, and fibers have no one stack depth.
+  set(IG_FUZZ_COVERAGE -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp,stack-depth)
+endif()
+
 if(IG_DEVICE STREQUAL cuda)
   set(CMAKE_CUDA_ARCHITECTURES 80 90-real CACHE STRING "GPUs of the kernels that are not Hopper's")
   set(CMAKE_CUDA_STANDARD 17)
@@ -19,4 +33,10 @@ if(IG_DEVICE STREQUAL cuda)
   if(IG_WARNINGS_ARE_ERRORS)
     list(PREPEND CMAKE_CUDA_COMPILER_LAUNCHER sh ${CMAKE_CURRENT_LIST_DIR}/refuse_serialised_wgmma.sh)
   endif()
+endif()
+
+set(IG_CUDA_INCLUDE_DIRS "" CACHE STRING "Where cuRAND's headers are; empty: in the CUDA Toolkit")
+if(NOT IG_CUDA_INCLUDE_DIRS)
+  find_package(CUDAToolkit REQUIRED)
+  set_property(CACHE IG_CUDA_INCLUDE_DIRS PROPERTY VALUE "${CUDAToolkit_INCLUDE_DIRS}")
 endif()

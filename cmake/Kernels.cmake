@@ -1,4 +1,23 @@
 # ig_add_kernels(FILES...) and ig_add_variants(FAMILY HEADER) add kernels to the library.
+
+# ig_simulate(TARGET FILES...) adds kernel files to TARGET, compiled for the simulator.
+function(ig_simulate target)
+  set(options -O2 -fno-strict-aliasing -Wno-uninitialized ${IG_FUZZ_COVERAGE})
+  if(IG_FUZZ)
+    # ASan knows nothing of the fibers' stacks. UBSan still checks the arrays on them.
+    list(APPEND options -mllvm -asan-stack=0)
+  endif()
+  foreach(file IN LISTS ARGN)
+    cmake_path(ABSOLUTE_PATH file)
+    cmake_path(GET file STEM stem)
+    set(source ${CMAKE_CURRENT_BINARY_DIR}/${target}/${stem}.cpp)
+    file(CONFIGURE OUTPUT ${source} CONTENT "#include \"${file}\"  // NOLINT\n")
+    target_sources(${target} PRIVATE ${source})
+    set_source_files_properties(${source} TARGET_DIRECTORY ${target}
+                                PROPERTIES COMPILE_OPTIONS "${options}")
+  endforeach()
+endfunction()
+
 if(IG_DEVICE STREQUAL none)
   return()
 endif()
@@ -7,6 +26,10 @@ set(IG_KERNEL_TARGETS isograd_kernels isograd_hopper_kernels)
 foreach(target IN LISTS IG_KERNEL_TARGETS)
   add_library(${target} OBJECT)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
+  if(IG_DEVICE STREQUAL sim)
+    target_include_directories(${target} SYSTEM PRIVATE ${IG_CUDA_INCLUDE_DIRS})
+    continue()
+  endif()
   # Without contraction, two instantiations of one formula round alike.
   target_compile_options(${target} PRIVATE --fmad=false)
   if(IG_WARNINGS_ARE_ERRORS)
@@ -14,13 +37,23 @@ foreach(target IN LISTS IG_KERNEL_TARGETS)
   endif()
 endforeach()
 
-# CMake 3.25 cannot name sm_90a.
-set_target_properties(isograd_hopper_kernels PROPERTIES CUDA_ARCHITECTURES OFF)
-target_compile_options(isograd_hopper_kernels PRIVATE -gencode=arch=compute_90a,code=sm_90a)
 target_compile_definitions(isograd_hopper_kernels PRIVATE IG_HOPPER_ONLY)
+if(IG_DEVICE STREQUAL cuda)
+  # CMake 3.25 cannot name sm_90a.
+  set_target_properties(isograd_hopper_kernels PROPERTIES CUDA_ARCHITECTURES OFF)
+  target_compile_options(isograd_hopper_kernels PRIVATE -gencode=arch=compute_90a,code=sm_90a)
+endif()
+
+function(ig_add_kernels_to target)
+  if(IG_DEVICE STREQUAL sim)
+    ig_simulate(${target} ${ARGN})
+  else()
+    target_sources(${target} PRIVATE ${ARGN})
+  endif()
+endfunction()
 
 function(ig_add_kernels)
-  target_sources(isograd_kernels PRIVATE ${ARGN})
+  ig_add_kernels_to(isograd_kernels ${ARGN})
 endfunction()
 
 # Builds HEADER's IG_DEFINE_VARIANT for each of a family's rows in core/variants.h, one file a row.
@@ -38,6 +71,6 @@ function(ig_add_variants family header)
     string(REPLACE ", " _ name "${row}")
     set(source ${CMAKE_CURRENT_BINARY_DIR}/${name}.cu)
     file(CONFIGURE OUTPUT ${source} CONTENT "#include \"${header}\"\nIG_DEFINE_VARIANT(${row});\n")
-    target_sources(${target} PRIVATE ${source})
+    ig_add_kernels_to(${target} ${source})
   endforeach()
 endfunction()

@@ -1,12 +1,6 @@
 # The f64 ground truth.
 find_package(OpenMP REQUIRED COMPONENTS C)
 
-set(IG_CUDA_INCLUDE_DIRS "" CACHE STRING "Where cuRAND's headers are; empty: in the CUDA Toolkit")
-if(NOT IG_CUDA_INCLUDE_DIRS)
-  find_package(CUDAToolkit REQUIRED)
-  set_property(CACHE IG_CUDA_INCLUDE_DIRS PROPERTY VALUE "${CUDAToolkit_INCLUDE_DIRS}")
-endif()
-
 target_sources(isograd_objects PRIVATE backward.c dropout_mask.c elements.c forward.c gather.c
                                        scatter_add.c scores.c sequences.c)
 target_include_directories(isograd_objects SYSTEM PUBLIC ${IG_CUDA_INCLUDE_DIRS})

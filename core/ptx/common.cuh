@@ -10,27 +10,11 @@
 #define IG_UNROLL _Pragma("unroll")
 #define IG_NO_UNROLL _Pragma("unroll 1")
 
-#ifdef IG_HOPPER_ONLY
-#define IG_KERNEL_HOPPER_ONLY true
-#else
-#define IG_KERNEL_HOPPER_ONLY false
-#endif
-
-/* Defines the ig_kernel `name`, whose threads each call the last argument with a const Params &.
- * `min_blocks` to a multiprocessor bounds the registers. */
-#define IG_KERNEL(...) IG_EXPANDED_KERNEL(__VA_ARGS__)
-#define IG_EXPANDED_KERNEL(name, Params, threads, min_blocks, shared_bytes, ...)      \
-  static __global__ __launch_bounds__(                                                \
-      threads, min_blocks) void name##_entry(const __grid_constant__ Params params) { \
-    __VA_ARGS__(params);                                                              \
-  }                                                                                   \
-  extern "C" const ig_kernel name = {reinterpret_cast<const void *>(name##_entry),    \
-                                     #name,                                           \
-                                     threads,                                         \
-                                     shared_bytes,                                    \
-                                     sizeof(Params),                                  \
-                                     IG_KERNEL_HOPPER_ONLY,                           \
-                                     ig_kernel_enlist(&name)}
+#define IG_KERNEL_ENTRY(entry, Params, threads, min_blocks, ...)       \
+  static __global__ __launch_bounds__(threads, min_blocks) void entry( \
+      const __grid_constant__ Params params) {                         \
+    __VA_ARGS__(params);                                               \
+  }
 
 namespace ig::ptx {
 
@@ -152,6 +136,13 @@ IG_DEVICE float log2(float x) {
 IG_DEVICE float reciprocal(float x) {
   float y;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+/* Approximate, to a relative error of 2^-11. */
+IG_DEVICE float tanh(float x) {
+  float y;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(y) : "f"(x));
   return y;
 }
 

@@ -1,12 +1,37 @@
 /* The device half of the PTX layer. Kernels use no CUDA built-in, intrinsic or inline assembly but
- * through this header, so they are plain C++17 and another implementation of it can run them. */
+ * through this header, so they are plain C++17, and a host compiler builds them for the simulator.
+ * The files beside this one say what each function does. */
 #ifndef IG_CORE_PTX_PTX_CUH
 #define IG_CORE_PTX_PTX_CUH
 
 #include "core/ptx/types.cuh"
 
+#ifdef __CUDACC__
+#include "core/ptx/ampere.cuh"
 #include "core/ptx/common.cuh"
 #include "core/ptx/hopper.cuh"
 #include "core/ptx/wgmma.cuh"
+#else
+#include "fuzz/sim/ptx.h"
+#endif
+
+#ifdef IG_HOPPER_ONLY
+#define IG_KERNEL_HOPPER_ONLY true
+#else
+#define IG_KERNEL_HOPPER_ONLY false
+#endif
+
+/* Defines the ig_kernel `name`, whose threads each call the last argument with a const Params &.
+ * `min_blocks` to a multiprocessor bounds the registers. */
+#define IG_KERNEL(...) IG_EXPANDED_KERNEL(__VA_ARGS__)
+#define IG_EXPANDED_KERNEL(name, Params, threads, min_blocks, shared_bytes, ...)   \
+  IG_KERNEL_ENTRY(name##_entry, Params, threads, min_blocks, __VA_ARGS__)          \
+  extern "C" const ig_kernel name = {reinterpret_cast<const void *>(name##_entry), \
+                                     #name,                                        \
+                                     threads,                                      \
+                                     shared_bytes,                                 \
+                                     sizeof(Params),                               \
+                                     IG_KERNEL_HOPPER_ONLY,                        \
+                                     ig_kernel_enlist(&name)}
 
 #endif

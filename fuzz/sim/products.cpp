@@ -1,0 +1,215 @@
+/* Matrix products. Terms are exact, and are added one by one in f32, to nearest even. A GPU adds
+ * them together and truncates, so its last bits differ. A group of wgmmas reads its operands and
+ * writes its sums at one moment, some time after the whole warpgroup has committed it. */
+#include <algorithm>
+
+#include "fuzz/sim/machine.h"
+
+#ifdef __x86_64__
+#define IG_WIDEST_VECTORS __attribute__((target_clones("avx2", "default")))
+#else
+#define IG_WIDEST_VECTORS
+#endif
+
+namespace ig::sim {
+
+constexpr int kDepth = 16;
+constexpr int kRows = 64;
+constexpr int kMostColumns = 256;
+
+using Eight = float __attribute__((vector_size(32), aligned(4), may_alias));
+
+/* Both sides are stored by term: at[k][row of A] and at[k][column of B]. */
+struct Side {
+  alignas(32) float at[kDepth][kMostColumns];
+};
+
+struct Sums {
+  alignas(32) float at[kRows][kMostColumns];
+};
+
+/* `rows` is a multiple of 8, and so is `columns`. */
+IG_WIDEST_VECTORS void multiply(Sums &sums, const Side &a, const Side &b, int rows, int columns) {
+  for (int first = 0; first < rows; first += 8) {
+    for (int column = 0; column < columns; column += 8) {
+      Eight totals[8];
+      for (int i = 0; i < 8; i++) {
+        totals[i] = *reinterpret_cast<Eight *>(&sums.at[first + i][column]);
+      }
+      for (int k = 0; k < kDepth; k++) {
+        const Eight term = *reinterpret_cast<const Eight *>(&b.at[k][column]);
+        for (int i = 0; i < 8; i++) totals[i] += a.at[k][first + i] * term;
+      }
+      for (int i = 0; i < 8; i++) {
+        *reinterpret_cast<Eight *>(&sums.at[first + i][column]) = totals[i];
+      }
+    }
+  }
+}
+
+namespace {
+
+Side left, right;
+Sums result;
+
+float widen(uint32_t bits, bool is_bf16) {
+  static const std::vector<float> halves = [] {
+    std::vector<float> values(UINT16_MAX + 1);
+    for (int i = 0; i <= UINT16_MAX; i++) values[i] = ptx::to_float(F16{static_cast<uint16_t>(i)});
+    return values;
+  }();
+  const auto low = static_cast<uint16_t>(bits);
+  return is_bf16 ? ptx::to_float(Bf16{low}) : halves[low];
+}
+
+int row_of(int thread, int half) { return thread / 32 * 16 + thread % 32 / 4 + 8 * half; }
+
+/* A word holds terms k and k + 1. */
+void put_pair(Side &side, int k, int index, uint32_t word, bool is_bf16) {
+  side.at[k][index] = widen(word, is_bf16);
+  side.at[k + 1][index] = widen(word >> 16, is_bf16);
+}
+
+void put_a_words(int thread, const uint32_t *words, bool is_bf16) {
+  for (int i = 0; i < 4; i++) {
+    put_pair(left, i / 2 * 8 + thread % 4 * 2, row_of(thread, i % 2), words[i], is_bf16);
+  }
+}
+
+enum class Way { into_result, into_registers };
+
+void move_sums(Way way, int thread, float *values, int columns) {
+  for (int i = 0; i < columns / 2; i += 2) {
+    float *pair = &result.at[row_of(thread, i / 2 % 2)][i / 4 * 8 + thread % 4 * 2];
+    std::memcpy(way == Way::into_result ? pair : &values[i],
+                way == Way::into_result ? &values[i] : pair, 2 * sizeof(float));
+  }
+}
+
+/* Reads `count` rows of A or columns of B through a descriptor with the 128-byte swizzle. */
+void read_operand(Side &side, const Block &block, uint32_t descriptor, Major major, int count,
+                  bool is_bf16) {
+  const uint32_t start = (descriptor & 0x3fffU) * kChunkBytes - kSharedStart;
+  const uint32_t leading = (descriptor >> 16 & 0x3fffU) * kChunkBytes;
+  for (int chunk = 0; chunk < 2 * count; chunk++) {
+    const bool by_k = major == Major::k;
+    const int k = by_k ? chunk % 2 * 8 : chunk % kDepth;
+    const int index = by_k ? chunk / 2 : chunk / kDepth * 8;
+    const uint32_t offset =
+        by_k ? 128 * index + 2 * k : 128 * k + index / 64 * leading + index % 64 * 2;
+    uint16_t elements[8];
+    std::memcpy(elements, async_view(block, swizzled(start + offset)), kChunkBytes);
+    for (int i = 0; i < 8; i++) {
+      (by_k ? side.at[k + i][index] : side.at[k][index + i]) = widen(elements[i], is_bf16);
+    }
+  }
+}
+
+void run_product(const Block &block, const GroupProduct &product, bool opens, bool closes) {
+  const Product &shape = product.shape;
+  for (int row = 0; row < kRows && !shape.add; row++) std::fill_n(result.at[row], shape.columns, 0);
+  for (int thread = 0; thread < kWarpgroupSize; thread++) {
+    if (opens && shape.add)
+      move_sums(Way::into_result, thread, product.sums[thread], shape.columns);
+    if (shape.a_words != nullptr) put_a_words(thread, product.a_words[thread], shape.is_bf16);
+  }
+  if (shape.a_words == nullptr) {
+    read_operand(left, block, shape.a, shape.a_major, kRows, shape.is_bf16);
+  }
+  read_operand(right, block, shape.b, shape.b_major, shape.columns, shape.is_bf16);
+  multiply(result, left, right, kRows, shape.columns);
+  for (int thread = 0; thread < kWarpgroupSize && closes; thread++) {
+    move_sums(Way::into_registers, thread, product.sums[thread], shape.columns);
+  }
+}
+
+void run_oldest_group(Block &block, Warpgroup &group) {
+  std::vector<GroupProduct> &products = group.products;
+  size_t count = 0;
+  while (count < products.size() && products[count].group == group.groups_done) count++;
+  const auto chained = [&](size_t i) {
+    return i > 0 && i < count && products[i].shape.columns == products[i - 1].shape.columns &&
+           products[i].sums[0] == products[i - 1].sums[0];
+  };
+  for (size_t i = 0; i < count; i++) run_product(block, products[i], !chained(i), !chained(i + 1));
+  products.erase(products.begin(), products.begin() + static_cast<ptrdiff_t>(count));
+  group.products_done += static_cast<int>(count);
+  group.groups_done++;
+  group.commits.erase(group.commits.begin());
+  wake(block, &group);
+}
+
+Warpgroup &own_group() { return current_block().warpgroups[ptx::thread_index() / kWarpgroupSize]; }
+
+struct Mma {
+  float *sums;
+  const uint32_t *a;
+  uint32_t b[2];
+  bool is_bf16;
+};
+
+void finish_mma(Warp &warp) {
+  if (warp.alive != UINT32_MAX) finding("mma needs all 32 lanes");
+  for (int lane = 0; lane < kWarpSize; lane++) {
+    const Mma &offer = warp.offer<Mma>(lane);
+    move_sums(Way::into_result, lane, offer.sums, 8);
+    put_a_words(lane, offer.a, offer.is_bf16);
+    put_pair(right, lane % 4 * 2, lane / 4, offer.b[0], offer.is_bf16);
+    put_pair(right, lane % 4 * 2 + 8, lane / 4, offer.b[1], offer.is_bf16);
+  }
+  multiply(result, left, right, 16, 8);
+  for (int lane = 0; lane < kWarpSize; lane++) {
+    move_sums(Way::into_registers, lane, warp.offer<Mma>(lane).sums, 8);
+  }
+  resume(warp);
+}
+
+}  // namespace
+
+void start_product(const Product &product) {
+  if (!current->products_fenced) finding("wgmma without a wgmma_fence since the last wait");
+  Warpgroup &group = own_group();
+  const size_t place = current->products_started++ - group.products_done;
+  if (place == group.products.size()) {
+    group.products.push_back({product, current->product_groups, {}, {}});
+  }
+  GroupProduct &whole = group.products[place];
+  if (whole.shape.a != product.a || whole.shape.b != product.b || whole.shape.add != product.add ||
+      whole.shape.columns != product.columns || whole.group != current->product_groups) {
+    finding("the threads of a warpgroup disagree on a wgmma");
+  }
+  const int thread = ptx::thread_index() % kWarpgroupSize;
+  whole.sums[thread] = product.sums;
+  whole.a_words[thread] = product.a_words;
+}
+
+void wait_for_products(int pending) {
+  const Warpgroup &group = own_group();
+  while (group.groups_done < current->product_groups - pending) sleep_on(&group, "wgmma_wait");
+  current->products_fenced = false;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the meeting writes the sums
+void mma(float *sums, const uint32_t *a, uint32_t b0, uint32_t b1, bool is_bf16) {
+  Mma offer = {sums, a, {b0, b1}, is_bf16};
+  meet(finish_mma, &offer, "mma");
+}
+
+}  // namespace ig::sim
+
+namespace ig::ptx {
+
+void wgmma_fence() { sim::current->products_fenced = true; }
+
+void wgmma_commit() {
+  sim::Block &block = sim::current_block();
+  sim::Warpgroup &group = sim::own_group();
+  const size_t place = sim::current->product_groups++ - group.groups_done;
+  if (place == group.commits.size()) group.commits.push_back(0);
+  if (++group.commits[place] < kWarpgroupSize) return;
+  group.busy_until =
+      std::max(group.busy_until, sim::now()) + sim::draw_latency(sim::kProductLatency);
+  sim::at_time(group.busy_until, block, [&] { sim::run_oldest_group(block, group); });
+}
+
+}  // namespace ig::ptx
