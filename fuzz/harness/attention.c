@@ -95,15 +95,18 @@ static ig_status make_workspace(igh_attention *run, igh_pass pass) {
   return IG_OK;
 }
 
+static ig_status enqueue(const igh_attention *run, igh_pass pass) {
+  ig_context context = run->context;
+  context.workspace = run->workspaces[pass].data;
+  context.workspace_bytes = run->workspaces[pass].bytes;
+  return pass == IGH_FORWARD ? ig_attention_forward(&context, &run->attention)
+                             : ig_attention_backward(&context, &run->attention, &run->grads);
+}
+
 bool igh_attention_call(igh_attention *run, igh_pass pass, igh_text *report) {
   run->status = run->workspaces[pass].data ? IG_OK : make_workspace(run, pass);
   if (run->status == IG_OK) {
-    ig_context context = run->context;
-    context.workspace = run->workspaces[pass].data;
-    context.workspace_bytes = run->workspaces[pass].bytes;
-    run->status = pass == IGH_FORWARD
-                      ? ig_attention_forward(&context, &run->attention)
-                      : ig_attention_backward(&context, &run->attention, &run->grads);
+    run->status = enqueue(run, pass);
     (void)snprintf(run->kernels[pass], sizeof run->kernels[pass], "%s", ig_last_kernels());
   }
   if (run->status == IG_OK) return true;
@@ -118,35 +121,55 @@ bool igh_attention_wait(const igh_attention *run, igh_text *report) {
   return !error;
 }
 
-static bool collect_tensor(igh_tensor *tensor, igh_operand operand, igh_text *report) {
-  size_t bytes = operand < IGH_FIRST_OUTPUT ? igh_tensor_bytes(tensor) : 0;
+static bool collect_tensor(igh_tensor *tensor, igh_operand operand, bool is_result,
+                           igh_text *report) {
+  size_t bytes = is_result ? 0 : igh_tensor_bytes(tensor);
   void *before = igh_calloc((int64_t)bytes, 1);
   if (bytes) memcpy(before, tensor->host, bytes);
   bool intact = igh_tensor_download(tensor);
   bool unchanged = !bytes || !memcmp(before, tensor->host, bytes);
   free(before);
   if (!intact) igh_say(report, "%s: written outside its elements\n", igh_operand_name(operand));
-  if (!unchanged) igh_say(report, "%s: an input was written\n", igh_operand_name(operand));
+  if (!unchanged) {
+    igh_say(report, "%s: %s was written\n", igh_operand_name(operand),
+            operand < IGH_FIRST_OUTPUT ? "an input" : "a refused call's output");
+  }
   return intact && unchanged;
 }
 
-bool igh_attention_collect(igh_attention *run, igh_text *report) {
+/* Only the outputs before `results_end` may have changed. */
+static bool collect(igh_attention *run, igh_operand results_end, igh_text *report) {
   bool right = true;
   for (igh_operand operand = 0; operand < IGH_OPERANDS; operand++) {
-    right &= collect_tensor(&run->tensors[operand], operand, report);
+    bool is_result = operand >= IGH_FIRST_OUTPUT && operand < results_end;
+    right &= collect_tensor(&run->tensors[operand], operand, is_result, report);
   }
   for (int pass = 0; pass < IGH_PASSES; pass++) {
     if (igh_workspace_is_intact(&run->workspaces[pass])) continue;
     igh_say(report, "%s: written outside the workspace\n", pass_names[pass]);
     right = false;
   }
-  int expected = run->has_bad_length ? IG_FAULT_BAD_LENGTH : 0;
+  int expected = run->has_bad_length && results_end > IGH_FIRST_OUTPUT ? IG_FAULT_BAD_LENGTH : 0;
   if (!igh_tensor_download(&run->faults) || igh_tensor_get(&run->faults, 0) != expected) {
     igh_say(report, "faults: %g, want %d and intact guards\n", igh_tensor_get(&run->faults, 0),
             expected);
     right = false;
   }
   return right;
+}
+
+bool igh_attention_collect(igh_attention *run, igh_text *report) {
+  return collect(run, IGH_OPERANDS, report);
+}
+
+bool igh_attention_refusal_is_clean(igh_attention *run, igh_pass pass, igh_text *report) {
+  /* The refusal may have come from the workspace query alone. */
+  ig_status status = enqueue(run, pass);
+  if (status != run->status) {
+    igh_say(report, "%s: but the call itself gives %s\n", pass_names[pass], ig_status_name(status));
+    return false;
+  }
+  return igh_attention_wait(run, report) && collect(run, igh_first_output(pass), report);
 }
 
 bool igh_attention_run(igh_attention *run, igh_text *report) {

@@ -22,3 +22,5 @@ function(ig_add_fuzzer name)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   endif()
 endfunction()
+
+ig_add_fuzzer(attention attention.c attention_draw.c)
