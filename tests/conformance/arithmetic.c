@@ -1,0 +1,126 @@
+/* Arithmetic and conversions. */
+#include <float.h>
+#include <math.h>
+
+#include "tests/conformance/support.h"
+
+enum { EDGE_PAIRS = IGT_EDGES * IGT_EDGES, CASES = EDGE_PAIRS + 30000 };
+
+/* A NaN is passed over, and +0 is above -0. */
+static float greater(float a, float b) {
+  if (a == b) return signbit(a) ? b : a;
+  return isnan(b) || a > b ? a : b;
+}
+
+static float work_out(igt_operation operation, const float *x) {
+  const double flushed = igt_flush(x[0]);
+  switch (operation) {
+    case IGT_FMA:
+      return fmaf(x[0], x[1], x[2]);
+    case IGT_MAX:
+      return greater(x[0], x[1]);
+    case IGT_MIN:
+      return -greater(-x[0], -x[1]);
+    case IGT_ADD_FLUSHING:
+      return igt_flush(igt_flush(x[0]) + igt_flush(x[1]));
+    case IGT_EXP2:
+      return igt_flush((float)exp2(flushed));
+    case IGT_LOG2:
+      return (float)log2(flushed);
+    case IGT_RECIPROCAL:
+      return igt_flush((float)(1 / flushed));
+    default:
+      return (float)tanh((double)x[0]);
+  }
+}
+
+/* Allows `bound` times the larger of the result and `least`, or nothing for a bound of 0. */
+static void check_operation(igt_operation operation, const char *name, double bound, double least) {
+  static float operands[CASES][3];
+  static float want[CASES];
+  static double allowed[CASES];
+  igh_random random = {operation};
+  for (int i = 0; i < CASES; i++) {
+    float *x = operands[i];
+    x[0] = i < EDGE_PAIRS ? igt_edge(i / IGT_EDGES) : igt_draw_float(&random, i);
+    x[1] = i < EDGE_PAIRS ? igt_edge(i % IGT_EDGES) : igt_draw_float(&random, i / 3);
+    /* Taking away the rounded product leaves what only a fused one has. */
+    x[2] = i % 2 ? -x[0] * x[1] : igt_draw_float(&random, i / 9);
+    if (operation == IGT_EXP2 && i >= EDGE_PAIRS && i % 6 == 1) x[0] *= 40;
+    want[i] = work_out(operation, x);
+    allowed[i] = bound * fmax(fabsf(want[i]), least);
+  }
+  igt_expect(&(igt_probe){.id = IGT_PROBE_arithmetic,
+                          .params = {.option = (int)operation, .count = CASES},
+                          .input = operands,
+                          .input_bytes = sizeof operands,
+                          .dtype = IG_F32,
+                          .count = CASES,
+                          .want = want,
+                          .allowed = bound > 0 ? allowed : NULL},
+             "%s", name);
+}
+
+IGT_CHECK(exact_arithmetic_has_the_same_bits, IGT_ANY_GPU) {
+  check_operation(IGT_FMA, "fma", 0, 0);
+  check_operation(IGT_MAX, "max", 0, 0);
+  check_operation(IGT_MIN, "min", 0, 0);
+  check_operation(IGT_ADD_FLUSHING, "flushing add", 0, 0);
+}
+
+/* The PTX manual's bounds, and one unit in the last place for the host's own rounding. */
+IGT_CHECK(approximations_keep_their_bounds, IGT_ANY_GPU) {
+  check_operation(IGT_EXP2, "exp2", 0x1p-22 + FLT_EPSILON, 0);
+  check_operation(IGT_LOG2, "log2", 0x1p-22 + FLT_EPSILON, 1);
+  check_operation(IGT_RECIPROCAL, "reciprocal", 0x1p-23 + FLT_EPSILON, 0);
+  check_operation(IGT_TANH, "tanh", 0x1p-11 + FLT_EPSILON, 0);
+}
+
+enum { PATTERNS = 1 << 16, NARROWED = 4 * PATTERNS + IGT_EDGES };
+
+/* Widens every value. Narrows each one, the tie above it, and the floats on both sides of that. */
+static void check_conversions(ig_dtype dtype, int option) {
+  static uint16_t patterns[PATTERNS];
+  static float widened[PATTERNS];
+  static float wide[NARROWED];
+  static uint16_t narrowed[NARROWED];
+  float *next = wide;
+  for (int i = 0; i < PATTERNS; i++) {
+    patterns[i] = (uint16_t)i;
+    const double value = igh_load(dtype, patterns, i);
+    const double place = fmax(exp2(logb(value)) * igh_epsilon(dtype), igh_tiniest(dtype));
+    const float tie = (float)(value + copysign(place / 2, value));
+    *next++ = widened[i] = (float)value;
+    *next++ = tie;
+    *next++ = nextafterf(tie, 0);
+    *next++ = nextafterf(tie, copysignf(INFINITY, tie));
+  }
+  for (int i = 0; i < IGT_EDGES; i++) *next++ = igt_edge(i);
+  for (int i = 0; i < NARROWED; i++) igh_store(dtype, narrowed, i, wide[i]);
+  /* A NaN whose payload lies in the bits that narrowing drops. */
+  wide[NARROWED - 1] = __builtin_nansf("1");
+
+  igt_expect(&(igt_probe){.id = IGT_PROBE_convert,
+                          .params = {.option = option | IGT_WIDEN, .count = PATTERNS},
+                          .input = patterns,
+                          .input_bytes = sizeof patterns,
+                          .dtype = IG_F32,
+                          .count = PATTERNS,
+                          .want = widened},
+             "to_float of %s", igh_dtype_name(dtype));
+  for (int conversion = IGT_NARROW; conversion <= IGT_PACK; conversion++) {
+    igt_expect(&(igt_probe){.id = IGT_PROBE_convert,
+                            .params = {.option = option | conversion, .count = NARROWED},
+                            .input = wide,
+                            .input_bytes = sizeof wide,
+                            .dtype = dtype,
+                            .count = NARROWED,
+                            .want = narrowed},
+               "%s to %s", conversion == IGT_PACK ? "pack" : "from_float", igh_dtype_name(dtype));
+  }
+}
+
+IGT_CHECK(conversions_round_to_nearest_even, IGT_ANY_GPU) {
+  check_conversions(IG_BF16, 0);
+  check_conversions(IG_F16, IGT_F16);
+}
