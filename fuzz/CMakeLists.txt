@@ -1,4 +1,5 @@
 add_subdirectory(harness)
 if(NOT IG_DEVICE STREQUAL none)
   add_subdirectory(targets)
+  add_subdirectory(example)
 endif()
