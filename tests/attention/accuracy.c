@@ -6,7 +6,7 @@
 
 IGT_SUITE(lengths);
 IGT_SUITE(options);
-IGT_SUITE(accuracy_large);
+IGT_LARGE_SUITE(accuracy_large);
 
 static void check_kernel_names(const igt_variant *variant) {
   igh_attention_case c = igt_case(variant, 64, IGT_KEY_TILE);

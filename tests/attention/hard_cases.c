@@ -5,7 +5,7 @@
 #include "tests/attention/support.h"
 
 IGT_SUITE(hard_cases);
-IGT_SUITE(hard_cases_large);
+IGT_LARGE_SUITE(hard_cases_large);
 
 enum { MOST_QUERIES = 6 };
 

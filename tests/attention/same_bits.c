@@ -2,7 +2,7 @@
 #include "tests/attention/support.h"
 
 IGT_SUITE(same_bits);
-IGT_SUITE(same_bits_large);
+IGT_LARGE_SUITE(same_bits_large);
 
 enum { SHAPES = 3 };
 

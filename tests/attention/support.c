@@ -38,6 +38,13 @@ void igt_begin(void) {
   (void)signal(SIGALRM, report_hang);
 }
 
+void igt_begin_large(void) {
+#ifdef IG_SIMULATED
+  if (igt_backend() != IG_CPU) cr_skip_test("too large for the simulator");
+#endif
+  igt_begin();
+}
+
 igh_attention_case igt_case(const igt_variant *variant, int64_t seq_q, int64_t seq_k) {
   return (igh_attention_case){.dtype = variant->dtype,
                               .sequences = 1,

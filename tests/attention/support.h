@@ -11,6 +11,7 @@
 
 #define IGT_COUNT(array) (sizeof(array) / sizeof *(array))
 #define IGT_SUITE(name) TestSuite(name, .init = igt_begin, .timeout = 600)
+#define IGT_LARGE_SUITE(name) TestSuite(name, .init = igt_begin_large, .timeout = 600)
 
 typedef struct {
   const char *name; /* as in ig_last_kernels */
@@ -25,8 +26,9 @@ typedef struct {
 enum { IGT_VARIANTS = 0 IG_ATTENTION_VARIANTS(IGT_ONE), IGT_KEY_TILE = 128 };
 extern const igt_variant igt_variants[IGT_VARIANTS];
 
-/* Skips the test if the backend has no device. */
+/* Both skip the test if the backend has no device, and the second on the simulator too. */
 void igt_begin(void);
+void igt_begin_large(void);
 ig_backend igt_backend(void);
 
 /* One sequence and one head. */

@@ -6,58 +6,58 @@
 #include "fuzz/harness/memory.h"
 #include "tests/rows/rows_case.h"
 
-TestSuite(rows_large, .init = igt_need_device);
+TestSuite(rows_large, .init = igt_need_gpu);
 
-static void check_every_spread(igt_rows_spec spec) {
-  for (int spread = IGT_UNIFORM; spread <= IGT_ONE_ID; spread++) {
-    spec.spread = (igt_spread)spread;
-    igt_rows test = igt_rows_new(spec);
+static void check_every_spread(igh_rows_spec spec) {
+  for (int spread = IGH_UNIFORM; spread <= IGH_ONE_ID; spread++) {
+    spec.spread = (igh_spread)spread;
+    igh_rows test = igh_rows_new(spec);
     igt_check_scatter(&test);
-    if (spread == IGT_UNIFORM) igt_check_gather(&test);
-    igt_rows_free(&test);
+    if (spread == IGH_UNIFORM) igt_check_gather(&test);
+    igh_rows_free(&test);
   }
 }
 
 Test(rows_large, hot_and_uniform_ids_in_wide_rows) {
-  check_every_spread((igt_rows_spec){
+  check_every_spread((igh_rows_spec){
       .rows = 5000, .count = 20000, .width = 768, .table_type = IG_BF16, .values_type = IG_BF16});
 }
 
 Test(rows_large, hot_and_uniform_ids_in_narrow_rows) {
-  check_every_spread((igt_rows_spec){.rows = 50000, .count = 1 << 17, .width = 1});
-  check_every_spread((igt_rows_spec){.rows = 100000, .count = 1200000, .width = 4});
+  check_every_spread((igh_rows_spec){.rows = 50000, .count = 1 << 17, .width = 1});
+  check_every_spread((igh_rows_spec){.rows = 100000, .count = 1200000, .width = 4});
 }
 
 Test(rows_large, hot_and_uniform_ids_by_element) {
   check_every_spread(
-      (igt_rows_spec){.rows = 999, .count = 20000, .width = 50, .per_element = true});
+      (igh_rows_spec){.rows = 999, .count = 20000, .width = 50, .per_element = true});
 }
 
 Test(rows_large, an_f32_sum_does_not_stall_at_2_to_the_24) {
-  igt_rows test = igt_rows_new((igt_rows_spec){
+  igh_rows test = igh_rows_new((igh_rows_spec){
       .rows = 1, .count = 1 << 25, .width = 1, .id_type = IG_I32, .overwrite = true});
   igt_fill(&test.values, 1);
   igt_scatter(&test);
   cr_assert_eq(igh_tensor_get(&test.table, 0), 0x1p25);
-  igt_rows_free(&test);
+  igh_rows_free(&test);
 }
 
 /* Nothing waits between the calls, so a stage that started too early would show. */
 Test(rows_large, queued_calls_give_the_same_bits_on_few_multiprocessors_and_on_all) {
-  igt_rows_spec spec = {.rows = 50257, .width = 64, .spread = IGT_ZIPF};
+  igh_rows_spec spec = {.rows = 50257, .width = 64, .spread = IGH_ZIPF};
   for (spec.count = 16384; spec.count <= 65536; spec.count *= 4) {
-    igt_rows tests[2];
+    igh_rows tests[2];
     for (int i = 0; i < 2; i++) {
       spec.max_sms = i * 7;
-      tests[i] = igt_rows_new(spec);
-      igt_rows_upload(&tests[i]);
-      const ig_context context = igt_rows_context(&tests[i]);
-      const ig_rows args = igt_rows_args(&tests[i]);
+      tests[i] = igh_rows_new(spec);
+      igh_rows_upload(&tests[i]);
+      const ig_context context = igh_rows_context(&tests[i], IGH_SCATTER_ADD);
+      const ig_rows args = igh_rows_args(&tests[i]);
       for (int call = 0; call < 100; call++) cr_assert_eq(ig_scatter_add(&context, &args), IG_OK);
-      igt_rows_finish(&tests[i]);
+      igt_rows_finish(&tests[i], IGH_SCATTER_ADD);
     }
-    igt_assert_same_bits(&tests[0].table, &tests[1].table, tests[1].name);
-    for (int i = 0; i < 2; i++) igt_rows_free(&tests[i]);
+    igt_assert_same_bits(&tests[0].table, &tests[1].table, &tests[1]);
+    for (int i = 0; i < 2; i++) igh_rows_free(&tests[i]);
   }
 }
 
@@ -66,7 +66,7 @@ Test(rows_large, a_table_may_pass_2_to_the_31_elements) {
   const igh_memory *memory = igh_memory_of(IG_CUDA);
   char *table = memory->alloc((size_t)ROWS * ROW_BYTES);
   memory->fill(table, IGH_POISON, (size_t)ROWS * ROW_BYTES);
-  igt_rows test = igt_rows_new((igt_rows_spec){.rows = 1,
+  igh_rows test = igh_rows_new((igh_rows_spec){.rows = 1,
                                                .count = 2,
                                                .width = WIDTH,
                                                .table_type = IG_BF16,
@@ -75,12 +75,12 @@ Test(rows_large, a_table_may_pass_2_to_the_31_elements) {
                                                .overwrite = true});
   igt_fill(&test.values, 1);
   igh_tensor_set(&test.ids, 1, ROWS - 1);
-  igt_rows_upload(&test);
-  const ig_context context = igt_rows_context(&test);
-  ig_rows args = igt_rows_args(&test);
+  igh_rows_upload(&test);
+  const ig_context context = igh_rows_context(&test, IGH_SCATTER_ADD);
+  ig_rows args = igh_rows_args(&test);
   args.table = ig_tensor2(table, IG_BF16, ROWS, WIDTH);
   cr_assert_eq(ig_scatter_add(&context, &args), IG_OK, "%s", ig_last_error());
-  igt_rows_finish(&test);
+  igt_rows_finish(&test, IGH_SCATTER_ADD);
 
   uint16_t *row = igh_calloc(WIDTH, sizeof *row);
   for (size_t id = 0; id < ROWS; id++) {
@@ -94,13 +94,13 @@ Test(rows_large, a_table_may_pass_2_to_the_31_elements) {
   free(row);
 
   igt_fill(&test.values, 0);
-  igt_rows_upload(&test);
+  igh_rows_upload(&test);
   args.overwrite = false;
   cr_assert_eq(ig_gather(&context, &args), IG_OK, "%s", ig_last_error());
-  igt_rows_finish(&test);
+  igt_rows_finish(&test, IGH_GATHER);
   for (int64_t i = 0; i < test.values.count; i++) {
     if (igh_tensor_get(&test.values, i) != 1) cr_assert_fail("gathered element %d", (int)i);
   }
-  igt_rows_free(&test);
+  igh_rows_free(&test);
   memory->free(table);
 }

@@ -7,25 +7,24 @@
 
 TestSuite(scatter, .init = igt_need_device);
 
-static void check(igt_rows_spec spec) {
-  igt_rows test = igt_rows_new(spec);
+static void check(igh_rows_spec spec) {
+  igh_rows test = igh_rows_new(spec);
   igt_check_scatter(&test);
-  igt_rows_free(&test);
+  igh_rows_free(&test);
 }
 
-static igt_rows ones_into_zeros(igt_rows_spec spec) {
-  igt_rows test = igt_rows_new(spec);
+static igh_rows ones_into_zeros(igh_rows_spec spec) {
+  igh_rows test = igh_rows_new(spec);
   igt_fill(&test.table, 0);
   igt_fill(&test.values, 1);
   igt_fill(&test.ids, 0);
   return test;
 }
 
-static void assert_only_row(const igt_rows *test, int64_t row, double value) {
+static void assert_only_row(const igh_rows *test, int64_t row, double value) {
   for (int64_t i = 0; i < test->table.count; i++) {
     const double got = igh_tensor_get(&test->table, i);
-    cr_assert_eq(got, i / test->spec.width == row ? value : 0, "%s: element %d is %g", test->name,
-                 (int)i, got);
+    cr_assert_eq(got, i / test->spec.width == row ? value : 0, "element %d is %g", (int)i, got);
   }
 }
 
@@ -33,65 +32,65 @@ Test(scatter, every_number_of_sort_passes_matches_the_reference) {
   const int64_t rows[] = {1, 511, 512, (1 << 18) - 1, 1 << 18};
   for (size_t i = 0; i < sizeof rows / sizeof rows[0]; i++) {
     for (int64_t count = 16384; count <= 16385; count++) {
-      check((igt_rows_spec){.rows = rows[i], .count = count, .width = 1, .spread = IGT_SOME_BAD});
+      check((igh_rows_spec){.rows = rows[i], .count = count, .width = 1, .spread = IGH_SOME_BAD});
     }
   }
 }
 
 Test(scatter, bad_ids_are_skipped_and_reported) {
   const double ids[] = {1, -1, 4, 0x1p32 + 1, 1};
-  igt_rows test = ones_into_zeros((igt_rows_spec){.rows = 4, .count = 5, .width = 8});
+  igh_rows test = ones_into_zeros((igh_rows_spec){.rows = 4, .count = 5, .width = 8});
   for (int i = 0; i < 5; i++) igh_tensor_set(&test.ids, i, ids[i]);
   igh_tensor_set(&test.values, 8, NAN);
   igh_tensor_set(&test.faults, 0, IG_FAULT_BAD_LENGTH);
   igt_scatter(&test);
   assert_only_row(&test, 1, 2);
-  cr_assert_eq(igt_faults(&test), IG_FAULT_BAD_ID | IG_FAULT_BAD_LENGTH);
+  cr_assert_eq(igh_rows_faults(&test), IG_FAULT_BAD_ID | IG_FAULT_BAD_LENGTH);
 
   igt_fill(&test.ids, 1);
   igt_fill(&test.values, 1);
   igt_fill(&test.faults, 0);
   igt_scatter(&test);
   assert_only_row(&test, 1, 7);
-  cr_assert_eq(igt_faults(&test), 0);
-  igt_rows_free(&test);
+  cr_assert_eq(igh_rows_faults(&test), 0);
+  igh_rows_free(&test);
 }
 
 Test(scatter, the_padding_id_is_skipped_at_every_count) {
   const int64_t counts[] = {769, 5000, 20000};
   for (size_t i = 0; i < sizeof counts / sizeof counts[0]; i++) {
-    igt_rows test = ones_into_zeros(
-        (igt_rows_spec){.rows = 10, .count = counts[i], .width = 8, .has_padding_id = true});
+    igh_rows test = ones_into_zeros(
+        (igh_rows_spec){.rows = 10, .count = counts[i], .width = 8, .has_padding_id = true});
     igh_tensor_set(&test.ids, counts[i] - 1, 3);
     igt_scatter(&test);
     assert_only_row(&test, 3, 1);
-    cr_assert_eq(igt_faults(&test), 0);
-    igt_rows_free(&test);
+    cr_assert_eq(igh_rows_faults(&test), 0);
+    igh_rows_free(&test);
   }
 }
 
 Test(scatter, a_bf16_sum_is_rounded_once) {
-  igt_rows test = ones_into_zeros((igt_rows_spec){
+  igh_rows test = ones_into_zeros((igh_rows_spec){
       .rows = 1, .count = 4096, .width = 1, .table_type = IG_BF16, .values_type = IG_BF16});
   igt_scatter(&test);
   assert_only_row(&test, 0, 4096);
-  igt_rows_free(&test);
+  igh_rows_free(&test);
 }
 
 Test(scatter, the_mean_of_ones_is_one) {
   const int64_t counts[] = {41, 64, 97, 16385};
   for (size_t i = 0; i < sizeof counts / sizeof counts[0]; i++) {
-    igt_rows test =
-        ones_into_zeros((igt_rows_spec){.rows = 2, .count = counts[i], .width = 4, .mean = true});
+    igh_rows test =
+        ones_into_zeros((igh_rows_spec){.rows = 2, .count = counts[i], .width = 4, .mean = true});
     igt_scatter(&test);
     assert_only_row(&test, 0, 1);
-    igt_rows_free(&test);
+    igh_rows_free(&test);
   }
 }
 
 Test(scatter, broadcast_inputs_match_the_reference) {
-  const igt_rows_spec base = {.rows = 9, .count = 700, .width = 8, .weighted = true};
-  igt_rows_spec spec = base;
+  const igh_rows_spec base = {.rows = 9, .count = 700, .width = 8, .weighted = true};
+  igh_rows_spec spec = base;
   spec.weights_layout.broadcast = 1;
   for (unsigned axes = 1; axes <= 3; axes++) {
     spec.values_layout.broadcast = axes;
@@ -107,33 +106,33 @@ Test(scatter, broadcast_inputs_match_the_reference) {
 }
 
 Test(scatter, a_row_may_be_wider_than_the_grid) {
-  check((igt_rows_spec){.rows = 3, .count = 200, .width = 1101, .overwrite = true, .max_sms = 1});
+  check((igh_rows_spec){.rows = 3, .count = 200, .width = 1101, .overwrite = true, .max_sms = 1});
 }
 
 Test(scatter, empty_tensors_match_the_reference) {
   for (int empty = 1; empty < 32; empty++) {
-    check((igt_rows_spec){.rows = empty & 1 ? 0 : 2,
+    check((igh_rows_spec){.rows = empty & 1 ? 0 : 2,
                           .count = empty & 2 ? 0 : 70,
                           .width = empty & 4 ? 0 : 8,
                           .per_element = (empty & 8) != 0,
                           .overwrite = (empty & 16) != 0,
-                          .spread = IGT_SOME_BAD});
+                          .spread = IGH_SOME_BAD});
   }
 }
 
 Test(scatter, a_short_workspace_is_refused_before_any_write) {
-  const igt_rows_spec spec = {.rows = 9, .count = 700, .width = 8, .overwrite = true};
-  igt_rows test = igt_rows_new(spec);
-  igt_rows untouched = igt_rows_new(spec);
-  igt_rows_upload(&test);
-  ig_context context = igt_rows_context(&test);
+  const igh_rows_spec spec = {.rows = 9, .count = 700, .width = 8, .overwrite = true};
+  igh_rows test = igh_rows_new(spec);
+  igh_rows untouched = igh_rows_new(spec);
+  igh_rows_upload(&test);
+  ig_context context = igh_rows_context(&test, IGH_SCATTER_ADD);
   context.workspace_bytes--;
-  const ig_rows args = igt_rows_args(&test);
+  const ig_rows args = igh_rows_args(&test);
   cr_assert_eq(ig_scatter_add(&context, &args), IG_WORKSPACE_TOO_SMALL);
-  igt_rows_finish(&test);
-  igt_assert_same_bits(&test.table, &untouched.table, test.name);
-  igt_rows_free(&test);
-  igt_rows_free(&untouched);
+  igt_rows_finish(&test, IGH_SCATTER_ADD);
+  igt_assert_same_bits(&test.table, &untouched.table, &test);
+  igh_rows_free(&test);
+  igh_rows_free(&untouched);
 }
 
 static ig_status query(int64_t rows, int64_t count, int64_t width, size_t *bytes) {

@@ -11,7 +11,7 @@ TestSuite(scatter_order, .init = igt_need_device);
 enum { LEAF = 64, FAN = 256, STRANDS = 4 };
 
 /* The order that docs/scatter.md states. */
-static float documented_sum(const igt_rows *test, int64_t row, int64_t column) {
+static float documented_sum(const igh_rows *test, int64_t row, int64_t column) {
   float *sums = igh_calloc(test->spec.count / LEAF + 1, sizeof(float));
   int64_t rank = 0;
   for (int64_t i = 0; i < test->spec.count; i++) {
@@ -33,7 +33,7 @@ static float documented_sum(const igt_rows *test, int64_t row, int64_t column) {
 }
 
 /* Row r gets lengths[r] entries, shuffled among the others. */
-static void deal_ids(igt_rows *test, const int64_t *lengths, igh_random random) {
+static void deal_ids(igh_rows *test, const int64_t *lengths, igh_random random) {
   int64_t dealt = 0;
   for (int64_t row = 0; row < test->spec.rows; row++) {
     for (int64_t i = 0; i < lengths[row]; i++, dealt++) {
@@ -46,9 +46,9 @@ static void deal_ids(igt_rows *test, const int64_t *lengths, igh_random random) 
 
 Test(scatter_order, each_row_is_summed_by_the_documented_tree) {
   const int64_t lengths[] = {1, 63, 64, 65, 0, 128, 129, 16383, 16384, 16385, 2, 32768, 32833, 65};
-  igt_rows_spec spec = {.rows = sizeof lengths / sizeof lengths[0], .width = 4, .weighted = true};
+  igh_rows_spec spec = {.rows = sizeof lengths / sizeof lengths[0], .width = 4, .weighted = true};
   for (int64_t row = 0; row < spec.rows; row++) spec.count += lengths[row];
-  igt_rows want = igt_rows_new(spec);
+  igh_rows want = igh_rows_new(spec);
   deal_ids(&want, lengths, (igh_random){5});
   for (int64_t i = 0; i < want.table.count; i++) {
     const float sum = documented_sum(&want, i / spec.width, i % spec.width);
@@ -56,57 +56,57 @@ Test(scatter_order, each_row_is_summed_by_the_documented_tree) {
   }
   for (spec.max_sms = 0; spec.max_sms < 3; spec.max_sms++) {
     spec.values_layout.misalign = spec.max_sms % 2;
-    igt_rows test = igt_rows_new(spec);
+    igh_rows test = igh_rows_new(spec);
     deal_ids(&test, lengths, (igh_random){5});
     igt_scatter(&test);
-    igt_assert_same_bits(&want.table, &test.table, test.name);
-    igt_rows_free(&test);
+    igt_assert_same_bits(&want.table, &test.table, &test);
+    igh_rows_free(&test);
   }
-  igt_rows_free(&want);
+  igh_rows_free(&want);
 }
 
 Test(scatter_order, ids_by_element_and_by_row_give_the_same_bits) {
-  igt_rows_spec spec = {.rows = 3, .count = 17000, .width = 3, .weighted = true, .mean = true};
-  igt_rows by_row = igt_rows_new(spec);
+  igh_rows_spec spec = {.rows = 3, .count = 17000, .width = 3, .weighted = true, .mean = true};
+  igh_rows by_row = igh_rows_new(spec);
   spec.per_element = true;
-  igt_rows by_element = igt_rows_new(spec);
+  igh_rows by_element = igh_rows_new(spec);
   for (int64_t i = 0; i < by_element.ids.count; i++) {
     igh_tensor_set(&by_element.ids, i, igh_tensor_get(&by_row.ids, i / spec.width));
   }
   igt_scatter(&by_row);
   igt_scatter(&by_element);
-  igt_assert_same_bits(&by_row.table, &by_element.table, by_element.name);
-  igt_rows_free(&by_row);
-  igt_rows_free(&by_element);
+  igt_assert_same_bits(&by_row.table, &by_element.table, &by_element);
+  igh_rows_free(&by_row);
+  igh_rows_free(&by_element);
 }
 
 Test(scatter_order, a_graph_replays_with_new_ids) {
   const igh_memory *memory = igh_memory_of(IG_CUDA);
   if (memory->capture_begin == NULL) cr_skip_test("this device has no graphs");
-  igt_rows_spec spec = {.rows = 1000, .count = 20000, .width = 16, .overwrite = true};
-  igt_rows replayed = igt_rows_new(spec);
-  ig_context context = igt_rows_context(&replayed);
+  igh_rows_spec spec = {.rows = 1000, .count = 20000, .width = 16, .overwrite = true};
+  igh_rows replayed = igh_rows_new(spec);
+  ig_context context = igh_rows_context(&replayed, IGH_SCATTER_ADD);
   context.stream = memory->stream_new();
-  const ig_rows args = igt_rows_args(&replayed);
+  const ig_rows args = igh_rows_args(&replayed);
   memory->capture_begin(context.stream);
   cr_assert_eq(ig_scatter_add(&context, &args), IG_OK, "%s", ig_last_error());
   void *graph = memory->capture_end(context.stream);
 
-  for (int spread = 0; spread < IGT_SPREADS; spread++) {
-    spec.spread = (igt_spread)spread;
-    igt_rows direct = igt_rows_new(spec);
+  for (int spread = 0; spread < IGH_SPREADS; spread++) {
+    spec.spread = (igh_spread)spread;
+    igh_rows direct = igh_rows_new(spec);
     igt_scatter(&direct);
     for (int64_t i = 0; i < spec.count; i++) {
       igh_tensor_set(&replayed.ids, i, igh_tensor_get(&direct.ids, i));
     }
-    igt_rows_upload(&replayed);
+    igh_rows_upload(&replayed);
     memory->graph_launch(graph, context.stream);
-    igt_rows_finish(&replayed);
-    igt_assert_same_bits(&direct.table, &replayed.table, direct.name);
-    cr_assert_eq(igt_faults(&replayed), igt_faults(&direct));
-    igt_rows_free(&direct);
+    igt_rows_finish(&replayed, IGH_SCATTER_ADD);
+    igt_assert_same_bits(&direct.table, &replayed.table, &direct);
+    cr_assert_eq(igh_rows_faults(&replayed), igh_rows_faults(&direct));
+    igh_rows_free(&direct);
   }
   memory->graph_free(graph);
   memory->stream_free(context.stream);
-  igt_rows_free(&replayed);
+  igh_rows_free(&replayed);
 }
