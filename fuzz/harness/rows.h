@@ -65,5 +65,6 @@ static inline igh_tensor *igh_rows_output(igh_rows *run, igh_rows_operation oper
 bool igh_rows_check(igh_rows *run, igh_rows_operation operation, double epsilons, igh_text *report);
 /* Whether two matrices of one shape and dtype have the same bits. */
 bool igh_rows_same_bits(const igh_tensor *got, const igh_tensor *want, igh_text *report);
+bool igh_rows_same_faults(const igh_rows *got, const igh_rows *want, igh_text *report);
 
 #endif

@@ -38,7 +38,7 @@ static bool is_close(const igh_tensor *got, const igh_tensor *want, const igh_te
   return igh_mismatch_finish(&mismatch, report);
 }
 
-static bool same_faults(const igh_rows *got, const igh_rows *want, igh_text *report) {
+bool igh_rows_same_faults(const igh_rows *got, const igh_rows *want, igh_text *report) {
   if (igh_rows_faults(got) == igh_rows_faults(want)) return true;
   igh_say(report, "the fault word is %u, not %u\n", igh_rows_faults(got), igh_rows_faults(want));
   return false;
@@ -57,7 +57,7 @@ bool igh_rows_check(igh_rows *run, igh_rows_operation operation, double epsilons
                      igh_rows_run(run, operation, report) &&
                      is_close(igh_rows_output(run, operation), igh_rows_output(&want, operation),
                               igh_rows_output(&magnitude, operation), epsilons, report) &&
-                     same_faults(run, &want, report);
+                     igh_rows_same_faults(run, &want, report);
   igh_rows_free(&want);
   igh_rows_free(&magnitude);
   return right;

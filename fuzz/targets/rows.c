@@ -1,0 +1,188 @@
+/* Gather and scatter-add. A call must agree with the reference, and a second one, in other storage
+ * and under another schedule, must give the same bits. */
+#include "fuzz/harness/rows.h"
+
+#include <math.h>
+
+#include "fuzz/targets/target.h"
+
+/* The edges of docs/scatter.md: a leaf, a node above leaves, and the rows of one and two passes. */
+enum { LEAF = 64, NODE = LEAF * 256, ONE_PASS = 1 << 9, TWO_PASSES = 1 << 18 };
+enum { BLOCK_THREADS = 1024, MOST_ELEMENTS = 1 << 14 };
+
+static int64_t near(igf_input *input, int64_t edge) { return edge + igf_between(input, -1, 1); }
+
+static int64_t draw_count(igf_input *input) {
+  if (igf_one_in(input, 96)) return near(input, NODE + LEAF * igf_between(input, 0, 1));
+  if (igf_one_in(input, 12)) return near(input, BLOCK_THREADS * igf_between(input, 1, 3));
+  return igf_extent(input, 0, 400);
+}
+
+static int64_t draw_rows(igf_input *input) {
+  if (igf_one_in(input, 256)) return near(input, TWO_PASSES);
+  if (igf_one_in(input, 8)) return near(input, ONE_PASS << igf_between(input, 0, 2));
+  return igf_extent(input, 0, igf_one_in(input, 2) ? 130 : 8);
+}
+
+static int64_t draw_width(igf_input *input, int64_t longer_side) {
+  const int64_t most = 1 + MOST_ELEMENTS / (longer_side + 1);
+  if (igf_one_in(input, 16)) return igf_extent(input, 0, most < 1100 ? most : 1100);
+  if (most >= 8 && igf_one_in(input, 2)) return 8 * igf_between(input, 1, most < 40 ? 1 : 5);
+  return igf_one_in(input, 24) ? 0 : igf_between(input, 1, most < 12 ? most + 1 : 12);
+}
+
+/* Outside a table of `rows` rows, unless it is cut to 32 bits or taken as unsigned. */
+static int64_t bad_id(const igh_rows_spec *spec, int64_t kind) {
+  const int64_t narrow[] = {spec->rows, -1, spec->rows + 1, -spec->rows - 1, INT32_MAX, INT32_MIN};
+  const int64_t wide[] = {INT64_C(1) << 32, -(INT64_C(1) << 32), (INT64_C(1) << 32) + 1,
+                          INT64_C(1) << 62, INT64_MIN,           UINT32_MAX};
+  return kind % 12 >= 6 && spec->id_type == IG_I64 ? wide[kind % 6] : narrow[kind % 6];
+}
+
+static igh_rows_spec draw_problem(igf_input *input) {
+  static const ig_dtype id_types[] = {IG_I32, IG_I64};
+  igh_rows_spec spec = {.seed = igf_bits(input, 2)};
+  spec.count = draw_count(input);
+  spec.rows = draw_rows(input);
+  spec.width = draw_width(input, spec.count > spec.rows ? spec.count : spec.rows);
+  spec.table_type = IGF_PICK(input, igh_float_types);
+  spec.values_type = IGF_PICK(input, igh_float_types);
+  spec.id_type = IGF_PICK(input, id_types);
+  spec.spread = (igh_spread)igf_between(input, 0, IGH_SPREADS - 1);
+  spec.per_element = igf_one_in(input, 5);
+  spec.weighted = igf_one_in(input, 2);
+  spec.mean = igf_one_in(input, 3);
+  spec.overwrite = igf_one_in(input, 3);
+  spec.has_padding_id = igf_one_in(input, 3);
+  /* Also drawn without has_padding_id, when it must have no effect. */
+  const int64_t paddings[] = {0, spec.rows / 2, spec.rows - 1,
+                              bad_id(&spec, igf_between(input, 0, 11))};
+  spec.padding_id = IGF_PICK(input, paddings);
+  return spec;
+}
+
+/* Zero strides change the values, so only the first call may have them. */
+static void draw_storage(igf_input *input, igh_rows_operation operation, bool first,
+                         igh_rows_spec *spec) {
+  const unsigned read = first ? 0 : IGF_DISTINCT;
+  const unsigned aligned = igf_one_in(input, 2) ? IGF_ALIGNED_ROWS : 0;
+  const bool gather = operation == IGH_GATHER;
+  const ig_tensor table = ig_tensor2(NULL, spec->table_type, spec->rows, spec->width);
+  const ig_tensor values = ig_tensor2(NULL, spec->values_type, spec->count, spec->width);
+  const ig_tensor list = ig_tensor1(NULL, IG_F32, spec->count);
+  spec->table_layout = igf_layout(input, &table, aligned | (gather ? read : IGF_DISTINCT));
+  spec->values_layout = igf_layout(input, &values, aligned | (gather ? IGF_DISTINCT : read));
+  spec->ids_layout = igf_layout(input, spec->per_element ? &values : &list, read);
+  spec->weights_layout = igf_layout(input, &list, read);
+  if (first && spec->per_element && igf_one_in(input, 4)) spec->ids_layout.broadcast = 2;
+  spec->backend = igf_one_in(input, 8) ? IG_CUDA_PORTABLE : IG_CUDA;
+  spec->max_sms = (int32_t)igf_between(input, 0, 3);
+  spec->no_fault_word = !first && igf_one_in(input, 4);
+  spec->workspace_dirt = (igh_dirt)igf_between(input, 0, IGH_DIRT_KINDS - 1);
+  spec->workspace_misalign = (size_t)igf_bits(input, 1);
+}
+
+static void plant_ids(igf_input *input, igh_rows *run) {
+  if (!run->ids.count || !igf_one_in(input, 3)) return;
+  for (int64_t left = igf_between(input, 1, 3); left > 0; left--) {
+    const int64_t at = run->ids.count - 1 - igf_extent(input, 0, run->ids.count - 1);
+    const int64_t id = bad_id(&run->spec, igf_between(input, 0, 11));
+    igh_tensor_set(&run->ids, at, (double)id);
+    igh_say(igf_call(), "  id %lld is %lld\n", (long long)at, (long long)id);
+  }
+}
+
+static double id_of(const igh_rows *run, int64_t element) {
+  return igh_tensor_get(&run->ids, run->spec.per_element ? element : element / run->spec.width);
+}
+
+static bool is_skipped(const igh_rows_spec *spec, double id) {
+  return id < 0 || id >= (double)spec->rows ||
+         (spec->has_padding_id && id == (double)spec->padding_id);
+}
+
+static void poison_skipped_values(igh_rows *run) {
+  for (int64_t i = 0; i < run->values.count; i++) {
+    if (is_skipped(&run->spec, id_of(run, i))) igh_tensor_set(&run->values, i, NAN);
+  }
+}
+
+/* Moves the entries of each odd row to the next odd one, and so the even rows' place in the sort.
+ */
+static void move_odd_rows(igh_rows *run) {
+  for (int64_t i = 0; i < run->ids.count; i++) {
+    const double id = igh_tensor_get(&run->ids, i);
+    if (is_skipped(&run->spec, id) || fmod(id, 2) == 0) continue;
+    const double next = id + 2 < (double)run->spec.rows ? id + 2 : 1;
+    if (!is_skipped(&run->spec, next)) igh_tensor_set(&run->ids, i, next);
+  }
+}
+
+static void forget_odd_rows(igh_tensor *table) {
+  for (int64_t i = 0; i < table->count; i++) {
+    if (i / table->view.shape[1] % 2) igh_tensor_set(table, i, 0);
+  }
+}
+
+/* The worst case, which equal terms come near: half an epsilon for each rounding on the way. */
+static double allowed_epsilons(igh_rows_operation operation, int64_t count) {
+  if (operation == IGH_GATHER) return 0.5;
+  const int64_t in_leaf = count < LEAF ? count : LEAF;
+  const int64_t in_strands = count / LEAF / 4;
+  return (double)(in_leaf + in_strands + 6) / 2;
+}
+
+static void introduce(igf_input *input, const char *title, const igh_rows *run) {
+  static const int architectures[] = {90, 80};
+  const uint64_t schedule = igf_bits(input, 2);
+  const int sms = (int)igf_between(input, 1, 4);
+  const int architecture = IGF_PICK(input, architectures);
+  igf_machine(schedule, sms, architecture);
+  igh_say(igf_call(), "%s (if simulated: schedule %d, %d SMs, sm_%d)\n", title, (int)schedule, sms,
+          architecture);
+  igh_rows_describe(run, igf_call());
+}
+
+static igh_rows draw_second(igf_input *input, igh_rows_operation operation, const igh_rows *first) {
+  igh_rows_spec spec = first->spec;
+  if (spec.width > 0 && igf_one_in(input, 8)) spec.per_element = true;
+  if (igf_one_in(input, 2)) spec.id_type = IG_I64;
+  draw_storage(input, operation, false, &spec);
+  return igh_rows_copy(first, spec);
+}
+
+void igf_target(igf_input *input) {
+  const igh_rows_operation operation = igf_one_in(input, 3) ? IGH_GATHER : IGH_SCATTER_ADD;
+  const bool scatter = operation == IGH_SCATTER_ADD;
+  igh_rows_spec spec = draw_problem(input);
+  draw_storage(input, operation, true, &spec);
+  igh_rows first = igh_rows_new(spec);
+  introduce(input, scatter ? "ig_scatter_add" : "ig_gather", &first);
+  plant_ids(input, &first);
+  if (igf_one_in(input, 4)) igh_tensor_set(&first.faults, 0, IG_FAULT_BAD_LENGTH);
+  if (scatter && !spec.values_layout.broadcast && !spec.ids_layout.broadcast) {
+    poison_skipped_values(&first);
+  }
+  igh_rows_upload(&first); /* settles the mirrors of broadcast tensors */
+  igh_rows second = draw_second(input, operation, &first);
+
+  igh_text report = {0};
+  if (!igh_rows_check(&first, operation, allowed_epsilons(operation, spec.count), &report)) {
+    igf_fail(report.data);
+  }
+  if (ig_last_kernels()[0]) igf_launched();
+
+  const bool moved = scatter && igf_one_in(input, 3);
+  if (moved) move_odd_rows(&second);
+  introduce(input, moved ? "then again, with odd ids moved" : "then again", &second);
+  if (!igh_rows_run(&second, operation, &report)) igf_fail(report.data);
+  if (moved) forget_odd_rows(&first.table), forget_odd_rows(&second.table);
+  igh_say(&report, "the two calls differ\n");
+  if (!igh_rows_same_bits(igh_rows_output(&second, operation), igh_rows_output(&first, operation),
+                          &report) ||
+      !(second.spec.no_fault_word || igh_rows_same_faults(&second, &first, &report))) {
+    igf_fail(report.data);
+  }
+  igh_rows_free(&first);
+  igh_rows_free(&second);
+}
