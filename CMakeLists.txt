@@ -36,7 +36,7 @@ if(IG_DEVICE STREQUAL sim)
   target_compile_definitions(isograd INTERFACE IG_SIMULATED)
 endif()
 
-if(IG_BUILD_DRIVERS OR IG_BUILD_TESTS)
+if(IG_BUILD_DRIVERS OR IG_BUILD_TESTS OR IG_FUZZ)
   add_subdirectory(fuzz)
 endif()
 if(IG_BUILD_DRIVERS)

@@ -5,16 +5,17 @@ PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
 
 has_gpu() { [[ $(nvidia-smi --list-gpus 2>/dev/null) == GPU* ]]; }
 
-default_preset() {
+# choose_preset WITH_A_GPU WITHOUT
+choose_preset() {
   if [[ -n ${IG_PRESET:-} ]]; then
     echo "$IG_PRESET"
   elif ! has_gpu; then
-    echo cpu
+    echo "$2"
   elif has_program nvcc; then
-    echo cuda
+    echo "$1"
   else
     say "this machine has a GPU but no CUDA Toolkit (nvcc), so the build is for the CPU"
-    echo cpu
+    echo "$2"
   fi
 }
 
@@ -44,24 +45,28 @@ configure() {
   local packages=(cmake ninja-build gcc libc6-dev)
   [[ $parts == library ]] || drivers=ON packages+=(pkg-config libopenblas-dev)
   [[ $parts != everything ]] || tests=ON packages+=(libcriterion-dev)
-  if [[ $preset == cuda ]]; then
-    has_program nvcc || die "the cuda preset needs the CUDA Toolkit, and nvcc is not on the PATH"
+  # The simulator, which every preset's tests include.
+  [[ $preset =~ ^(cpu|cuda)$ && $parts != everything ]] || packages+=(g++ libboost-context-dev)
+  [[ $preset != fuzz* ]] || packages+=(clang libclang-rt-dev libomp-dev)
+  [[ $preset != coverage ]] || packages+=(clang libclang-rt-dev libomp-dev llvm)
+  if [[ $preset == *cuda ]]; then
+    has_program nvcc || die "the $preset preset needs the CUDA Toolkit, and nvcc is not on the PATH"
     packages+=(g++)
   fi
   need "${packages[@]}"
   check_preset "$preset"
-  [[ $preset == cuda ]] || headers=$(cuda_include_folder)
+  [[ $preset == *cuda ]] || headers=$(cuda_include_folder)
   mkdir -p -- "$root/build"
   quietly flock "$root/build/$preset.lock" cmake -S "$root" --preset "$preset" \
     -DIG_BUILD_DRIVERS=$drivers -DIG_BUILD_TESTS=$tests -DIG_CUDA_INCLUDE_DIRS="$headers" \
     -DIG_WARNINGS_ARE_ERRORS="${IG_WARNINGS_ARE_ERRORS:-OFF}"
 }
 
-# build PRESET PARTS TARGET: silent if there is nothing to do.
+# build PRESET PARTS TARGET...: silent if there is nothing to do.
 build() {
   configure "$1" "$2"
   local folder=$root/build/$1
-  local command=(flock "$folder.lock" cmake --build "$folder" --target "$3")
+  local command=(flock "$folder.lock" cmake --build "$folder" --target "${@:3}")
   [[ $("${command[@]}" -- -n) == *"no work to do"* ]] ||
     "${command[@]}" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" >&2 </dev/null
 }

@@ -24,6 +24,9 @@ has_package() {
     g++) has_program "${CXX:-c++}" ;;
     libc6-dev) "${CC:-cc}" -E -include stdio.h - </dev/null ;;
     ninja-build) has_program ninja ;;
+    libboost-context-dev) "${CXX:-c++}" -E -x c++ -include boost/context/fiber.hpp /dev/null ;;
+    libclang-rt-dev) compgen -G "$(clang -print-runtime-dir)/libclang_rt.fuzzer*" ;;
+    llvm) has_program llvm-cov ;;
     libcriterion-dev) pkg-config --exists criterion ;;
     libopenblas-dev) pkg-config --exists openblas ;;
     libomp-dev) clang -fopenmp -E -include omp.h - </dev/null ;;

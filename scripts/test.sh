@@ -25,15 +25,16 @@ run_suite() {
 
 command_test() {
   local preset folder suite suites passed=0 failed=0 skipped=0
-  preset=$(default_preset)
+  preset=$(choose_preset cuda sim)
   folder=${root:?}/build/$preset
-  build "$preset" everything all
+  configure "$preset" everything
   mapfile -t suites < <(ctest --test-dir "$folder" --show-only | sed -n 's/^ *Test *#[0-9]*: //p')
   for suite; do
     [[ " ${suites[*]} " == *" $suite "* ]] ||
       die "unknown suite '$suite'; the suites are: ${suites[*]}"
   done
   (($# == 0)) || suites=("$@")
+  build "$preset" everything "${suites[@]/#/test_}"
   for suite in "${suites[@]}"; do
     run_suite "$folder" "$suite"
   done
