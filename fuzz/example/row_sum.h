@@ -1,4 +1,4 @@
-/* An example of a kernel from outside the library: sums[r] = the sum of row r of x. */
+/* A kernel from outside the library: sums[r] = the sum of row r of x. */
 #ifndef EXAMPLE_ROW_SUM_H
 #define EXAMPLE_ROW_SUM_H
 
