@@ -16,11 +16,19 @@ if(IG_DEVICE STREQUAL sim OR IG_BUILD_TESTS)
 endif()
 
 if(IG_FUZZ)
-  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
-  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${sanitizers};-gline-tables-only>")
-  add_link_options(${sanitizers})
+  set(unsanitised ${CMAKE_CURRENT_LIST_DIR}/unsanitised.txt)
   # Tracing comparisons slows inner loops many times over, and fibers have no one stack depth.
-  set(IG_FUZZ_COVERAGE -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp,stack-depth)
+  set(IG_FUZZ_COVERAGE -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp,stack-depth
+                       -fsanitize-coverage-ignorelist=${unsanitised})
+  add_link_options(-fsanitize=fuzzer-no-link)
+endif()
+
+# The sanitizers cannot see into a GPU, and the simulator runs the same host code under them.
+if(IG_FUZZ AND NOT IG_DEVICE STREQUAL cuda)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  set(options ${sanitizers} -fsanitize-ignorelist=${unsanitised} -gline-tables-only)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${options}>")
+  add_link_options(${sanitizers})
 endif()
 
 if(IG_DEVICE STREQUAL cuda)
@@ -29,6 +37,10 @@ if(IG_DEVICE STREQUAL cuda)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
   enable_language(CXX CUDA)
+  if(IG_FUZZ)
+    # Kernels are compiled as in any GPU build, but only clang can link libFuzzer.
+    set(CMAKE_CUDA_HOST_LINK_LAUNCHER ${CMAKE_CXX_COMPILER})
+  endif()
   find_package(CUDAToolkit REQUIRED)
   if(IG_WARNINGS_ARE_ERRORS)
     list(PREPEND CMAKE_CUDA_COMPILER_LAUNCHER sh ${CMAKE_CURRENT_LIST_DIR}/refuse_serialised_wgmma.sh)

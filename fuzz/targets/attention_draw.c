@@ -42,7 +42,7 @@ static int64_t spend(igf_input *input, int64_t *budget, int64_t most) {
 
 /* The budget counts pairs of a query tile and a key tile, for each 64 of the head's dim. */
 static void draw_sizes(igf_attention *call) {
-  static const int64_t budgets[] = {1, 1, 2, 2, 2, 2, 3, 3, 4, 4, 4, 6, 6, 8, 12, 18};
+  static const int64_t budgets[] = {1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 3, 4, 4, 6, 8, 12};
   igf_input *input = &call->input;
   igh_attention_case *c = &call->c;
   int64_t budget = IGF_PICK(input, budgets);

@@ -10,13 +10,14 @@ size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);
 
 /* Puts defaults ahead of the user's flags, which then override them. */
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
-  enum { DEFAULTS = 3 };
+  enum { DEFAULTS = 4 };
   static igh_text defaults[DEFAULTS];
   static char **arguments;
   igf_session_start(IGF_TARGET, *argc, *argv);
   igh_say(&defaults[0], "-max_len=512");
   igh_say(&defaults[1], "-timeout=%d", IGF_TIMEOUT_SECONDS);
   igh_say(&defaults[2], "-exact_artifact_path=%s", igf_session_finding_path());
+  igh_say(&defaults[3], "-detect_leaks=0"); /* at exit only: it runs inputs twice */
   arguments = igh_calloc(*argc + DEFAULTS + 1, sizeof *arguments);
   arguments[0] = (*argv)[0];
   for (int i = 0; i < DEFAULTS; i++) arguments[1 + i] = defaults[i].data;

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
+#include <omp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -60,6 +61,10 @@ void igf_machine(uint64_t seed, int sms, int arch) { (void)seed, (void)sms, (voi
 void igf_launched(void) { launched = true; }
 static void reset_device(void) {}
 #endif
+
+/* A short quarantine reuses pages, where the default spends a tenth of the time on page faults. */
+/* NOLINTNEXTLINE(bugprone-reserved-identifier): AddressSanitizer's name */
+const char *__asan_default_options(void) { return "quarantine_size_mb=8"; }
 
 igh_text *igf_call(void) { return &shared->call; }
 
@@ -163,6 +168,7 @@ void igf_session_start(const char *target, int argc, char **argv) {
   if (child < 0) err(USAGE_STATUS, "fork");
   if (child) supervise(target);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  omp_set_num_threads(1); /* inputs are small; more cores are for more processes */
   if (ig_preload() != IG_OK) errx(IGF_NO_DEVICE_STATUS, "%s", ig_last_error());
   igh_fence_device();
 }
