@@ -1,0 +1,148 @@
+"""Bugs to plant in the kernels, each as a few exact replacements in one file."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Bug:
+    name: str
+    what: str
+    path: str
+    edits: dict[str, str]  # each key must occur exactly once
+    target: str = "attention"
+
+
+BUGS = [
+    Bug(
+        "tail-load",
+        "OGradDotO loads one row past the last",
+        "bwd/ograd_dot_o.cu",
+        {"lesser(row_of(i), sequence_.q.count - 1)": "lesser(row_of(i), sequence_.q.count)"},
+    ),
+    Bug(
+        "tail-store",
+        "The forward stores an LSE past the last row",
+        "fwd/forward_sm90.cuh",
+        {"half < 2 && row < rows.count": "half < 2 && row <= rows.count"},
+    ),
+    Bug(
+        "offset-32",
+        "A row's offset is 32 bits wide",
+        "core/element.cuh",
+        {"IG_DEVICE int64_t row_offset(": "IG_DEVICE int row_offset("},
+    ),
+    Bug(
+        "block-barrier",
+        "No block barrier after the forward sets up its mbarriers",
+        "fwd/forward_sm90.cuh",
+        {"ptx::sync_block();": ""},
+    ),
+    Bug(
+        "warp-barrier",
+        "No warp barrier before a lane overwrites the dQ sum that others read",
+        "bwd/outbox_sm90.cuh",
+        {"        }\n        ptx::sync_warp();\n": "        }\n"},
+    ),
+    Bug(
+        "load-wait",
+        "No wait for the TMA load of dO",
+        "bwd/dq_dk_dv_sm90.cuh",
+        {"shared_.d_o_ring.wait_full(d_o_);": ""},
+    ),
+    Bug(
+        "product-wait",
+        "No wait for the wgmma of dP",
+        "bwd/dq_dk_dv_sm90.cuh",
+        {"finish_product<0>(d_weights);": ""},
+    ),
+    Bug(
+        "sum-wait",
+        "A dQ split passes the turn on before it has reached memory",
+        "bwd/outbox_sm90.cuh",
+        {"ptx::bulk_wait();": ""},
+    ),
+    Bug(
+        "kernel-wait",
+        "DqDkDv does not wait for OGradDotO",
+        "bwd/producers_sm90.cuh",
+        {"ptx::wait_previous_kernel();": ""},
+    ),
+    Bug(
+        "proxy-fence",
+        "No proxy fence between writing dS and the wgmma that reads it",
+        "bwd/dq_dk_dv_sm90.cuh",
+        {"ptx::fence_async_shared();": ""},
+    ),
+    Bug(
+        "dq-order",
+        "dQ's middle splits are added as they come; the sum stays accurate",
+        "bwd/outbox_sm90.cuh",
+        {
+            "ptx::wait_until_equal(&sum.counters[counter], piece.rank);": (
+                "while (ptx::atomic_add(&sum.counters[counter], 0) < (fetches ? piece.rank : 1U))"
+                " {}"
+            ),
+            "ptx::store_release(owed_, owed_rank_);": "ptx::atomic_add(owed_, 1);",
+        },
+    ),
+    Bug(
+        "unset-counter",
+        "The dQ counters keep what the workspace held",
+        "bwd/ograd_dot_o.cu",
+        {"i < params.counter_count;": "i < 1;"},
+    ),
+    Bug(
+        "unset-tickets",
+        "The forward's ticket counter is not zeroed",
+        "fwd/forward_reset.cu",
+        {"*params.tickets = 0;": "(void)params;"},
+    ),
+    Bug(
+        "absent-tile",
+        "dQ waits for a key tile that the window hides",
+        "core/geometry.cuh",
+        {"greater(band.begin / IG_KEY_TILE,": "greater((band.begin - 1) / IG_KEY_TILE,"},
+    ),
+    Bug(
+        "mask-edge",
+        "A tile with one hidden score skips its mask",
+        "core/geometry.cuh",
+        {"key_end(first_query) / IG_KEY_TILE": "key_end(first_query + 1) / IG_KEY_TILE"},
+    ),
+    Bug(
+        "unwritten-rows",
+        "dQ is not written for rows that see no key",
+        "bwd/ograd_dot_o.cu",
+        {"block.zero_dq();": ""},
+    ),
+    Bug(
+        "short-workspace",
+        "The workspace lacks the row statistics of a part block",
+        "bwd/backward.c",
+        {"ig_workspace_add(&layout, main->stats.per_head,": "ig_workspace_add(&layout, main->stats.per_head - 1,"},
+    ),
+    Bug(
+        "sms-order",
+        "The order of dK and dV follows the number of multiprocessors",
+        "bwd/backward.c",
+        {"ITEM_STEPS / tiles": "plan->device.sms / tiles"},
+    ),
+    Bug(
+        "gather-id",
+        "Gather does not check an id",
+        "fwd/gather_kernels.cu",
+        {"if (wanted[k] && found)": "if (wanted[k])"},
+        target="rows",
+    ),
+    Bug(
+        "scatter-id",
+        "Scatter-add takes the id one past the table",
+        "bwd/scatter_sort_kernels.cu",
+        {
+            "is_in_table(problem, ids[k]) &&": (
+                "(is_in_table(problem, ids[k]) || ids[k] == problem.table_rows) &&"
+            )
+        },
+        target="rows",
+    ),
+]
