@@ -63,7 +63,8 @@ static ig_geometry geometry_of(const ig_attention_problem *problem) {
   ig_geometry geometry = {.sequences = (int32_t)problem->sequences,
                           .heads_q = (int32_t)problem->heads_q,
                           .heads_k = (int32_t)problem->heads_k,
-                          .max_q = (int32_t)problem->max_q,
+                          /* Without query heads there are no queries to load. */
+                          .max_q = problem->heads_q > 0 ? (int32_t)problem->max_q : 0,
                           .max_k = (int32_t)problem->max_k,
                           .low = -IG_NO_BOUND,
                           .high = args->mask == IG_MASK_CAUSAL ? 0 : IG_NO_BOUND,

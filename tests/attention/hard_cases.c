@@ -148,3 +148,14 @@ Test(hard_cases_large, more_sequences_or_heads_than_a_grid_axis_holds) {
   c.heads_q = c.heads_k = 65536;
   igt_check(&c);
 }
+
+Test(hard_cases, keys_without_query_heads_get_zero_gradients) {
+  for (int v = 0; v < IGT_VARIANTS; v++) {
+    igh_attention_case c = igt_case(&igt_variants[v], 65, 149);
+    c.heads_q = 0;
+    igh_attention *run = igt_run(&c);
+    expect_values(run, IGH_DK, 0, c.seq_k * c.dim, 0, 0);
+    expect_values(run, IGH_DV, 0, c.seq_k * c.dim, 0, 0);
+    igh_attention_free(run);
+  }
+}
