@@ -29,16 +29,18 @@ void igh_workspace_free(igh_workspace *workspace) {
 
 void igh_workspace_soil(const igh_workspace *workspace, igh_dirt dirt, uint64_t seed) {
   if (!workspace->bytes) return;
-  if (dirt != IGH_DIRT_RANDOM) {
+  if (dirt == IGH_DIRT_ONES || dirt == IGH_DIRT_ZEROS) {
     workspace->region.memory->fill(workspace->data, dirt == IGH_DIRT_ONES ? 0xff : 0,
                                    workspace->bytes);
     return;
   }
-  int64_t count = (int64_t)(workspace->bytes / sizeof(uint64_t)) + 1;
+  int64_t count = (int64_t)(workspace->bytes / sizeof(uint64_t)) + 2;
   uint64_t *words = igh_calloc(count, sizeof *words);
   igh_random random = {seed};
-  for (int64_t i = 0; i < count; i++) words[i] = igh_random_bits(&random);
-  workspace->region.memory->upload(workspace->data, words, workspace->bytes);
+  uint64_t mask = dirt == IGH_DIRT_COUNTS ? UINT64_C(0x300000003) : UINT64_MAX;
+  for (int64_t i = 0; i < count; i++) words[i] = igh_random_bits(&random) & mask;
+  const char *first = (char *)words + (uintptr_t)workspace->data % sizeof *words;
+  workspace->region.memory->upload(workspace->data, first, workspace->bytes);
   free(words);
 }
 

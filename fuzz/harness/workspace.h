@@ -8,7 +8,13 @@
 extern "C" {
 #endif
 
-typedef enum { IGH_DIRT_ONES = 0, IGH_DIRT_ZEROS, IGH_DIRT_RANDOM, IGH_DIRT_KINDS } igh_dirt;
+typedef enum {
+  IGH_DIRT_ONES = 0,
+  IGH_DIRT_ZEROS,
+  IGH_DIRT_RANDOM,
+  IGH_DIRT_COUNTS, /* aligned 32-bit words from 0 to 3, like an earlier call's counters */
+  IGH_DIRT_KINDS
+} igh_dirt;
 
 typedef struct {
   igh_region region;

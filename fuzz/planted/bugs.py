@@ -38,10 +38,13 @@ BUGS = [
         {"ptx::sync_block();": ""},
     ),
     Bug(
-        "warp-barrier",
-        "No warp barrier before a lane overwrites the dQ sum that others read",
-        "bwd/outbox_sm90.cuh",
-        {"        }\n        ptx::sync_warp();\n": "        }\n"},
+        "named-barrier",
+        "No barrier between the warpgroups that share dS",
+        "core/ring.cuh",
+        {
+            "ptx::named_sync(1 + group, 2 * kWarpgroupSize);": "",
+            "ptx::named_arrive(group + 1 == kGroups ? 1 : 2 + group, 2 * kWarpgroupSize);": "",
+        },
     ),
     Bug(
         "load-wait",
@@ -75,7 +78,7 @@ BUGS = [
     ),
     Bug(
         "dq-order",
-        "dQ's middle splits are added as they come; the sum stays accurate",
+        "dQ's splits are added as they come; the sum stays accurate",
         "bwd/outbox_sm90.cuh",
         {
             "ptx::wait_until_equal(&sum.counters[counter], piece.rank);": (

@@ -73,6 +73,7 @@ def hunt(copy: Path, bug: Bug, seed: int, seconds: int) -> Path | None:
     """Prints the bug's row, and gives the input that found it."""
     programs = copy / "build/fuzz"
     command = [f"{programs}/fuzz_{bug.target}", f"-seed={seed}", f"-max_total_time={seconds}"]
+    command.append("-print_funcs=0")
     start = time.monotonic()
     output = subprocess.run(command, capture_output=True, text=True, errors="replace").stderr
     taken = time.monotonic() - start
