@@ -33,6 +33,7 @@ class PairPlaces {
   }
 
   IG_DEVICE Vector<float, 2> &at(SlotRows &rows, int i) const {
+    /* NOLINTNEXTLINE(bugprone-implicit-widening-of-multiplication-result): shared memory */
     char *start = reinterpret_cast<char *>(&rows.pairs[8 * half_of(i)][i / 16 * 16]);
     return *reinterpret_cast<Vector<float, 2> *>(start + bytes_[i / 4 % 4]);
   }

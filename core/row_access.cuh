@@ -104,9 +104,11 @@ IG_DEVICE void take_turn() {
 }  // namespace ig::rows
 
 /* Defines the two kernels of a type pair from a function template <Table, Value, N>. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and a template */
 #define IG_ROW_KERNELS(prefix, Params, threads, function, Table, Value)                           \
   IG_KERNEL(prefix##_scalar_##Table##_##Value, Params, threads, 1, 0, function<Table, Value, 1>); \
   IG_KERNEL(prefix##_vector_##Table##_##Value, Params, threads, 1, 0,                             \
             function<Table, Value, kVectorElements<Table, Value>>)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

@@ -22,11 +22,24 @@ tidy_jobs() {
   done < <(sources '*.c')
 }
 
+# The C++ files that the sim preset compiles: the simulator, and a wrapper for each kernel file.
+# A family's variants share their source, so its first stands for all.
+cpp_sources() {
+  sed -n 's/^ *"file": "\(.*\.cpp\)",\?$/\1/p' build/sim/compile_commands.json |
+    awk -v ORS='\0' '{ family = $0; sub(/_(bf16|f16|f32)_[0-9][^\/]*$/, "", family) } !seen[family]++'
+}
+
+tidy() { xargs -0 -P "$(nproc)" "$@" 2>&1 | sed '/^[0-9]* warnings\? generated\.$/d'; }
+
 lint_clang_format() { on_sources '*.c *.h *.cpp *.cu *.cuh' clang-format --dry-run --Werror; }
 
 lint_clang_tidy() {
-  tidy_jobs "${presets[@]}" | xargs -0 -n 2 -P "$(nproc)" clang-tidy --quiet 2>&1 |
-    sed '/^[0-9]* warnings\? generated\.$/d'
+  tidy_jobs "${presets[@]}" | tidy -n 2 clang-tidy --quiet
+}
+
+# CMake leaves the standard out where it is the build compiler's default.
+lint_clang_tidy_kernels() {
+  cpp_sources | tidy -n 1 clang-tidy --quiet -p=build/sim --extra-arg=-std=gnu++17
 }
 
 lint_shellcheck() { on_sources 'run .ci/run *.sh' shellcheck; }
@@ -42,7 +55,7 @@ command_lint() {
   cd "${root:?}" || return
   need git clang clang-format clang-tidy libomp-dev shellcheck
   need_from_pypi lint ruff==0.17.8 mypy==2.5.0
-  local preset presets=(cpu) linter failures=()
+  local preset presets=(cpu sim) linter failures=()
   if has_program nvcc; then
     presets+=(cuda)
   else
@@ -51,7 +64,7 @@ command_lint() {
   for preset in "${presets[@]}"; do
     configure "$preset" everything
   done
-  for linter in clang-format shellcheck ruff mypy clang-tidy; do
+  for linter in clang-format shellcheck ruff mypy clang-tidy clang-tidy-kernels; do
     say "$linter"
     "lint_${linter//-/_}" || failures+=("$linter")
   done

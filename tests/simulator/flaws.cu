@@ -214,6 +214,7 @@ void source_reused_before_it_is_read(const igt_params &p) {
 }
 
 void stmatrix_without_a_proxy_fence(const igt_params &p) {
+  /* NOLINTNEXTLINE(bugprone-implicit-widening-of-multiplication-result): shared memory */
   ptx::store_matrices(&shared().words[4 * ptx::thread_index()], {1, 2, 3, 4});
   if (!p.flawed) ptx::fence_async_shared();
   ptx::sync_block();
