@@ -122,7 +122,7 @@ BUGS = [
         "short-workspace",
         "The workspace lacks the row statistics of a part block",
         "bwd/backward.c",
-        {"ig_workspace_add(&layout, main->stats.per_head,": "ig_workspace_add(&layout, main->stats.per_head - 1,"},
+        {"&layout, main->stats.per_head,": "&layout, main->stats.per_head - 1,"},
     ),
     Bug(
         "sms-order",

@@ -59,7 +59,9 @@ def configure(copy: Path) -> None:
 
 
 def build(copy: Path, target: str) -> None:
-    must_run("cmake", "--build", copy / "build/fuzz", "--target", f"fuzz_{target}", f"replay_{target}")
+    must_run(
+        "cmake", "--build", copy / "build/fuzz", "--target", f"fuzz_{target}", f"replay_{target}"
+    )
 
 
 def name_report(output: str) -> str:

@@ -51,6 +51,11 @@ static void draw_sizes(igf_attention *call) {
   budget /= tiles(c->seq_k, TILE);
   c->seq_q = igf_extent(input, 1, TILE * least(budget, 4));
   if (igf_one_in(input, 4) && tiles(c->seq_k, TILE) <= budget) c->seq_q = c->seq_k;
+  if (igf_one_in(input, 4)) {
+    /* Puts the diagonal of a bottom-right mask on a tile's edge, or next to it. */
+    int64_t shifted = c->seq_q + (c->seq_k - c->seq_q) % SLAB + igf_between(input, -2, 2);
+    if (shifted >= 1 && tiles(shifted, TILE) <= budget) c->seq_q = shifted;
+  }
   budget /= tiles(c->seq_q, TILE);
   c->sequences = spend(input, &budget, IGF_MOST_SEQUENCES);
   c->heads_k = spend(input, &budget, 3);
@@ -122,6 +127,12 @@ static int64_t draw_reach(igf_input *input, int64_t rows) {
   return igf_one_in(input, 6) ? IGF_PICK(input, unbounded) : igf_extent(input, 0, rows);
 }
 
+/* Changes a reach so that `sum + reach` is within 1 of a multiple of the tile. */
+static int64_t aim_at_edge(igf_input *input, int64_t reach, int64_t sum) {
+  if (reach < 0 || reach >= INT32_MAX - TILE || !igf_one_in(input, 2)) return reach;
+  return reach / TILE * TILE + ((igf_between(input, -1, 1) - sum) % TILE + TILE) % TILE;
+}
+
 static void draw_mask(igf_attention *call) {
   static const double hidden[] = {0.5, 0.1, 0.9, 1};
   igf_input *input = &call->input;
@@ -130,8 +141,11 @@ static void draw_mask(igf_attention *call) {
   options->mask = (ig_mask)igf_between(input, IG_MASK_NONE, IG_MASK_WINDOW);
   if (igf_one_in(input, 3)) options->align = IG_ALIGN_TOP_LEFT;
   if (options->mask == IG_MASK_WINDOW) {
-    options->window_left = draw_reach(input, c->seq_k);
-    if (igf_one_in(input, 2)) options->window_right = draw_reach(input, c->seq_k);
+    int64_t diagonal = options->align == IG_ALIGN_TOP_LEFT ? 0 : c->seq_k - c->seq_q;
+    options->window_left = aim_at_edge(input, draw_reach(input, c->seq_k / 2), -diagonal);
+    if (igf_one_in(input, 2)) {
+      options->window_right = aim_at_edge(input, draw_reach(input, c->seq_k), diagonal + 1);
+    }
     if (igf_one_in(input, 3)) options->sink_tokens = draw_reach(input, c->seq_k) & INT64_MAX;
   }
   if (wants(call, IGF_BLOCK_MASK, 16)) {
