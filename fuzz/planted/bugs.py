@@ -139,13 +139,9 @@ BUGS = [
     ),
     Bug(
         "scatter-id",
-        "Scatter-add takes the id one past the table",
+        "Scatter-add lets negative ids through",
         "bwd/scatter_sort_kernels.cu",
-        {
-            "is_in_table(problem, ids[k]) &&": (
-                "(is_in_table(problem, ids[k]) || ids[k] == problem.table_rows) &&"
-            )
-        },
+        {"is_in_table(problem, ids[k]) &&": "ids[k] < problem.table_rows &&"},
         target="rows",
     ),
 ]
