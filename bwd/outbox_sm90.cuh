@@ -85,8 +85,8 @@ class Sender {
       if (packing == Packing::added_and_rounded) {
         IG_UNROLL for (int i = 0; i < kPieceValues; i += 2) {
           const Vector<float, 2> earlier = places.at(rows, i);
-          totals[i] = ptx::add_flushing_subnormals(earlier.at[0], totals[i]);
-          totals[i + 1] = ptx::add_flushing_subnormals(earlier.at[1], totals[i + 1]);
+          totals[i] += earlier.at[0];
+          totals[i + 1] += earlier.at[1];
         }
         ptx::sync_warp();
       }

@@ -37,7 +37,7 @@ ig_status ig_map_rows(const ig_tensor *tensor, int longest, int box_rows, ig_til
   const int64_t *shape = tensor->shape;
   const uint64_t row_bytes = (uint64_t)tensor->strides[IG_AXIS_ROW] * ELEMENT_BYTES;
   const ig_tile_map_shape layout = {
-      .base = (uintptr_t)tensor->data - span * row_bytes,
+      .base = ((uintptr_t)tensor->data - span * row_bytes) % IG_TILE_MAP_BASES,
       .extents = {(uint64_t)shape[IG_AXIS_DIM], span, (uint64_t)shape[IG_AXIS_HEAD],
                   (uint64_t)shape[IG_AXIS_ROW] + 1, (uint64_t)shape[IG_AXIS_BATCH]},
       .byte_strides = {row_bytes, (uint64_t)tensor->strides[IG_AXIS_HEAD] * ELEMENT_BYTES,

@@ -114,12 +114,6 @@ IG_DEVICE float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 IG_DEVICE float max(float a, float b) { return fmaxf(a, b); }
 IG_DEVICE float min(float a, float b) { return fminf(a, b); }
 
-IG_DEVICE float add_flushing_subnormals(float a, float b) {
-  float sum;
-  asm("add.rn.ftz.f32 %0, %1, %2;" : "=f"(sum) : "f"(a), "f"(b));
-  return sum;
-}
-
 /* Approximate, to about two units in the last place, and flushing subnormals. */
 IG_DEVICE float exp2(float x) {
   float y;

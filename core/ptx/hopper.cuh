@@ -120,7 +120,7 @@ IG_DEVICE void bulk_store(void *global, const void *shared, int bytes) {
                : "memory");
 }
 
-/* Adds floats into global memory, as add_flushing_subnormals does. */
+/* Adds floats into global memory, as + does: an H100 keeps subnormals. */
 IG_DEVICE void bulk_add(float *global, const void *shared, int bytes) {
   asm volatile(
       "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(global),

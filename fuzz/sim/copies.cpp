@@ -23,6 +23,7 @@ struct Box {
     if (decoded.mark != TileMap::kMark) finding("a tile map was never encoded");
     if (corner.at[0] * kElementBytes % kChunkBytes != 0) finding("a box's column is misaligned");
     shape = decoded.shape;
+    if (shape.base >= IG_TILE_MAP_BASES / 2) shape.base -= IG_TILE_MAP_BASES;
   }
 
   int bytes() const { return static_cast<int>(shape.box_rows) * kBoxRowBytes; }
@@ -144,7 +145,8 @@ void box_load(void *shared, const ig_tile_map *map, BoxCorner corner, Barrier *b
 }
 
 void box_store(const ig_tile_map *map, BoxCorner corner, const void *shared) {
-  const sim::Box box(map, corner);
+  sim::Box box(map, corner);
+  box.shape.extents[0] += -box.shape.extents[0] % (sim::kChunkBytes / sim::kElementBytes);
   if (*std::min_element(corner.at, corner.at + IG_TILE_MAP_RANK) < 0) {
     sim::finding("box_store: the corner is negative");
   }
@@ -175,7 +177,7 @@ void bulk_add(float *global, const void *shared, int bytes) {
       float term = 0;
       std::memcpy(&term, from, sizeof term);
       from += sizeof term;
-      sum = add_flushing_subnormals(sum, term);
+      sum += term;
     }
     sim::checked_copy(global, sums.data(), bytes);
   });

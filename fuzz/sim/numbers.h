@@ -35,7 +35,6 @@ inline float max(float a, float b) {
 }
 
 inline float min(float a, float b) { return -max(-a, -b); }
-inline float add_flushing_subnormals(float a, float b) { return flushed(flushed(a) + flushed(b)); }
 inline float exp2(float x) { return x < -126 ? 0 : std::exp2(x); }
 inline float log2(float x) { return std::log2(flushed(x)); }
 inline float reciprocal(float x) { return flushed(1 / flushed(x)); }

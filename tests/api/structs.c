@@ -81,7 +81,7 @@ Test(structs, the_queried_workspace_is_enough_at_any_alignment) {
 }
 
 Test(structs, a_missing_gpu_is_reported) {
-  if (igh_has_device()) cr_skip_test("this machine has a GPU");
+  if (igh_has_device()) cr_skip_test("there is a GPU, real or simulated");
   cr_expect_eq(ig_preload(), IG_NO_DEVICE);
   REFUSED(IG_NO_DEVICE, plain_arguments, GATHER, a.context.backend = IG_CUDA, "context.backend");
 }

@@ -21,8 +21,8 @@ static float work_out(igt_operation operation, const float *x) {
       return greater(x[0], x[1]);
     case IGT_MIN:
       return -greater(-x[0], -x[1]);
-    case IGT_ADD_FLUSHING:
-      return igt_flush(igt_flush(x[0]) + igt_flush(x[1]));
+    case IGT_SUM:
+      return x[0] + x[1];
     case IGT_EXP2:
       return igt_flush((float)exp2(flushed));
     case IGT_LOG2:
@@ -65,7 +65,7 @@ IGT_CHECK(exact_arithmetic_has_the_same_bits, IGT_ANY_GPU) {
   check_operation(IGT_FMA, "fma", 0, 0);
   check_operation(IGT_MAX, "max", 0, 0);
   check_operation(IGT_MIN, "min", 0, 0);
-  check_operation(IGT_ADD_FLUSHING, "flushing add", 0, 0);
+  check_operation(IGT_SUM, "add", 0, 0);
 }
 
 /* The PTX manual's bounds, and one unit in the last place for the host's own rounding. */

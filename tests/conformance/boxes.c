@@ -31,6 +31,8 @@ static const box_case loads_and_stores[] = {
     {"five axes", FIVE_AXES, {0, 9, 2, 1, 3}},
     /* As core/tile_map.c does, to end a box at any row. */
     {"two axes along the rows", {0, {64, 41, 1, 90, 1}, {128, 0, 128, 0}, 64}, {0, 11, 0, 70, 0}},
+    /* As that does where the rows span more bytes than lie below the tensor. */
+    {"a base below 0", {-(1ULL << 48), {64, 20, 999, 1, 1}, {128, 1ULL << 39}, 16}, {0, 9, 512}},
 };
 
 /* Each keeps some of its box inside the map, since a GPU may fault otherwise. */
@@ -79,9 +81,11 @@ static void check_box(const box_case *c, bool store) {
                      .want = want};
   memcpy(probe.params.corner, c->corner, sizeof c->corner);
   memcpy(want, probe.before, (size_t)probe.count);
+  box_case reach = *c;
+  if (store) reach.shape.extents[0] = (c->shape.extents[0] + 7) / 8 * 8;
   bool touches_map = false;
   for (int i = 0; i < 64 * rows; i++) {
-    const int64_t element = element_of(c, i / 64, i % 64);
+    const int64_t element = element_of(&reach, i / 64, i % 64);
     const int slot = igt_swizzled(i / 64, i % 64);
     touches_map |= element >= 0;
     if (element >= TENSOR_ELEMENTS) igh_die(c->name, "the map is larger than the tensor");
@@ -97,7 +101,7 @@ IGT_CHECK(box_loads_swizzle_and_fill_with_zeros, IGT_HOPPER) {
   for (int i = 0; i < IGT_COUNT(loads); i++) check_box(&loads[i], false);
 }
 
-IGT_CHECK(box_stores_are_clipped, IGT_HOPPER) {
+IGT_CHECK(box_stores_are_clipped_to_whole_chunks, IGT_HOPPER) {
   for (int i = 0; i < IGT_COUNT(loads_and_stores); i++) check_box(&loads_and_stores[i], true);
   for (int i = 0; i < IGT_COUNT(stores); i++) check_box(&stores[i], true);
 }

@@ -29,7 +29,7 @@ static void check_bulk(int option, int floats) {
     source[i] = edges ? igt_edge(i / IGT_EDGES) : igt_draw_float(&random, i);
     want[i] = before[i] = edges ? igt_edge(i % IGT_EDGES) : igt_draw_float(&random, i / 3);
     if (i >= floats) continue;
-    want[i] = option ? igt_flush(igt_flush(source[i]) + igt_flush(before[i])) : source[i];
+    want[i] = option ? source[i] + before[i] : source[i];
   }
   igt_expect(&(igt_probe){.id = IGT_PROBE_bulk,
                           .params = {.option = option, .count = 4 * floats},
@@ -42,7 +42,7 @@ static void check_bulk(int option, int floats) {
              "bulk %s of %d floats", option ? "add" : "store", floats);
 }
 
-IGT_CHECK(bulk_stores_keep_subnormals_and_adds_flush_them, IGT_HOPPER) {
+IGT_CHECK(bulk_stores_and_adds_keep_subnormals, IGT_HOPPER) {
   const int counts[] = {4, 1004, FLOATS};
   for (int i = 0; i < IGT_COUNT(counts); i++) {
     check_bulk(0, counts[i]);

@@ -52,7 +52,7 @@ typedef enum {
   IGT_FMA,
   IGT_MAX,
   IGT_MIN,
-  IGT_ADD_FLUSHING,
+  IGT_SUM,
   IGT_EXP2,
   IGT_LOG2,
   IGT_RECIPROCAL,

@@ -32,8 +32,8 @@ IG_DEVICE float operate(int operation, const float *x) {
       return ptx::max(x[0], x[1]);
     case IGT_MIN:
       return ptx::min(x[0], x[1]);
-    case IGT_ADD_FLUSHING:
-      return ptx::add_flushing_subnormals(x[0], x[1]);
+    case IGT_SUM:
+      return x[0] + x[1];
     case IGT_EXP2:
       return ptx::exp2(x[0]);
     case IGT_LOG2:

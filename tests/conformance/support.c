@@ -43,7 +43,8 @@ static void *run(const igt_side *side, const igt_probe *probe, const char *name)
   params.output = output;
   if (probe->shape.box_rows > 0) {
     ig_tile_map_shape shape = probe->shape;
-    shape.base += (uintptr_t)(probe->maps_output ? output : input);
+    shape.base =
+        (shape.base + (uintptr_t)(probe->maps_output ? output : input)) % IG_TILE_MAP_BASES;
     cr_assert_eq(side->encode(&shape, &params.map), IG_OK, "%s: %s", name, side->last_error());
   }
   for (int launch = 0; launch == 0 || launch < probe->launches; launch++) {
