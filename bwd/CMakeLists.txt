@@ -1,7 +1,7 @@
 # Attention
-target_sources(isograd_objects PRIVATE backward.c)
-ig_add_kernels(ograd_dot_o.cu convert_dq.cu)
-ig_add_variants(sm90 bwd/dq_dk_dv_sm90.cuh)
+target_sources(isograd_objects PRIVATE backward.c backward_sm90.c)
+ig_add_kernels(convert_dq.cu ograd_dot_o.cu sink_gradient.cu)
+ig_add_variants(backward sm90 bwd/dq_dk_dv_sm90.cuh)
 
 # Scatter-add
 target_sources(isograd_objects PRIVATE scatter.c scatter_sort.c)

@@ -2,18 +2,16 @@
 #ifndef IG_BWD_BACKWARD_PARAMS_H
 #define IG_BWD_BACKWARD_PARAMS_H
 
-#include "core/geometry.h"
 #include "core/launch.h"
+#include "core/schedule.h"
+#include "core/score_terms.h"
 
-enum {
-  IG_PIECE_ROWS = 64, /* a piece of a gradient is that many rows of one slab of one head */
-  IG_ROW_KERNEL_THREADS = 1024
-};
+enum { IG_PIECE_ROWS = 64 }; /* a piece of a gradient is that many rows of one slab of one head */
 
 /* What the backward needs to know of 16 queries. ig::stats_place gives a row's place. */
 typedef struct {
-  alignas(16) float lse_log2[IG_WARP_ROWS]; /* +inf for a row that adds to no gradient */
-  float delta[IG_WARP_ROWS];                /* D */
+  alignas(16) float lse[IG_WARP_ROWS]; /* in the tier's units; +inf adds to no gradient */
+  float delta[IG_WARP_ROWS];           /* D */
 } ig_row_stats;
 
 typedef struct {
@@ -23,10 +21,11 @@ typedef struct {
 
 /* Where the splits of one gradient are summed, in f32. */
 typedef struct {
-  float *values;      /* [heads][slabs][rows][IG_SLAB] */
+  float *values;      /* [heads][slabs][rows][width] */
   uint32_t *counters; /* [heads][slabs][pieces]: the splits added so far */
   int64_t rows, pieces;
   int32_t slabs;
+  int32_t width; /* IG_SLAB, or a smaller power of two that holds a narrow head */
   int32_t fused; /* the last split scales, rounds and stores the sum; otherwise ConvertDQ does */
   float scale;
 } ig_gradient_sum;
@@ -34,15 +33,27 @@ typedef struct {
 enum { IG_DQ, IG_DK, IG_DV, IG_GRADIENTS };
 
 typedef struct {
-  ig_tensor o, d_o, lse;
+  /* From a family that adds splits of dQ. */
   ig_tensor dq; /* if present, rows that no split will reach are zeroed */
-  ig_stats_table stats;
+  int32_t tile_rows;
   uint32_t *counters; /* to be zeroed */
   int64_t counter_count;
+
+  ig_tensor o, d_o, lse, d_lse;
+  ig_tensor sink;    /* only if its gradient is wanted */
+  float *sink_parts; /* one for each block of `stats` */
+  ig_stats_table stats;
   ig_geometry geometry;
-  int32_t tile_rows;
-  int32_t vectors; /* o and d_o have one type and take 16-byte loads */
+  float lse_factor;
+  int32_t vectors; /* o and d_o have one 16-bit type and take 16-byte loads */
 } ig_ograd_dot_o_params;
+
+typedef struct {
+  ig_tensor d_sink;
+  const float *parts;
+  int64_t per_head;
+  int32_t accumulate;
+} ig_sum_sink_params;
 
 typedef struct {
   ig_tile_map q, k, v, d_o;
@@ -51,17 +62,18 @@ typedef struct {
   ig_stats_table stats;
   uint32_t *tickets;
   ig_geometry geometry;
-  ig_work_order order; /* a lane is `item_heads` query heads; tiles are key tiles */
-  int32_t item_heads;  /* divides the GQA ratio */
-  int32_t group_parts; /* the GQA ratio over item_heads */
-  float scale_log2;
+  ig_score_terms terms;
+  ig_schedule schedule; /* a lane is `item_heads` query heads; tiles are key tiles */
+  int32_t item_heads;   /* divides the GQA ratio */
+  int32_t group_parts;  /* the GQA ratio over item_heads */
 } ig_dq_dk_dv_params;
 
 typedef struct {
   ig_tensor output;
   ig_gradient_sum sum;
   ig_geometry geometry;
-  int32_t of_keys;
+  int64_t blocks;
+  int32_t side;
   int32_t tile_rows;
   int32_t accumulate;
 } ig_convert_dq_params;

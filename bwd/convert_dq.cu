@@ -13,10 +13,9 @@ IG_DEVICE void convert_rows(const ig_convert_dq_params &params, const Sequence &
                             int first_row) {
   const ig_geometry &geometry = params.geometry;
   const ig_tensor &output = params.output;
-  const bool of_keys = params.of_keys != 0;
+  const bool of_keys = params.side == IG_KEYS;
   const Rows rows = of_keys ? sequence.k : sequence.q;
-  const auto scratch =
-      ScratchRows::of(rows, of_keys ? geometry.max_k : geometry.max_q, sequence.index);
+  const auto scratch = ScratchRows::of(rows, longest_of(geometry, params.side), sequence.index);
   const bool summed = of_keys || has_splits(geometry, sequence, first_row, params.tile_rows);
   const int count = rows.count - first_row;
   if (!summed && params.accumulate != 0) return;
@@ -27,8 +26,9 @@ IG_DEVICE void convert_rows(const ig_convert_dq_params &params, const Sequence &
     float values[kRowsAtOnce] = {};
     IG_UNROLL for (int row = 0; row < kRowsAtOnce; row++) {
       if (summed && row < count) {
-        values[row] = params.sum.values[source + (row * IG_SLAB + sum_place(row, at % IG_SLAB))] *
-                      params.sum.scale;
+        const int place = sum_place(row, at) & (params.sum.width - 1);
+        values[row] =
+            params.sum.values[source + (row * params.sum.width + place)] * params.sum.scale;
       }
     }
     if (params.accumulate != 0) {
@@ -47,12 +47,12 @@ IG_DEVICE void convert_rows(const ig_convert_dq_params &params, const Sequence &
 }
 
 IG_DEVICE void convert_dq(const ig_convert_dq_params &params) {
-  for_row_blocks(params.geometry, params.of_keys != 0,
-                 [&](const Sequence &sequence, int head, int first_row) {
-                   IG_NO_UNROLL for (int row = 0; row < IG_WARP_ROWS; row += kRowsAtOnce) {
-                     convert_rows(params, sequence, head, first_row + row);
-                   }
-                 });
+  follow_previous_kernel();
+  for_row_blocks(params.geometry, params.side, params.blocks, [&](const RowBlockPlace &place) {
+    IG_NO_UNROLL for (int row = 0; row < IG_WARP_ROWS && place.used; row += kRowsAtOnce) {
+      convert_rows(params, place.sequence, place.head, place.first_row + row);
+    }
+  });
 }
 
 }  // namespace

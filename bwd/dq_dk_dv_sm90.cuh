@@ -9,12 +9,12 @@
 #ifndef IG_BWD_DQ_DK_DV_SM90_CUH
 #define IG_BWD_DQ_DK_DV_SM90_CUH
 
+#include "bwd/column_stats.cuh"
 #include "bwd/producers_sm90.cuh"
-#include "core/variants.h"
 
 namespace ig::backward {
 
-template <typename Element, int kDim, int kRows>
+template <typename Element, int kDim, int kRows, ig_tier kTier>
 class Warpgroup {
   using Memory = Shared<kDim, kRows>;
   using Scores = float[kRows / 2];
@@ -172,45 +172,82 @@ class Warpgroup {
     q_.advance();
   }
 
-  /* This lane's four of 16 queries. Value i of a product goes with at[quad_place(i)]. */
-  static IG_DEVICE Vector<float, 4> lane_stats(int lane, const float (&stats)[IG_WARP_ROWS]) {
-    return reinterpret_cast<const Vector<float, 4> *>(stats)[lane % 4];
+  IG_DEVICE int first_key() const { return item().key_tile * IG_KEY_TILE + warp_ * IG_WARP_ROWS; }
+  IG_DEVICE const StepTerms &step_terms() const { return shared_.steps[d_o_.stage]; }
+  IG_DEVICE bool drops() const {
+    return kTier >= IG_TIER_dropout && params_.terms.dropout.threshold != 0;
   }
-  static IG_DEVICE int quad_place(int i) { return i / 4 % 2 * 2 + i % 2; }
 
+  /* Turns scores into P and dP into dS, and leaves both where the next products want them. */
   IG_DEVICE void weigh(Scores &scores, Scores &d_weights, int step) {
-    const auto &stats = shared_.stats[d_o_.stage];
-    const int lane = lane_index();
-    finish_product<1>(scores);
-    IG_UNROLL for (int block = 0; block < kRows / IG_WARP_ROWS; block++) {
-      const Vector<float, 4> lse = lane_stats(lane, stats[block].lse_log2);
-      IG_UNROLL for (int i = 8 * block; i < 8 * block + 8; i++) {
-        scores[i] = ptx::exp2(ptx::fma(scores[i], params_.scale_log2, -lse.at[quad_place(i)]));
-      }
+    uint32_t kept[2] = {UINT32_MAX, UINT32_MAX};
+    if (drops()) {
+      KeepBits<kRows, true>::draw(params_.terms, step_terms().head.stream, step_terms().first_query,
+                                  first_key(), kept);
     }
-    if (!clear_steps_.holds(step)) apply_mask(scores, step);
-    finish_product<0>(d_weights);
-    IG_UNROLL for (int block = 0; block < kRows / IG_WARP_ROWS; block++) {
-      const Vector<float, 4> delta = lane_stats(lane, stats[block].delta);
-      IG_UNROLL for (int i = 8 * block; i < 8 * block + 8; i++) {
-        d_weights[i] = scores[i] * (d_weights[i] - delta.at[quad_place(i)]);
-      }
+    if constexpr (kTier == IG_TIER_full) {
+      weigh_logits(scores, d_weights, step, kept);
+    } else {
+      weigh_products(scores, d_weights, step, kept);
     }
     d_scores_.template round<Element>(d_weights);
     shared_.d_scores[step & 1].write(warp_ * IG_WARP_ROWS, d_scores_);
+    if (kTier == IG_TIER_dropout || drops()) hide(scores, kept, 0);
     weights_.template round<Element>(scores);
     ptx::fence_async_shared();
   }
 
-  IG_DEVICE void apply_mask(Scores &weights, int step) const {
-    const Item &work = item();
-    const Mask mask = Mask::of(params_.geometry, work.sequence);
-    const int first_query = work.step(step, params_.item_heads).query_tile * kRows;
+  IG_DEVICE void weigh_products(Scores &scores, Scores &d_weights, int step,
+                                const uint32_t (&kept)[2]) {
+    const int lane = lane_index();
+    finish_product<1>(scores);
+    with_column_stats(shared_.stats[d_o_.stage], &ig_row_stats::lse, lane, [&](int i, float lse) {
+      scores[i] = ptx::exp2(ptx::fma(scores[i], params_.terms.scale_log2, -lse));
+    });
+    if (!clear_steps_.holds(step)) apply_mask(scores);
+    finish_product<0>(d_weights);
+    if (kTier == IG_TIER_dropout) hide(d_weights, kept, 0);
+    subtract_delta(d_weights, lane);
+    IG_UNROLL for (int i = 0; i < kRows / 2; i++) d_weights[i] *= scores[i];
+  }
+
+  /* The softcap's slope goes into dP first, since no registers are left to keep it. */
+  IG_DEVICE void weigh_logits(Scores &scores, Scores &d_weights, int step,
+                              const uint32_t (&kept)[2]) {
+    const ig_score_terms &terms = params_.terms;
+    finish_product<1>(scores);
+    if (terms.softcap != 0) take_tanh(scores, terms.scale);
+    finish_product<0>(d_weights);
+    if (drops()) hide(d_weights, kept, 0);
+    subtract_delta(d_weights, lane_index());
+    if (terms.softcap != 0) {
+      IG_UNROLL for (int i = 0; i < kRows / 2; i++) d_weights[i] *=
+          ptx::fma(-scores[i], scores[i], 1);
+    }
+    ScorePlace<true>(params_.geometry, item().sequence, step_terms().first_query, first_key())
+        .make_logits<Element>(scores, terms, step_terms().head);
+    with_column_stats(shared_.stats[d_o_.stage], &ig_row_stats::lse, lane_index(),
+                      [&](int i, float lse) { scores[i] = ptx::exp2((scores[i] - lse) * kLog2E); });
+    if (!clear_steps_.holds(step)) apply_mask(scores);
+    IG_UNROLL for (int i = 0; i < kRows / 2; i++) d_weights[i] *= scores[i];
+  }
+
+  IG_DEVICE void subtract_delta(Scores &d_weights, int lane) const {
+    const float keep_scale = params_.terms.dropout.keep_scale;
+    with_column_stats(
+        shared_.stats[d_o_.stage], &ig_row_stats::delta, lane, [&](int i, float delta) {
+          d_weights[i] = kTier == IG_TIER_plain ? d_weights[i] - delta
+                                                : ptx::fma(d_weights[i], keep_scale, -delta);
+        });
+  }
+
+  IG_DEVICE void apply_mask(Scores &weights) const {
+    const Mask mask = Mask::of(params_.geometry, item().sequence);
     const int lane = lane_index();
     uint32_t visible[2];
     IG_UNROLL for (int half = 0; half < 2; half++) {
-      const int key = work.key_tile * IG_KEY_TILE + warp_ * IG_WARP_ROWS + row_in_warp(lane, half);
-      visible[half] = columns_in(lane, mask.queries_of(key), first_query);
+      visible[half] = columns_in(lane, mask.queries_of(first_key() + row_in_warp(lane, half)),
+                                 step_terms().first_query);
     }
     hide(weights, visible, 0);
   }
@@ -229,7 +266,7 @@ class Warpgroup {
   float dk_[kDim / 2], dv_[kDim / 2];
 };
 
-template <typename Element, int kDim, int kRows>
+template <typename Element, int kDim, int kRows, ig_tier kTier>
 IG_DEVICE void run_sm90(const ig_dq_dk_dv_params &params) {
   auto &shared = ptx::shared_memory<Shared<kDim, kRows>>();
   if (ptx::thread_index() == 0) {
@@ -239,28 +276,37 @@ IG_DEVICE void run_sm90(const ig_dq_dk_dv_params &params) {
     ptx::map_prefetch(&params.d_o);
     shared.init();
   }
+  const int slabs = params.sums[IG_DK].slabs;
+  const int value_slabs = params.sums[IG_DV].slabs;
+  if (slabs + value_slabs < 2 * kDim / IG_SLAB) {
+    shared.k.clear_from(slabs, kThreads);
+    shared.v.clear_from(value_slabs, kThreads);
+    for (auto &tile : shared.q) tile.clear_from(slabs, kThreads);
+    for (auto &tile : shared.d_o) tile.clear_from(value_slabs, kThreads);
+    ptx::fence_async_shared();
+  }
   ptx::sync_block();
   const int warp = warp_index();
   if (warp < kWarpsInGroup) {
     ptx::shrink_registers<40>();
     if (!ptx::elect_one()) return;
     if (warp == 0) {
-      Loader<kDim, kRows>(params, shared).run();
+      Loader<kDim, kRows, kTier>(params, shared).run();
     } else {
       run_courier(params, shared, warp - 1);
     }
   } else {
     ptx::grow_registers<232>();
-    Warpgroup<Element, kDim, kRows>(params, shared, warp - kWarpsInGroup).run();
+    Warpgroup<Element, kDim, kRows, kTier>(params, shared, warp - kWarpsInGroup).run();
   }
 }
 
 }  // namespace ig::backward
 
-#define IG_DEFINE_VARIANT(family, dtype, dim, forward_rows, backward_rows)       \
-  using Memory = ig::backward::Shared<dim, backward_rows>;                       \
-  IG_KERNEL(IG_VARIANT_KERNEL(backward, family, dtype, dim), ig_dq_dk_dv_params, \
-            ig::backward::kThreads, 1, sizeof(Memory),                           \
-            ig::backward::run_sm90<IG_ELEMENT_##dtype, dim, backward_rows>)
+#define IG_DEFINE_KERNEL(pass, family, dtype, dim, tier, rows)                           \
+  using Memory = ig::backward::Shared<dim, rows>;                                        \
+  IG_KERNEL(IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows), ig_dq_dk_dv_params, \
+            ig::backward::kThreads, 1, sizeof(Memory),                                   \
+            ig::backward::run_sm90<IG_ELEMENT_##dtype, dim, rows, IG_TIER_##tier>)
 
 #endif

@@ -1,5 +1,6 @@
 /* OGradDotO, the backward's first stage.
- * Math:  D = dot(dO, O) for each row, stored beside LSE * log2(e).
+ * Math:  D = dot(dO, O) - d_lse for each row, stored beside its LSE. The 16 rows' part of the
+ *        sink's gradient is the sum of -exp(sink - LSE) * D.
  * Warps: a warp takes 16 rows of one head, with eight lanes to a row.
  * Order: a lane adds its eight columns of each slab, ascending; lanes fold by xor 1, 2 and 4.
  * It also zeroes the counters of the ordered sums, and the rows of dQ that see no key. */
@@ -19,14 +20,11 @@ class RowBlock {
                      int first_row)
       : params_(params), sequence_(sequence), head_(head), first_row_(first_row) {}
 
-  IG_DEVICE void write_stats() const {
+  /* Returns the block's part of the sink's gradient. */
+  IG_DEVICE float write_stats() const {
     const int turn = lane_index() % kLaneRows;
     const int row = row_of(turn);
-    float lse = -kInfinity;
-    if (row < sequence_.q.count) {
-      lse = static_cast<const float *>(
-          params_.lse.data)[statistic_offset(params_.lse, sequence_.q, head_, row)];
-    }
+    const float lse = row < sequence_.q.count ? statistic(params_.lse, row) : -kInfinity;
     float sums[kLaneRows] = {};
     if (params_.vectors == 0) {
       add_elements(sums);
@@ -42,14 +40,20 @@ class RowBlock {
       }
       if (i == turn) delta = sums[i];
     }
-    ig_row_stats *stats = ScratchRows::of(sequence_.q, params_.geometry.max_q, sequence_.index)
-                              .stats(params_.stats, head_, first_row_);
+    const bool counts = lse != -kInfinity;
+    if (counts && params_.d_lse.ndim != 0) delta -= statistic(params_.d_lse, row);
+    ig_row_stats *stats = stats_of(params_.stats, params_.geometry, sequence_, head_, first_row_);
     const int place = stats_place(row - first_row_);
-    if (lane_index() % kRowLanes < kLaneRows) {
-      stats->lse_log2[place] = lse == -kInfinity ? kInfinity : lse * kLog2E;
+    const bool first_copy = lane_index() % kRowLanes < kLaneRows;
+    if (first_copy) {
+      stats->lse[place] = counts ? lse * params_.lse_factor : kInfinity;
     } else {
-      stats->delta[place] = lse == -kInfinity ? 0 : delta;
+      stats->delta[place] = counts ? delta : 0;
     }
+    const ig_tensor &sinks = params_.sink;
+    if (sinks.ndim == 0) return 0;
+    const float sink = static_cast<const float *>(sinks.data)[head_ * sinks.strides[0]];
+    return warp_sum(counts && first_copy ? -ptx::exp2((sink - lse) * kLog2E) * delta : 0.0F);
   }
 
   IG_DEVICE void zero_dq() const {
@@ -66,6 +70,11 @@ class RowBlock {
  private:
   IG_DEVICE int row_of(int turn) const {
     return first_row_ + turn * (kWarpSize / kRowLanes) + lane_index() / kRowLanes;
+  }
+
+  IG_DEVICE float statistic(const ig_tensor &tensor, int row) const {
+    return static_cast<const float *>(
+        tensor.data)[statistic_offset(tensor, sequence_.q, head_, row)];
   }
 
   IG_DEVICE int dim() const { return static_cast<int>(params_.o.shape[IG_AXIS_DIM]); }
@@ -120,18 +129,25 @@ class RowBlock {
 };
 
 IG_DEVICE void ograd_dot_o(const ig_ograd_dot_o_params &params) {
-  ptx::release_next_kernel();
+  follow_previous_kernel();
   const int64_t threads = int64_t{ptx::block_count()} * IG_ROW_KERNEL_THREADS;
   for (int64_t i = ptx::block_index() * IG_ROW_KERNEL_THREADS + ptx::thread_index();
        i < params.counter_count; i += threads) {
     params.counters[i] = 0;
   }
-  for_row_blocks(params.geometry, false, [&](const Sequence &sequence, int head, int first_row) {
-    const RowBlock block(params, sequence, head, first_row);
-    block.write_stats();
-    if (params.dq.ndim != 0 &&
-        !has_splits(params.geometry, sequence, first_row, params.tile_rows)) {
-      block.zero_dq();
+  const int64_t blocks = params.stats.per_head;
+  for_row_blocks(params.geometry, IG_QUERIES, blocks, [&](const RowBlockPlace &place) {
+    float sink_part = 0;
+    if (place.used) {
+      const RowBlock block(params, place.sequence, place.head, place.first_row);
+      sink_part = block.write_stats();
+      if (params.dq.ndim != 0 &&
+          !has_splits(params.geometry, place.sequence, place.first_row, params.tile_rows)) {
+        block.zero_dq();
+      }
+    }
+    if (params.sink.ndim != 0 && lane_index() == 0) {
+      params.sink_parts[place.head * blocks + place.block] = sink_part;
     }
   });
 }
@@ -139,4 +155,5 @@ IG_DEVICE void ograd_dot_o(const ig_ograd_dot_o_params &params) {
 }  // namespace
 }  // namespace ig
 
-IG_KERNEL(ig_ograd_dot_o, ig_ograd_dot_o_params, IG_ROW_KERNEL_THREADS, 1, 0, ig::ograd_dot_o);
+IG_KERNEL(ig_ograd_dot_o_kernel, ig_ograd_dot_o_params, IG_ROW_KERNEL_THREADS, 1, 0,
+          ig::ograd_dot_o);

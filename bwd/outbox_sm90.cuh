@@ -120,8 +120,8 @@ class Courier {
     const Rows &rows = piece.gradient == IG_DQ ? sequence.q : sequence.k;
     const int longest = piece.gradient == IG_DQ ? params_.geometry.max_q : params_.geometry.max_k;
     const auto scratch = ScratchRows::of(rows, longest, sequence.index);
-    const int count = clamp(rows.count - piece.first_row, 0, IG_PIECE_ROWS);
-    const int bytes = count * IG_SLAB * static_cast<int>(sizeof(float));
+    const int count =
+        piece.slab < sum.slabs ? clamp(rows.count - piece.first_row, 0, IG_PIECE_ROWS) : 0;
     const bool follows = count > 0 && piece.rank > 0;
     const bool last = piece.rank == piece.splits - 1;
     const bool finishes = last && sum.fused != 0;
@@ -142,8 +142,10 @@ class Courier {
       ptx::fence_async_global();
     }
     if (fetches) {
-      ptx::barrier_arrive_expecting(&signals_.open[group], bytes);
-      ptx::bulk_load(slot_, &sum.values[values], bytes, &signals_.open[group]);
+      ptx::barrier_arrive_expecting(&signals_.open[group], count * sum.width * kFloatBytes);
+      for_runs(sum, values, count, [&](float *global, float *shared, int bytes) {
+        ptx::bulk_load(shared, global, bytes, &signals_.open[group]);
+      });
     }
     ptx::barrier_wait(&signals_.filled, lap_);
     lap_ ^= 1U;
@@ -154,10 +156,11 @@ class Courier {
       IG_UNROLL for (int warp = 0; warp < kWarpsInGroup; warp++, corner.at[1] += IG_WARP_ROWS) {
         slot_[warp].rounded.store(params_.outputs[piece.gradient], corner);
       }
-    } else if (follows) {
-      ptx::bulk_add(&sum.values[values], slot_, bytes);
     } else {
-      ptx::bulk_store(&sum.values[values], slot_, bytes);
+      for_runs(sum, values, count, [&](float *global, float *shared, int bytes) {
+        if (follows) return ptx::bulk_add(global, shared, bytes);
+        ptx::bulk_store(global, shared, bytes);
+      });
     }
     ptx::bulk_commit();
     if (!last) {
@@ -176,6 +179,19 @@ class Courier {
   }
 
  private:
+  static constexpr int kFloatBytes = sizeof(float);
+
+  /* A piece moves as one run, but a narrow one row by row. */
+  template <typename Move>
+  IG_DEVICE void for_runs(const ig_gradient_sum &sum, int64_t offset, int rows, Move move) const {
+    const int run_rows = sum.width == IG_SLAB ? rows : 1;
+    IG_NO_UNROLL for (int row = 0; row < rows; row += run_rows) {
+      move(&sum.values[offset + row * sum.width],
+           reinterpret_cast<float *>(slot_) + row * IG_SLAB + (sum_place(row, 0) & -sum.width),
+           run_rows * sum.width * kFloatBytes);
+    }
+  }
+
   const ig_dq_dk_dv_params &params_;
   Slot &slot_;
   SlotSignals &signals_;

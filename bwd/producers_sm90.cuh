@@ -4,6 +4,7 @@
 
 #include "bwd/outbox_sm90.cuh"
 #include "core/ring.cuh"
+#include "core/score_terms.cuh"
 
 namespace ig::backward {
 
@@ -12,6 +13,12 @@ constexpr int kThreads = (kGroups + 1) * kWarpgroupSize;
 constexpr int kItems = 4;
 constexpr int kQueryStages = 3;
 constexpr int kGradStages = 2;
+
+/* What the warpgroups need to know of a step, beside its statistics. */
+struct StepTerms {
+  int first_query;
+  HeadTerms head;
+};
 
 template <int kDim, int kRows>
 struct Shared {
@@ -30,6 +37,7 @@ struct Shared {
   Tile<IG_KEY_TILE, kRows> d_scores[2]; /* transposed */
   Slot slots[kSlots];
   Stats stats[kGradStages];
+  StepTerms steps[kGradStages];
   Item items[kItems];
   Ring<kItems> item_ring;
   Ring<1> k_ring, v_ring;
@@ -48,7 +56,7 @@ struct Shared {
   }
 };
 
-template <int kDim, int kRows>
+template <int kDim, int kRows, ig_tier kTier>
 class Loader {
   using Memory = Shared<kDim, kRows>;
 
@@ -58,16 +66,16 @@ class Loader {
 
   IG_DEVICE void run() {
     ptx::wait_previous_kernel();
+    WorkFinder finder;
     for (RingPlace<kItems> place;; place.advance()) {
       shared_.item_ring.wait_empty(place);
-      const uint32_t ticket = ptx::atomic_add(params_.tickets, 1);
       Item &item = shared_.items[place.stage];
-      const bool more = ticket < params_.order.lanes * params_.order.tiles;
-      if (more) {
-        item = Item::of<kRows>(params_, ticket);
-      } else {
-        item.steps = -1;
-      }
+      WorkPlace work;
+      bool more = false;
+      do {
+        more = finder.find(params_.schedule, ptx::atomic_add(params_.tickets, 1), work);
+      } while (more && !item.describe<kRows>(params_, work));
+      if (!more) item.steps = -1;
       shared_.item_ring.expect(place, 0);
       if (!more) return;
       if (item.steps > 0) load_item(item);
@@ -75,6 +83,9 @@ class Loader {
   }
 
  private:
+  IG_DEVICE int slabs() const { return params_.sums[IG_DK].slabs; }
+  IG_DEVICE int value_slabs() const { return params_.sums[IG_DV].slabs; }
+
   /* In the order in which the buffers come free. */
   IG_DEVICE void load_item(const Item &item) {
     const BoxCorner keys =
@@ -85,8 +96,8 @@ class Loader {
       load_step(item, item.step(step, params_.item_heads));
       if (step > 0) continue;
       RingPlace<1> values = keys_;
-      shared_.v_ring.load(&shared_.v, values, params_.v, keys);
-      shared_.k_ring.load(&shared_.k, keys_, params_.k, keys);
+      shared_.v_ring.load(&shared_.v, values, params_.v, keys, value_slabs());
+      shared_.k_ring.load(&shared_.k, keys_, params_.k, keys, slabs());
     }
   }
 
@@ -94,18 +105,22 @@ class Loader {
     const Rows &rows = item.sequence.q;
     const int first_row = step.query_tile * kRows;
     const BoxCorner corner = rows.corner(params_.geometry.max_q, step.head, first_row);
-    const ig_row_stats *stats = ScratchRows::of(rows, params_.geometry.max_q, item.sequence.index)
-                                    .stats(params_.stats, step.head, first_row);
+    const ig_row_stats *stats =
+        stats_of(params_.stats, params_.geometry, item.sequence, step.head, first_row);
     const int blocks = tiles_for(lesser(rows.count - first_row, kRows), IG_WARP_ROWS);
     const int stats_bytes = blocks * static_cast<int>(sizeof *stats);
-    shared_.q_ring.load(shared_.q, q_, params_.q, corner);
+    shared_.q_ring.load(shared_.q, q_, params_.q, corner, slabs());
     /* The first key tile finds dO in DRAM, for which its two stages leave no time. */
     if (item.key_tile == 0) Memory::QueryTile::prefetch(params_.d_o, corner);
 
     shared_.d_o_ring.wait_empty(d_o_);
     if (blocks < kRows / IG_WARP_ROWS) pad(shared_.stats[d_o_.stage], blocks);
-    Barrier *full = shared_.d_o_ring.expect(d_o_, Memory::QueryTile::kBytes + stats_bytes);
-    shared_.d_o[d_o_.stage].load(params_.d_o, corner, full);
+    StepTerms &terms = shared_.steps[d_o_.stage];
+    terms.first_query = first_row;
+    terms.head.find<kTier>(params_.terms, item.sequence.index, step.head);
+    Barrier *full =
+        shared_.d_o_ring.expect(d_o_, Memory::QueryTile::bytes(value_slabs()) + stats_bytes);
+    shared_.d_o[d_o_.stage].load(params_.d_o, corner, value_slabs(), full);
     ptx::bulk_load(shared_.stats[d_o_.stage], stats, stats_bytes, full);
     d_o_.advance();
   }
@@ -113,7 +128,7 @@ class Loader {
   /* Rows past the sequence add to no gradient. */
   static IG_DEVICE void pad(typename Memory::Stats &stats, int used) {
     IG_NO_UNROLL for (int block = used; block < kRows / IG_WARP_ROWS; block++) {
-      fill(stats[block].lse_log2, kInfinity);
+      fill(stats[block].lse, kInfinity);
       fill(stats[block].delta, 0);
     }
     ptx::fence_async_shared();

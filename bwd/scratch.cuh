@@ -7,7 +7,25 @@
 
 namespace ig {
 
-/* The query rows or the key rows of one sequence, among those of all sequences. */
+/* A sequence's first block of 16 rows, among those of one head of all sequences. Blocks count from
+ * a sequence's first row, and one spare for each keeps packed sequences apart. */
+IG_DEVICE int64_t first_row_block(const ig_geometry &geometry, int side, int sequence, int start) {
+  if (geometry.packed != 0) return int64_t{start / IG_WARP_ROWS} + sequence;
+  return int64_t{sequence} * tiles_for(geometry.rows[side], IG_WARP_ROWS);
+}
+
+/* The statistics of the 16 queries that hold `row`. Those of the next 16 follow. */
+IG_DEVICE ig_row_stats *stats_of(const ig_stats_table &table, const ig_geometry &geometry,
+                                 const Sequence &sequence, int head, int row) {
+  return table.blocks + head * table.per_head +
+         first_row_block(geometry, IG_QUERIES, sequence.index, sequence.q.start) +
+         static_cast<uint32_t>(row) / IG_WARP_ROWS;
+}
+
+/* Puts side by side the four of 16 columns that one lane of a product holds. */
+IG_DEVICE int stats_place(int row) { return row % 8 / 2 * 4 + row / 8 * 2 + row % 2; }
+
+/* The query rows or the key rows of one sequence, in the sum of a gradient. */
 struct ScratchRows {
   int64_t first;
   int sequence;
@@ -16,29 +34,20 @@ struct ScratchRows {
     return {int64_t{rows.batch} * longest + rows.start, sequence};
   }
 
-  /* Blocks count from a sequence's first row; one spare for each sequence keeps them apart. */
-  IG_DEVICE int64_t block(int row, uint32_t size) const {
-    return static_cast<int64_t>(static_cast<uint64_t>(first) / size) + sequence +
-           static_cast<uint32_t>(row) / size;
-  }
-
-  IG_DEVICE ig_row_stats *stats(const ig_stats_table &table, int head, int row) const {
-    return table.blocks + head * table.per_head + block(row, IG_WARP_ROWS);
-  }
-
   IG_DEVICE int64_t value_offset(const ig_gradient_sum &sum, int head, int slab, int row) const {
-    return ((int64_t{head} * sum.slabs + slab) * sum.rows + first + row) * IG_SLAB;
+    return ((int64_t{head} * sum.slabs + slab) * sum.rows + first + row) * sum.width;
   }
 
+  /* One spare piece for each sequence keeps them apart. */
   IG_DEVICE int64_t counter_offset(const ig_gradient_sum &sum, int head, int slab, int row) const {
-    return (int64_t{head} * sum.slabs + slab) * sum.pieces + block(row, IG_PIECE_ROWS);
+    return (int64_t{head} * sum.slabs + slab) * sum.pieces +
+           static_cast<int64_t>(static_cast<uint64_t>(first) / IG_PIECE_ROWS) + sequence +
+           static_cast<uint32_t>(row) / IG_PIECE_ROWS;
   }
 };
 
-/* Puts side by side the four of 16 columns that one lane of a product holds. */
-IG_DEVICE int stats_place(int row) { return row % 8 / 2 * 4 + row / 8 * 2 + row % 2; }
-
-/* Where a column lies in its row of a sum. Four rows of a product then fall in different banks. */
+/* Where a column lies in its row of a sum. Four rows of a product then fall in different banks.
+ * A narrower row keeps the low bits of this. */
 IG_DEVICE int sum_place(int row, int column) { return column ^ (row % 4 * 8); }
 
 /* Whether any split of dQ reaches a query's tile. */
@@ -48,21 +57,34 @@ IG_DEVICE bool has_splits(const ig_geometry &geometry, const Sequence &sequence,
   return mask.key_tiles(row / tile_rows * tile_rows, tile_rows).count() > 0;
 }
 
-/* Shares out all blocks of 16 rows of one head among the grid's warps, and calls
- * visit(sequence, head, first_row). It goes backwards, so that the first rows end up in L2. */
+struct RowBlockPlace {
+  Sequence sequence;
+  int head;
+  int64_t block;
+  int first_row;
+  bool used; /* it holds rows of the sequence */
+};
+
+/* Shares out each head's `blocks`, from ig_row_blocks, among the grid's warps. */
 template <typename Visit>
-IG_DEVICE void for_row_blocks(const ig_geometry &geometry, bool of_keys, Visit visit) {
-  constexpr int kWarps = IG_ROW_KERNEL_THREADS / kWarpSize;
-  const int heads = of_keys ? geometry.heads_k : geometry.heads_q;
-  const int blocks = tiles_for(of_keys ? geometry.max_k : geometry.max_q, IG_WARP_ROWS);
-  const int64_t units = int64_t{geometry.sequences} * blocks * heads;
-  for (int64_t unit = units - 1 - (ptx::block_index() * kWarps + warp_index()); unit >= 0;
-       unit -= int64_t{ptx::block_count()} * kWarps) {
+IG_DEVICE void for_row_blocks(const ig_geometry &geometry, int side, int64_t blocks, Visit visit) {
+  const int heads = side == IG_KEYS ? geometry.heads_k : geometry.heads_q;
+  for_warp_units(blocks * heads, [&](int64_t unit) {
     const int64_t block = unit / heads;
-    const auto index = static_cast<int>(block / blocks);
-    visit(Sequence::find(geometry, index), static_cast<int>(unit - block * heads),
-          static_cast<int>(block - int64_t{index} * blocks) * IG_WARP_ROWS);
-  }
+    int index = 0;
+    if (geometry.packed != 0) {
+      index = last_sequence(geometry, [&](int at) {
+        return first_row_block(geometry, side, at, geometry.table[at].start[side]) <= block;
+      });
+    } else {
+      index = static_cast<int>(block / tiles_for(geometry.rows[side], IG_WARP_ROWS));
+    }
+    const Sequence sequence = Sequence::find(geometry, index);
+    const Rows rows = side == IG_KEYS ? sequence.k : sequence.q;
+    const int64_t row = (block - first_row_block(geometry, side, index, rows.start)) * IG_WARP_ROWS;
+    visit(RowBlockPlace{sequence, static_cast<int>(unit - block * heads), block,
+                        static_cast<int>(row), row >= 0 && row < rows.count});
+  });
 }
 
 }  // namespace ig

@@ -3,6 +3,7 @@
 #define IG_BWD_WORK_CUH
 
 #include "bwd/scratch.cuh"
+#include "core/schedule.cuh"
 
 namespace ig::backward {
 
@@ -16,20 +17,19 @@ struct Item {
   Span query_tiles;
   Sequence sequence;
 
+  /* False if the sequence has no such tile. */
   template <int kRows>
-  static IG_DEVICE Item of(const ig_dq_dk_dv_params &params, uint32_t ticket) {
-    const WorkPlace place = place_of(params.order, ticket);
-    const int sequence_lanes = params.geometry.heads_k * params.group_parts;
-    const int lane = place.lane % sequence_lanes;
-    Item item;
-    item.sequence = Sequence::find(params.geometry, place.lane / sequence_lanes);
-    item.key_tile = place.tile;
-    item.key_head = lane / params.group_parts;
-    item.part = lane % params.group_parts;
-    item.first_head = lane * params.item_heads;
-    item.query_tiles = Mask::of(params.geometry, item.sequence).query_tiles(place.tile, kRows);
-    item.steps = item.query_tiles.size() * params.item_heads;
-    return item;
+  IG_DEVICE bool describe(const ig_dq_dk_dv_params &params, const WorkPlace &place) {
+    const Sequence found = Sequence::find(params.geometry, place.sequence);
+    const Span tiles = Mask::of(params.geometry, found).query_tiles(place.tile, kRows);
+    *this = {tiles.size() * params.item_heads,
+             place.tile,
+             place.lane / params.group_parts,
+             place.lane * params.item_heads,
+             place.lane % params.group_parts,
+             tiles,
+             found};
+    return place.tile * IG_KEY_TILE < found.k.count;
   }
 
   struct Step {

@@ -1,4 +1,4 @@
-# ig_add_kernels(FILES...) and ig_add_variants(FAMILY HEADER) add kernels to the library.
+# ig_add_kernels(FILES...) and ig_add_variants(PASS FAMILY HEADER) add kernels to the library.
 
 # ig_simulate(TARGET FILES...) adds kernel files to TARGET, compiled for the simulator.
 function(ig_simulate target)
@@ -78,21 +78,27 @@ function(ig_add_kernels)
   ig_add_kernels_to(isograd_kernels ${ARGN})
 endfunction()
 
-# Builds HEADER's IG_DEFINE_VARIANT for each of a family's rows in core/variants.h, one file a row.
-function(ig_add_variants family header)
-  set(table ${PROJECT_SOURCE_DIR}/core/variants.h)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${table})
-  file(READ ${table} text)
-  string(REGEX MATCHALL " X\\(${family},[^)]*" rows "${text}")
-  list(TRANSFORM rows REPLACE "^ X\\(" "")
+# The preprocessor lists the kernels of core/variants.h.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS core/variants.h)
+file(CONFIGURE OUTPUT kernel_rows.c CONTENT
+     "#include \"core/variants.h\"\nIG_ATTENTION_VARIANTS(IG_KERNELS_OF)\n")
+execute_process(COMMAND ${CMAKE_C_COMPILER} -E -P -I. -Iinclude ${PROJECT_BINARY_DIR}/kernel_rows.c
+                WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE IG_KERNEL_ROWS
+                COMMAND_ERROR_IS_FATAL ANY)
+string(REPLACE " " "" IG_KERNEL_ROWS "${IG_KERNEL_ROWS}")
+
+# Builds HEADER's IG_DEFINE_KERNEL for each of a family's kernels of a pass, one file a kernel.
+function(ig_add_variants pass family header)
+  string(REGEX MATCHALL "ROW\\(${pass},${family},[^)]*" rows "${IG_KERNEL_ROWS}")
+  list(TRANSFORM rows REPLACE "^ROW\\(" "")
   set(target isograd_kernels)
   if(family STREQUAL sm90)
     set(target isograd_hopper_kernels)
   endif()
   foreach(row IN LISTS rows)
-    string(REPLACE ", " _ name "${row}")
+    string(REPLACE , _ name "${row}")
     set(source ${CMAKE_CURRENT_BINARY_DIR}/${name}.cu)
-    file(CONFIGURE OUTPUT ${source} CONTENT "#include \"${header}\"\nIG_DEFINE_VARIANT(${row});\n")
+    file(CONFIGURE OUTPUT ${source} CONTENT "#include \"${header}\"\nIG_DEFINE_KERNEL(${row});\n")
     ig_add_kernels_to(${target} ${source})
   endforeach()
 endfunction()

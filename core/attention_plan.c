@@ -3,118 +3,190 @@
 #include <float.h>
 #include <math.h>
 
+#include "core/philox.h"
 #include "core/report.h"
 #include "core/tensor.h"
-#include "core/tile_map.h"
-#include "core/variants.h"
 
-#define VARIANT(family, dtype, dim, forward_rows, backward_rows) \
-  {#family " " #dtype " d" #dim, IG_DTYPE_##dtype, dim, forward_rows, backward_rows},
+#define VARIANT(family, dtype, dim, ...) \
+  {#family " " #dtype " d" #dim, IG_FAMILY_##family, IG_DTYPE_##dtype, dim},
 static const ig_variant variants[] = {IG_ATTENTION_VARIANTS(VARIANT)};
 
-static const char *unserved_field(const ig_attention_problem *problem) {
-  const ig_attention *args = &problem->args;
-  const struct {
-    bool used;
-    const char *name;
-  } fields[] = {
-      {args->softcap != 0, "softcap"},
-      {ig_present(&args->block_mask), "block_mask"},
-      {ig_present(&args->sink), "sink"},
-      {ig_present(&args->bias), "bias"},
-      {ig_present(&args->alibi), "alibi"},
-      {problem->packed, "cu_seqlens_q"},
-      {ig_present(&args->seqlens_q), "seqlens_q"},
-      {ig_present(&args->seqlens_k), "seqlens_k"},
-      {args->dropout != 0, "dropout"},
-      {args->q_start != 0, "q_start"},
-      {args->k_start != 0, "k_start"},
-      {args->kv_splits > 1, "kv_splits"},
-      {ig_present(&args->max_logit), "max_logit"},
-      {ig_present(&problem->grads.d_lse), "d_lse"},
-      {problem->dim_v != problem->dim, "v with another dim than q"},
-      {problem->max_q != args->q.shape[IG_AXIS_ROW], "max_seqlen_q"},
-      {problem->max_k != args->k.shape[IG_AXIS_ROW], "max_seqlen_k"},
-  };
-  for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {
-    if (fields[i].used) return fields[i].name;
-  }
-  return NULL;
-}
+#define IG_KERNEL_ROW(...) extern const ig_kernel IG_VARIANT_KERNEL(__VA_ARGS__);
+IG_ATTENTION_VARIANTS(IG_KERNELS_OF)
+#undef IG_KERNEL_ROW
 
-static ig_status choose_variant(const ig_attention_problem *problem, ig_attention_plan *plan) {
-  for (int i = 0; i < (int)(sizeof variants / sizeof *variants); i++) {
-    if (variants[i].dtype == problem->args.q.dtype && variants[i].dim == problem->dim) {
-      plan->variant_index = i;
-      plan->variant = &variants[i];
+#define IG_KERNEL_ROW(pass, family, dtype, dim, tier, rows) \
+  {IG_PASS_##pass,                                          \
+   IG_FAMILY_##family,                                      \
+   IG_DTYPE_##dtype,                                        \
+   dim,                                                     \
+   {&IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows), IG_TIER_##tier, rows}},
+static const struct kernel_row {
+  ig_pass pass;
+  ig_family family;
+  ig_dtype dtype;
+  int dim;
+  ig_chosen_kernel chosen;
+} kernels[] = {IG_ATTENTION_VARIANTS(IG_KERNELS_OF)};
+
+static ig_status choose_variant(const ig_context *context, ig_attention_plan *plan) {
+  const ig_attention_problem *problem = &plan->problem;
+  const bool hopper = context->backend == IG_CUDA && plan->device.arch == 90;
+  for (size_t i = 0; i < sizeof variants / sizeof *variants; i++) {
+    plan->variant = &variants[i];
+    if ((hopper || variants[i].family != IG_FAMILY_sm90) &&
+        variants[i].dtype == problem->args.q.dtype && variants[i].dim >= problem->dim &&
+        variants[i].dim >= problem->dim_v) {
       return IG_OK;
     }
   }
-  return ig_fail(IG_UNSUPPORTED, "q is %s with dim %lld; the GPU takes bf16 and f16, dim 64 or 128",
+  return ig_fail(IG_UNSUPPORTED, "attention.q: this build has no kernel for %s with dim %lld",
                  ig_dtype_name(problem->args.q.dtype), (long long)problem->dim);
 }
 
-static int32_t window_reach(int64_t keys) {
-  return keys < 0 || keys > IG_NO_BOUND ? IG_NO_BOUND : (int32_t)keys;
+static ig_tier tier_needed(const ig_attention *args, ig_pass pass) {
+  if (args->softcap != 0 || ig_present(&args->bias) || ig_present(&args->alibi) ||
+      (pass == IG_PASS_forward && ig_present(&args->max_logit))) {
+    return IG_TIER_full;
+  }
+  return args->dropout != 0 ? IG_TIER_dropout : IG_TIER_plain;
+}
+
+/* Every pass of a variant has a kernel of the full tier, and it comes last. */
+ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, int most_rows) {
+  const ig_variant *variant = plan->variant;
+  const ig_tier tier = tier_needed(&plan->problem.args, pass);
+  ig_chosen_kernel chosen = {0};
+  for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++) {
+    const struct kernel_row *row = &kernels[i];
+    if (row->pass != pass || row->family != variant->family || row->dtype != variant->dtype ||
+        row->dim != variant->dim) {
+      continue;
+    }
+    chosen = row->chosen;
+    if (chosen.tier >= tier && chosen.rows <= most_rows) break;
+  }
+  return chosen;
+}
+
+void ig_note_variant(const ig_attention_plan *plan, ig_tier tier) {
+  static const char *const tiers[] = {"", " dropout", " full"};
+  if (!plan->dry) ig_note_kernels("%s%s", plan->variant->name, tiers[tier]);
+}
+
+/* The diagonal `keys` from the query's own, in the direction `sign`; negative keys have no end. */
+static int32_t diagonal(const ig_attention *args, int sign, int64_t keys) {
+  if (keys < 0) return sign * IG_NO_BOUND;
+  const int64_t reach = ig_clamp(keys, 0, (int64_t)1 << 40);
+  return (int32_t)ig_clamp(args->q_start - args->k_start + sign * reach, -IG_NO_BOUND, IG_NO_BOUND);
 }
 
 static ig_geometry geometry_of(const ig_attention_problem *problem) {
   const ig_attention *args = &problem->args;
-  ig_geometry geometry = {.sequences = (int32_t)problem->sequences,
+  const int64_t rows_q = args->q.shape[IG_AXIS_ROW];
+  const int64_t rows_k = args->k.shape[IG_AXIS_ROW];
+  ig_geometry geometry = {.packed = problem->packed,
+                          .sequences = (int32_t)problem->sequences,
                           .heads_q = (int32_t)problem->heads_q,
                           .heads_k = (int32_t)problem->heads_k,
-                          /* Without query heads there are no queries to load. */
-                          .max_q = problem->heads_q > 0 ? (int32_t)problem->max_q : 0,
-                          .max_k = (int32_t)problem->max_k,
+                          .max_q = (int32_t)ig_clamp(problem->max_q, 0, rows_q),
+                          .max_k = (int32_t)ig_clamp(problem->max_k, 0, rows_k),
+                          .rows = {(int32_t)rows_q, (int32_t)rows_k},
                           .low = -IG_NO_BOUND,
-                          .high = args->mask == IG_MASK_CAUSAL ? 0 : IG_NO_BOUND,
+                          .high = diagonal(args, 1, args->mask == IG_MASK_CAUSAL ? 0 : -1),
                           .bottom_right = args->align == IG_ALIGN_BOTTOM_RIGHT};
   if (args->mask == IG_MASK_WINDOW) {
-    geometry.low = -window_reach(args->window_left);
-    geometry.high = window_reach(args->window_right);
-    geometry.sink_keys = (int32_t)ig_clamp(args->sink_tokens, 0, IG_MAX_SEQLEN);
+    geometry.low = diagonal(args, -1, args->window_left);
+    geometry.high = diagonal(args, 1, args->window_right);
+    geometry.sink_keys = (int32_t)ig_clamp(args->sink_tokens - args->k_start, 0, IG_MAX_SEQLEN);
   }
+  /* Without query heads, nothing sees a key. */
+  if (problem->heads_q == 0) geometry.low = geometry.high = -IG_NO_BOUND;
   return geometry;
 }
 
-ig_status ig_plan_attention(const ig_context *context, const ig_attention_problem *problem,
-                            ig_attention_plan *plan) {
-  IG_TRY(ig_device_open(context, &plan->device));
-  if (context->backend != IG_CUDA || plan->device.arch != 90) {
-    return ig_fail(IG_UNSUPPORTED,
-                   "context.backend: attention has only sm90 kernels, for IG_CUDA on Hopper");
+static float normal_float(double value) {
+  return (float)copysign(fmin(fmax(fabs(value), FLT_MIN), FLT_MAX), value);
+}
+
+static bool in_pairs(const ig_tensor *bias) {
+  const int64_t *strides = bias->strides;
+  return ig_present(bias) && strides[3] == 1 && (strides[0] | strides[1] | strides[2]) % 2 == 0 &&
+         (uintptr_t)bias->data % (2 * (size_t)ig_dtype_bytes(bias->dtype)) == 0;
+}
+
+ig_score_terms ig_score_terms_of(const ig_attention_problem *problem) {
+  const ig_attention *args = &problem->args;
+  /* A cap this far above a logit changes nothing in f32, and the quotient stays a normal float. */
+  const float softcap = args->softcap == 0 ? 0 : normal_float(fmin(args->softcap, 0x1p64));
+  return (ig_score_terms){
+      .scale_log2 = normal_float(problem->scale * M_LOG2E),
+      .scale = normal_float(softcap == 0 ? problem->scale : problem->scale / softcap),
+      .softcap = softcap,
+      .bias_in_pairs = in_pairs(&args->bias),
+      .batch_start = (int32_t)args->batch_start,
+      .head_start = (int32_t)args->head_start,
+      .q_start = (int32_t)args->q_start,
+      .k_start = (int32_t)args->k_start,
+      .dropout = {.seed = args->seed,
+                  .offset = args->offset,
+                  .rng = ig_present(&args->rng) ? args->rng.data : NULL,
+                  .rng_stride = args->rng.strides[0],
+                  .threshold = ig_dropout_threshold(args->dropout),
+                  .keep_scale = (float)(1 / (1 - args->dropout))},
+      .bias = args->bias,
+      .alibi = args->alibi};
+}
+
+static ig_status refuse_unserved(const ig_attention *args) {
+  if (ig_present(&args->block_mask)) {
+    return ig_fail(IG_UNSUPPORTED, "attention.block_mask is not served on the GPU");
   }
-  const char *field = unserved_field(problem);
-  if (field != NULL) return ig_fail(IG_UNSUPPORTED, "%s is not served on the GPU", field);
-  IG_TRY(choose_variant(problem, plan));
-  IG_TRY(ig_require_mappable(&problem->args.q, "q"));
-  IG_TRY(ig_require_mappable(&problem->args.k, "k"));
-  IG_TRY(ig_require_mappable(&problem->args.v, "v"));
-  IG_TRY(ig_require_mappable(&problem->args.o, "o"));
-  plan->geometry = geometry_of(problem);
-  plan->banded = problem->args.mask != IG_MASK_NONE;
+  if (args->kv_splits > 1) {
+    return ig_fail(IG_UNSUPPORTED, "attention.kv_splits above 1 is not served on the GPU");
+  }
+  if (args->q.shape[IG_AXIS_ROW] > IG_MAX_PACKED_ROWS ||
+      args->k.shape[IG_AXIS_ROW] > IG_MAX_PACKED_ROWS) {
+    return ig_fail(IG_UNSUPPORTED, "attention.q, attention.k: the GPU takes %d packed rows at most",
+                   IG_MAX_PACKED_ROWS);
+  }
   return IG_OK;
 }
 
-ig_status ig_require_mappable(const ig_tensor *tensor, const char *name) {
-  if (ig_mappable(tensor)) return IG_OK;
-  return ig_fail(IG_UNSUPPORTED,
-                 "%s: the GPU needs a 16-bit type, a last stride of 1, and a start and other "
-                 "strides that are multiples of 16 bytes and not negative",
-                 name);
+ig_status ig_run_attention(const ig_context *context, const ig_attention_problem *problem,
+                           size_t *query, ig_status (*enqueue)(ig_attention_plan *plan)) {
+  ig_attention_plan plan = {.problem = *problem, .faults = context->faults};
+  IG_TRY(ig_device_open(context, &plan.device));
+  IG_TRY(refuse_unserved(&problem->args));
+  IG_TRY(choose_variant(context, &plan));
+  plan.geometry = geometry_of(problem);
+  plan.terms = ig_score_terms_of(problem);
+  plan.banded = problem->args.mask != IG_MASK_NONE;
+
+  ig_attention_plan trial = plan;
+  trial.dry = true;
+  trial.workspace = IG_WORKSPACE_ALIGNMENT;
+  IG_TRY(enqueue(&trial));
+  char *workspace = NULL;
+  IG_TRY(ig_workspace_claim(&trial.layout, context, query, &workspace));
+  if (query != NULL) return IG_OK;
+  plan.workspace = workspace != NULL ? (uintptr_t)workspace : trial.workspace;
+  return enqueue(&plan);
 }
 
-ig_status ig_order_work(int64_t lanes, int64_t tiles, int64_t group, int64_t last_group,
-                        ig_work_order *order) {
-  if (tiles > 0 && lanes > INT32_MAX / tiles) {
-    return ig_fail(IG_UNSUPPORTED, "q, k: sequences times heads times tiles must be under 2^31");
-  }
-  *order = (ig_work_order){.lanes = tiles > 0 ? (uint32_t)lanes : 0, .tiles = (uint32_t)tiles};
-  order->group = (uint32_t)ig_clamp(group, 1, order->lanes);
-  order->last_group = (uint32_t)ig_clamp(last_group, 1, order->lanes);
-  return IG_OK;
+void *ig_plan_take(ig_attention_plan *plan, uint64_t count, uint64_t each) {
+  return (void *)(plan->workspace + ig_workspace_add(&plan->layout, count, each));
 }
 
-float ig_scale_log2(double scale) {
-  return (float)copysign(fmin(fmax(fabs(scale) * M_LOG2E, FLT_MIN), FLT_MAX), scale);
+ig_status ig_plan_launch(ig_attention_plan *plan, const ig_kernel *kernel, int64_t blocks,
+                         const void *params) {
+  const ig_launch_order order = plan->has_launched ? IG_OVERLAP_PREVIOUS : IG_AFTER_PREVIOUS;
+  plan->has_launched = true;
+  return plan->dry ? IG_OK : ig_launch(&plan->device, kernel, (int)blocks, params, order);
+}
+
+ig_status ig_plan_launch_rows(ig_attention_plan *plan, const ig_kernel *kernel, int64_t units,
+                              const void *params) {
+  const int64_t blocks = ig_tiles_for(units, IG_ROW_KERNEL_THREADS / 32);
+  return ig_plan_launch(plan, kernel, ig_clamp(blocks, 1, plan->device.sms), params);
 }

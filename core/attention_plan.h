@@ -4,36 +4,63 @@
 
 #include "core/geometry.h"
 #include "core/launch.h"
+#include "core/score_terms.h"
+#include "core/variants.h"
+#include "core/workspace.h"
 
 /* A row of IG_ATTENTION_VARIANTS (core/variants.h). */
 typedef struct {
   const char *name;
+  ig_family family;
   ig_dtype dtype;
   int dim;
-  int forward_rows, backward_rows;
 } ig_variant;
 
 typedef struct {
+  const ig_kernel *kernel;
+  ig_tier tier;
+  int rows;
+} ig_chosen_kernel;
+
+typedef struct {
+  ig_attention_problem problem; /* tensors that are copied give way to their copies */
+  uint32_t *faults;
   ig_device device;
-  int variant_index;
   const ig_variant *variant;
   ig_geometry geometry;
+  ig_score_terms terms;
   bool banded; /* the mask hides whole tiles, so work items differ in length */
+
+  bool dry;
+  bool has_launched;
+  ig_workspace layout;
+  uintptr_t workspace;
 } ig_attention_plan;
 
-/* IG_UNSUPPORTED names the first field that no kernel serves. */
-ig_status ig_plan_attention(const ig_context *context, const ig_attention_problem *problem,
-                            ig_attention_plan *plan);
+/* Calls `enqueue` dry, to size the workspace and find every refusal before anything is written.
+ * Unless this is a query (core/backend.h), it then calls it again in earnest. */
+ig_status ig_run_attention(const ig_context *context, const ig_attention_problem *problem,
+                           size_t *query, ig_status (*enqueue)(ig_attention_plan *plan));
 
-/* IG_UNSUPPORTED unless TMA can address the tensor. */
-ig_status ig_require_mappable(const ig_tensor *tensor, const char *name);
+/* An aligned buffer of count * each bytes in the workspace. */
+void *ig_plan_take(ig_attention_plan *plan, uint64_t count, uint64_t each);
 
-/* Fills `order`, with the group sizes held to the lanes that there are. */
-ig_status ig_order_work(int64_t lanes, int64_t tiles, int64_t group, int64_t last_group,
-                        ig_work_order *order);
+/* Does nothing when dry. Every kernel but a call's first overlaps the one before it, and so must
+ * call ptx::wait_previous_kernel. */
+ig_status ig_plan_launch(ig_attention_plan *plan, const ig_kernel *kernel, int64_t blocks,
+                         const void *params);
 
-/* scale * log2(e), kept within the normal floats. */
-float ig_scale_log2(double scale);
+/* The same for a kernel whose warps share out `units` of work. */
+ig_status ig_plan_launch_rows(ig_attention_plan *plan, const ig_kernel *kernel, int64_t units,
+                              const void *params);
+
+/* The variant's kernel for a pass and this call's options, with at most that many rows. */
+ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, int most_rows);
+
+/* Adds the variant and the tier to ig_last_kernels. */
+void ig_note_variant(const ig_attention_plan *plan, ig_tier tier);
+
+ig_score_terms ig_score_terms_of(const ig_attention_problem *problem);
 
 static inline int64_t ig_tiles_for(int64_t count, int64_t size) {
   return (count + size - 1) / size;

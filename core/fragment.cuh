@@ -16,6 +16,17 @@ IG_DEVICE int lane_index() { return ptx::fresh_lane_index(); }
 /* The same in every lane, as the compiler knows. */
 IG_DEVICE int warp_index() { return ptx::uniform(ptx::thread_index() / kWarpSize); }
 
+/* Shares out `units` among the warps of a kernel from ig_plan_launch_rows. It goes backwards, so
+ * that the first rows end up in L2. */
+template <typename Visit>
+IG_DEVICE void for_warp_units(int64_t units, Visit visit) {
+  constexpr int kWarps = IG_ROW_KERNEL_THREADS / kWarpSize;
+  for (int64_t unit = units - 1 - (ptx::block_index() * kWarps + warp_index()); unit >= 0;
+       unit -= int64_t{ptx::block_count()} * kWarps) {
+    visit(unit);
+  }
+}
+
 /* Which of a lane's two rows holds value i, and where that row is among the warp's. */
 IG_DEVICE int half_of(int i) { return i / 2 % 2; }
 IG_DEVICE int row_in_warp(int lane, int half) { return lane / 4 + 8 * half; }
@@ -28,6 +39,13 @@ IG_DEVICE float row_max(float value) {
 IG_DEVICE float row_sum(float value) {
   value += ptx::shuffle_xor(value, 1);
   return value + ptx::shuffle_xor(value, 2);
+}
+
+template <typename Number>
+IG_DEVICE Number warp_sum(Number value) {
+  IG_UNROLL for (int lanes = 1; lanes < kWarpSize; lanes *= 2) value +=
+      ptx::shuffle_xor(value, lanes);
+  return value;
 }
 
 template <int kCount>
@@ -47,12 +65,16 @@ IG_DEVICE uint32_t columns_in(int lane, Span span, int first_column) {
          ~columns_before(lane, span.begin - first_column);
 }
 
+IG_DEVICE bool has_bit(const uint32_t (&bits)[2], int i) {
+  return (bits[half_of(i)] & (1U << (i / 4 * 2 + i % 2))) != 0;
+}
+
 /* Replaces the values whose bit in their row's `visible` is clear. It selects, so no NaN stays. */
 template <int kCount>
 IG_DEVICE void hide(float (&values)[kCount], const uint32_t (&visible)[2], float replacement) {
   static_assert(kCount <= 64);
   IG_UNROLL for (int i = 0; i < kCount; i++) {
-    if ((visible[half_of(i)] & (1U << (i / 4 * 2 + i % 2))) == 0) values[i] = replacement;
+    if (!has_bit(visible, i)) values[i] = replacement;
   }
 }
 

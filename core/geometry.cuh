@@ -44,14 +44,40 @@ struct Rows {
   }
 };
 
+IG_DEVICE int longest_of(const ig_geometry &geometry, int side) {
+  return side == IG_QUERIES ? geometry.max_q : geometry.max_k;
+}
+
 struct Sequence {
   int index;
   Rows q, k;
 
   static IG_DEVICE Sequence find(const ig_geometry &geometry, int index) {
-    return {index, {index, 0, geometry.max_q}, {index, 0, geometry.max_k}};
+    if (geometry.table == nullptr) {
+      return {index, {index, 0, geometry.max_q}, {index, 0, geometry.max_k}};
+    }
+    const ig_sequence_rows rows = geometry.table[index];
+    const int batch = geometry.packed != 0 ? 0 : index;
+    return {index,
+            {batch, rows.start[IG_QUERIES], rows.count[IG_QUERIES]},
+            {batch, rows.start[IG_KEYS], rows.count[IG_KEYS]}};
   }
 };
+
+/* The last sequence for which `reached` holds, or else the first. It holds for those before too. */
+template <typename Reached>
+IG_DEVICE int last_sequence(const ig_geometry &geometry, Reached reached) {
+  int index = 0;
+  for (int end = geometry.sequences; end - index > 1;) {
+    const int middle = index + (end - index) / 2;
+    if (reached(middle)) {
+      index = middle;
+    } else {
+      end = middle;
+    }
+  }
+  return index;
+}
 
 /* The key tiles that some queries see: the first `sinks` tiles, then `band`. */
 struct KeyTiles {
@@ -118,20 +144,10 @@ struct Mask {
   }
 };
 
-struct WorkPlace {
-  int lane, tile;
-};
-
-IG_DEVICE WorkPlace place_of(const ig_work_order &order, uint32_t ticket) {
-  const uint32_t leading = order.lanes - order.last_group;
-  uint32_t first = leading;
-  uint32_t size = order.last_group;
-  if (ticket < leading * order.tiles) {
-    first = ticket / (order.group * order.tiles) * order.group;
-    size = lesser(order.group, leading - first);
-  }
-  const uint32_t within = ticket - first * order.tiles;
-  return {static_cast<int>(first + within % size), static_cast<int>(within / size)};
+/* Opens a kernel of a chain launched with IG_OVERLAP_PREVIOUS. */
+IG_DEVICE void follow_previous_kernel() {
+  ptx::wait_previous_kernel();
+  ptx::release_next_kernel();
 }
 
 }  // namespace ig

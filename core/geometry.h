@@ -1,31 +1,34 @@
-/* How the host describes an attention call's sequences, mask and work order to its kernels. */
+/* How the host describes an attention call's sequences and mask to its kernels. */
 #ifndef IG_CORE_GEOMETRY_H
 #define IG_CORE_GEOMETRY_H
 
 #include "core/problem.h"
 
 enum {
-  IG_KEY_TILE = 128, /* keys in a tile; tiles start at a sequence's first key */
+  IG_KEY_TILE = 128, /* keys in an sm90 tile; tiles start at a sequence's first key */
   IG_SLAB = 64,      /* columns in a TMA box */
   IG_WARP_ROWS = 16, /* rows of a matrix product that one warp holds */
-  IG_NO_BOUND = 4 * IG_MAX_SEQLEN
+  IG_NO_BOUND = 4 * IG_MAX_SEQLEN,
+  IG_ROW_KERNEL_THREADS = 1024 /* in a block of the kernels that only move rows */
 };
 
+typedef enum { IG_QUERIES, IG_KEYS, IG_SIDES } ig_side;
+
+/* A sequence's checked rows along the tensors' row axis. Starts never decrease. */
 typedef struct {
+  int32_t start[IG_SIDES], count[IG_SIDES];
+} ig_sequence_rows;
+
+typedef struct {
+  const ig_sequence_rows *table; /* NULL: each sequence has all the rows of a batch entry */
+  int32_t packed;
   int32_t sequences, heads_q, heads_k;
-  int32_t max_q, max_k;
+  int32_t max_q, max_k;   /* no sequence is longer */
+  int32_t rows[IG_SIDES]; /* the tensors' row axes */
   /* Query i sees key j if j - i <= high, and j - i >= low or j < sink_keys. With `bottom_right`,
    * both bounds move by the sequence's keys less its queries. */
   int32_t low, high, sink_keys;
   int32_t bottom_right;
 } ig_geometry;
-
-/* Work items are (lane, tile) pairs, a lane being one head of one sequence. Lanes go in groups, and
- * a group takes tile 0 of each of its lanes, then tile 1, and so on. Small groups stay in L2; the
- * last group may be larger, so that all blocks end on short items. */
-typedef struct {
-  uint32_t lanes, tiles;
-  uint32_t group, last_group;
-} ig_work_order;
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "isograd.h"
 
-enum { IG_MAX_DIM = 512, IG_MAX_SEQLEN = 1 << 24 };
+enum { IG_MAX_DIM = 512, IG_MAX_SEQLEN = 1 << 24, IG_MAX_PACKED_ROWS = INT32_MAX - 255 };
 
 /* Axes of q, k, v, o and their gradients. */
 enum { IG_AXIS_BATCH, IG_AXIS_ROW, IG_AXIS_HEAD, IG_AXIS_DIM };

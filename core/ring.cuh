@@ -45,9 +45,10 @@ struct Ring {
 
   /* Starts to fill the next of `tiles`. */
   template <typename Buffer>
-  IG_DEVICE void load(Buffer *tiles, Place &place, const ig_tile_map &map, BoxCorner corner) {
+  IG_DEVICE void load(Buffer *tiles, Place &place, const ig_tile_map &map, BoxCorner corner,
+                      int slabs) {
     wait_empty(place);
-    tiles[place.stage].load(map, corner, expect(place, Buffer::kBytes));
+    tiles[place.stage].load(map, corner, slabs, expect(place, Buffer::bytes(slabs)));
     place.advance();
   }
 

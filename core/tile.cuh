@@ -20,10 +20,20 @@ struct alignas(1024) Tile {
 
   Vector<uint32_t, 4> chunks[kSlabs][kRows][8];
 
-  /* The map's box has kRows rows. */
-  IG_DEVICE void load(const ig_tile_map &map, BoxCorner corner, Barrier *barrier) {
+  /* The map's box has kRows rows, and its columns fill `slabs`. The other slabs are left alone. */
+  IG_DEVICE void load(const ig_tile_map &map, BoxCorner corner, int slabs, Barrier *barrier) {
     IG_UNROLL for (int slab = 0; slab < kSlabs; slab++, corner.at[0] += IG_SLAB) {
-      ptx::box_load(chunks[slab], &map, corner, barrier);
+      if (slab == 0 || slab < slabs) ptx::box_load(chunks[slab], &map, corner, barrier);
+    }
+  }
+
+  static IG_DEVICE int bytes(int slabs) { return kSlabs == 1 ? kBytes : slabs * kSlabBytes; }
+
+  /* Zeroes the slabs that no load fills. By a whole block, which then fences and syncs. */
+  IG_DEVICE void clear_from(int slabs, int threads) {
+    IG_NO_UNROLL for (int i = bytes(slabs) / 16 + ptx::thread_index(); i < kBytes / 16;
+                      i += threads) {
+      reinterpret_cast<Vector<uint32_t, 4> *>(chunks)[i] = {};
     }
   }
 

@@ -1,33 +1,12 @@
 #include "core/tile_map.h"
 
 #include "core/geometry.h"
-#include "core/tensor.h"
+#include "core/staging.h"
 
 enum { ELEMENT_BYTES = 2, TMA_ALIGNMENT = 16 };
 
-static bool is_empty(const ig_tensor *tensor) {
-  return tensor->shape[IG_AXIS_BATCH] == 0 || tensor->shape[IG_AXIS_ROW] == 0 ||
-         tensor->shape[IG_AXIS_HEAD] == 0;
-}
-
-bool ig_mappable(const ig_tensor *tensor) {
-  if (ig_dtype_bytes(tensor->dtype) != ELEMENT_BYTES) return false;
-  if (is_empty(tensor)) return true;
-  if ((uintptr_t)tensor->data % TMA_ALIGNMENT != 0 || tensor->strides[IG_AXIS_DIM] != 1) {
-    return false;
-  }
-  for (int axis = 0; axis < IG_AXIS_DIM; axis++) {
-    const int64_t stride = tensor->strides[axis];
-    if (stride < 0 || stride >= ((int64_t)1 << 40) / ELEMENT_BYTES ||
-        stride * ELEMENT_BYTES % TMA_ALIGNMENT != 0) {
-      return false;
-    }
-  }
-  return true;
-}
-
 ig_status ig_map_rows(const ig_tensor *tensor, int longest, int box_rows, ig_tile_map *map) {
-  if (is_empty(tensor)) {
+  if (ig_rows_empty(tensor)) {
     /* No extent may be 0. Nothing is loaded, and every store lies past this one row. */
     const ig_tile_map_shape nothing = {
         .base = TMA_ALIGNMENT, .extents = {IG_SLAB, 1, 1, 1, 1}, .box_rows = (uint32_t)box_rows};

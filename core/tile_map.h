@@ -4,9 +4,6 @@
 
 #include "core/launch.h"
 
-/* Whether TMA can address the tensor as it is. */
-bool ig_mappable(const ig_tensor *tensor);
-
 /* A map in which a box stops at the end of its own sequence, wherever that lies in the tensor.
  * The row axis appears twice: axis 1 holds `longest` + 1 rows, of which a sequence takes the last,
  * and axis 3 shifts those so that they end where the sequence does. Rows::corner

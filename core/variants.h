@@ -1,25 +1,50 @@
-/* The attention kernels that exist. This table drives the build, dispatch and the tests.
- * Columns: family, dtype, head dim, and the query rows of a forward and of a backward tile. */
+/* The attention kernels that exist. This table drives the build, dispatch, the tests, the fuzzers
+ * and the benchmark. A call takes the first variant that holds its dims. */
 #ifndef IG_CORE_VARIANTS_H
 #define IG_CORE_VARIANTS_H
 
 #include "isograd.h"
 
 // clang-format off
+/* Family, dtype, head dim, and the query rows of the largest forward and backward tiles. */
 #define IG_ATTENTION_VARIANTS(X) \
   X(sm90, bf16, 64, 192, 128)    \
   X(sm90, bf16, 128, 128, 64)    \
   X(sm90, f16, 64, 192, 128)     \
   X(sm90, f16, 128, 128, 64)
+
+/* IG_ATTENTION_VARIANTS(IG_KERNELS_OF) calls IG_KERNEL_ROW(pass, family, dtype, dim, tier, rows)
+ * for each kernel. A pass takes its first kernel whose tier and rows will do. */
+#define IG_KERNELS_OF(family, ...) IG_KERNELS_##family(__VA_ARGS__)
+
+#define IG_TIERS(pass, family, dtype, dim, rows)         \
+  IG_KERNEL_ROW(pass, family, dtype, dim, plain, rows)   \
+  IG_KERNEL_ROW(pass, family, dtype, dim, dropout, rows) \
+  IG_KERNEL_ROW(pass, family, dtype, dim, full, rows)
+
+#define IG_KERNELS_sm90(dtype, dim, forward_rows, backward_rows) \
+  IG_TALL_FORWARD_##forward_rows(dtype, dim)                     \
+  IG_TIERS(forward, sm90, dtype, dim, 128)                       \
+  IG_TIERS(backward, sm90, dtype, dim, backward_rows)
+
+#define IG_TALL_FORWARD_128(dtype, dim)
+#define IG_TALL_FORWARD_192(dtype, dim) IG_KERNEL_ROW(forward, sm90, dtype, dim, plain, 192)
 // clang-format on
+
+/* Options that cost time in the inner loop. Each tier serves those of the tiers before it. */
+typedef enum { IG_TIER_plain, IG_TIER_dropout, IG_TIER_full } ig_tier;
+typedef enum { IG_PASS_forward, IG_PASS_backward } ig_pass;
+typedef enum { IG_FAMILY_sm90, IG_FAMILY_portable } ig_family;
 
 /* A row's dtype as an ig_dtype, and as a kernel's element type. */
 #define IG_DTYPE_bf16 IG_BF16
 #define IG_DTYPE_f16 IG_F16
+#define IG_DTYPE_f32 IG_F32
 #define IG_ELEMENT_bf16 ig::Bf16
 #define IG_ELEMENT_f16 ig::F16
+#define IG_ELEMENT_f32 float
 
-/* The name of a row's ig_kernel for a pass. */
-#define IG_VARIANT_KERNEL(pass, family, dtype, dim) ig_##pass##_##family##_##dtype##_d##dim
+#define IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows) \
+  ig_##pass##_##family##_##dtype##_d##dim##_##tier##_##rows
 
 #endif

@@ -1,7 +1,7 @@
 # Attention
-target_sources(isograd_objects PRIVATE forward.c)
-ig_add_kernels(forward_reset.cu)
-ig_add_variants(sm90 fwd/forward_sm90.cuh)
+target_sources(isograd_objects PRIVATE dropout_mask.c forward.c forward_sm90.c)
+ig_add_kernels(dropout_mask_kernel.cu forward_reset.cu)
+ig_add_variants(forward sm90 fwd/forward_sm90.cuh)
 
 # Gather
 target_sources(isograd_objects PRIVATE gather.c)

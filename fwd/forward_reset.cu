@@ -1,11 +1,11 @@
 /* Zeroes the forward's ticket counter, which the forward does not need until its second item. */
-#include "core/ptx/ptx.cuh"
+#include "core/geometry.cuh"
 #include "fwd/forward_params.h"
 
 namespace ig {
 
 static IG_DEVICE void reset_tickets(const ig_forward_reset_params &params) {
-  ptx::release_next_kernel();
+  follow_previous_kernel();
   if (ptx::thread_index() == 0) *params.tickets = 0;
 }
 

@@ -1,5 +1,5 @@
 /* Attention forward, sm_90a.
- * Math:  S = scale * Q K^T + mask; LSE = log sum_j exp(S_j); O = exp(S - LSE) V.
+ * Math:  S = logits of Q K^T; LSE = log sum_j exp(S_j); O = exp(S - LSE) V. See docs/semantics.md.
  * Tiles: a work item is kRows queries of one head. K and V pass in tiles of 128 keys.
  * Warps: one thread draws items and issues the loads. Each other warpgroup holds 64 queries. It
  *        starts Q K^T of one tile together with P V of the one before, even across items, and does
@@ -9,12 +9,11 @@
 #ifndef IG_FWD_FORWARD_SM90_CUH
 #define IG_FWD_FORWARD_SM90_CUH
 
-#include "core/element.cuh"
 #include "core/ring.cuh"
+#include "core/schedule.cuh"
+#include "core/score_terms.cuh"
 #include "core/tile.cuh"
-#include "core/variants.h"
-#include "fwd/forward_params.h"
-#include "fwd/softmax.cuh"
+#include "fwd/outputs.cuh"
 
 namespace ig::forward {
 
@@ -24,6 +23,8 @@ struct Item {
   int first_row; /* negative where the first warpgroups have no rows */
   Sequence sequence;
   KeyTiles tiles;
+  float sink;
+  HeadTerms terms;
 
   /* Rows that see no key still take a step, over a tile that the mask then hides. */
   IG_DEVICE int key_tile(int step) const { return tiles.at(steps - 1 - step); }
@@ -34,8 +35,8 @@ struct Shared {
   static constexpr int kGroups = kRows / kWarpgroupRows;
   static constexpr int kStages = kDim == 64 ? 4 : 2;
   static constexpr int kThreads = (kGroups + 1) * kWarpgroupSize;
-  /* An item is read until its output is stored, which is after its Q stage is released. */
-  static constexpr int kItems = 4;
+  /* An item is written before its Q stage is free, and read until the next one's is released. */
+  static constexpr int kItems = 8;
 
   Tile<kWarpgroupRows, kDim> q[2][kGroups];
   Tile<IG_KEY_TILE, kDim> k[kStages], v[kStages];
@@ -45,7 +46,7 @@ struct Shared {
   Item items[kItems];
 };
 
-template <int kDim, int kRows>
+template <int kDim, int kRows, ig_tier kTier>
 class Loader {
   using Memory = Shared<kDim, kRows>;
 
@@ -56,24 +57,31 @@ class Loader {
   /* V follows one tile behind K, the order in which their stages come free. */
   IG_DEVICE void run() {
     const ig_geometry &geometry = params_.geometry;
+    if (params_.needs_previous != 0) ptx::wait_previous_kernel();
     uint32_t ticket = ptx::block_index();
     BoxCorner value_corner = {};
     bool value_due = false;
-    while (ticket < params_.order.lanes * params_.order.tiles) {
-      const Item item = item_of(ticket);
+    WorkFinder finder;
+    for (WorkPlace place; finder.find(params_.schedule, ticket, place);) {
+      Item &item = shared_.items[published_ % Memory::kItems];
+      if (!describe(place, item)) {
+        ticket = draw(ticket);
+        continue;
+      }
       publish(item);
       const int head = item.head / (geometry.heads_q / geometry.heads_k);
-      IG_NO_UNROLL for (int step = 0; step < item.steps; step++) {
-        if (step == item.steps - 1) ticket = draw(ticket);
+      const int steps = item.steps;
+      IG_NO_UNROLL for (int step = 0; step < steps; step++) {
+        if (step == steps - 1) ticket = draw(ticket);
         const BoxCorner corner =
             item.sequence.k.corner(geometry.max_k, head, item.key_tile(step) * IG_KEY_TILE);
-        load(shared_.k_ring, shared_.k, k_, params_.k, corner);
-        if (value_due) load(shared_.v_ring, shared_.v, v_, params_.v, value_corner);
+        load(shared_.k_ring, shared_.k, k_, params_.k, corner, params_.slabs);
+        if (value_due) load_values(value_corner);
         value_corner = corner;
         value_due = true;
       }
     }
-    if (value_due) load(shared_.v_ring, shared_.v, v_, params_.v, value_corner);
+    if (value_due) load_values(value_corner);
     shared_.q_ring.wait_empty(q_);
     shared_.items[published_ % Memory::kItems].steps = 0;
     shared_.q_ring.expect(q_, 0);
@@ -82,12 +90,16 @@ class Loader {
  private:
   /* A sequence without keys has no box to load, and its step works on what the stage holds. */
   IG_DEVICE void load(Ring<Memory::kStages> &ring, Tile<IG_KEY_TILE, kDim> *tiles,
-                      RingPlace<Memory::kStages> &place, const ig_tile_map &map,
-                      BoxCorner corner) const {
-    if (corner.at[1] <= params_.geometry.max_k) return ring.load(tiles, place, map, corner);
+                      RingPlace<Memory::kStages> &place, const ig_tile_map &map, BoxCorner corner,
+                      int slabs) const {
+    if (corner.at[1] <= params_.geometry.max_k) return ring.load(tiles, place, map, corner, slabs);
     ring.wait_empty(place);
     ring.expect(place, 0);
     place.advance();
+  }
+
+  IG_DEVICE void load_values(BoxCorner corner) {
+    load(shared_.v_ring, shared_.v, v_, params_.v, corner, params_.value_slabs);
   }
 
   IG_DEVICE uint32_t draw(uint32_t last) const {
@@ -97,29 +109,34 @@ class Loader {
   }
 
   /* Tiles count back from the last query, so a causal sequence's part tile is its cheapest. */
-  IG_DEVICE Item item_of(uint32_t ticket) const {
-    const ig_geometry &geometry = params_.geometry;
-    const WorkPlace place = place_of(params_.order, ticket);
-    Item item;
-    item.head = place.lane % geometry.heads_q;
-    item.sequence = Sequence::find(geometry, place.lane / geometry.heads_q);
-    const int queries = item.sequence.q.count;
-    item.first_row = tiles_for(queries, kWarpgroupRows) * kWarpgroupRows - (place.tile + 1) * kRows;
-    const int first = greater(item.first_row, 0);
-    item.tiles = Mask::of(geometry, item.sequence).key_tiles(first, item.first_row + kRows - first);
-    item.steps = greater(item.tiles.count(), 1);
-    return item;
+  IG_DEVICE bool describe(const WorkPlace &place, Item &item) const {
+    const Sequence sequence = Sequence::find(params_.geometry, place.sequence);
+    const int end =
+        tiles_for(sequence.q.count, kWarpgroupRows) * kWarpgroupRows - place.tile * kRows;
+    if (end <= 0) return false;
+    if (params_.sink.ndim != 0) item.sink = load_sink(params_.sink, place.lane);
+    item.head = place.lane;
+    item.sequence = sequence;
+    item.first_row = end - kRows;
+    const int first = greater(end - kRows, 0);
+    const KeyTiles tiles = Mask::of(params_.geometry, sequence).key_tiles(first, end - first);
+    item.tiles = tiles;
+    item.steps = greater(tiles.count(), 1);
+    item.terms.template find<kTier>(params_.terms, place.sequence, place.lane);
+    return true;
   }
 
   IG_DEVICE void publish(const Item &item) {
     shared_.q_ring.wait_empty(q_);
-    shared_.items[published_++ % Memory::kItems] = item;
+    published_++;
     const int idle = greater(-item.first_row, 0) / kWarpgroupRows;
-    Barrier *full = shared_.q_ring.expect(q_, (Memory::kGroups - idle) * sizeof shared_.q[0][0]);
+    const int bytes = (Memory::kGroups - idle) * Tile<kWarpgroupRows, kDim>::bytes(params_.slabs);
+    Barrier *full = shared_.q_ring.expect(q_, bytes);
     IG_NO_UNROLL for (int group = idle; group < Memory::kGroups; group++) {
       const int row = item.first_row + group * kWarpgroupRows;
       shared_.q[q_.stage][group].load(
-          params_.q, item.sequence.q.corner(params_.geometry.max_q, item.head, row), full);
+          params_.q, item.sequence.q.corner(params_.geometry.max_q, item.head, row), params_.slabs,
+          full);
     }
     q_.advance();
   }
@@ -131,10 +148,12 @@ class Loader {
   uint32_t published_ = 0;
 };
 
-template <typename Element, int kDim, int kRows>
+template <typename Element, int kDim, int kRows, ig_tier kTier>
 class Warpgroup {
   using Memory = Shared<kDim, kRows>;
   using Scores = float[IG_KEY_TILE / 2];
+  static constexpr bool kFull = kTier == IG_TIER_full;
+  using Softmax = RunningSoftmax<kFull>;
 
  public:
   IG_DEVICE Warpgroup(const ig_forward_params &params, Memory &shared, int warp)
@@ -170,7 +189,7 @@ class Warpgroup {
     const Span band = work.tiles.band;
     clear_steps_ = {ptx::uniform(band.end - clear.end),
                     ptx::uniform(band.end - greater(clear.begin, band.begin))};
-    if (params_.scale_log2 < 0) clear_steps_.end = 0;
+    if (negates()) clear_steps_.end = 0;
     return true;
   }
 
@@ -178,20 +197,21 @@ class Warpgroup {
     Scores scores;
     shared_.k_ring.wait_full(k_);
     start_scores(scores);
+    draw_kept(0);
     finish_product<0>(scores);
     take_scores(scores, 0);
     softmax_.start(scores, scale());
-    weights_.template round<Element>(scores);
+    round_weights(scores);
   }
 
   IG_DEVICE void next_step(int step) {
     Scores scores;
-    start_both(scores, step > 1);
+    start_both(scores, step, step > 1);
     take_scores(scores, step);
-    const RunningSoftmax::Rescale rescale = softmax_.add(scores, scale());
+    const typename Softmax::Rescale rescale = softmax_.add(scores, scale());
     keep_softmax_ahead();
     finish_output();
-    weights_.template round<Element>(scores);
+    round_weights(scores);
     if (rescale.needed) {
       IG_UNROLL for (int i = 0; i < kDim / 2; i++) output_[i] *= rescale.factor[half_of(i)];
     }
@@ -200,14 +220,14 @@ class Warpgroup {
   /* The first step of an item, beside the last P V of the item before. */
   IG_DEVICE void step_across(const Item &done, bool summed) {
     Scores scores;
-    const RunningSoftmax former = softmax_;
-    start_both(scores, summed);
+    const Softmax former = softmax_;
+    start_both(scores, 0, summed);
     take_scores(scores, 0);
     softmax_.start(scores, scale());
-    const RunningSoftmax::Totals totals = former.totals();
+    const RowTotals totals = former.totals();
     keep_softmax_ahead();
     finish_output();
-    weights_.template round<Element>(scores);
+    round_weights(scores);
     store(done, totals);
   }
 
@@ -215,13 +235,31 @@ class Warpgroup {
     turns_.take();
     start_output(summed);
     if (turns_.group != Memory::kGroups - 1) turns_.pass();
-    const RunningSoftmax::Totals totals = softmax_.totals();
+    const RowTotals totals = softmax_.totals();
     finish_output();
     store(done, totals);
     if (ptx::elect_one()) ptx::bulk_wait_read();
   }
 
-  IG_DEVICE float scale() const { return __builtin_fabsf(params_.scale_log2); }
+  IG_DEVICE float scale() const { return __builtin_fabsf(params_.terms.scale_log2); }
+  IG_DEVICE bool negates() const { return !kFull && params_.terms.scale_log2 < 0; }
+  IG_DEVICE bool drops() const {
+    return kTier >= IG_TIER_dropout && params_.terms.dropout.threshold != 0;
+  }
+  IG_DEVICE int first_row(const Item &work) const { return work.first_row + warp_ * IG_WARP_ROWS; }
+
+  /* While the products run. */
+  IG_DEVICE void draw_kept(int step) {
+    if (!drops()) return;
+    const Item &work = item();
+    KeepBits<IG_KEY_TILE, false>::draw(params_.terms, work.terms.stream, first_row(work),
+                                       work.key_tile(step) * IG_KEY_TILE, kept_);
+  }
+
+  IG_DEVICE void round_weights(Scores &weights) {
+    if (drops()) hide(weights, kept_, 0);
+    weights_.template round<Element>(weights);
+  }
 
   IG_DEVICE void start_scores(Scores &scores) {
     start_product<Element, kDim>(scores, operand<Major::k>(shared_.q[q_.stage][turns_.group]),
@@ -234,12 +272,13 @@ class Warpgroup {
   }
 
   /* Returns with the scores ready and P V still running. */
-  IG_DEVICE void start_both(Scores &scores, bool add) {
+  IG_DEVICE void start_both(Scores &scores, int step, bool add) {
     shared_.k_ring.wait_full(k_);
     turns_.take();
     start_scores(scores);
     start_output(add);
     turns_.pass();
+    draw_kept(step);
     finish_product<1>(scores);
   }
 
@@ -257,11 +296,18 @@ class Warpgroup {
     shared_.k_ring.release(k_.stage);
     k_.advance();
     if (step == steps_ - 1) shared_.q_ring.release(q_.stage);
+    if constexpr (kFull) {
+      const Item &work = item();
+      if (params_.terms.softcap != 0) take_tanh(scores, params_.terms.scale);
+      ScorePlace<false>(params_.geometry, work.sequence, first_row(work),
+                        work.key_tile(step) * IG_KEY_TILE)
+          .make_logits<Element>(scores, params_.terms, work.terms);
+    }
     if (!clear_steps_.holds(step)) apply_mask(scores, step);
   }
 
   IG_DEVICE void apply_mask(Scores &scores, int step) const {
-    if (params_.scale_log2 < 0) {
+    if (negates()) {
       IG_UNROLL for (int i = 0; i < IG_KEY_TILE / 2; i++) scores[i] = -scores[i];
     }
     const Item &work = item();
@@ -270,44 +316,50 @@ class Warpgroup {
     const int lane = lane_index();
     uint32_t visible[2];
     IG_UNROLL for (int half = 0; half < 2; half++) {
-      const int query = work.first_row + warp_ * IG_WARP_ROWS + row_in_warp(lane, half);
+      const int query = first_row(work) + row_in_warp(lane, half);
       visible[half] = columns_in(lane, mask.band_keys(query), first_key) |
                       columns_before(lane, mask.sink_end(query) - first_key);
     }
     hide(scores, visible, -kInfinity);
   }
 
-  /* Each warp stages and stores its own rows, so it waits for no other. */
-  IG_DEVICE void store(const Item &done, const RunningSoftmax::Totals &totals) {
+  IG_DEVICE void store(const Item &done, RowTotals totals) {
+    const ig_forward_outputs &outputs = params_.outputs;
     const Rows rows = done.sequence.q;
-    const int first_row = done.first_row + warp_ * IG_WARP_ROWS;
-    const int head = done.head;
+    const int row = first_row(done);
+    if (ptx::uniform(row >= 0 && row < rows.count ? 1 : 0) == 0) return;
+    if (params_.sink.ndim != 0) totals.add_sink(done.sink);
+    if constexpr (kTier >= IG_TIER_dropout) {
+      IG_UNROLL for (float &inverse : totals.inverse) inverse *= params_.terms.dropout.keep_scale;
+    }
     float scaled[kDim / 2];
     IG_UNROLL for (int i = 0; i < kDim / 2; i++) {
       scaled[i] = output_[i] * totals.inverse[half_of(i)];
     }
+    if (done.sequence.k.count == 0) fill(scaled, 0);
+    if (outputs.o.dtype == IG_F32) {
+      store_wide(outputs.o, rows, done.head, row, 0, scaled);
+    } else {
+      store_rounded(scaled, rows.corner(params_.geometry.max_q, done.head, row));
+    }
+    store_statistic(outputs.lse, rows, done.head, row, totals.lse);
+    if constexpr (kFull) store_statistic(outputs.max_logit, rows, done.head, row, totals.max_logit);
+    ptx::sync_warp();
+  }
+
+  /* Each warp stages and stores its own rows, so it waits for no other. */
+  IG_DEVICE void store_rounded(const float (&values)[kDim / 2], BoxCorner corner) {
     Packed<kDim> rounded;
-    rounded.template round<Element>(scaled);
-    if (done.sequence.k.count == 0) rounded = {};
+    rounded.template round<Element>(values);
     if (ptx::elect_one()) ptx::bulk_wait_read();
     ptx::sync_warp();
     shared_.o[warp_].write(0, rounded);
     ptx::fence_async_shared();
     ptx::sync_warp();
-    const bool exists = first_row >= 0 && first_row < rows.count;
-    if (exists && ptx::elect_one()) {
-      shared_.o[warp_].store(params_.o, rows.corner(params_.geometry.max_q, head, first_row));
+    if (ptx::elect_one()) {
+      shared_.o[warp_].store(params_.o, corner);
       ptx::bulk_commit();
     }
-    const ig_tensor &lse = params_.lse;
-    const int lane = lane_index();
-    const int half = lane % 4;
-    const int row = first_row + row_in_warp(lane, half);
-    if (exists && lse.ndim != 0 && half < 2 && row < rows.count) {
-      static_cast<float *>(lse.data)[statistic_offset(lse, rows, head, row)] =
-          half == 0 ? totals.lse[0] : totals.lse[1];
-    }
-    ptx::sync_warp();
   }
 
   const ig_forward_params &params_;
@@ -319,12 +371,13 @@ class Warpgroup {
   uint32_t received_ = 0;
   int steps_;
   Span clear_steps_;
-  RunningSoftmax softmax_;
+  Softmax softmax_;
+  uint32_t kept_[2];
   Packed<IG_KEY_TILE> weights_;
   float output_[kDim / 2];
 };
 
-template <typename Element, int kDim, int kRows>
+template <typename Element, int kDim, int kRows, ig_tier kTier>
 IG_DEVICE void run_sm90(const ig_forward_params &params) {
   using Memory = Shared<kDim, kRows>;
   auto &shared = ptx::shared_memory<Memory>();
@@ -332,28 +385,37 @@ IG_DEVICE void run_sm90(const ig_forward_params &params) {
     ptx::map_prefetch(&params.q);
     ptx::map_prefetch(&params.k);
     ptx::map_prefetch(&params.v);
-    ptx::map_prefetch(&params.o);
+    if (params.outputs.o.dtype != IG_F32) ptx::map_prefetch(&params.o);
     shared.q_ring.init(Memory::kGroups * kWarpsInGroup);
     shared.k_ring.init(Memory::kGroups * kWarpsInGroup);
     shared.v_ring.init(Memory::kGroups * kWarpsInGroup);
     ptx::fence_barrier_init();
   }
+  if (params.slabs + params.value_slabs < 2 * kDim / IG_SLAB) {
+    for (auto &stage : shared.q) {
+      for (auto &tile : stage) tile.clear_from(params.slabs, Memory::kThreads);
+    }
+    for (auto &tile : shared.k) tile.clear_from(params.slabs, Memory::kThreads);
+    for (auto &tile : shared.v) tile.clear_from(params.value_slabs, Memory::kThreads);
+    ptx::fence_async_shared();
+  }
   ptx::sync_block();
   const int warp = warp_index();
   if (warp < kWarpsInGroup) {
     ptx::shrink_registers<Memory::kGroups == 2 ? 40 : 32>();
-    if (warp == 0 && ptx::elect_one()) Loader<kDim, kRows>(params, shared).run();
+    if (warp == 0 && ptx::elect_one()) Loader<kDim, kRows, kTier>(params, shared).run();
   } else {
     ptx::grow_registers<Memory::kGroups == 2 ? 232 : 160>();
-    Warpgroup<Element, kDim, kRows>(params, shared, warp - kWarpsInGroup).run();
+    Warpgroup<Element, kDim, kRows, kTier>(params, shared, warp - kWarpsInGroup).run();
   }
 }
 
 }  // namespace ig::forward
 
-#define IG_DEFINE_VARIANT(family, dtype, dim, forward_rows, backward_rows)                       \
-  using Memory = ig::forward::Shared<dim, forward_rows>;                                         \
-  IG_KERNEL(IG_VARIANT_KERNEL(forward, family, dtype, dim), ig_forward_params, Memory::kThreads, \
-            1, sizeof(Memory), ig::forward::run_sm90<IG_ELEMENT_##dtype, dim, forward_rows>)
+#define IG_DEFINE_KERNEL(pass, family, dtype, dim, tier, rows)                          \
+  using Memory = ig::forward::Shared<dim, rows>;                                        \
+  IG_KERNEL(IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows), ig_forward_params, \
+            Memory::kThreads, 1, sizeof(Memory),                                        \
+            ig::forward::run_sm90<IG_ELEMENT_##dtype, dim, rows, IG_TIER_##tier>)
 
 #endif

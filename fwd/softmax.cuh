@@ -1,4 +1,4 @@
-/* The running softmax of a lane's two rows, in base 2. */
+/* The running softmax of a lane's two rows. */
 #ifndef IG_FWD_SOFTMAX_CUH
 #define IG_FWD_SOFTMAX_CUH
 
@@ -8,9 +8,31 @@
 
 namespace ig {
 
-/* Weights are 2^(logit - shift). A row's shift moves up to its largest logit only when that exceeds
- * it by kSlack, so most tiles skip the exchange between lanes and the rescaling of the output. Each
- * row decides alone, and a row that stays is multiplied by exactly 1. */
+constexpr float kLn2 = 0.693147180559945309F;
+
+struct RowTotals {
+  float inverse[2]; /* of the weights' sum; 0 for a row that saw no key */
+  float lse[2];
+  float max_logit[2]; /* only from natural logits */
+
+  /* One more logit, with no value. */
+  IG_DEVICE void add_sink(float sink) {
+    IG_UNROLL for (int half = 0; half < 2; half++) {
+      const float top = ptx::max(ptx::max(lse[half], sink), -FLT_MAX);
+      const float keys = ptx::exp2((lse[half] - top) * kLog2E);
+      const float all = keys + ptx::exp2((sink - top) * kLog2E);
+      if (all != 0) inverse[half] *= keys * ptx::reciprocal(all);
+      lse[half] = ptx::fma(ptx::log2(all), kLn2, top);
+    }
+  }
+};
+
+/* Weights are exp(logit - shift). A row's shift moves up to its largest logit only when that
+ * exceeds it by kSlack, so most tiles skip the exchange between lanes and the rescaling of the
+ * output. Each row decides alone, and a row that stays is multiplied by exactly 1.
+ * With kNatural, scores are logits, and any float will do. Otherwise a score times `scale`, which
+ * is positive, is a logit in base 2: that saves an instruction. */
+template <bool kNatural>
 class RunningSoftmax {
  public:
   /* Factors for what was summed under the former shifts. */
@@ -19,22 +41,17 @@ class RunningSoftmax {
     float factor[2];
   };
 
-  struct Totals {
-    float inverse[2]; /* of the weights' sum; 0 for a row that saw no key */
-    float lse[2];
-  };
-
-  /* Turns scores into weights. `scale` is positive. */
+  /* Turns scores into weights. */
   template <int kCount>
   IG_DEVICE Rescale add(float (&scores)[kCount], float scale) {
     float top[2];
-    largest(scores, top);
-    Rescale rescale = {ptx::any(exceeds(0, top[0] * scale) || exceeds(1, top[1] * scale)), {1, 1}};
+    largest(scores, scale, top);
+    Rescale rescale = {ptx::any(exceeds(0, top[0]) || exceeds(1, top[1])), {1, 1}};
     if (rescale.needed) {
       IG_UNROLL for (int half = 0; half < 2; half++) {
-        const float logit = row_max(top[half]) * scale;
+        const float logit = row_max(top[half]);
         if (exceeds(half, logit)) {
-          rescale.factor[half] = ptx::exp2(shift_[half] - logit);
+          rescale.factor[half] = power(shift_[half] - logit);
           shift_[half] = logit;
           sum_[half] *= rescale.factor[half];
         }
@@ -47,44 +64,59 @@ class RunningSoftmax {
   /* The same for the first tile of new rows. */
   template <int kCount>
   IG_DEVICE void start(float (&scores)[kCount], float scale) {
+    if constexpr (kNatural) fill(top_, -kInfinity);
     float top[2];
-    largest(scores, top);
+    largest(scores, scale, top);
     IG_UNROLL for (int half = 0; half < 2; half++) {
       /* Not -inf, so that a hidden score less the shift is no NaN. */
-      shift_[half] = ptx::max(row_max(top[half]) * scale, -FLT_MAX);
+      shift_[half] = ptx::max(row_max(top[half]), -FLT_MAX);
       sum_[half] = 0;
     }
     weigh(scores, scale);
   }
 
-  IG_DEVICE Totals totals() const {
-    Totals totals;
+  IG_DEVICE RowTotals totals() const {
+    RowTotals totals = {};
     IG_UNROLL for (int half = 0; half < 2; half++) {
       const float sum = row_sum(sum_[half]);
       totals.inverse[half] = sum == 0 ? 0 : ptx::reciprocal(sum);
-      totals.lse[half] = (shift_[half] + ptx::log2(sum)) * kLn2;
+      if constexpr (kNatural) {
+        totals.lse[half] = ptx::fma(ptx::log2(sum), kLn2, shift_[half]);
+        totals.max_logit[half] = row_max(top_[half]);
+      } else {
+        totals.lse[half] = (shift_[half] + ptx::log2(sum)) * kLn2;
+      }
     }
     return totals;
   }
 
  private:
-  static constexpr float kSlack = 8; /* weights stay below 256, which f16 holds */
-  static constexpr float kLn2 = 0.693147180559945309F;
+  static constexpr float kSlack = kNatural ? 8 * kLn2 : 8; /* f16 holds weights below 256 */
 
-  IG_DEVICE bool exceeds(int half, float logit) const { return logit > shift_[half] + kSlack; }
+  static IG_DEVICE float power(float x) { return ptx::exp2(kNatural ? x * kLog2E : x); }
 
+  IG_DEVICE bool exceeds(int half, float logit) const { return logit - shift_[half] > kSlack; }
+
+  /* This lane's largest logits. */
   template <int kCount>
-  static IG_DEVICE void largest(const float (&scores)[kCount], float (&top)[2]) {
+  IG_DEVICE void largest(const float (&scores)[kCount], float scale, float (&top)[2]) {
     float chains[4] = {scores[0], scores[1], scores[2], scores[3]};
     IG_UNROLL for (int i = 4; i < kCount; i++) chains[i % 4] = ptx::max(chains[i % 4], scores[i]);
-    top[0] = ptx::max(chains[0], chains[1]);
-    top[1] = ptx::max(chains[2], chains[3]);
+    IG_UNROLL for (int half = 0; half < 2; half++) {
+      top[half] = ptx::max(chains[2 * half], chains[2 * half + 1]);
+      if constexpr (kNatural) {
+        top_[half] = ptx::max(top_[half], top[half]);
+      } else {
+        top[half] *= scale;
+      }
+    }
   }
 
   template <int kCount>
   IG_DEVICE void weigh(float (&scores)[kCount], float scale) {
     IG_UNROLL for (int i = 0; i < kCount; i++) {
-      scores[i] = ptx::exp2(ptx::fma(scores[i], scale, -shift_[half_of(i)]));
+      const float shift = shift_[half_of(i)];
+      scores[i] = power(kNatural ? scores[i] - shift : ptx::fma(scores[i], scale, -shift));
       sum_[half_of(i)] += scores[i];
     }
     /* Or the compiler puts all this behind the wait for the product that it should overlap. */
@@ -92,7 +124,7 @@ class RunningSoftmax {
   }
 
   float shift_[2];
-  float sum_[2]; /* this lane's share */
+  float sum_[2], top_[2]; /* this lane's share */
 };
 
 }  // namespace ig

@@ -1,0 +1,24 @@
+/* The stages of the attention backward. */
+#ifndef IG_BWD_BACKWARD_H
+#define IG_BWD_BACKWARD_H
+
+#include "bwd/backward_params.h"
+#include "core/attention_plan.h"
+
+/* A family's backward. Q, K, V and dO are aligned to 16 bytes. It calls ig_plan_sequences and then
+ * ig_ograd_dot_o once each, and writes only the sequences' rows of dQ, dK and dV. */
+ig_status ig_backward_sm90(ig_attention_plan *plan);
+
+/* OGradDotO, and the sink's gradient. The caller sets the fields that are its own, and finds the
+ * table of statistics in `params`. */
+ig_status ig_ograd_dot_o(ig_attention_plan *plan, ig_tier tier, ig_ograd_dot_o_params *params);
+
+/* The rows of a side in the workspace, those of all sequences together. */
+static inline int64_t ig_scratch_rows(const ig_geometry *geometry, ig_side side) {
+  return (geometry->packed ? 1 : (int64_t)geometry->sequences) * geometry->rows[side];
+}
+
+/* How many blocks of 16 rows ig::for_row_blocks visits in one head. */
+int64_t ig_row_blocks(const ig_geometry *geometry, ig_side side);
+
+#endif

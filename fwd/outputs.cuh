@@ -1,0 +1,45 @@
+/* Stores a warp's 16 rows of the forward's f32 outputs, straight from registers. */
+#ifndef IG_FWD_OUTPUTS_CUH
+#define IG_FWD_OUTPUTS_CUH
+
+#include "core/element.cuh"
+#include "fwd/forward_params.h"
+#include "fwd/softmax.cuh"
+
+namespace ig::forward {
+
+IG_DEVICE float load_sink(const ig_tensor &sink, int head) {
+  return static_cast<const float *>(sink.data)[head * sink.strides[0]];
+}
+
+/* Does nothing if the tensor is absent. `first_row` is not negative. */
+IG_DEVICE void store_statistic(const ig_tensor &tensor, const Rows &rows, int head, int first_row,
+                               const float (&values)[2]) {
+  const int lane = lane_index();
+  const int half = lane % 4;
+  const int row = first_row + row_in_warp(lane, half);
+  if (tensor.ndim == 0 || half >= 2 || row >= rows.count) return;
+  static_cast<float *>(tensor.data)[statistic_offset(tensor, rows, head, row)] =
+      half == 0 ? values[0] : values[1];
+}
+
+/* An odd dim's last store reaches into the padding of a staged row. */
+template <int kCount>
+IG_DEVICE void store_wide(const ig_tensor &o, const Rows &rows, int head, int first_row,
+                          int first_column, const float (&values)[kCount]) {
+  const int lane = lane_index();
+  const int column = first_column + lane % 4 * 2;
+  const int left = static_cast<int>(o.shape[IG_AXIS_DIM]) - column;
+  IG_UNROLL for (int half = 0; half < 2; half++) {
+    const int row = first_row + row_in_warp(lane, half);
+    if (row >= rows.count || left <= 0) continue;
+    float *start = static_cast<float *>(o.data) + row_offset(o, rows, head, row) + column;
+    IG_UNROLL for (int i = 2 * half; i < kCount; i += 4) {
+      if (i / 4 * 8 >= left) continue;
+      *reinterpret_cast<Vector<float, 2> *>(start + i / 4 * 8) = {{values[i], values[i + 1]}};
+    }
+  }
+}
+
+}  // namespace ig::forward
+#endif
