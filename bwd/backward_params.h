@@ -21,9 +21,10 @@ typedef struct {
 
 /* Where the splits of one gradient are summed, in f32. */
 typedef struct {
-  float *values;      /* [heads][slabs][rows][width] */
-  uint32_t *counters; /* [heads][slabs][pieces]: the splits added so far */
-  int64_t rows, pieces;
+  float *values; /* [heads][slabs][rows][width] */
+  int64_t rows;
+  /* After the tickets, [heads][slabs][pieces] counters of the splits added so far. */
+  uint32_t first_counter, pieces;
   int32_t slabs;
   int32_t width; /* IG_SLAB, or a smaller power of two that holds a narrow head */
   int32_t fused; /* the last split scales, rounds and stores the sum; otherwise ConvertDQ does */

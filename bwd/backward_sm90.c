@@ -59,17 +59,19 @@ static int row_width(int64_t dim) {
   return dim < 32 ? 32 : IG_SLAB;
 }
 
-static void describe_sums(backward_call *call) {
+static ig_status describe_sums(backward_call *call) {
   ig_attention_plan *plan = call->plan;
-  int64_t first_counters[IG_GRADIENTS] = {0};
+
   call->counter_count = 1;
   for (int gradient = 0; gradient < IG_GRADIENTS; gradient++) {
     const ig_tensor *output = call->outputs[gradient];
     const int64_t rows = ig_scratch_rows(&plan->geometry, side_of(gradient));
+    const int64_t pieces = rows / IG_PIECE_ROWS + plan->geometry.sequences;
     ig_gradient_sum *sum = &call->main.sums[gradient];
     *sum = (ig_gradient_sum){
         .rows = rows,
-        .pieces = rows / IG_PIECE_ROWS + plan->geometry.sequences,
+        .first_counter = (uint32_t)call->counter_count,
+        .pieces = (uint32_t)pieces,
         .slabs = (int32_t)ig_tiles_for(output->shape[IG_AXIS_DIM], IG_SLAB),
         .width = row_width(output->shape[IG_AXIS_DIM]),
         .fused = !plan->problem.grads.accumulate && output->dtype != IG_F32 &&
@@ -81,13 +83,14 @@ static void describe_sums(backward_call *call) {
     if (split || !sum->fused) {
       sum->values = ig_plan_take(plan, rows, planes * sum->width * sizeof(float));
     }
-    first_counters[gradient] = split ? call->counter_count : 0;
-    if (split && !plan->layout.overflowed) call->counter_count += planes * sum->pieces;
+    if (!split || planes == 0) continue;
+    if (pieces > (UINT32_MAX - call->counter_count) / planes) {
+      return ig_fail(IG_UNSUPPORTED, "grads: 2^32 or more pieces of 64 rows by 64 columns");
+    }
+    call->counter_count += planes * pieces;
   }
   call->main.tickets = ig_plan_take(plan, call->counter_count, sizeof *call->main.tickets);
-  for (int gradient = 0; gradient < IG_GRADIENTS && !plan->dry; gradient++) {
-    call->main.sums[gradient].counters = call->main.tickets + first_counters[gradient];
-  }
+  return IG_OK;
 }
 
 static ig_status encode_maps(backward_call *call) {
@@ -128,7 +131,7 @@ ig_status ig_backward_sm90(ig_attention_plan *plan) {
                         .outputs = {&grads->dq, &grads->dk, &grads->dv}};
   ig_dq_dk_dv_params *main = &call.main;
   IG_TRY(order_work(&call));
-  describe_sums(&call);
+  IG_TRY(describe_sums(&call));
   ig_ograd_dot_o_params first = {.dq = main->sums[IG_DQ].fused ? grads->dq : (ig_tensor){0},
                                  .tile_rows = call.chosen.rows,
                                  .counters = main->tickets,

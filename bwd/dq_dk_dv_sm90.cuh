@@ -190,10 +190,6 @@ class Warpgroup {
     } else {
       weigh_products(scores, d_weights, step, kept);
     }
-    d_scores_.template round<Element>(d_weights);
-    shared_.d_scores[step & 1].write(warp_ * IG_WARP_ROWS, d_scores_);
-    if (kTier == IG_TIER_dropout || drops()) hide(scores, kept, 0);
-    weights_.template round<Element>(scores);
     ptx::fence_async_shared();
   }
 
@@ -206,9 +202,19 @@ class Warpgroup {
     });
     if (!clear_steps_.holds(step)) apply_mask(scores);
     finish_product<0>(d_weights);
-    if (kTier == IG_TIER_dropout) hide(d_weights, kept, 0);
-    subtract_delta(d_weights, lane);
-    IG_UNROLL for (int i = 0; i < kRows / 2; i++) d_weights[i] *= scores[i];
+    with_column_stats(
+        shared_.stats[d_o_.stage], &ig_row_stats::delta, lane, [&](int i, float delta) {
+          if constexpr (kTier == IG_TIER_plain) {
+            d_weights[i] = scores[i] * (d_weights[i] - delta);
+          } else {
+            const float dropped = -scores[i] * delta;
+            if (!has_bit(kept, i)) scores[i] = 0;
+            d_weights[i] =
+                ptx::fma(scores[i] * params_.terms.dropout.keep_scale, d_weights[i], dropped);
+          }
+        });
+    round_d_scores(d_weights, step);
+    weights_.template round<Element>(scores);
   }
 
   /* The softcap's slope goes into dP first, since no registers are left to keep it. */
@@ -219,7 +225,10 @@ class Warpgroup {
     if (terms.softcap != 0) take_tanh(scores, terms.scale);
     finish_product<0>(d_weights);
     if (drops()) hide(d_weights, kept, 0);
-    subtract_delta(d_weights, lane_index());
+    with_column_stats(shared_.stats[d_o_.stage], &ig_row_stats::delta, lane_index(),
+                      [&](int i, float delta) {
+                        d_weights[i] = ptx::fma(d_weights[i], terms.dropout.keep_scale, -delta);
+                      });
     if (terms.softcap != 0) {
       IG_UNROLL for (int i = 0; i < kRows / 2; i++) d_weights[i] *=
           ptx::fma(-scores[i], scores[i], 1);
@@ -230,15 +239,14 @@ class Warpgroup {
                       [&](int i, float lse) { scores[i] = ptx::exp2((scores[i] - lse) * kLog2E); });
     if (!clear_steps_.holds(step)) apply_mask(scores);
     IG_UNROLL for (int i = 0; i < kRows / 2; i++) d_weights[i] *= scores[i];
+    round_d_scores(d_weights, step);
+    if (drops()) hide(scores, kept, 0);
+    weights_.template round<Element>(scores);
   }
 
-  IG_DEVICE void subtract_delta(Scores &d_weights, int lane) const {
-    const float keep_scale = params_.terms.dropout.keep_scale;
-    with_column_stats(
-        shared_.stats[d_o_.stage], &ig_row_stats::delta, lane, [&](int i, float delta) {
-          d_weights[i] = kTier == IG_TIER_plain ? d_weights[i] - delta
-                                                : ptx::fma(d_weights[i], keep_scale, -delta);
-        });
+  IG_DEVICE void round_d_scores(const Scores &d_scores, int step) {
+    d_scores_.template round<Element>(d_scores);
+    shared_.d_scores[step & 1].write(warp_ * IG_WARP_ROWS, d_scores_);
   }
 
   IG_DEVICE void apply_mask(Scores &weights) const {

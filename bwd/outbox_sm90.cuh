@@ -127,7 +127,7 @@ class Courier {
     const bool finishes = last && sum.fused != 0;
     const bool fetches = finishes && follows;
     const int64_t values = scratch.value_offset(sum, piece.head, piece.slab, piece.first_row);
-    const int64_t counter = scratch.counter_offset(sum, piece.head, piece.slab, piece.first_row);
+    const uint32_t counter = scratch.counter_index(sum, piece.head, piece.slab, piece.first_row);
 
     ptx::bulk_wait_read();
     if (fetches) {
@@ -138,7 +138,7 @@ class Courier {
     }
     hand_on();
     if (follows) {
-      ptx::wait_until_equal(&sum.counters[counter], piece.rank);
+      ptx::wait_until_equal(&params_.tickets[counter], piece.rank);
       ptx::fence_async_global();
     }
     if (fetches) {
@@ -164,18 +164,18 @@ class Courier {
     }
     ptx::bulk_commit();
     if (!last) {
-      owed_ = &sum.counters[counter];
+      owed_ = counter;
       owed_rank_ = piece.rank + 1;
     }
   }
 
   /* Lets the next split in, once this one has reached memory. Comes before any long wait. */
   IG_DEVICE void hand_on() {
-    if (owed_ == nullptr) return;
+    if (owed_ == 0) return;
     ptx::bulk_wait();
     ptx::fence_async_global();
-    ptx::store_release(owed_, owed_rank_);
-    owed_ = nullptr;
+    ptx::store_release(&params_.tickets[owed_], owed_rank_);
+    owed_ = 0;
   }
 
  private:
@@ -196,7 +196,7 @@ class Courier {
   Slot &slot_;
   SlotSignals &signals_;
   uint32_t lap_ = 0;
-  uint32_t *owed_ = nullptr;
+  uint32_t owed_ = 0; /* a counter, or none */
   uint32_t owed_rank_ = 0;
 };
 

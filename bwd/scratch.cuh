@@ -39,9 +39,9 @@ struct ScratchRows {
   }
 
   /* One spare piece for each sequence keeps them apart. */
-  IG_DEVICE int64_t counter_offset(const ig_gradient_sum &sum, int head, int slab, int row) const {
-    return (int64_t{head} * sum.slabs + slab) * sum.pieces +
-           static_cast<int64_t>(static_cast<uint64_t>(first) / IG_PIECE_ROWS) + sequence +
+  IG_DEVICE uint32_t counter_index(const ig_gradient_sum &sum, int head, int slab, int row) const {
+    return sum.first_counter + (static_cast<uint32_t>(head) * sum.slabs + slab) * sum.pieces +
+           static_cast<uint32_t>(static_cast<uint64_t>(first) / IG_PIECE_ROWS) + sequence +
            static_cast<uint32_t>(row) / IG_PIECE_ROWS;
   }
 };

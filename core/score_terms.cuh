@@ -47,12 +47,13 @@ IG_DEVICE void take_tanh(float (&values)[kCount], float scale) {
   }
   const float top = ptx::max(ptx::max(largest[0], largest[1]), ptx::max(largest[2], largest[3]));
   if (!ptx::any(top > kSeriesLimit)) {
-    IG_UNROLL for (float &value : values) value = series(value);
+    IG_UNROLL for (int i = 0; i < kCount; i++) values[i] = series(values[i]);
     return;
   }
-  IG_UNROLL for (float &value : values) {
+  IG_UNROLL for (int i = 0; i < kCount; i++) {
+    const float value = values[i];
     const float far = ptx::fma(ptx::reciprocal(ptx::exp2(value * (2 * kLog2E)) + 1), -2, 1);
-    value = __builtin_fabsf(value) > kSeriesLimit ? far : series(value);
+    values[i] = __builtin_fabsf(value) > kSeriesLimit ? far : series(value);
   }
 }
 
@@ -73,7 +74,7 @@ class ScorePlace {
   IG_DEVICE void make_logits(float (&values)[kCount], const ig_score_terms &terms,
                              const HeadTerms &head) const {
     const float factor = terms.softcap != 0 ? terms.softcap : terms.scale;
-    IG_UNROLL for (float &value : values) value *= factor;
+    IG_UNROLL for (int i = 0; i < kCount; i++) values[i] *= factor;
     if (terms.alibi.ndim != 0) add_alibi(values, terms, head.slope);
     if (terms.bias.ndim == 0) return;
     if (terms.bias.dtype == IG_F32) {
@@ -120,11 +121,19 @@ class ScorePlace {
       }
       return;
     }
+    /* A batch of loads is in flight at once, and a backward has few registers for them. */
+    constexpr int kBatch = kTransposed && kCount > 16 ? 16 : kCount;
     const int left = columns_ - first_column_ - lane % 4 * 2;
-    IG_UNROLL for (int i = 0; i < kCount; i++) {
-      Stored term = {};
-      if (column_of(i) < left) term = bias[offsets[half_of(i)] + column_of(i) * column_stride];
-      values[i] += ptx::to_float(term);
+    IG_UNROLL for (int first = 0; first < kCount; first += kBatch) {
+      if (first_column_ + 2 * first >= columns_) break;
+      IG_UNROLL for (int half = 0; half < 2; half++) {
+        IG_UNROLL for (int i = first + 2 * half; i < first + kBatch; i += i % 2 == 0 ? 1 : 3) {
+          Stored term = {};
+          if (column_of(i) < left) term = bias[offsets[half]];
+          values[i] += ptx::to_float(term);
+          offsets[half] = ptx::opaque(offsets[half] + (i % 2 == 0 ? 1 : 7) * column_stride);
+        }
+      }
     }
   }
 

@@ -30,6 +30,12 @@ IG_DEVICE int fresh_lane_index() {
   return lane & (kWarpSize - 1);
 }
 
+/* The compiler will not see where the value came from, and so keeps a running sum as it is. */
+IG_DEVICE int64_t opaque(int64_t value) {
+  asm("" : "+l"(value));
+  return value;
+}
+
 IG_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
 IG_DEVICE int block_count() { return static_cast<int>(gridDim.x); }
 
