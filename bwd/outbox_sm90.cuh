@@ -48,8 +48,11 @@ struct SlotSignals {
   Barrier open[kGroups]; /* one each, since a warpgroup must see every phase that it waits on */
   Barrier filled;
   Packing packing;
+  /* The courier has no registers for these: the counter that it must still set, or 0, and to what. */
+  uint32_t owed, owed_rank;
 
   IG_DEVICE void init() {
+    owed = 0;
     IG_UNROLL for (Barrier &barrier : open) ptx::barrier_init(&barrier, 1);
     ptx::barrier_init(&filled, kWarpsInGroup);
   }
@@ -137,6 +140,10 @@ class Courier {
       ptx::barrier_arrive(&signals_.open[group]);
     }
     hand_on();
+    if (count > 0 && !last) {
+      signals_.owed = counter;
+      signals_.owed_rank = piece.rank + 1;
+    }
     if (follows) {
       ptx::wait_until_equal(&params_.tickets[counter], piece.rank);
       ptx::fence_async_global();
@@ -163,19 +170,15 @@ class Courier {
       });
     }
     ptx::bulk_commit();
-    if (!last) {
-      owed_ = counter;
-      owed_rank_ = piece.rank + 1;
-    }
   }
 
   /* Lets the next split in, once this one has reached memory. Comes before any long wait. */
   IG_DEVICE void hand_on() {
-    if (owed_ == 0) return;
+    if (signals_.owed == 0) return;
     ptx::bulk_wait();
     ptx::fence_async_global();
-    ptx::store_release(&params_.tickets[owed_], owed_rank_);
-    owed_ = 0;
+    ptx::store_release(&params_.tickets[signals_.owed], signals_.owed_rank);
+    signals_.owed = 0;
   }
 
  private:
@@ -196,8 +199,6 @@ class Courier {
   Slot &slot_;
   SlotSignals &signals_;
   uint32_t lap_ = 0;
-  uint32_t owed_ = 0; /* a counter, or none */
-  uint32_t owed_rank_ = 0;
 };
 
 }  // namespace ig::backward
