@@ -87,7 +87,7 @@ class Warpgroup {
     QueryGradient dq;
     turns_.take();
     start_dq(dq, step + turns_.group);
-    start_dv_dk();
+    start_dv_dk(step - 1);
     finish_product<2>(dq);
     if (step + turns_.group > 1) sender_.send(dq, 0, params_.sums[IG_DQ]);
 
@@ -119,7 +119,7 @@ class Warpgroup {
     turns_.take();
     start_dq(dq, steps + turns_.group);
     if (!leads()) turns_.pass();
-    start_dv_dk();
+    start_dv_dk(steps - 1);
     if (leads()) turns_.pass();
     finish_product<2>(dq);
     if (!leads()) shared_.k_ring.release(0);
@@ -133,7 +133,8 @@ class Warpgroup {
     sender_.send(dq, 0, params_.sums[IG_DQ]);
   }
 
-  IG_DEVICE auto own_keys(const typename Memory::KeyTile &tile) const {
+  template <int kColumns>
+  IG_DEVICE auto own_keys(const Tile<IG_KEY_TILE, kColumns> &tile) const {
     return operand<Major::k>(tile, 0, turns_.group * kWarpgroupRows);
   }
 
@@ -157,9 +158,14 @@ class Warpgroup {
         operand<Major::mn>(shared_.k, Memory::dq_slab(turns_.group)));
   }
 
-  IG_DEVICE void start_dv_dk() {
+  IG_DEVICE void start_dv_dk(int step) {
     start_product<Element>(dv_, weights_, operand<Major::mn>(shared_.d_o[d_o_.stage]), true);
-    start_product<Element>(dk_, d_scores_, operand<Major::mn>(shared_.q[q_.stage]), true);
+    const auto queries = operand<Major::mn>(shared_.q[q_.stage]);
+    if constexpr (kTier == IG_TIER_full) { /* it has no registers left to keep dS */
+      start_product<Element, kRows>(dk_, own_keys(shared_.d_scores[step & 1]), queries, true);
+    } else {
+      start_product<Element>(dk_, d_scores_, queries, true);
+    }
   }
 
   template <int kLater>

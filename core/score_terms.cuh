@@ -28,32 +28,36 @@ struct HeadTerms {
   }
 };
 
+constexpr float kSeriesLimit = 0.625F;
+
+/* A minimax fit up to that limit, with a relative error of 1.2e-7. */
+IG_DEVICE float tanh_series(float x) {
+  const float square = x * x;
+  float sum = ptx::fma(square, 0.0152268957F, -0.0519716134F);
+  sum = ptx::fma(sum, square, 0.133087138F);
+  sum = ptx::fma(sum, square, -0.333323761F);
+  return x * ptx::fma(sum, square, 1);
+}
+
 /* Replaces each x by tanh(scale * x), to f32 accuracy. A warp whose values are all small needs
  * only the series, and no value's bits depend on which way its warp went. */
 template <int kCount>
 IG_DEVICE void take_tanh(float (&values)[kCount], float scale) {
-  constexpr float kSeriesLimit = 0.625F;
-  const auto series = [](float x) { /* a minimax fit, with a relative error of 1.2e-7 */
-                                    const float square = x * x;
-                                    float sum = ptx::fma(square, 0.0152268957F, -0.0519716134F);
-                                    sum = ptx::fma(sum, square, 0.133087138F);
-                                    sum = ptx::fma(sum, square, -0.333323761F);
-                                    return x * ptx::fma(sum, square, 1);
-  };
   float largest[4] = {};
   IG_UNROLL for (int i = 0; i < kCount; i++) {
-    values[i] *= scale;
     largest[i % 4] = ptx::max(largest[i % 4], __builtin_fabsf(values[i]));
   }
   const float top = ptx::max(ptx::max(largest[0], largest[1]), ptx::max(largest[2], largest[3]));
-  if (!ptx::any(top > kSeriesLimit)) {
-    IG_UNROLL for (int i = 0; i < kCount; i++) values[i] = series(values[i]);
+  if (!ptx::any(__builtin_fabsf(top * scale) > kSeriesLimit)) {
+    IG_UNROLL for (int i = 0; i < kCount; i++) values[i] = tanh_series(values[i] * scale);
     return;
   }
+  /* Or the compiler does the series ahead of the branch, in twice the registers. */
+  scale = ptx::shuffle_xor(scale, 1);
   IG_UNROLL for (int i = 0; i < kCount; i++) {
-    const float value = values[i];
+    const float value = values[i] * scale;
     const float far = ptx::fma(ptx::reciprocal(ptx::exp2(value * (2 * kLog2E)) + 1), -2, 1);
-    values[i] = __builtin_fabsf(value) > kSeriesLimit ? far : series(value);
+    values[i] = __builtin_fabsf(value) > kSeriesLimit ? far : tanh_series(value);
   }
 }
 

@@ -81,13 +81,14 @@ IG_DEVICE auto operand(const Tile<kRows, kColumns> &tile, int slab = 0, int row 
   return Operand<kMajor, kSlabBytes>{start + (kLeadingOffset << 16)};
 }
 
-/* Starts sums = a b over kDepth terms, as one wgmma group. */
+/* Starts sums = a b, or sums += a b, over kDepth terms, as one wgmma group. */
 template <typename Element, int kDepth, int kCount, Major kA, int kBytesA, Major kB, int kBytesB>
-IG_DEVICE void start_product(float (&sums)[kCount], Operand<kA, kBytesA> a,
-                             Operand<kB, kBytesB> b) {
+IG_DEVICE void start_product(float (&sums)[kCount], Operand<kA, kBytesA> a, Operand<kB, kBytesB> b,
+                             bool add = false) {
+  if (add) ptx::pin(sums);
   ptx::wgmma_fence();
   IG_UNROLL for (int step = 0; step < kDepth / 16; step++) {
-    ptx::wgmma<Element, kA, kB>(sums, a.at(step), b.at(step), step > 0);
+    ptx::wgmma<Element, kA, kB>(sums, a.at(step), b.at(step), add || step > 0);
   }
   ptx::wgmma_commit();
 }
