@@ -1,12 +1,32 @@
 #include "drivers/bench/attention.h"
 
 #include <err.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "drivers/bench/check.h"
 #include "drivers/bench/device.h"
+#include "fuzz/harness/memory.h"
 
-enum { Q, K, V, D_O, O, LSE, DQ, DK, DV, WORKSPACE, BUFFERS };
+enum {
+  Q,
+  K,
+  V,
+  D_O,
+  O,
+  LSE,
+  DQ,
+  DK,
+  DV,
+  WORKSPACE,
+  SINK,
+  D_SINK,
+  BIAS,
+  D_BIAS,
+  ALIBI,
+  STARTS,
+  BUFFERS
+};
 static bench_buffer buffers[BUFFERS];
 
 typedef struct {
@@ -14,6 +34,7 @@ typedef struct {
   ig_attention attention;
   ig_attention_grads grads;
   bench_pass pass;
+  int64_t *starts; /* on the host: each sequence's first row, if they were packed, and the end */
 } attention_call;
 
 static ig_tensor output(int buffer, ig_tensor like) {
@@ -27,29 +48,74 @@ static ig_tensor input(int buffer, ig_tensor like) {
   return tensor;
 }
 
+static ig_tensor uploaded(int buffer, ig_tensor host) {
+  ig_tensor tensor = output(buffer, host);
+  BENCH_REQUIRE(cudaMemcpy(tensor.data, host.data, bench_bytes(&host), cudaMemcpyHostToDevice));
+  return tensor;
+}
+
+static ig_tensor alibi_slopes(int64_t heads) {
+  float *slopes = igh_calloc(heads, sizeof *slopes);
+  for (int64_t head = 0; head < heads; head++)
+    slopes[head] = exp2f(-8 * (float)(head + 1) / (float)heads);
+  ig_tensor tensor = uploaded(ALIBI, ig_tensor2(slopes, IG_F32, 1, heads));
+  free(slopes);
+  return tensor;
+}
+
+static void add_options(const bench_row *row, attention_call *call) {
+  ig_attention *attention = &call->attention;
+  attention->softcap = row->softcap;
+  attention->dropout = row->dropout;
+  if (row->window) {
+    attention->mask = IG_MASK_WINDOW;
+    attention->window_left = row->window - 1;
+  }
+  if (row->packed) {
+    attention->cu_seqlens_q = attention->cu_seqlens_k =
+        uploaded(STARTS, ig_tensor1(call->starts, IG_I64, row->batch + 1));
+    attention->max_seqlen_q = attention->max_seqlen_k = row->seq;
+  }
+  if (row->sinks) {
+    attention->sink = input(SINK, ig_tensor1(NULL, IG_F32, row->heads));
+    call->grads.d_sink = output(D_SINK, attention->sink);
+  }
+  if (row->bias) {
+    attention->bias =
+        input(BIAS, ig_tensor4(NULL, attention->q.dtype, 1, row->heads, row->seq, row->seq));
+    call->grads.d_bias = output(D_BIAS, attention->bias);
+  }
+  if (row->alibi) attention->alibi = alibi_slopes(row->heads);
+}
+
 static attention_call call_for(const bench_row *row) {
+  attention_call call = {
+      .context = {.size = sizeof call.context, .backend = (ig_backend)row->backend},
+      .attention = {.size = sizeof call.attention, .mask = (ig_mask)row->mask},
+      .grads = {.size = sizeof call.grads},
+      .starts = igh_calloc(row->batch + 1, sizeof *call.starts)};
+  for (int64_t i = 0; i < row->batch; i++)
+    call.starts[i + 1] = call.starts[i] + bench_row_length(row, i);
+  int64_t batch = row->packed ? 1 : row->batch;
+  int64_t seq = row->packed ? call.starts[row->batch] : row->seq;
   ig_dtype dtype = (ig_dtype)row->dtype;
-  ig_tensor queries = ig_tensor4(NULL, dtype, row->batch, row->seq, row->heads, row->dim);
-  ig_tensor keys = ig_tensor4(NULL, dtype, row->batch, row->seq, row->kv_heads, row->dim);
-  attention_call call = {.context = {.size = sizeof call.context},
-                         .attention = {.size = sizeof call.attention, .mask = (ig_mask)row->mask},
-                         .grads = {.size = sizeof call.grads}};
+  ig_tensor queries = ig_tensor4(NULL, dtype, batch, seq, row->heads, row->dim);
+  ig_tensor keys = ig_tensor4(NULL, dtype, batch, seq, row->kv_heads, row->dim);
   call.attention.q = input(Q, queries);
   call.attention.k = input(K, keys);
   call.attention.v = input(V, keys);
   call.attention.o = output(O, queries);
-  call.attention.lse = output(LSE, ig_tensor3(NULL, IG_F32, row->batch, row->heads, row->seq));
+  call.attention.lse = output(LSE, ig_tensor3(NULL, IG_F32, batch, row->heads, seq));
   call.grads.d_o = input(D_O, queries);
   call.grads.dq = output(DQ, queries);
   call.grads.dk = output(DK, keys);
   call.grads.dv = output(DV, keys);
+  add_options(row, &call);
   return call;
 }
 
 static double flops(const bench_row *row, bench_pass pass) {
-  double scores = (double)(row->batch * row->heads * row->seq) * (double)row->seq;
-  if (row->mask == IG_MASK_CAUSAL) scores /= 2;
-  return (pass == BENCH_FORWARD ? 4 : 10) * scores * (double)row->dim;
+  return (pass == BENCH_FORWARD ? 1 : 2.5) * bench_row_forward_flops(row);
 }
 
 static ig_status reserve_workspace(attention_call *call) {
@@ -78,13 +144,16 @@ static uint64_t run_over(const attention_call *call, int byte, bench_result *res
   const struct {
     const char *name;
     const ig_tensor *tensor;
-  } outputs[BENCH_PASSES][4] = {{{"O", &call->attention.o}, {"LSE", &call->attention.lse}},
+  } outputs[BENCH_PASSES][6] = {{{"O", &call->attention.o}, {"LSE", &call->attention.lse}},
                                 {{"dQ", &call->grads.dq},
                                  {"dK", &call->grads.dk},
-                                 {"dV", &call->grads.dv}}},
+                                 {"dV", &call->grads.dv},
+                                 {"dSink", &call->grads.d_sink},
+                                 {"dBias", &call->grads.d_bias}}},
     *own = outputs[call->pass];
   for (int i = 0; own[i].name; i++)
-    BENCH_REQUIRE(cudaMemsetAsync(own[i].tensor->data, byte, bench_bytes(own[i].tensor), NULL));
+    if (own[i].tensor->ndim)
+      BENCH_REQUIRE(cudaMemsetAsync(own[i].tensor->data, byte, bench_bytes(own[i].tensor), NULL));
   if (call->context.workspace_bytes)
     BENCH_REQUIRE(
         cudaMemsetAsync(call->context.workspace, byte, call->context.workspace_bytes, NULL));
@@ -92,6 +161,7 @@ static uint64_t run_over(const attention_call *call, int byte, bench_result *res
   bench_require(cudaDeviceSynchronize(), result->kernels);
   uint64_t hash = 0;
   for (int i = 0; own[i].name; i++) {
+    if (!own[i].tensor->ndim) continue;
     bench_digest digest = bench_digest_of(own[i].tensor);
     if (digest.not_finite)
       bench_fail(result, "%s has %llu elements that are unwritten or not finite", own[i].name,
@@ -105,6 +175,7 @@ static void run_pass(attention_call *call, const bench_row *row, const bench_opt
                      bench_result *result) {
   if (reserve_workspace(call) != IG_OK || enqueue(call) != IG_OK) {
     bench_fail(result, "refused: %s", ig_last_error());
+    result->refused = true;
     return;
   }
   (void)snprintf(result->kernels, sizeof result->kernels, "%s", ig_last_kernels());
@@ -116,7 +187,7 @@ static void run_pass(attention_call *call, const bench_row *row, const bench_opt
   }
   if (options->check) {
     result->hash = run_over(call, 0xff, result); /* NaN in every float type */
-    bench_check(&call->attention, &call->grads, call->pass, result);
+    bench_check(&call->attention, &call->grads, call->starts, call->pass, result);
     if (run_over(call, 0, result) != result->hash) bench_fail(result, "two runs differ in bits");
   }
   if (*result->failure || !options->timed[call->pass]) return;
@@ -131,11 +202,12 @@ void bench_attention(const bench_row *row, const bench_options *options,
                      bench_result results[BENCH_PASSES]) {
   attention_call call = call_for(row);
   run_pass(&call, row, options, &results[BENCH_FORWARD]);
-  if (!options->timed[BENCH_BACKWARD]) return;
   call.pass = BENCH_BACKWARD;
-  if (*results[BENCH_FORWARD].failure) {
+  if (options->timed[BENCH_BACKWARD] && *results[BENCH_FORWARD].failure) {
     bench_fail(&results[BENCH_BACKWARD], "it needs the forward");
-  } else {
+    results[BENCH_BACKWARD].refused = results[BENCH_FORWARD].refused;
+  } else if (options->timed[BENCH_BACKWARD]) {
     run_pass(&call, row, options, &results[BENCH_BACKWARD]);
   }
+  free(call.starts);
 }

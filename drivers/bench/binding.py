@@ -6,9 +6,10 @@ from pathlib import Path
 
 import torch
 
-DTYPES = {torch.float32: 1, torch.float16: 2, torch.bfloat16: 3}
-MASKS = {"none": 0, "causal": 1}
-BACKENDS = {"cuda": 0, "cpu": 1}
+DTYPES = {torch.float32: 1, torch.float16: 2, torch.bfloat16: 3, torch.int32: 5, torch.uint8: 7}
+MASKS = {"none": 0, "causal": 1, "window": 2}
+BACKENDS = {"cuda": 0, "cpu": 1, "portable": 2}
+CUDA_ERROR = 5
 
 
 def _fields(kind: type, names: str) -> list[tuple[str, type]]:
@@ -79,30 +80,55 @@ def view(tensor: torch.Tensor) -> Tensor:
     )
 
 
+class RefusedError(Exception):
+    """The implementation would not take the call."""
+
+
+def _require(library: ctypes.CDLL, status: int) -> None:
+    if status:
+        kind = RuntimeError if status == CUDA_ERROR else RefusedError
+        raise kind(library.ig_last_error().decode())
+
+
 class Call:
     """One function of the library with its arguments and workspace, on the default stream."""
 
     def __init__(
-        self, library: ctypes.CDLL, name: str, device: torch.device, *structs: ctypes.Structure
+        self, library: ctypes.CDLL, name: str, backend: str, *structs: ctypes.Structure
     ) -> None:
         self._library = library
         self._function = library[name]
-        context = Context(backend=BACKENDS[device.type])
+        context = Context(backend=BACKENDS[backend])
         for struct in (context, *structs):
             struct.size = ctypes.sizeof(struct)
         self._arguments = [ctypes.byref(struct) for struct in (context, *structs)]
         size = c_size_t()
-        self._require(library[f"{name}_workspace"](*self._arguments, ctypes.byref(size)))
-        self._workspace = torch.empty(size.value, dtype=torch.uint8, device=device)
+        _require(library, library[f"{name}_workspace"](*self._arguments, ctypes.byref(size)))
+        self._workspace = torch.empty(size.value, dtype=torch.uint8, device="cuda")
         context.workspace = self._workspace.data_ptr()
         context.workspace_bytes = size.value
 
     def __call__(self) -> None:
-        self._require(self._function(*self._arguments))
+        _require(self._library, self._function(*self._arguments))
 
-    def _require(self, status: int) -> None:
-        if status:
-            raise RuntimeError(self._library.ig_last_error().decode())
+
+def dropout_mask(
+    library: ctypes.CDLL, q: torch.Tensor, dropout: float, sequence: int, first_head: int
+) -> torch.Tensor:
+    """Return the keep bits, [heads, S, S], of one sequence's queries q, [1, S, heads, D]."""
+    _, length, heads, _ = q.shape
+    keep = torch.empty((1, heads, length, length), dtype=torch.uint8, device=q.device)
+    context = Context(size=ctypes.sizeof(Context))
+    attention = Attention(
+        size=ctypes.sizeof(Attention),
+        **dict.fromkeys("qkv", view(q)),
+        dropout=dropout,
+        batch_start=sequence,
+        head_start=first_head,
+    )
+    arguments = map(ctypes.byref, (context, attention, view(keep)))
+    _require(library, library.ig_attention_dropout_mask(*arguments))
+    return keep[0]
 
 
 def load(path: Path) -> ctypes.CDLL:

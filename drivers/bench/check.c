@@ -11,10 +11,22 @@
 #include "fuzz/harness/element.h"
 #include "fuzz/harness/memory.h"
 
-enum { SAMPLES = 3, SAMPLE_ROWS = 2, MAX_BLOCKS = 16 };
+enum { SAMPLES = 3, SAMPLE_ROWS = 2, MAX_BLOCKS = 20 };
 
 /* For rows whose terms cancel, such as the first of a causal dQ: f32's noise on N(0, 1) inputs. */
 static const double error_floor = 1e-5;
+
+/* Sums of thousands of f32 terms stray by far more than f32's own epsilon. TF32 would still fail.
+ */
+static const double least_epsilon = 0x1p-15;
+
+typedef struct {
+  const ig_attention *attention;
+  const ig_attention_grads *grads;
+  const int64_t *starts;
+  int64_t sequences;
+  double epsilon;
+} whole_call;
 
 typedef struct {
   int64_t first, count;
@@ -22,8 +34,9 @@ typedef struct {
 
 /* Rows and heads of one sequence. */
 typedef struct {
-  int64_t batch;
+  int64_t sequence;
   span rows, heads;
+  int64_t batch, first_row; /* where the sequence is stored */
 } part;
 
 /* The reference's call on one shard, and the host memory that it holds. */
@@ -50,12 +63,42 @@ static ig_tensor fetch(shard *owner, const ig_tensor *whole, part at) {
                                     : ig_tensor3(NULL, whole->dtype, 1, outer.count, inner.count);
   ig_tensor copy = on_host(owner, like, whole->dtype);
   const int64_t *strides = whole->strides;
-  int64_t first = at.batch * strides[0] + outer.first * strides[1] + inner.first * strides[2];
+  int64_t first = at.batch * strides[0] + outer.first * strides[1] + inner.first * strides[2] +
+                  at.first_row * strides[whole->ndim == 4 ? 1 : 2];
   size_t bytes = igh_dtype_bytes(whole->dtype);
   size_t width = (size_t)copy.strides[1] * bytes;
   BENCH_REQUIRE(cudaMemcpy2D(copy.data, width, (const char *)whole->data + (size_t)first * bytes,
                              (size_t)strides[1] * bytes, width, (size_t)outer.count,
                              cudaMemcpyDeviceToHost));
+  return copy;
+}
+
+/* Copies a part of [heads] or [1, heads] in f32. */
+static ig_tensor fetch_heads(shard *owner, const ig_tensor *whole, span heads) {
+  ig_tensor copy = on_host(owner,
+                           whole->ndim == 1 ? ig_tensor1(NULL, IG_F32, heads.count)
+                                            : ig_tensor2(NULL, IG_F32, 1, heads.count),
+                           IG_F32);
+  BENCH_REQUIRE(cudaMemcpy(copy.data, (const float *)whole->data + heads.first, bench_bytes(&copy),
+                           cudaMemcpyDeviceToHost));
+  return copy;
+}
+
+/* Copies a part of [1, heads, seq, seq]. */
+static ig_tensor fetch_scores(shard *owner, const ig_tensor *whole, part queries, span keys) {
+  ig_tensor like =
+      ig_tensor4(NULL, whole->dtype, 1, queries.heads.count, queries.rows.count, keys.count);
+  ig_tensor copy = on_host(owner, like, whole->dtype);
+  size_t bytes = igh_dtype_bytes(whole->dtype);
+  size_t width = (size_t)keys.count * bytes;
+  for (int64_t head = 0; head < queries.heads.count; head++) {
+    int64_t first = (queries.heads.first + head) * whole->strides[1] +
+                    queries.rows.first * whole->strides[2] + keys.first;
+    BENCH_REQUIRE(cudaMemcpy2D((char *)copy.data + (size_t)(head * copy.strides[1]) * bytes, width,
+                               (const char *)whole->data + (size_t)first * bytes,
+                               (size_t)whole->strides[2] * bytes, width, (size_t)queries.rows.count,
+                               cudaMemcpyDeviceToHost));
+  }
   return copy;
 }
 
@@ -66,8 +109,13 @@ static shard shard_new(const ig_attention *whole, part queries, part keys) {
   own.attention.v = fetch(&own, &whole->v, keys);
   own.attention.o = fetch(&own, &whole->o, queries);
   own.attention.lse = fetch(&own, &whole->lse, queries);
+  if (whole->sink.ndim) own.attention.sink = fetch_heads(&own, &whole->sink, queries.heads);
+  if (whole->alibi.ndim) own.attention.alibi = fetch_heads(&own, &whole->alibi, queries.heads);
+  if (whole->bias.ndim) own.attention.bias = fetch_scores(&own, &whole->bias, queries, keys.rows);
+  own.attention.cu_seqlens_q = own.attention.cu_seqlens_k = (ig_tensor){0};
+  own.attention.max_seqlen_q = own.attention.max_seqlen_k = 0;
   own.attention.align = IG_ALIGN_TOP_LEFT;
-  own.attention.batch_start = queries.batch;
+  own.attention.batch_start = queries.sequence;
   own.attention.head_start = queries.heads.first;
   own.attention.q_start = queries.rows.first;
   own.attention.k_start = keys.rows.first;
@@ -116,43 +164,44 @@ static void compare(const char *name, const ig_tensor *got, const ig_tensor *wan
     bench_fail(result,
                "%s is wrong at batch %" PRId64 ", row %" PRId64 ", head %" PRId64
                ": error %.3g in a norm of %.3g",
-               name, at.batch, row, head, error, size);
+               name, at.sequence, row, head, error, size);
   }
 }
 
-static void check_forward(const ig_attention *whole, part queries, part keys,
-                          bench_result *result) {
-  shard own = shard_new(whole, queries, keys);
+static void check_forward(const whole_call *whole, part queries, part keys, bench_result *result) {
+  shard own = shard_new(whole->attention, queries, keys);
   ig_tensor o = own.attention.o;
   ig_tensor lse = own.attention.lse;
   own.attention.o = on_host(&own, o, IG_F32);
   own.attention.lse = on_host(&own, lse, IG_F32);
   run_reference(&own, BENCH_FORWARD, result);
-  double epsilon = igh_epsilon(whole->q.dtype);
-  compare("O", &o, &own.attention.o, queries, epsilon, result);
-  compare("LSE", &lse, &own.attention.lse, queries, epsilon, result);
+  compare("O", &o, &own.attention.o, queries, whole->epsilon, result);
+  compare("LSE", &lse, &own.attention.lse, queries, whole->epsilon, result);
   shard_free(&own);
 }
 
 /* Like the kernels, the reference's backward is given the GPU's O and LSE. */
-static void check_backward(const ig_attention *whole, const ig_attention_grads *grads, part queries,
-                           part keys, bench_result *result) {
-  shard own = shard_new(whole, queries, keys);
-  own.grads.d_o = fetch(&own, &grads->d_o, queries);
+static shard backward_shard(const whole_call *whole, part queries, part keys) {
+  shard own = shard_new(whole->attention, queries, keys);
+  own.grads.d_o = fetch(&own, &whole->grads->d_o, queries);
   own.grads.dq = on_host(&own, own.attention.q, IG_F32);
   own.grads.dk = on_host(&own, own.attention.k, IG_F32);
   own.grads.dv = on_host(&own, own.attention.v, IG_F32);
+  return own;
+}
+
+static void check_backward(const whole_call *whole, part queries, part keys, bool of_keys,
+                           bench_result *result) {
+  shard own = backward_shard(whole, queries, keys);
   run_reference(&own, BENCH_BACKWARD, result);
-  double epsilon = igh_epsilon(whole->q.dtype);
-  if (keys.rows.count == whole->k.shape[1]) {
-    ig_tensor dq = fetch(&own, &grads->dq, queries);
-    compare("dQ", &dq, &own.grads.dq, queries, epsilon, result);
-  }
-  if (queries.rows.count == whole->q.shape[1]) {
-    ig_tensor dk = fetch(&own, &grads->dk, keys);
-    ig_tensor dv = fetch(&own, &grads->dv, keys);
-    compare("dK", &dk, &own.grads.dk, keys, epsilon, result);
-    compare("dV", &dv, &own.grads.dv, keys, epsilon, result);
+  if (of_keys) {
+    ig_tensor dk = fetch(&own, &whole->grads->dk, keys);
+    ig_tensor dv = fetch(&own, &whole->grads->dv, keys);
+    compare("dK", &dk, &own.grads.dk, keys, whole->epsilon, result);
+    compare("dV", &dv, &own.grads.dv, keys, whole->epsilon, result);
+  } else {
+    ig_tensor dq = fetch(&own, &whole->grads->dq, queries);
+    compare("dQ", &dq, &own.grads.dq, queries, whole->epsilon, result);
   }
   shard_free(&own);
 }
@@ -163,31 +212,93 @@ static span sample_of(int sample, int64_t length, int64_t count) {
   return (span){(length - count) * sample / (SAMPLES - 1), count};
 }
 
-static void check_sample(const ig_attention *attention, const ig_attention_grads *grads,
-                         bench_pass pass, int sample, bool of_keys, bench_result *result) {
-  const int64_t *q_shape = attention->q.shape;
-  const int64_t *k_shape = attention->k.shape;
-  int64_t group = q_shape[2] / k_shape[2];
-  int64_t batch = sample_of(sample, q_shape[0], 1).first;
-  span kv_head = sample_of(sample, k_shape[2], 1);
-  part queries = {batch,
-                  sample_of(sample, q_shape[1], of_keys ? q_shape[1] : SAMPLE_ROWS),
-                  {kv_head.first * group, group}};
-  part keys = {batch, sample_of(sample, k_shape[1], of_keys ? SAMPLE_ROWS : k_shape[1]), kv_head};
-  if (pass == BENCH_FORWARD) {
-    check_forward(attention, queries, keys, result);
-  } else {
-    check_backward(attention, grads, queries, keys, result);
-  }
+/* Every key of a sequence, for the sample's KV head. */
+static part keys_of(const whole_call *whole, int64_t sequence, int sample) {
+  bool packed = whole->attention->cu_seqlens_q.ndim != 0;
+  return (part){.sequence = sequence,
+                .rows = {0, whole->starts[sequence + 1] - whole->starts[sequence]},
+                .heads = sample_of(sample, whole->attention->k.shape[2], 1),
+                .batch = packed ? 0 : sequence,
+                .first_row = packed ? whole->starts[sequence] : 0};
 }
 
-void bench_check(const ig_attention *attention, const ig_attention_grads *grads, bench_pass pass,
-                 bench_result *result) {
+static part queries_of(const whole_call *whole, part keys) {
+  int64_t group = whole->attention->q.shape[2] / whole->attention->k.shape[2];
+  keys.heads = (span){keys.heads.first * group, group};
+  return keys;
+}
+
+/* One head's sink gradient sums over every query of every sequence, and needs no key. */
+static void check_d_sink(const whole_call *whole, int sample, bench_result *result) {
+  shard sums = {0};
+  ig_tensor want = on_host(&sums, ig_tensor1(NULL, IG_F32, 1), IG_F32);
+  part queries = {0};
+  for (int64_t sequence = 0; sequence < whole->sequences; sequence++) {
+    part keys = keys_of(whole, sequence, sample);
+    queries = queries_of(whole, keys);
+    queries.heads.count = keys.rows.count = 1;
+    shard own = backward_shard(whole, queries, keys);
+    own.grads.accumulate = true;
+    own.grads.d_sink = want;
+    run_reference(&own, BENCH_BACKWARD, result);
+    shard_free(&own);
+  }
+  ig_tensor got = fetch_heads(&sums, &whole->grads->d_sink, queries.heads);
+  got = ig_tensor4(got.data, IG_F32, 1, 1, 1, 1);
+  compare("dSink", &got, &want, (part){.rows = {0, 1}, .heads = queries.heads}, whole->epsilon,
+          result);
+  shard_free(&sums);
+}
+
+/* Rows of one head's bias gradient sum over the sequences that are long enough to have them. */
+static void check_d_bias(const whole_call *whole, int sample, bench_result *result) {
+  const ig_tensor *d_bias = &whole->grads->d_bias;
+  part at = queries_of(whole, keys_of(whole, 0, sample));
+  at.rows = sample_of(sample, d_bias->shape[2], 1);
+  at.heads.count = 1;
+  shard sums = {0};
+  ig_tensor got = fetch_scores(&sums, d_bias, at, (span){0, d_bias->shape[3]});
+  ig_tensor want = on_host(&sums, got, IG_F32);
+  for (int64_t sequence = 0; sequence < whole->sequences; sequence++) {
+    part keys = keys_of(whole, sequence, sample);
+    if (at.rows.first >= keys.rows.count) continue;
+    part queries = {sequence, at.rows, at.heads, keys.batch, keys.first_row};
+    shard own = backward_shard(whole, queries, keys);
+    own.grads.accumulate = true;
+    own.grads.d_bias = ig_tensor4(want.data, IG_F32, 1, 1, 1, keys.rows.count);
+    run_reference(&own, BENCH_BACKWARD, result);
+    shard_free(&own);
+  }
+  compare("dBias", &got, &want, at, whole->epsilon, result);
+  shard_free(&sums);
+}
+
+static void check_sample(const whole_call *whole, bench_pass pass, int sample, bool of_keys,
+                         bench_result *result) {
+  part keys = keys_of(whole, sample_of(sample, whole->sequences, 1).first, sample);
+  part queries = queries_of(whole, keys);
+  span *few = of_keys ? &keys.rows : &queries.rows;
+  *few = sample_of(sample, few->count, SAMPLE_ROWS);
+  if (pass == BENCH_FORWARD) {
+    check_forward(whole, queries, keys, result);
+    return;
+  }
+  check_backward(whole, queries, keys, of_keys, result);
+  if (of_keys && whole->grads->d_sink.ndim) check_d_sink(whole, sample, result);
+  if (!of_keys && whole->grads->d_bias.ndim) check_d_bias(whole, sample, result);
+}
+
+void bench_check(const ig_attention *attention, const ig_attention_grads *grads,
+                 const int64_t *starts, bench_pass pass, bench_result *result) {
+  const ig_tensor *offsets = &attention->cu_seqlens_q;
+  whole_call whole = {attention, grads, starts,
+                      offsets->ndim ? offsets->shape[0] - 1 : attention->q.shape[0],
+                      fmax(igh_epsilon(attention->q.dtype), least_epsilon)};
   bench_result found[2 * SAMPLES] = {0};
   int jobs = pass == BENCH_FORWARD ? SAMPLES : 2 * SAMPLES;
 #pragma omp parallel for num_threads(2 * SAMPLES)
   for (int job = 0; job < jobs; job++)
-    check_sample(attention, grads, pass, job % SAMPLES, job >= SAMPLES, &found[job]);
+    check_sample(&whole, pass, job % SAMPLES, job >= SAMPLES, &found[job]);
   for (int job = 0; job < jobs; job++) {
     result->error = fmax(result->error, found[job].error);
     if (*found[job].failure) bench_fail(result, "%s", found[job].failure);

@@ -4,8 +4,9 @@
 
 #include "drivers/bench/result.h"
 
-/* The tensors are on the GPU, row-major without gaps. Sets the result's error and failure. */
-void bench_check(const ig_attention *attention, const ig_attention_grads *grads, bench_pass pass,
-                 bench_result *result);
+/* The tensors are on the GPU, row-major without gaps. `starts`, on the host, holds the sums of the
+ * sequences' lengths. Sets the result's error and failure. */
+void bench_check(const ig_attention *attention, const ig_attention_grads *grads,
+                 const int64_t *starts, bench_pass pass, bench_result *result);
 
 #endif

@@ -1,23 +1,24 @@
-"""Check and time isograd beside cuDNN and FlashAttention, in one process and by one method."""
+"""Check and time isograd beside its peers, in one process and by one method."""
 
 import argparse
 import importlib.metadata
 import importlib.util
 import json
-import subprocess
 import sys
 from dataclasses import asdict
+from functools import cache, partial
 from pathlib import Path
 
 import binding
+import targets
 import torch
 from peers import FA3_MODULE, ISOGRAD, Pass, Peer, all_peers
-from problem import Problem, Row
-from table import Result, markdown
+from plan import DIRECTIONS, Plan, Row
+from problem import Problem, require_finite
+from table import Result, failures, markdown
 from timing import Timer
 
 DEFAULT_BUILD = Path(__file__).resolve().parents[2] / "build" / "cuda"
-DIRECTIONS = ("forward", "backward")
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -27,7 +28,7 @@ def make_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("--peers", help="some of isograd,cudnn,fa2,fa2-det,fa3,fa3-det (all that are installed)")
+    add("--peers", help="some of isograd,cudnn,fa2,fa2-det,fa3,fa3-det,efficient,flex (all)")
     for direction in DIRECTIONS:
         add(f"--{direction}", action="store_true", help=f"time the {direction} alone")
     add("--repeats", type=int, default=11, metavar="N", help="timed calls for each median (11)")
@@ -39,26 +40,20 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def list_rows(build: Path, flags: list[str]) -> list[Row]:
-    """Ask isograd-bench, which holds the one table of rows."""
-    command = [str(build.resolve() / "isograd-bench"), "--list", *flags]
-    listing = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
-    if listing.returncode:
-        sys.exit(listing.returncode)
-    return list(dict.fromkeys(Row.parse(line) for line in listing.stdout.split()))
-
-
-def choose_peers(peers: dict[str, Peer], names: str | None) -> list[Peer]:
+def choose_peers(peers: dict[str, Peer], names: str | None) -> dict[str, Peer]:
     if not importlib.util.find_spec(FA3_MODULE):
         peers = {name: peer for name, peer in peers.items() if not name.startswith("fa3")}
     chosen = dict.fromkeys(names.split(",") if names else peers)
     if missing := [name for name in chosen if name not in peers]:
         sys.exit(f"compare.py: no peer '{missing[0]}' is installed; there are {', '.join(peers)}")
-    return [peers[name] for name in chosen]
+    return {name: peers[name] for name in chosen}
 
 
 def check(problem: Problem, run: Pass, result: Result) -> None:
     first = {name: tensor.clone() for name, tensor in run().items()}
+    if problem.row.dropout and result.peer != ISOGRAD:  # a peer draws masks of its own
+        require_finite(first)
+        return
     problem.check(first)
     result.same_bits = all(
         torch.equal(first[name].view(torch.int16), tensor.view(torch.int16))
@@ -76,9 +71,10 @@ def measure(
     problem: Problem, peer: Peer, timer: Timer, results: list[Result], *, checked: bool
 ) -> None:
     """Fill in `results`. Whatever a peer raises costs only its own cells."""
+    prepare = cache(partial(peer.prepare, problem))
     for result in results:
         try:
-            passes = peer.prepare(problem)
+            passes = prepare()
             passes["forward"]()
             run = passes[result.direction]
             run()  # a first call may compile or load kernels
@@ -88,6 +84,18 @@ def measure(
             result.tflops = problem.row.flops(result.direction) / result.microseconds * 1e-6
         except Exception as error:
             result.failure = reason(error)
+            result.refused = isinstance(error, binding.RefusedError)
+
+
+def peers_of(row: Row, plan: Plan, peers: dict[str, Peer]) -> list[tuple[Peer, tuple[str, ...]]]:
+    """Return who runs which passes of a row: on one that only targets need, just their peers."""
+    runs = []
+    for name, peer in peers.items():
+        wanted = name == ISOGRAD or row in plan.tabled
+        own = tuple(d for d in peer.directions if wanted or name in plan.rivals(row, d))
+        if own and peer.serves(row):
+            runs.append((peer, own))
+    return runs
 
 
 def describe(options: argparse.Namespace) -> str:
@@ -110,7 +118,7 @@ def main() -> int:
     if options.repeats < 1 or options.rest < 0:
         parser.error("--repeats is at least 1, and --rest at least 0")
     try:
-        rows = list_rows(options.build, row_flags)
+        plan = Plan(options.build, row_flags)
         library = binding.load(options.library or options.build / "libisograd.so")
     except OSError as error:
         sys.exit(f"compare.py: {error}; './run bench' builds the library and the benchmark")
@@ -122,16 +130,16 @@ def main() -> int:
     setup = describe(options)
     timer = Timer(options.repeats, options.rest)
     results: list[Result] = []
-    for number, row in enumerate(rows, 1):
-        print(f"{number}/{len(rows)} {row}", file=sys.stderr)
+    for number, row in enumerate(plan.rows, 1):
+        print(f"{number}/{len(plan.rows)} {row}", file=sys.stderr)
         cells = {
-            peer: [Result(row, peer.name, name) for name in directions if name in peer.directions]
-            for peer in peers
+            peer: [Result(row, peer.name, name) for name in directions if name in own]
+            for peer, own in peers_of(row, plan, peers)
         }
         row_results = [result for own in cells.values() for result in own]
         results += row_results
         try:
-            problem = Problem(row, "cuda")
+            problem = Problem(row, library)
         except RuntimeError as error:  # out of memory, or an earlier kernel's fault
             for result in row_results:
                 result.failure = f"no inputs: {reason(error)}"
@@ -139,7 +147,13 @@ def main() -> int:
         for peer, own in cells.items():
             measure(problem, peer, timer, own, checked=not options.no_check)
 
-    print(setup, *(markdown(rows, peers, results, name) for name in directions), sep="\n\n")
+    print(setup)
+    for name in directions if plan.tabled else ():
+        print("\n" + markdown(plan.tabled, list(peers.values()), results, name))
+    if plan.targets:
+        print("\n" + targets.markdown(plan.targets, peers, results))
+    if notes := failures([result for result in results if result.row not in plan.tabled]):
+        print("", *notes, sep="\n")
     if options.json:
         with options.json as file:
             json.dump({"setup": setup, "results": [asdict(r) for r in results]}, file, indent=1)

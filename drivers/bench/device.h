@@ -25,7 +25,7 @@ void *bench_reserve(bench_buffer *buffer, size_t bytes);
 /* The tensors below are row-major without gaps. */
 int64_t bench_elements(const ig_tensor *tensor);
 size_t bench_bytes(const ig_tensor *tensor);
-/* N(0, 1) values for a bf16 or f16 tensor. */
+/* N(0, 1) values for a bf16, f16 or f32 tensor. */
 void bench_fill_normal(const ig_tensor *tensor, uint64_t seed);
 
 typedef struct {

@@ -3,12 +3,17 @@
 
 #include "drivers/bench/attention.h"
 #include "drivers/bench/device.h"
+#include "drivers/bench/plan.h"
 #include "drivers/bench/report.h"
 
 int main(int argc, char **argv) {
   static bench_options options;
   static bench_result results[BENCH_MAX_ROWS][BENCH_PASSES];
   bench_options_parse(argc, argv, &options);
+  if (options.plan) {
+    bench_print_plan(&options);
+    return EXIT_SUCCESS;
+  }
   if (options.list) {
     for (int row = 0; row < options.row_count; row++) {
       bench_row_print(stdout, &options.rows[row]);

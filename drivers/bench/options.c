@@ -6,13 +6,23 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "drivers/bench/sets.h"
+
+const char *const bench_pass_names[BENCH_PASSES] = {"forward", "backward"};
+
 static const char usage[] =
     "usage: isograd-bench [OPTION]...\n"
     "Checks and times attention on the GPU.\n"
     "\n"
-    "  --set NAME     add a built-in set of rows: dense (the default)\n"
+    "  --set NAMES    add built-in sets of rows, such as sinks,packed:\n"
+    "                   dense     plain attention (the default)\n"
+    "                   variants  a row for each variant of the kernels\n"
+    "                   sinks, softcap, alibi, dims, bias, f32, mqa, packed, dropout, portable,\n"
+    "                   window    the rows of one speed target\n"
+    "                   targets   those of every target but window\n"
     "  --shape ROW    add a row, such as b=4,s=3000,h=16,hk=4,d=128,mask=causal,dtype=f16;\n"
-    "                 s, h and d are required\n"
+    "                 s, h and d are required. Its options are backend=portable, window=KEYS,\n"
+    "                 packed=yes, sinks=yes, alibi=yes, bias=yes, softcap=CAP and dropout=CHANCE\n"
     "  --rows LIST    keep the rows with these numbers, such as 1,7-9\n"
     "  --only VALUES  keep the rows with these values, such as d=128,mask=causal\n"
     "  --list         print the chosen rows and stop; needs no GPU\n"
@@ -21,21 +31,17 @@ static const char usage[] =
     "  --repeats N    timed calls for each median (11)\n"
     "  --rest MS      idle time before each measurement (20)\n"
     "  --no-check     time without checking the results\n"
-    "  --terse        print one line for each pass\n";
+    "  --terse        print one line for each pass\n"
+    "  --plan         print the chosen rows and their targets as JSON and stop; needs no GPU\n";
 
-static const struct option flags[] = {{"set", required_argument, NULL, 'S'},
-                                      {"shape", required_argument, NULL, 's'},
-                                      {"rows", required_argument, NULL, 'r'},
-                                      {"only", required_argument, NULL, 'o'},
-                                      {"list", no_argument, NULL, 'l'},
-                                      {"forward", no_argument, NULL, 'f'},
-                                      {"backward", no_argument, NULL, 'b'},
-                                      {"no-check", no_argument, NULL, 'n'},
-                                      {"repeats", required_argument, NULL, 'R'},
-                                      {"rest", required_argument, NULL, 'i'},
-                                      {"terse", no_argument, NULL, 't'},
-                                      {"help", no_argument, NULL, 'h'},
-                                      {0}};
+static const struct option flags[] = {
+    {"set", required_argument, NULL, 'S'},     {"shape", required_argument, NULL, 's'},
+    {"rows", required_argument, NULL, 'r'},    {"only", required_argument, NULL, 'o'},
+    {"list", no_argument, NULL, 'l'},          {"forward", no_argument, NULL, 'f'},
+    {"backward", no_argument, NULL, 'b'},      {"no-check", no_argument, NULL, 'n'},
+    {"repeats", required_argument, NULL, 'R'}, {"rest", required_argument, NULL, 'i'},
+    {"terse", no_argument, NULL, 't'},         {"plan", no_argument, NULL, 'p'},
+    {"help", no_argument, NULL, 'h'},          {0}};
 
 int64_t bench_parse_number(const char *name, const char *text, int64_t low, int64_t high) {
   char *end = NULL;
@@ -46,13 +52,10 @@ int64_t bench_parse_number(const char *name, const char *text, int64_t low, int6
   return value;
 }
 
-static void add_row(bench_options *options, const char *text) {
+void bench_add_row(bench_options *options, bench_row row, bool for_target) {
   if (options->row_count == BENCH_MAX_ROWS) errx(BENCH_EXIT_USAGE, "over %d rows", BENCH_MAX_ROWS);
-  options->rows[options->row_count++] = bench_row_parse(text);
-}
-
-static void add_set(bench_options *options, const char *name) {
-  for (const char *const *row = bench_set_named(name)->rows; *row; row++) add_row(options, *row);
+  options->for_target[options->row_count] = for_target;
+  options->rows[options->row_count++] = row;
 }
 
 static void mark_numbers(char *list, int count, bool *marked) {
@@ -67,12 +70,12 @@ static void mark_numbers(char *list, int count, bool *marked) {
 static void keep_rows(bench_options *options, char *numbers, const char *values) {
   bool marked[BENCH_MAX_ROWS] = {0};
   mark_numbers(numbers, options->row_count, marked);
-  int kept = 0;
-  for (int i = 0; i < options->row_count; i++)
+  int count = options->row_count;
+  options->row_count = 0;
+  for (int i = 0; i < count; i++)
     if ((!numbers || marked[i]) && (!values || bench_row_matches(&options->rows[i], values)))
-      options->rows[kept++] = options->rows[i];
-  if (!kept) errx(BENCH_EXIT_USAGE, "no row has %s", values);
-  options->row_count = kept;
+      bench_add_row(options, options->rows[i], options->for_target[i]);
+  if (!options->row_count) errx(BENCH_EXIT_USAGE, "no row has %s", values);
 }
 
 void bench_options_parse(int argc, char **argv, bench_options *options) {
@@ -82,10 +85,10 @@ void bench_options_parse(int argc, char **argv, bench_options *options) {
   for (int flag = 0; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
     switch (flag) {
       case 'S':
-        add_set(options, optarg);
+        for (char *names = optarg; names;) bench_add_set(options, strsep(&names, ","));
         break;
       case 's':
-        add_row(options, optarg);
+        bench_add_row(options, bench_row_parse(optarg), false);
         break;
       case 'r':
         numbers = optarg;
@@ -114,6 +117,9 @@ void bench_options_parse(int argc, char **argv, bench_options *options) {
       case 't':
         options->terse = true;
         break;
+      case 'p':
+        options->plan = true;
+        break;
       case 'h':
         (void)fputs(usage, stdout);
         exit(EXIT_SUCCESS);
@@ -124,6 +130,6 @@ void bench_options_parse(int argc, char **argv, bench_options *options) {
   if (optind < argc) errx(BENCH_EXIT_USAGE, "unexpected argument '%s'; see --help", argv[optind]);
   if (!options->timed[BENCH_FORWARD] && !options->timed[BENCH_BACKWARD])
     options->timed[BENCH_FORWARD] = options->timed[BENCH_BACKWARD] = true;
-  if (!options->row_count) add_set(options, "dense");
+  if (!options->row_count) bench_add_set(options, "dense");
   keep_rows(options, numbers, values);
 }

@@ -7,16 +7,19 @@
 enum { BENCH_EXIT_USAGE = 2, BENCH_MAX_ROWS = 256, BENCH_MAX_REPEATS = 100 };
 
 typedef enum { BENCH_FORWARD, BENCH_BACKWARD, BENCH_PASSES } bench_pass;
+extern const char *const bench_pass_names[BENCH_PASSES];
 
 typedef struct {
   bench_row rows[BENCH_MAX_ROWS];
+  bool for_target[BENCH_MAX_ROWS]; /* the row needs no peer but those of its targets */
   int row_count;
   bool timed[BENCH_PASSES];
-  bool check, terse, list;
+  bool check, terse, list, plan;
   int repeats, rest_ms;
 } bench_options;
 
 void bench_options_parse(int argc, char **argv, bench_options *options);
+void bench_add_row(bench_options *options, bench_row row, bool for_target);
 int64_t bench_parse_number(const char *name, const char *text, int64_t low, int64_t high);
 
 #endif

@@ -3,20 +3,23 @@
 import ctypes
 import importlib
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import binding
 import torch
+from plan import DIRECTIONS, Row
 from problem import Problem
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 ISOGRAD = "isograd"
 FA3_MODULE = "flash_attn_interface"
+GRADIENT_FIELDS = {"dQ": "dq", "dK": "dk", "dV": "dv", "dSink": "d_sink", "dBias": "d_bias"}
 
-# A pass enqueues its kernels and returns its results by name, in [B, S, H, D].
+# A pass enqueues its kernels and returns its results by name, laid out as the inputs are.
 Pass = Callable[[], dict[str, torch.Tensor]]
 Passes = dict[str, Pass]
 
@@ -28,55 +31,81 @@ class Peer:
     name: str
     prepare: Callable[[Problem], Passes]
     deterministic: bool
-    directions: tuple[str, ...] = ("forward", "backward")
+    serves: Callable[[Row], bool]
+    directions: tuple[str, ...] = DIRECTIONS
 
 
 def _isograd(library: ctypes.CDLL, problem: Problem) -> Passes:
-    row, device = problem.row, problem.q.device
-    inputs = {"q": problem.q, "k": problem.k, "v": problem.v}
-    o, dq, dk, dv = (torch.full_like(t, math.nan) for t in (problem.q, *inputs.values()))
-    lse = torch.empty((row.b, row.h, row.s), dtype=torch.float32, device=device)
-    tensors = inputs | {"o": o, "lse": lse}
+    row = problem.row
+    batch, seq, heads, _ = problem.q.shape
+    lse = torch.empty((batch, heads, seq), dtype=torch.float32, device="cuda")
+    tensors = {"o": torch.full_like(problem.q, math.nan), "lse": lse}
+    tensors |= {name: getattr(problem, name) for name in ("q", "k", "v", "sink", "bias", "alibi")}
+    tensors |= dict.fromkeys(("cu_seqlens_q", "cu_seqlens_k"), problem.cu_seqlens)
     attention = binding.Attention(
-        mask=binding.MASKS[row.mask], **{name: binding.view(t) for name, t in tensors.items()}
+        mask=binding.MASKS["window" if row.window else row.mask],
+        window_left=max(row.window - 1, 0),
+        softcap=row.softcap,
+        dropout=row.dropout,
+        max_seqlen_q=row.s,
+        max_seqlen_k=row.s,
+        **{name: binding.view(t) for name, t in tensors.items() if t is not None},
     )
-    gradients = {"d_o": problem.d_o, "dq": dq, "dk": dk, "dv": dv}
-    grads = binding.AttentionGrads(**{name: binding.view(t) for name, t in gradients.items()})
-    call_forward = binding.Call(library, "ig_attention_forward", device, attention)
-    call_backward = binding.Call(library, "ig_attention_backward", device, attention, grads)
+    gradients = {name: torch.full_like(t, math.nan) for name, t in problem.learned.items()}
+    grads = binding.AttentionGrads(
+        d_o=binding.view(problem.d_o),
+        **{GRADIENT_FIELDS[name]: binding.view(t) for name, t in gradients.items()},
+    )
+    # Each is made at its first use, so that a refused backward leaves the forward standing.
+    call_forward, call_backward = (
+        cache(partial(binding.Call, library, f"ig_attention_{name}", row.backend, *structs))
+        for name, structs in (("forward", [attention]), ("backward", [attention, grads]))
+    )
 
     def forward() -> dict[str, torch.Tensor]:
-        call_forward()
+        call_forward()()
         return {"O": tensors["o"]}  # through `tensors`, which keeps LSE alive
 
     def backward() -> dict[str, torch.Tensor]:
-        call_backward()
-        return {"dQ": dq, "dK": dk, "dV": dv}
+        call_backward()()
+        return gradients
 
     return {"forward": forward, "backward": backward}
 
 
 def _sdpa(backend: SDPBackend, problem: Problem, *, deterministic: bool) -> Passes:
     """Use PyTorch's own call, and then its backward node directly, without the autograd engine."""
+    row = problem.row
     q, k, v = (t.transpose(1, 2).requires_grad_() for t in (problem.q, problem.k, problem.v))
     d_o = problem.d_o.transpose(1, 2)
+    bias = None if problem.bias is None else problem.bias.detach().requires_grad_()
 
     def attend() -> torch.Tensor:
         with sdpa_kernel(backend):
             return torch.nn.functional.scaled_dot_product_attention(
-                q, k, v, is_causal=problem.row.causal, enable_gqa=problem.row.hk != problem.row.h
+                q, k, v, bias, row.dropout, is_causal=row.causal, enable_gqa=row.hk != row.h
             )
 
-    node: Any = attend().grad_fn
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of every backend that was not chosen
+            node: Any = attend().grad_fn
+    except RuntimeError as error:
+        if "No available kernel" in str(error) or "No viable backend" in str(error):
+            raise binding.RefusedError("PyTorch's backend does not serve this case") from error
+        raise
 
     def backward() -> dict[str, torch.Tensor]:
         torch.set_deterministic_debug_mode("error" if deterministic else "default")
         try:
             with torch.no_grad():
-                dq, dk, dv = (t.transpose(1, 2) for t in node(d_o)[:3])
+                outputs = node(d_o)
+                dq, dk, dv = (t.transpose(1, 2) for t in outputs[:3])
+                # The node gives each sequence its own bias gradient, for autograd to sum.
+                shared = {} if bias is None else {"dBias": outputs[3].sum(0, keepdim=True)}
         finally:
             torch.set_deterministic_debug_mode("default")
-        return {"dQ": dq, "dK": dk, "dV": dv}
+        return {"dQ": dq, "dK": dk, "dV": dv} | shared
 
     return {"forward": lambda: {"O": attend().detach().transpose(1, 2)}, "backward": backward}
 
@@ -98,25 +127,66 @@ def _fa3(problem: Problem, *, deterministic: bool) -> Passes:
     return {"forward": lambda: {"O": attend().detach()}, "backward": backward}
 
 
+def _flex(problem: Problem, *, deterministic: bool) -> Passes:
+    """Compile FlexAttention for a causal window, on inputs in its own layout, [B, H, S, D]."""
+    del deterministic  # it has one mode
+    flex = importlib.import_module("torch.nn.attention.flex_attention")
+    # A backward that is run again must not reuse the memory of what the forward saved.
+    config: Any = importlib.import_module("torch._functorch.config")
+    config.donated_buffer = False
+    row, window = problem.row, problem.row.window
+    *inputs, d_o = (
+        t.transpose(1, 2).contiguous() for t in (problem.q, problem.k, problem.v, problem.d_o)
+    )
+
+    def visible(_batch: Any, _head: Any, query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
+        return (key <= query) & (query - key < window)
+
+    attend = partial(
+        torch.compile(flex.flex_attention, dynamic=False),
+        *(t.requires_grad_() for t in inputs),
+        block_mask=flex.create_block_mask(visible, None, None, row.s, row.s, device="cuda"),
+        enable_gqa=row.hk != row.h,
+    )
+    o = attend()
+
+    def backward() -> dict[str, torch.Tensor]:
+        gradients = torch.autograd.grad(o, inputs, d_o, retain_graph=True)
+        dq, dk, dv = (t.transpose(1, 2) for t in gradients)
+        return {"dQ": dq, "dK": dk, "dV": dv}
+
+    return {"forward": lambda: {"O": attend().detach().transpose(1, 2)}, "backward": backward}
+
+
+def _serving(*options: str) -> Callable[[Row], bool]:
+    return lambda row: row.needs <= set(options)
+
+
 def all_peers(library: ctypes.CDLL) -> dict[str, Peer]:
     """Return every implementation by its name on the command line."""
     # Deterministic mode would also fill each new tensor with NaN, at the peer's cost.
     torch.utils.deterministic.fill_uninitialized_memory = False
     cudnn = partial(_sdpa, SDPBackend.CUDNN_ATTENTION)
     fa2 = partial(_sdpa, SDPBackend.FLASH_ATTENTION)
+    efficient = partial(_sdpa, SDPBackend.EFFICIENT_ATTENTION)
 
-    def unordered(name: str, prepare: Callable[..., Passes]) -> Peer:
-        return Peer(name, partial(prepare, deterministic=False), deterministic=False)
+    def unordered(name: str, prepare: Callable[..., Passes], serves: Callable[[Row], bool]) -> Peer:
+        return Peer(name, partial(prepare, deterministic=False), False, serves)
 
-    def ordered(name: str, prepare: Callable[..., Passes]) -> Peer:
+    def ordered(name: str, prepare: Callable[..., Passes], serves: Callable[[Row], bool]) -> Peer:
         prepare = partial(prepare, deterministic=True)
-        return Peer(f"{name} determ.", prepare, deterministic=True, directions=("backward",))
+        return Peer(f"{name} determ.", prepare, True, serves, directions=("backward",))
+
+    def beyond_flash(row: Row) -> bool:
+        return bool(row.needs) and row.needs <= {"dropout", "bias", "f32", "wide"}
 
     return {
-        ISOGRAD: Peer(ISOGRAD, partial(_isograd, library), deterministic=True),
-        "cudnn": unordered("cuDNN", cudnn),
-        "fa2": unordered("FA2", fa2),
-        "fa2-det": ordered("FA2", fa2),
-        "fa3": unordered("FA3", _fa3),
-        "fa3-det": ordered("FA3", _fa3),
+        ISOGRAD: Peer(ISOGRAD, partial(_isograd, library), True, lambda _: True),
+        "cudnn": unordered("cuDNN", cudnn, _serving("dropout", "bias")),
+        "fa2": unordered("FA2", fa2, _serving("dropout")),
+        "fa2-det": ordered("FA2", fa2, _serving("dropout")),
+        "fa3": unordered("FA3", _fa3, _serving()),
+        "fa3-det": ordered("FA3", _fa3, _serving()),
+        "efficient": unordered("mem-efficient", efficient, beyond_flash),
+        "flex": unordered("FlexAttention", _flex, lambda row: row.needs == {"window"}),
     }

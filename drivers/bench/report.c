@@ -6,9 +6,8 @@
 #include <stdarg.h>
 
 #include "drivers/bench/device.h"
+#include "drivers/bench/sets.h"
 #include "fuzz/harness/element.h"
-
-static const char *const pass_names[BENCH_PASSES] = {"forward", "backward"};
 
 void bench_fail(bench_result *result, const char *format, ...) {
   if (*result->failure) return;
@@ -28,7 +27,7 @@ void bench_report_start(const bench_options *options) {
   printf("\n%4s %6s %7s %4s %-6s %-5s", "B", "S", "H/Hkv", "D", "mask", "dtype");
   for (int pass = 0; pass < BENCH_PASSES; pass++)
     if (options->timed[pass])
-      printf(" | %8s TFLOP/s %8s %7s", pass_names[pass], "GPU us", "host us");
+      printf(" | %8s TFLOP/s %8s %7s", bench_pass_names[pass], "GPU us", "host us");
   printf(" | kernels\n");
 }
 
@@ -43,12 +42,14 @@ static void print_table_row(const bench_options *options, const bench_row *row,
     if (!options->timed[pass]) continue;
     if (*result->kernels) kernels = result->kernels;
     if (*result->failure) {
-      printf(" | %16s %8s %7s", "FAILED", "-", "-");
+      printf(" | %16s %8s %7s", result->refused ? "refused" : "FAILED", "-", "-");
     } else {
       printf(" | %16.1f %8.1f %7.1f", result->tflops, result->time.gpu_us, result->time.host_us);
     }
   }
-  printf(" | %s\n", kernels);
+  printf(" | %s", kernels);
+  bench_row_print_options(stdout, row);
+  putchar('\n');
 }
 
 void bench_report_row(const bench_options *options, int row,
@@ -58,7 +59,7 @@ void bench_report_row(const bench_options *options, int row,
   for (int pass = 0; pass < BENCH_PASSES; pass++) {
     if (!*results[pass].failure) continue;
     bench_row_print(stderr, &options->rows[row]);
-    (void)fprintf(stderr, " %s: %s\n", pass_names[pass], results[pass].failure);
+    (void)fprintf(stderr, " %s: %s\n", bench_pass_names[pass], results[pass].failure);
   }
 }
 
@@ -69,7 +70,7 @@ static void print_summary(const bench_options *options, bench_result (*results)[
   double error = 0;
   uint64_t hash = 0;
   int timed = 0;
-  printf("%-8s", pass_names[pass]);
+  printf("%-8s", bench_pass_names[pass]);
   for (int row = 0; row < options->row_count; row++) {
     const bench_result *result = &results[row][pass];
     if (*result->failure) {
@@ -86,7 +87,8 @@ static void print_summary(const bench_options *options, bench_result (*results)[
     printf(" | geomean %.1f TFLOP/s | host %.1f us", exp(log_sum / timed),
            bench_median(host_us, timed));
   if (timed < options->row_count) {
-    printf(" | %d of %d rows FAILED\n", options->row_count - timed, options->row_count);
+    printf(" | %d of %d rows FAILED or were refused\n", options->row_count - timed,
+           options->row_count);
   } else if (options->check) {
     printf(" | error %.2f | bits %016" PRIx64 "\n", error, hash);
   } else {
@@ -94,8 +96,52 @@ static void print_summary(const bench_options *options, bench_result (*results)[
   }
 }
 
+/* The row's speed over its base's, or NaN if either has none. */
+static double speed_ratio(const bench_trial *trial, const bench_result *own,
+                          const bench_result *base) {
+  if (*own->failure || *base->failure) return NAN;
+  return trial->target->by_time ? base->time.gpu_us / own->time.gpu_us : own->tflops / base->tflops;
+}
+
+static void print_trial(const bench_options *options, bench_result (*results)[BENCH_PASSES],
+                        const bench_trial *trial) {
+  printf("%-8s", trial->target->name);
+  for (int pass = 0; pass < BENCH_PASSES; pass++) {
+    if (!options->timed[pass]) continue;
+    const bench_result *own = &results[trial->row][pass];
+    double ratio = speed_ratio(trial, own, &results[trial->base][pass]);
+    double least = trial->target->least[pass];
+    printf(" | %s ", bench_pass_names[pass]);
+    if (isnan(ratio)) {
+      printf("%-20s", own->refused ? "refused" : "not measured");
+    } else {
+      printf("%.3f of %.3f %-5s", ratio, least, ratio >= least ? "met" : "SHORT");
+    }
+  }
+  printf(" | ");
+  bench_row_print(stdout, &options->rows[trial->row]);
+  putchar('\n');
+}
+
+static void print_targets(const bench_options *options, bench_result (*results)[BENCH_PASSES]) {
+  bench_trial trials[BENCH_MAX_ROWS];
+  int count = bench_find_trials(options, trials);
+  int against_peers = 0;
+  if (count && !options->terse) putchar('\n');
+  for (int i = 0; i < count; i++) {
+    if (trials[i].base < 0) {
+      against_peers++;
+    } else {
+      print_trial(options, results, &trials[i]);
+    }
+  }
+  if (against_peers && !options->terse)
+    printf("compare.py gives the ratios of the %d rows whose target is a peer.\n", against_peers);
+}
+
 void bench_report_end(const bench_options *options, bench_result (*results)[BENCH_PASSES]) {
   if (!options->terse) putchar('\n');
   for (int pass = 0; pass < BENCH_PASSES; pass++)
     if (options->timed[pass]) print_summary(options, results, pass);
+  print_targets(options, results);
 }

@@ -13,6 +13,7 @@ typedef struct {
   uint64_t hash; /* of every output */
   char kernels[BENCH_TEXT];
   char failure[BENCH_TEXT]; /* empty if there was none */
+  bool refused;             /* the failure is that the library would not take the call */
 } bench_result;
 
 /* Keeps the first failure. */

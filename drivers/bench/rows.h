@@ -7,24 +7,33 @@
 
 #include "isograd.h"
 
+#define BENCH_COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+
 typedef struct {
   int64_t batch, seq, heads, kv_heads, dim;
-  int64_t mask;  /* an ig_mask */
-  int64_t dtype; /* an ig_dtype */
+  int64_t mask;    /* an ig_mask: none or causal */
+  int64_t dtype;   /* an ig_dtype */
+  int64_t backend; /* an ig_backend */
+  int64_t window;  /* the keys that a query sees; 0: all */
+  int64_t packed;  /* `batch` sequences of mixed length, up to `seq` */
+  int64_t sinks, alibi, bias;
+  double softcap, dropout;
 } bench_row;
 
-typedef struct {
-  const char *name;
-  const char *const *rows; /* ends with NULL */
-} bench_set;
-
 /* These three end the program with a message if their text is bad. */
-const bench_set *bench_set_named(const char *name);
 bench_row bench_row_parse(const char *text);
+/* The row with the values that `text` gives. */
+bench_row bench_row_with(bench_row row, const char *text);
 /* Whether the row has every value that `text` gives. */
 bool bench_row_matches(const bench_row *row, const char *text);
 
-/* Prints every field, in the form that bench_row_parse reads. */
+bool bench_rows_equal(const bench_row *a, const bench_row *b);
+int64_t bench_row_length(const bench_row *row, int64_t sequence);
+double bench_row_forward_flops(const bench_row *row);
+
+/* Prints the row in the form that bench_row_parse reads. */
 void bench_row_print(FILE *file, const bench_row *row);
+/* Prints ",key=value" for each option in use. */
+void bench_row_print_options(FILE *file, const bench_row *row);
 
 #endif

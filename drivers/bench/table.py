@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from peers import ISOGRAD, Peer
-from problem import Row
+from plan import Row
 
 Rates = dict[Row, float]
+SHAPE_HEAD = ["B", "S", "H/Hkv", "D", "mask", "dtype"]
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Result:
     microseconds: float | None = None
     same_bits: bool | None = None
     failure: str | None = None
+    refused: bool = False
 
 
 def _best(columns: list[Rates]) -> Rates:
@@ -45,7 +47,7 @@ def _cell(rates: Rates, ours: Rates, rows: list[Row]) -> str:
     """Give a geometric mean over `rows` with our ratio to it, and say if either lacks some."""
     own = [row for row in rows if row in rates]
     if not own:
-        return "failed"
+        return "-"
     text = f"{geometric_mean(rates[row] for row in own):.0f}"
     if len(own) < len(rows):
         text += f" on {len(own)} rows"
@@ -56,31 +58,42 @@ def _cell(rates: Rates, ours: Rates, rows: list[Row]) -> str:
     return f"{text} ({ratio:.2f}x{'' if both == own else f' on {len(both)} rows'})"
 
 
-def _line(cells: list[str]) -> str:
-    return f"| {' | '.join(cells)} |"
+def grid(head: list[str], lines: list[list[str]]) -> str:
+    """Return a Markdown table."""
+    first, *rest = (f"| {' | '.join(cells)} |" for cells in (head, *lines))
+    return "\n".join([first, "|-" * len(head) + "|", *rest])
+
+
+def shape_cells(row: Row) -> list[str]:
+    """Return the cells under SHAPE_HEAD."""
+    return [str(row.b), str(row.s), f"{row.h}/{row.hk}", str(row.d), row.mask, row.kind]
+
+
+def failures(results: list[Result]) -> list[str]:
+    """Return a line for each pass that has no figure."""
+    return [
+        f"- {r.peer} {'refused' if r.refused else 'failed'} the {r.direction} of {r.row}: "
+        f"{r.failure}"
+        for r in results
+        if r.failure
+    ]
 
 
 def markdown(rows: list[Row], peers: list[Peer], results: list[Result], direction: str) -> str:
     """Return one pass's table, followed by its failures."""
-    results = [result for result in results if result.direction == direction]
-    columns = _columns([p for p in peers if direction in p.directions], results, direction)
+    results = [r for r in results if r.direction == direction and r.row in rows]
+    tried = {result.peer for result in results}
+    columns = _columns([peer for peer in peers if peer.name in tried], results, direction)
     ours = columns.get(ISOGRAD, {})
-    head = ["B", "S", "H/Hkv", "D", "mask", "dtype", *columns]
     lines = [
-        f"{direction.capitalize()}, TFLOP/s. In brackets, isograd's speed over that column's.",
-        "",
-        _line(head),
-        "|-" * len(head) + "|",
+        shape_cells(row) + [_cell(rates, ours, [row]) for rates in columns.values()] for row in rows
     ]
-    for row in rows:
-        shape = [str(row.b), str(row.s), f"{row.h}/{row.hk}", str(row.d), row.mask, row.dtype]
-        lines.append(_line(shape + [_cell(rates, ours, [row]) for rates in columns.values()]))
-    means = [_cell(rates, ours, rows) for rates in columns.values()]
-    lines.append(_line(["geomean", *[""] * 5, *means]))
+    lines.append(["geomean", *[""] * 5, *(_cell(rates, ours, rows) for rates in columns.values())])
     changed = [result.peer for result in results if result.same_bits is False]
     notes = [
         f"- {peer} changed bits between two runs on {changed.count(peer)} of {len(rows)} rows."
         for peer in dict.fromkeys(changed)
     ]
-    notes += [f"- {r.peer} failed on {r.row}: {r.failure}" for r in results if r.failure]
-    return "\n".join([*lines, "", *notes]).rstrip()
+    title = f"{direction.capitalize()}, TFLOP/s. In brackets, isograd's speed over that column's."
+    table = grid([*SHAPE_HEAD, *columns], lines)
+    return "\n".join([title, "", table, "", *notes, *failures(results)]).rstrip()

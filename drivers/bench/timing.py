@@ -10,6 +10,8 @@ import torch
 FLUSH_BYTES = 256 << 20
 WARM_UPS = 2
 LEADS = (64, 256, 768)
+SLOW_MS = 15
+SLOW_REPEATS = 3
 
 
 class Timer:
@@ -22,19 +24,23 @@ class Timer:
 
     def microseconds(self, call: Callable[[], object]) -> float:
         """Return the median time of a call."""
+        torch.cuda.synchronize()
+        before = time.perf_counter()
+        call()
+        torch.cuda.synchronize()
+        slow = time.perf_counter() - before > SLOW_MS / 1000
+        repeats = min(self._repeats, SLOW_REPEATS) if slow else self._repeats
         for lead in LEADS:
             torch.cuda.synchronize()
             time.sleep(self._rest_ms / 1000)
-            if times := self._burst(call, lead):
+            if times := self._burst(call, lead, repeats):
                 return statistics.median(times)
         raise TimeoutError("the host could not stay ahead of the GPU")
 
-    def _burst(self, call: Callable[[], object], lead: int) -> list[float]:
+    def _burst(self, call: Callable[[], object], lead: int, repeats: int) -> list[float]:
         """Return no times if the GPU reached a call's start before all of it was enqueued."""
         event: Any = torch.cuda.Event
-        spans = [
-            (event(enable_timing=True), event(enable_timing=True)) for _ in range(self._repeats)
-        ]
+        spans = [(event(enable_timing=True), event(enable_timing=True)) for _ in range(repeats)]
         for _ in range(lead):
             self._flush_l2()
         for _ in range(WARM_UPS):

@@ -1,0 +1,43 @@
+#include "drivers/bench/plan.h"
+
+#include <inttypes.h>
+
+#include "drivers/bench/sets.h"
+
+static const char *boolean(bool value) { return value ? "true" : "false"; }
+
+static void print_row(const bench_row *row, bool for_target) {
+  printf("{\"text\": \"");
+  bench_row_print(stdout, row);
+  printf("\", \"for_target\": %s, \"forward_flops\": %.17g, \"lengths\": [", boolean(for_target),
+         bench_row_forward_flops(row));
+  for (int64_t i = 0; i < row->batch; i++)
+    printf("%s%" PRId64, i ? ", " : "", bench_row_length(row, i));
+  printf("]}");
+}
+
+static void print_trial(const bench_trial *trial) {
+  const bench_target *target = trial->target;
+  printf("{\"name\": \"%s\", \"row\": %d, \"base\": %d, \"by_time\": %s, \"summed\": %s",
+         target->name, trial->row, trial->base, boolean(target->by_time), boolean(target->summed));
+  for (int pass = 0; pass < BENCH_PASSES; pass++)
+    printf(", \"%s\": {\"least\": %.17g, \"peers\": \"%s\"}", bench_pass_names[pass],
+           target->least[pass], target->peers[pass] ? target->peers[pass] : "");
+  printf("}");
+}
+
+void bench_print_plan(const bench_options *options) {
+  printf("{\"rows\": [");
+  for (int i = 0; i < options->row_count; i++) {
+    printf("%s\n", i ? "," : "");
+    print_row(&options->rows[i], options->for_target[i]);
+  }
+  printf("],\n\"targets\": [");
+  bench_trial trials[BENCH_MAX_ROWS];
+  int count = bench_find_trials(options, trials);
+  for (int i = 0; i < count; i++) {
+    printf("%s\n", i ? "," : "");
+    print_trial(&trials[i]);
+  }
+  printf("]}\n");
+}

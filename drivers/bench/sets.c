@@ -1,0 +1,124 @@
+#include "drivers/bench/sets.h"
+
+#include <err.h>
+#include <string.h>
+
+#include "core/variants.h"
+
+static const char *const dense[] = {"b=16,s=1024,h=32,d=64",
+                                    "b=4,s=4096,h=32,d=64",
+                                    "b=1,s=16384,h=32,d=64",
+                                    "b=16,s=1024,h=32,d=64,mask=causal",
+                                    "b=4,s=4096,h=32,d=64,mask=causal",
+                                    "b=1,s=16384,h=32,d=64,mask=causal",
+                                    "b=16,s=1024,h=16,d=128",
+                                    "b=4,s=4096,h=16,d=128",
+                                    "b=1,s=16384,h=16,d=128",
+                                    "b=16,s=1024,h=16,d=128,mask=causal",
+                                    "b=4,s=4096,h=16,d=128,mask=causal",
+                                    "b=1,s=16384,h=16,d=128,mask=causal",
+                                    "b=2,s=8192,h=32,hk=8,d=128,mask=causal",
+                                    "b=8,s=2048,h=32,hk=8,d=128,mask=causal",
+                                    "b=16,s=1024,h=12,d=64,mask=causal",
+                                    "b=64,s=256,h=16,d=64,mask=causal",
+                                    "b=32,s=512,h=16,d=128,mask=causal",
+                                    NULL};
+
+#define CAUSAL_D128 "b=4,s=4096,h=16,d=128,mask=causal"
+static const char *const plain[] = {"b=4,s=4096,h=32,d=64,mask=causal", "b=4,s=4096,h=16,d=128",
+                                    "b=16,s=1024,h=16,d=128,mask=causal", CAUSAL_D128, NULL};
+static const char *const d128[] = {"b=4,s=4096,h=16,d=128", CAUSAL_D128, NULL};
+static const char *const causal_d128[] = {CAUSAL_D128, NULL};
+static const char *const medium[] = {"b=8,s=1024,h=16,d=64", "b=4,s=2048,h=16,d=128",
+                                     "b=4,s=2048,h=16,d=128,mask=causal", NULL};
+static const char *const grouped[] = {"b=1,s=4096,h=32,hk=8,d=128",
+                                      "b=1,s=4096,h=32,hk=8,d=128,mask=causal",
+                                      "b=2,s=8192,h=32,hk=8,d=128,mask=causal", NULL};
+static const char *const dropped[] = {"b=16,s=1024,h=12,d=64,mask=causal", "b=32,s=512,h=16,d=64",
+                                      CAUSAL_D128, NULL};
+static const char *const windowed[] = {"b=4,s=8192,h=64,hk=8,d=64,mask=causal", NULL};
+
+#define FUSED "cudnn,fa2,efficient"
+static const bench_target targets[] = {
+    {"sinks", plain, "sinks=yes", .least = {1 / 1.03, 1 / 1.03}},
+    {"softcap", plain, "softcap=30", .least = {0.7, 0.7}},
+    {"alibi", plain, "alibi=yes", .least = {0.7, 0.7}},
+    {"dims", d128, "d=80", .least = {1, 1}, .by_time = true},
+    {"dims", d128, "d=96", .least = {1, 1}, .by_time = true},
+    {"bias", medium, "bias=yes", .least = {1, 1}, .peers = {FUSED, FUSED}},
+    {"f32", medium, "dtype=f32", .least = {1, 1}, .peers = {FUSED, FUSED}},
+    {"mqa", grouped, "b=1,s=4096,hk=1", .least = {0.7, 0.7}},
+    {"packed", causal_d128, "b=16,s=8192,packed=yes", .least = {0.85, 0.85}},
+    {"dropout", dropped, "dropout=0.1", .least = {1, 1}, .peers = {FUSED, FUSED}, .summed = true},
+    {"portable", dense, "backend=portable", .least = {0.7, 0.8}, .peers = {"fa2", "fa2-det"}},
+    {"window", windowed, "window=128", .least = {1.3, 1.3}, .peers = {"flex", "flex"}},
+};
+
+#define VARIANT(family, dtype, dim, ...) {IG_FAMILY_##family, IG_DTYPE_##dtype, dim},
+static const struct {
+  ig_family family;
+  ig_dtype dtype;
+  int dim;
+} variants[] = {IG_ATTENTION_VARIANTS(VARIANT)};
+
+static void add_variants(bench_options *options) {
+  enum { WIDTH = 2048 }; /* heads times dim, so that all do the same work */
+  bench_row row = bench_row_parse("b=8,s=2048,h=1,d=1,mask=causal");
+  for (int i = 0; i < BENCH_COUNT(variants); i++) {
+    row.dim = variants[i].dim;
+    row.heads = row.kv_heads = WIDTH / row.dim;
+    row.dtype = variants[i].dtype;
+    row.backend = variants[i].family == IG_FAMILY_portable ? IG_CUDA_PORTABLE : IG_CUDA;
+    bench_add_row(options, row, false);
+  }
+}
+
+static int place_of(const bench_options *options, bench_row row) {
+  for (int i = 0; i < options->row_count; i++)
+    if (bench_rows_equal(&options->rows[i], &row)) return i;
+  return -1;
+}
+
+static void add_target(bench_options *options, const bench_target *target) {
+  for (const char *const *text = target->bases; *text; text++) {
+    bench_row base = bench_row_parse(*text);
+    bench_row row = bench_row_with(base, target->change);
+    if (!*target->peers && place_of(options, base) < 0) bench_add_row(options, base, true);
+    if (place_of(options, row) < 0) bench_add_row(options, row, true);
+  }
+}
+
+/* The window's peer is slow to compile, so "targets" leaves it out. */
+static bool is_in_set(const bench_target *target, const char *name) {
+  return strcmp(name, "targets") ? !strcmp(target->name, name) : target->bases != windowed;
+}
+
+void bench_add_set(bench_options *options, const char *name) {
+  if (!strcmp(name, "dense")) {
+    for (const char *const *text = dense; *text; text++)
+      bench_add_row(options, bench_row_parse(*text), false);
+  } else if (!strcmp(name, "variants")) {
+    add_variants(options);
+  } else {
+    bool known = false;
+    for (int i = 0; i < BENCH_COUNT(targets); i++) {
+      if (!is_in_set(&targets[i], name)) continue;
+      add_target(options, &targets[i]);
+      known = true;
+    }
+    if (!known) errx(BENCH_EXIT_USAGE, "no set of rows is named '%s'; see --help", name);
+  }
+}
+
+int bench_find_trials(const bench_options *options, bench_trial trials[BENCH_MAX_ROWS]) {
+  int count = 0;
+  for (const bench_target *target = targets; target < targets + BENCH_COUNT(targets); target++) {
+    for (const char *const *text = target->bases; *text; text++) {
+      bench_row base = bench_row_parse(*text);
+      bench_trial trial = {target, place_of(options, bench_row_with(base, target->change)),
+                           *target->peers ? -1 : place_of(options, base)};
+      if (trial.row >= 0 && (*target->peers || trial.base >= 0)) trials[count++] = trial;
+    }
+  }
+  return count;
+}

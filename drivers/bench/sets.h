@@ -1,0 +1,30 @@
+/* The built-in sets of rows, and the speed targets that they measure. */
+#ifndef BENCH_SETS_H
+#define BENCH_SETS_H
+
+#include "drivers/bench/options.h"
+
+/* A target changes each of its base rows, and holds the result to a least speed: over that of the
+ * base row, or over that of the fastest of some peers on the same row. */
+typedef struct {
+  const char *name;         /* also of the set that measures it */
+  const char *const *bases; /* ends with NULL */
+  const char *change;
+  double least[BENCH_PASSES];
+  const char *peers[BENCH_PASSES]; /* as compare.py names them */
+  bool by_time;                    /* the base row does more work, so rates would mislead */
+  bool summed;                     /* forward plus backward is judged, not each pass */
+} bench_target;
+
+/* A target on two places in the options' rows. Against peers, `base` is -1. */
+typedef struct {
+  const bench_target *target;
+  int row, base;
+} bench_trial;
+
+/* Ends the program with a message if there is no such set. */
+void bench_add_set(bench_options *options, const char *name);
+/* Finds every target whose rows are among those chosen, and returns their number. */
+int bench_find_trials(const bench_options *options, bench_trial trials[BENCH_MAX_ROWS]);
+
+#endif
