@@ -126,7 +126,8 @@ class ScorePlace {
       return;
     }
     /* A batch of loads is in flight at once, and a backward has few registers for them. */
-    constexpr int kBatch = kTransposed && kCount > 16 ? 16 : kCount;
+    constexpr int kMost = kTransposed ? 16 : 32;
+    constexpr int kBatch = kCount % kMost == 0 ? kMost : kCount;
     const int left = columns_ - first_column_ - lane % 4 * 2;
     IG_UNROLL for (int first = 0; first < kCount; first += kBatch) {
       if (first_column_ + 2 * first >= columns_) break;
