@@ -46,14 +46,14 @@ ig_status ig_ograd_dot_o(ig_attention_plan *plan, ig_tier tier, ig_ograd_dot_o_p
 static ig_status enqueue(ig_attention_plan *plan) {
   ig_attention *args = &plan->problem.args;
   ig_attention_grads *grads = &plan->problem.grads;
-  if (ig_present(&grads->d_bias)) {
-    return ig_fail(IG_UNSUPPORTED, "grads.d_bias is not served on the GPU");
-  }
   IG_TRY(ig_stage_input(plan, &args->q, "q"));
   IG_TRY(ig_stage_input(plan, &args->k, "k"));
   IG_TRY(ig_stage_input(plan, &args->v, "v"));
   IG_TRY(ig_stage_input(plan, &grads->d_o, "d_o"));
-  IG_TRY(ig_backward_sm90(plan));
+  ig_stats_table stats = {0};
+  IG_TRY(plan->variant->family == IG_FAMILY_sm90 ? ig_backward_sm90(plan, &stats)
+                                                 : ig_backward_portable(plan, &stats));
+  if (ig_present(&grads->d_bias)) IG_TRY(ig_bias_gradient(plan, &stats));
   if (grads->accumulate) return IG_OK;
   return ig_clear_outside(
       plan, (ig_cleared[]){{grads->dq, IG_QUERIES}, {grads->dk, IG_KEYS}, {grads->dv, IG_KEYS}});

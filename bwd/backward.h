@@ -6,8 +6,13 @@
 #include "core/attention_plan.h"
 
 /* A family's backward. Q, K, V and dO are aligned to 16 bytes. It calls ig_plan_sequences and then
- * ig_ograd_dot_o once each, and writes only the sequences' rows of dQ, dK and dV. */
-ig_status ig_backward_sm90(ig_attention_plan *plan);
+ * ig_ograd_dot_o once each, and writes only the sequences' rows of dQ, dK and dV. It leaves
+ * OGradDotO's table in `stats`. */
+ig_status ig_backward_sm90(ig_attention_plan *plan, ig_stats_table *stats);
+ig_status ig_backward_portable(ig_attention_plan *plan, ig_stats_table *stats);
+
+/* After a family's backward, which a bias puts in the full tier. It writes all of d_bias. */
+ig_status ig_bias_gradient(ig_attention_plan *plan, const ig_stats_table *stats);
 
 /* OGradDotO, and the sink's gradient. The caller sets the fields that are its own, and finds the
  * table of statistics in `params`. */

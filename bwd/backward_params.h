@@ -3,6 +3,7 @@
 #define IG_BWD_BACKWARD_PARAMS_H
 
 #include "core/launch.h"
+#include "core/portable/params.h"
 #include "core/schedule.h"
 #include "core/score_terms.h"
 
@@ -78,5 +79,21 @@ typedef struct {
   int32_t tile_rows;
   int32_t accumulate;
 } ig_convert_dq_params;
+
+typedef struct {
+  ig_portable_inputs inputs;
+  ig_portable_work work[IG_SIDES]; /* by the side that the items own */
+  ig_portable_output outputs[IG_GRADIENTS];
+  ig_stats_table stats;
+} ig_portable_backward_params;
+
+enum { IG_BIAS_TILE = 64 };
+
+typedef struct {
+  ig_portable_inputs inputs;
+  ig_portable_output d_bias; /* as [batch, query, head, key] */
+  ig_stats_table stats;
+  int64_t items;
+} ig_bias_gradient_params;
 
 #endif

@@ -124,7 +124,7 @@ static ig_status convert(const backward_call *call, int gradient) {
                              params.blocks * params.output.shape[IG_AXIS_HEAD], &params);
 }
 
-ig_status ig_backward_sm90(ig_attention_plan *plan) {
+ig_status ig_backward_sm90(ig_attention_plan *plan, ig_stats_table *stats) {
   const ig_attention_grads *grads = &plan->problem.grads;
   backward_call call = {.plan = plan,
                         .chosen = ig_choose_kernel(plan, IG_PASS_backward, INT32_MAX),
@@ -137,6 +137,7 @@ ig_status ig_backward_sm90(ig_attention_plan *plan) {
                                  .counters = main->tickets,
                                  .counter_count = call.counter_count};
   IG_TRY(ig_ograd_dot_o(plan, call.chosen.tier, &first));
+  *stats = first.stats;
   if (plan->dry) return IG_OK;
 
   main->stats = first.stats;

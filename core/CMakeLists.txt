@@ -7,7 +7,7 @@ if(IG_DEVICE STREQUAL none)
   target_sources(isograd_objects PRIVATE no_device.c)
 else()
   target_sources(isograd_objects PRIVATE attention_plan.c row_access.c sequences.c staging.c
-                                         tile_map.c)
+                                         tile_map.c portable/plan.c)
   ig_add_kernels(clear_outside.cu copy_rows.cu read_lengths.cu)
 endif()
 if(IG_DEVICE STREQUAL cuda)

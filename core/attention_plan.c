@@ -44,7 +44,10 @@ static ig_status choose_variant(const ig_context *context, ig_attention_plan *pl
                  ig_dtype_name(problem->args.q.dtype), (long long)problem->dim);
 }
 
-static ig_tier tier_needed(const ig_attention *args, ig_pass pass) {
+static ig_tier tier_needed(const ig_attention_plan *plan, ig_pass pass) {
+  const ig_attention *args = &plan->problem.args;
+  /* The portable plain tier masks before it scales. */
+  if (plan->variant->family == IG_FAMILY_portable && args->scale < 0) return IG_TIER_full;
   if (args->softcap != 0 || ig_present(&args->bias) || ig_present(&args->alibi) ||
       (pass == IG_PASS_forward && ig_present(&args->max_logit))) {
     return IG_TIER_full;
@@ -55,7 +58,7 @@ static ig_tier tier_needed(const ig_attention *args, ig_pass pass) {
 /* Every pass of a variant has a kernel of the full tier, and it comes last. */
 ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, int most_rows) {
   const ig_variant *variant = plan->variant;
-  const ig_tier tier = tier_needed(&plan->problem.args, pass);
+  const ig_tier tier = tier_needed(plan, pass);
   ig_chosen_kernel chosen = {0};
   for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++) {
     const struct kernel_row *row = &kernels[i];
@@ -161,6 +164,7 @@ ig_status ig_run_attention(const ig_context *context, const ig_attention_problem
   IG_TRY(choose_variant(context, &plan));
   plan.geometry = geometry_of(problem);
   plan.terms = ig_score_terms_of(problem);
+  plan.sms_are_limited = context->max_sms == plan.device.sms;
   plan.banded = problem->args.mask != IG_MASK_NONE;
 
   ig_attention_plan trial = plan;

@@ -29,7 +29,8 @@ typedef struct {
   const ig_variant *variant;
   ig_geometry geometry;
   ig_score_terms terms;
-  bool banded; /* the mask hides whole tiles, so work items differ in length */
+  bool sms_are_limited; /* by max_sms */
+  bool banded;          /* the mask hides whole tiles, so work items differ in length */
 
   bool dry;
   bool has_launched;

@@ -111,18 +111,19 @@ struct Mask {
     return {greater(key - high, 0), key < keys ? end : 0};
   }
 
-  IG_DEVICE KeyTiles key_tiles(int first_query, int query_count) const {
+  IG_DEVICE KeyTiles key_tiles(int first_query, int query_count,
+                               int tile_keys = IG_KEY_TILE) const {
     const int last = lesser(first_query + query_count, queries) - 1;
     const Span band = {band_keys(first_query).begin, key_end(last)};
-    const int sinks = tiles_for(sink_end(last), IG_KEY_TILE);
+    const int sinks = tiles_for(sink_end(last), tile_keys);
     if (band.size() == 0) return {sinks, {sinks, sinks}};
-    return {sinks, {greater(band.begin / IG_KEY_TILE, sinks), tiles_for(band.end, IG_KEY_TILE)}};
+    return {sinks, {greater(band.begin / tile_keys, sinks), tiles_for(band.end, tile_keys)}};
   }
 
   /* Tiles of `tile_rows` queries that see a key tile. */
-  IG_DEVICE Span query_tiles(int key_tile, int tile_rows) const {
-    const int first = key_tile * IG_KEY_TILE;
-    const int last = lesser(first + IG_KEY_TILE, keys) - 1;
+  IG_DEVICE Span query_tiles(int key_tile, int tile_rows, int tile_keys = IG_KEY_TILE) const {
+    const int first = key_tile * tile_keys;
+    const int last = lesser(first + tile_keys, keys) - 1;
     const Span seen = {queries_of(first).begin,
                        greater(queries_of(first).end, queries_of(last).end)};
     if (seen.size() == 0) return {0, 0};

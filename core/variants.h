@@ -11,7 +11,16 @@
   X(sm90, bf16, 64, 192, 128)    \
   X(sm90, bf16, 128, 128, 64)    \
   X(sm90, f16, 64, 192, 128)     \
-  X(sm90, f16, 128, 128, 64)
+  X(sm90, f16, 128, 128, 64)     \
+  X(portable, bf16, 64, 128, 128) \
+  X(portable, bf16, 128, 128, 64) \
+  X(portable, bf16, 512, 64, 64)  \
+  X(portable, f16, 64, 128, 128)  \
+  X(portable, f16, 128, 128, 64)  \
+  X(portable, f16, 512, 64, 64)   \
+  X(portable, f32, 64, 64, 64)    \
+  X(portable, f32, 128, 64, 64)   \
+  X(portable, f32, 512, 64, 64)
 
 /* IG_ATTENTION_VARIANTS(IG_KERNELS_OF) calls IG_KERNEL_ROW(pass, family, dtype, dim, tier, rows)
  * for each kernel. A pass takes its first kernel whose tier and rows will do. */
@@ -29,6 +38,17 @@
 
 #define IG_TALL_FORWARD_128(dtype, dim)
 #define IG_TALL_FORWARD_192(dtype, dim) IG_KERNEL_ROW(forward, sm90, dtype, dim, plain, 192)
+
+/* Only the variants with tall tiles are fast enough to gain by a plain tier. */
+#define IG_KERNELS_portable(dtype, dim, forward_rows, backward_rows) \
+  IG_PLAIN_PORTABLE_##forward_rows(dtype, dim, backward_rows)        \
+  IG_KERNEL_ROW(forward, portable, dtype, dim, full, 64)             \
+  IG_KERNEL_ROW(backward, portable, dtype, dim, full, 64)
+
+#define IG_PLAIN_PORTABLE_64(dtype, dim, backward_rows)
+#define IG_PLAIN_PORTABLE_128(dtype, dim, backward_rows)   \
+  IG_KERNEL_ROW(forward, portable, dtype, dim, plain, 128) \
+  IG_KERNEL_ROW(backward, portable, dtype, dim, plain, backward_rows)
 // clang-format on
 
 /* Options that cost time in the inner loop. Each tier serves those of the tiers before it. */

@@ -19,7 +19,8 @@ static ig_status enqueue(ig_attention_plan *plan) {
   const ig_tensor o = args->o;
   const bool staged = !takes_fast_stores(&o);
   if (staged) args->o = ig_staged_like(plan, &o);
-  IG_TRY(ig_forward_sm90(plan));
+  IG_TRY(plan->variant->family == IG_FAMILY_sm90 ? ig_forward_sm90(plan)
+                                                 : ig_forward_portable(plan));
   if (staged) IG_TRY(ig_copy_rows(plan, &args->o, &o, "o"));
   return ig_clear_outside(plan, (ig_cleared[]){{.tensor = o, .side = IG_QUERIES},
                                                ig_cleared_statistic(&args->lse),

@@ -3,6 +3,7 @@
 #define IG_FWD_FORWARD_PARAMS_H
 
 #include "core/launch.h"
+#include "core/portable/params.h"
 #include "core/schedule.h"
 #include "core/score_terms.h"
 
@@ -28,5 +29,12 @@ typedef struct {
 typedef struct {
   uint32_t *tickets;
 } ig_forward_reset_params;
+
+typedef struct {
+  ig_portable_inputs inputs;
+  ig_portable_work work;
+  ig_portable_output o;
+  ig_tensor lse, max_logit, sink;
+} ig_portable_forward_params;
 
 #endif

@@ -25,6 +25,16 @@ IG_DEVICE void mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t 
 
 #undef IG_MMA
 
+/* d += A B, of 16 x 8 by 8 x 8 floats, whose low 13 bits are ignored. Word i of lane l is in row
+ * l / 4 + 8 * (i % 2) and column l % 4 + 4 * (i / 2) of A. The lane holds column l / 4 of B: row
+ * l % 4 in b0, and the one four further on in b1. */
+IG_DEVICE void mma_tf32(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
 /* The inverse of store_matrices (core/ptx/hopper.cuh). */
 IG_DEVICE void load_matrices(uint32_t (&words)[4], const void *row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"

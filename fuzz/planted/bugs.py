@@ -104,7 +104,7 @@ BUGS = [
         "absent-tile",
         "dQ waits for a key tile that the window hides",
         "core/geometry.cuh",
-        {"greater(band.begin / IG_KEY_TILE,": "greater((band.begin - 1) / IG_KEY_TILE,"},
+        {"greater(band.begin / tile_keys,": "greater((band.begin - 1) / tile_keys,"},
     ),
     Bug(
         "mask-edge",

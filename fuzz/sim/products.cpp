@@ -29,14 +29,15 @@ struct Sums {
 };
 
 /* `rows` is a multiple of 8, and so is `columns`. */
-IG_WIDEST_VECTORS void multiply(Sums &sums, const Side &a, const Side &b, int rows, int columns) {
+IG_WIDEST_VECTORS void multiply(Sums &sums, const Side &a, const Side &b, int rows, int columns,
+                                int depth = kDepth) {
   for (int first = 0; first < rows; first += 8) {
     for (int column = 0; column < columns; column += 8) {
       Eight totals[8];
       for (int i = 0; i < 8; i++) {
         totals[i] = *reinterpret_cast<Eight *>(&sums.at[first + i][column]);
       }
-      for (int k = 0; k < kDepth; k++) {
+      for (int k = 0; k < depth; k++) {
         const Eight term = *reinterpret_cast<const Eight *>(&b.at[k][column]);
         for (int i = 0; i < 8; i++) totals[i] += a.at[k][first + i] * term;
       }
@@ -148,16 +149,26 @@ struct Mma {
   bool is_bf16;
 };
 
+float cut_to_tf32(uint32_t bits) { return ptx::float_from_bits(bits & ~0x1fffU); }
+
+template <bool kTf32>
 void finish_mma(Warp &warp) {
   if (warp.alive != UINT32_MAX) finding("mma needs all 32 lanes");
   for (int lane = 0; lane < kWarpSize; lane++) {
     const Mma &offer = warp.offer<Mma>(lane);
     move_sums(Way::into_result, lane, offer.sums, 8);
-    put_a_words(lane, offer.a, offer.is_bf16);
-    put_pair(right, lane % 4 * 2, lane / 4, offer.b[0], offer.is_bf16);
-    put_pair(right, lane % 4 * 2 + 8, lane / 4, offer.b[1], offer.is_bf16);
+    if constexpr (kTf32) {
+      for (int i = 0; i < 4; i++) {
+        left.at[lane % 4 + i / 2 * 4][row_of(lane, i % 2)] = cut_to_tf32(offer.a[i]);
+      }
+      for (int i = 0; i < 2; i++) right.at[lane % 4 + i * 4][lane / 4] = cut_to_tf32(offer.b[i]);
+    } else {
+      put_a_words(lane, offer.a, offer.is_bf16);
+      put_pair(right, lane % 4 * 2, lane / 4, offer.b[0], offer.is_bf16);
+      put_pair(right, lane % 4 * 2 + 8, lane / 4, offer.b[1], offer.is_bf16);
+    }
   }
-  multiply(result, left, right, 16, 8);
+  multiply(result, left, right, 16, 8, kTf32 ? kDepth / 2 : kDepth);
   for (int lane = 0; lane < kWarpSize; lane++) {
     move_sums(Way::into_registers, lane, warp.offer<Mma>(lane).sums, 8);
   }
@@ -192,12 +203,17 @@ void wait_for_products(int pending) {
 // NOLINTNEXTLINE(readability-non-const-parameter): the meeting writes the sums
 void mma(float *sums, const uint32_t *a, uint32_t b0, uint32_t b1, bool is_bf16) {
   Mma offer = {sums, a, {b0, b1}, is_bf16};
-  meet(finish_mma, &offer, "mma");
+  meet(finish_mma<false>, &offer, "mma");
 }
 
 }  // namespace ig::sim
 
 namespace ig::ptx {
+
+void mma_tf32(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  sim::Mma offer = {d, a, {b0, b1}, false};
+  sim::meet(sim::finish_mma<true>, &offer, "mma_tf32");
+}
 
 void wgmma_fence() { sim::current->products_fenced = true; }
 

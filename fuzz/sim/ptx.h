@@ -121,6 +121,8 @@ void mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   sim::mma(d, a, b0, b1, std::is_same_v<Element, Bf16>);
 }
 
+void mma_tf32(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
+
 void wgmma_fence();
 void wgmma_commit();
 

@@ -1,0 +1,42 @@
+#include "core/portable/plan.h"
+
+#include "core/staging.h"
+
+ig_work_rule ig_portable_rule(const ig_attention_plan *plan, ig_side side, int rows) {
+  const ig_geometry *geometry = &plan->geometry;
+  const uint32_t resident = 2 * plan->device.sms;
+  return (ig_work_rule){.side = side,
+                        .tile_rows = rows,
+                        .sequence_lanes = side == IG_KEYS ? geometry->heads_k : geometry->heads_q,
+                        .tile_steps = 1,
+                        .most_steps = INT32_MAX,
+                        .group_steps = plan->banded ? resident / 2 : 0,
+                        .last_items = plan->banded ? 3 * resident : 0};
+}
+
+ig_portable_work ig_portable_work_of(const ig_schedule *schedule, int64_t columns) {
+  return (ig_portable_work){*schedule, (int32_t)ig_tiles_for(columns, IG_PORTABLE_CHUNK)};
+}
+
+ig_portable_inputs ig_portable_inputs_of(const ig_attention_plan *plan) {
+  const ig_attention *args = &plan->problem.args;
+  return (ig_portable_inputs){
+      .operands =
+          {[IG_QUERIES] = {args->q, plan->problem.grads.d_o}, [IG_KEYS] = {args->k, args->v}},
+      .geometry = plan->geometry,
+      .terms = plan->terms};
+}
+
+ig_portable_output ig_portable_output_of(const ig_tensor *tensor, float scale, bool accumulate) {
+  return (ig_portable_output){*tensor, scale, accumulate,
+                              !accumulate && ig_rows_aligned(tensor, 16)};
+}
+
+/* A block for each item lets the GPU balance them. But blocks spread over all multiprocessors
+ * before any has two, so max_sms bounds the blocks. */
+ig_status ig_portable_launch(ig_attention_plan *plan, const ig_kernel *kernel, int64_t items,
+                             const void *params) {
+  if (items == 0) return IG_OK;
+  const int64_t most = plan->sms_are_limited ? plan->device.sms : INT32_MAX;
+  return ig_plan_launch(plan, kernel, ig_clamp(items, 1, most), params);
+}

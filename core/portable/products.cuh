@@ -1,0 +1,144 @@
+/* A warp's two kinds of matrix product. It holds kBands fragments (core/fragment.cuh) of 16 rows,
+ * which share each read of the right operand. Terms are added 16 at a time, ascending. */
+#ifndef IG_CORE_PORTABLE_PRODUCTS_CUH
+#define IG_CORE_PORTABLE_PRODUCTS_CUH
+
+#include "core/portable/tile.cuh"
+
+namespace ig::portable {
+
+/* Unlike lane_index, the compiler may keep what follows from this in registers. */
+IG_DEVICE uint32_t steady_lane() { return static_cast<uint32_t>(ptx::thread_index()) % kWarpSize; }
+
+/* ---- bf16 and f16 ---- */
+
+/* Adds a product of 16 x 16 by 16 x 16 to the sums from `column` on. */
+template <typename Element, int kCount>
+IG_DEVICE void add_square(float (&sums)[kCount], int column, const uint32_t (&a)[4],
+                          const uint32_t (&b)[4]) {
+  IG_UNROLL for (int side = 0; side < 2; side++) {
+    const int first = column / 2 + 4 * side;
+    float part[4] = {sums[first], sums[first + 1], sums[first + 2], sums[first + 3]};
+    ptx::mma<Element>(part, a, b[2 * side], b[2 * side + 1]);
+    IG_UNROLL for (int i = 0; i < 4; i++) sums[first + i] = part[i];
+  }
+}
+
+/* sums += A B^T, where A is the rows of `left` from `first_row` on. */
+template <typename Element, int kLeftRows, int kRows, int kWidth, int kBands>
+IG_DEVICE void add_dots(float (&sums)[kBands][kRows / 2],
+                        const Tile<Element, kLeftRows, kWidth> &left, int first_row,
+                        const Tile<Element, kRows, kWidth> &right) {
+  const uint32_t lane = steady_lane();
+  const Element *a_start = left.at(lane % 16, lane / 16 * 8) + left.further(first_row, 0);
+  const Element *b_start = right.at(lane % 8 + lane / 16 * 8, lane & 8);
+  IG_UNROLL for (int term = 0; term < kWidth; term += 16) {
+    uint32_t a[kBands][4];
+    IG_UNROLL for (int band = 0; band < kBands; band++) {
+      ptx::load_matrices(a[band], a_start + left.further(16 * band, term));
+    }
+    IG_UNROLL for (int row = 0; row < kRows; row += 16) {
+      uint32_t b[4];
+      ptx::load_matrices(b, b_start + right.further(row, term));
+      IG_UNROLL for (int band = 0; band < kBands; band++) {
+        add_square<Element>(sums[band], row, a[band], b);
+      }
+    }
+  }
+}
+
+/* sums += W B, where W is `weights`, rounded to the element type. */
+template <typename Element, int kRows, int kWidth, int kBands>
+IG_DEVICE void add_weighted(float (&sums)[kBands][kWidth / 2],
+                            const float (&weights)[kBands][kRows / 2],
+                            const Tile<Element, kRows, kWidth> &right) {
+  const uint32_t lane = steady_lane();
+  const Element *b_start = right.at(lane % 16, lane / 16 * 8);
+  Packed<kRows> a[kBands];
+  IG_UNROLL for (int band = 0; band < kBands; band++) {
+    a[band].template round<Element>(weights[band]);
+  }
+  IG_UNROLL for (int term = 0; term < kRows; term += 16) {
+    IG_UNROLL for (int column = 0; column < kWidth; column += 16) {
+      uint32_t b[4];
+      ptx::load_matrices_transposed(b, b_start + right.further(term, column));
+      IG_UNROLL for (int band = 0; band < kBands; band++) {
+        add_square<Element>(sums[band], column, a[band].words[term / 16], b);
+      }
+    }
+  }
+}
+
+/* ---- f32 ---- */
+
+/* Four floats, each as the nearest TF32 and the rest. Together they lose one bit at most. */
+struct Split {
+  uint32_t high[4], low[4];
+
+  static IG_DEVICE Split of(const float (&values)[4]) {
+    Split split = {};
+    IG_UNROLL for (int i = 0; i < 4; i++) {
+      split.high[i] = (ptx::float_bits(values[i]) + 0x1000U) & ~0x1fffU;
+      split.low[i] = ptx::float_bits(values[i] - ptx::float_from_bits(split.high[i]));
+    }
+    return split;
+  }
+
+  /* Of four matrices of 8 x 4 floats. */
+  static IG_DEVICE Split load(const float *row) {
+    uint32_t words[4];
+    ptx::load_matrices(words, row);
+    return of({ptx::float_from_bits(words[0]), ptx::float_from_bits(words[1]),
+               ptx::float_from_bits(words[2]), ptx::float_from_bits(words[3])});
+  }
+};
+
+/* Adds a product of 16 x 16 by 16 x 8 to the sums from `column` on. Tensor cores truncate, so the
+ * small parts go first and the running sums stay outside them. */
+template <int kCount>
+IG_DEVICE void add_split(float (&sums)[kCount], int column, const Split (&a)[2], const Split &b) {
+  float part[4] = {};
+  IG_UNROLL for (int i = 0; i < 4; i += 2) {
+    ptx::mma_tf32(part, a[i / 2].low, b.high[i], b.high[i + 1]);
+    ptx::mma_tf32(part, a[i / 2].high, b.low[i], b.low[i + 1]);
+  }
+  IG_UNROLL for (int i = 0; i < 4; i += 2) {
+    ptx::mma_tf32(part, a[i / 2].high, b.high[i], b.high[i + 1]);
+  }
+  IG_UNROLL for (int i = 0; i < 4; i++) sums[column / 2 + i] += part[i];
+}
+
+template <int kLeftRows, int kRows, int kWidth>
+IG_DEVICE void add_dots(float (&sums)[1][kRows / 2], const Tile<float, kLeftRows, kWidth> &left,
+                        int first_row, const Tile<float, kRows, kWidth> &right) {
+  const uint32_t lane = steady_lane();
+  const float *a_start = left.at(lane % 16, lane / 16 * 4) + left.further(first_row, 0);
+  const float *b_start = right.at(lane % 8, lane / 8 * 4);
+  IG_UNROLL for (int term = 0; term < kWidth; term += 16) {
+    const Split a[2] = {Split::load(a_start + term), Split::load(a_start + term + 8)};
+    IG_UNROLL for (int row = 0; row < kRows; row += 8) {
+      add_split(sums[0], row, a, Split::load(b_start + right.further(row, term)));
+    }
+  }
+}
+
+/* The terms are permuted so that each lane supplies the weights that it holds. */
+template <int kRows, int kWidth>
+IG_DEVICE void add_weighted(float (&sums)[1][kWidth / 2], const float (&weights)[1][kRows / 2],
+                            const Tile<float, kRows, kWidth> &right) {
+  const uint32_t lane = steady_lane();
+  const float *even = right.at(lane % 4 * 2, lane / 4);
+  const float *odd = right.at(lane % 4 * 2 + 1, lane / 4);
+  IG_UNROLL for (int term = 0; term < kRows; term += 16) {
+    const float *w = &weights[0][term / 2];
+    const Split a[2] = {Split::of({w[0], w[2], w[1], w[3]}), Split::of({w[4], w[6], w[5], w[7]})};
+    IG_UNROLL for (int column = 0; column < kWidth; column += 8) {
+      const int near = right.further(term, column);
+      const int far = right.further(term + 8, column);
+      add_split(sums[0], column, a, Split::of({even[near], odd[near], even[far], odd[far]}));
+    }
+  }
+}
+
+}  // namespace ig::portable
+#endif

@@ -1,0 +1,91 @@
+/* Rows of an operand in shared memory, and the copies that bring them there. */
+#ifndef IG_CORE_PORTABLE_TILE_CUH
+#define IG_CORE_PORTABLE_TILE_CUH
+
+#include "core/element.cuh"
+#include "core/fragment.cuh"
+#include "core/portable/params.h"
+
+namespace ig::portable {
+
+constexpr int kWarps = IG_PORTABLE_THREADS / kWarpSize;
+constexpr int kVectorBytes = 16;
+
+/* Where a tile starts in one head of one sequence. */
+struct Place {
+  Rows rows;
+  int head, first_row;
+};
+
+/* Rows that are eight apart lie together, and each such group is padded by 16 bytes. So eight
+ * neighbouring rows fall in different banks, and all of a lane's reads are constant offsets from
+ * one address. */
+template <typename Element, int kRows, int kWidth>
+class Tile {
+ public:
+  static constexpr int kVector = kVectorBytes / sizeof(Element);
+
+  IG_DEVICE const Element *at(uint32_t row, uint32_t column) const {
+    return elements_ + index(row, column);
+  }
+
+  /* From any element to the one that many rows, a multiple of 8, and columns further. */
+  static constexpr IG_DEVICE int further(int rows, int columns) {
+    return rows / 8 * kWidth + columns;
+  }
+
+  /* By the whole block. What lies past the sequence or the head becomes 0, and is not read. */
+  IG_DEVICE void load(const ig_tensor &tensor, const Place &place, int first_column) {
+    constexpr int kRowThreads = 128 / kVectorBytes;
+    constexpr int kPassRows = IG_PORTABLE_THREADS / kRowThreads;
+    constexpr int kPassColumns = kRowThreads * kVector;
+    const auto thread = static_cast<uint32_t>(ptx::thread_index());
+    const auto row = static_cast<int>(thread / kRowThreads);
+    const auto column = static_cast<int>(thread % kRowThreads * kVector);
+    const int rows = place.rows.count - place.first_row;
+    const int columns = static_cast<int>(tensor.shape[IG_AXIS_DIM]) - first_column;
+    const uintptr_t pass_bytes = tensor.strides[IG_AXIS_ROW] * kPassRows * sizeof(Element);
+    uintptr_t source = reinterpret_cast<uintptr_t>(tensor.data) +
+                       (row_offset(tensor, place.rows, place.head, place.first_row) + first_column +
+                        row * tensor.strides[IG_AXIS_ROW] + column) *
+                           sizeof(Element);
+    Element *target = elements_ + index(row, column);
+    const auto copy = [&](int down, int across, int bytes) {
+      ptx::copy_async(target + further(down, across),
+                      reinterpret_cast<const void *>(source + across * sizeof(Element)), bytes);
+    };
+    if (rows >= kRows && columns >= kWidth) {
+      IG_UNROLL for (int down = 0; down < kRows; down += kPassRows, source += pass_bytes) {
+        IG_UNROLL for (int across = 0; across < kWidth; across += kPassColumns) {
+          copy(down, across, kVectorBytes);
+        }
+      }
+      return;
+    }
+    IG_NO_UNROLL for (int down = 0; down < kRows; down += kPassRows, source += pass_bytes) {
+      const int left = row + down < rows ? columns - column : 0;
+      IG_UNROLL for (int across = 0; across < kWidth; across += kPassColumns) {
+        copy(down, across, clamp(left - across, 0, kVector) * static_cast<int>(sizeof(Element)));
+      }
+    }
+  }
+
+ private:
+  static constexpr int kGroup = kRows / 8 * kWidth + kVector;
+
+  static IG_DEVICE uint32_t index(uint32_t row, uint32_t column) {
+    return row % 8 * kGroup + row / 8 * kWidth + column;
+  }
+
+  alignas(kVectorBytes) Element elements_[8 * kGroup];
+};
+
+/* By the whole block: every copy has arrived, and every warp has done with what it read before. */
+IG_DEVICE void finish_loads() {
+  ptx::copy_commit();
+  ptx::copy_wait<0>();
+  ptx::sync_block();
+}
+
+}  // namespace ig::portable
+#endif
