@@ -5,7 +5,7 @@ find_library(IG_CBLAS_LIBRARY NAMES cblas blas openblas REQUIRED)
 find_path(IG_CBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas REQUIRED)
 
 add_library(isograd_trainer STATIC
-  built_in_text.S message.c model.c ops_cpu.c ops_cpu_f64.c passes.c sample.c text.c)
+  built_in_text.S documents.c message.c model.c ops_cpu.c ops_cpu_f64.c passes.c sample.c text.c)
 set_source_files_properties(built_in_text.S PROPERTIES
   COMPILE_OPTIONS -Wa,-I${CMAKE_CURRENT_SOURCE_DIR}/text
   OBJECT_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/text/opticks.txt)

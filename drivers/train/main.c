@@ -50,7 +50,7 @@ static double train(train_model *model, train_text text, const train_options *op
   int64_t unreported = 0;
   for (int64_t step = 1; step <= options->steps; step++) {
     train_load_batch(model, text, options->seed, step);
-    train_forward(model, sizes.batch, sizes.context);
+    train_forward(model);
     train_loss(model, train_element(loss_sums, model->ops->wide, unreported++));
     train_backward(model);
     train_update(model, step, learning_rate(options, step));
@@ -80,18 +80,24 @@ static void print_setup(const train_model *model, train_text text, const train_o
     puts("backend: cpu, the reference");
   }
   printf("model: %" PRId64 " parameters (--layers %" PRId64 " --heads %" PRId64 " --width %" PRId64
-         " --context %" PRId64 " --batch %" PRId64 ")\ntext: ",
+         " --context %" PRId64 " --batch %" PRId64,
          model->parameter_count, sizes.layers, sizes.heads, sizes.width, sizes.context,
          sizes.batch);
+  if (sizes.kv_heads != sizes.heads) printf(" --kv-heads %" PRId64, sizes.kv_heads);
+  if (sizes.window) printf(" --window %" PRId64, sizes.window);
+  if (sizes.sinks) printf(" --sinks");
+  if (sizes.dropout > 0) printf(" --dropout %g", sizes.dropout);
+  printf(")\ntext: ");
   train_print_escaped(stdout, text.name, strlen(text.name), false);
-  printf(", %" PRId64 " bytes, bigram entropy %.4f nats\n", text.length,
-         train_bigram_entropy(text));
+  printf(", %" PRId64 " bytes", text.length);
+  if (text.documents) printf(" in %" PRId64 " documents", text.documents);
+  printf(", bigram entropy %.4f nats\n", train_bigram_entropy(text));
 }
 
 static void print_sample(train_model *model, train_text text, const train_options *options) {
   unsigned char *bytes = train_calloc((size_t)options->sample_bytes, 1);
   bytes[0] = text.bytes[0];
-  train_sample(model, options->seed, bytes, options->sample_bytes);
+  train_sample(model, text, options->seed, bytes, options->sample_bytes);
   puts("sample:");
   train_print_escaped(stdout, (const char *)bytes, (size_t)options->sample_bytes, true);
   puts("\n");
@@ -102,7 +108,8 @@ int main(int argc, char **argv) {
   (void)setlocale(LC_CTYPE, "");
   (void)setvbuf(stdout, NULL, _IOLBF, 0);
   const train_options options = train_parse_options(argc, argv);
-  const train_text text = train_text_read(options.path, options.sizes.context);
+  train_text text = train_text_read(options.path, options.sizes.context);
+  if (options.documents) train_text_divide(&text, options.delimiter);
   const train_ops *ops = options.gpu ? train_cuda_ops() : train_cpu_ops();
   train_model *model = train_model_new(ops, options.sizes, options.seed);
 
@@ -113,6 +120,6 @@ int main(int argc, char **argv) {
   if (ferror(stdout)) train_fail("cannot write the output: %s", strerror(errno));
 
   train_model_free(model);
-  free(text.owned);
+  train_text_free(text);
   return EXIT_SUCCESS;
 }

@@ -37,15 +37,23 @@ static train_matrix add_matrix(train_model *model, int64_t rows, int64_t columns
 
 static void place_parameters(train_model *model) {
   const int64_t width = model->sizes.width;
+  const int64_t kv_width = width / model->sizes.heads * model->sizes.kv_heads;
   model->embedding = add_matrix(model, TRAIN_VOCABULARY, width);
   for (int64_t i = 0; i < model->sizes.layers; i++) {
     train_layer *layer = &model->layers[i];
-    layer->to_qkv = add_matrix(model, 3 * width, width);
+    layer->to_qkv = add_matrix(model, width + 2 * kv_width, width);
     layer->from_heads = add_matrix(model, width, width);
     layer->up = add_matrix(model, 4 * width, width);
     layer->down = add_matrix(model, width, 4 * width);
   }
   model->to_logits = add_matrix(model, TRAIN_VOCABULARY, width);
+  model->sinks =
+      add_matrix(model, model->sizes.layers, model->sizes.sinks ? model->sizes.heads : 0);
+}
+
+int64_t train_padded_sink_count(const train_model *model) {
+  const int64_t count = model->sinks.rows * model->sinks.columns;
+  return (count + TRAIN_COUNT_UNIT - 1) / TRAIN_COUNT_UNIT * TRAIN_COUNT_UNIT;
 }
 
 typedef struct {
@@ -70,17 +78,19 @@ static size_t place_buffers(train_model *model) {
   const ig_dtype narrow = model->ops->narrow;
   const ig_dtype wide = model->ops->wide;
   const int64_t tokens = sizes.batch * sizes.context;
+  const int64_t parameters = model->sinks.offset + train_padded_sink_count(model);
   arena memory = {model->memory, 0};
 
-  model->master = take(&memory, wide, model->parameter_count);
-  model->gradients = take(&memory, wide, model->parameter_count);
-  model->mean = take(&memory, wide, model->parameter_count);
-  model->variance = take(&memory, wide, model->parameter_count);
-  model->weights = take(&memory, narrow, model->parameter_count);
+  model->master = take(&memory, wide, parameters);
+  model->gradients = take(&memory, wide, parameters);
+  model->mean = take(&memory, wide, parameters);
+  model->variance = take(&memory, wide, parameters);
+  model->weights = take(&memory, narrow, parameters);
   model->squared_norm = take(&memory, wide, 1);
 
   model->inputs = take(&memory, IG_I32, tokens);
   model->targets = take(&memory, IG_I32, tokens);
+  model->document_starts = take(&memory, IG_I32, tokens + 1);
   model->angles = take(&memory, wide, sizes.context * (sizes.width / sizes.heads));
   for (int64_t i = 0; i < sizes.layers; i++) {
     train_layer *layer = &model->layers[i];
@@ -119,6 +129,7 @@ static void draw_matrix(train_model *model, train_matrix matrix, uint64_t seed, 
   free(values);
 }
 
+/* Sinks start at zero. */
 static void draw_weights(train_model *model, uint64_t seed) {
   const double deviation = 0.5 / sqrt((double)model->sizes.width);
   /* The residual is a sum of two branches a layer, and should not grow with their number. */
@@ -131,7 +142,7 @@ static void draw_weights(train_model *model, uint64_t seed) {
     draw_matrix(model, model->layers[i].down, seed, branch_deviation);
   }
   draw_matrix(model, model->to_logits, seed, deviation);
-  model->ops->to_narrow(model->weights, model->master, model->parameter_count);
+  model->ops->to_narrow(model->weights, model->master, model->sinks.offset);
 }
 
 static void write_angles(train_model *model) {
@@ -154,6 +165,8 @@ train_model *train_model_new(const train_ops *ops, train_sizes sizes, uint64_t s
   train_model *model = train_calloc(1, sizeof *model);
   model->ops = ops;
   model->sizes = sizes;
+  if (sizes.kv_heads == 0) model->sizes.kv_heads = sizes.heads;
+  model->seed = seed;
   model->context = (ig_context){.size = sizeof(ig_context), .backend = ops->backend};
   model->layers = train_calloc((size_t)sizes.layers, sizeof *model->layers);
   place_parameters(model);

@@ -7,6 +7,10 @@
 
 typedef struct {
   int64_t layers, heads, width, context, batch;
+  int64_t kv_heads; /* divides heads; 0: as many */
+  int64_t window;   /* the bytes that a query sees, its own included; 0: all before it */
+  bool sinks;       /* a learned logit for each head of each layer */
+  double dropout;   /* of attention's weights, in training */
 } train_sizes;
 
 /* Where a [rows, columns] matrix starts in each of the model's flat parameter arrays. */
@@ -23,15 +27,16 @@ typedef struct {
 typedef struct {
   train_matrix to_qkv, from_heads, up, down;
   train_normed attention_in, mlp_in;
-  void *qkv;                /* narrow [tokens, 3 width], after the rotation */
+  void *qkv;                /* narrow [tokens, heads + 2 kv_heads, head_dim], after the rotation */
   void *attended;           /* narrow [tokens, width] */
-  void *lse;                /* wide [batch, heads, context] */
+  void *lse;                /* wide [batch, heads, context]; packed, [heads, tokens] */
   void *hidden, *activated; /* narrow [tokens, 4 width], before and after GELU */
 } train_layer;
 
 typedef struct {
   const train_ops *ops;
   train_sizes sizes;
+  uint64_t seed;
   ig_context context;
   void *memory; /* every buffer below is a part of this */
 
@@ -40,9 +45,13 @@ typedef struct {
   void *weights;                              /* narrow [parameter_count] */
   void *squared_norm;                         /* wide [1] */
   train_matrix embedding, to_logits;
+  train_matrix sinks; /* [layers, heads or 0], last, and padded to TRAIN_COUNT_UNIT */
   train_layer *layers;
 
   int32_t *inputs, *targets; /* [tokens] */
+  int32_t *document_starts;  /* [documents + 1], among the batch's tokens */
+  int64_t documents;         /* 0: the batch is not packed */
+  int64_t step;              /* of the batch; with the seed, it chooses what dropout drops */
   void *angles;              /* wide [context, head_dim] */
   train_normed final;
   void *logits, *d_logits; /* wide and narrow [tokens, 256] */
@@ -61,6 +70,9 @@ void train_model_free(train_model *model);
 /* FNV-1a of the master weights' bytes. */
 uint64_t train_model_hash(const train_model *model);
 
+/* The elements that the sinks take up in each parameter array. */
+int64_t train_padded_sink_count(const train_model *model);
+
 /* The address of element `index` in an array of `dtype`. */
 void *train_element(const void *array, ig_dtype dtype, int64_t index);
 /* Copies between doubles on the host and an array in the backend's memory. */
@@ -69,9 +81,12 @@ void train_read(const train_ops *ops, double *to, const void *from, ig_dtype dty
 
 /* Makes the workspace for a whole batch, so that a refusal comes before the first step. */
 void train_reserve_workspace(train_model *model);
-/* From inputs, as [sequences, length], to logits. At most a batch of full contexts. */
-void train_forward(train_model *model, int64_t sequences, int64_t length);
-/* After the forward of a whole batch: the sum of its losses against targets, into a wide scalar. */
+/* From inputs, as [sequences, length], to logits, with no dropout and no packing. At most a batch
+ * of full contexts. */
+void train_predict(train_model *model, int64_t sequences, int64_t length);
+/* From the batch's inputs to logits, with dropout. */
+void train_forward(train_model *model);
+/* After train_forward: the sum of the losses against targets, into a wide scalar. */
 void train_loss(train_model *model, void *sum);
 /* After train_loss: the gradients of the mean loss. */
 void train_backward(train_model *model);

@@ -3,7 +3,8 @@
  * Buffers are dense, row-major and in the backend's memory. Each has one of two types: `narrow` for
  * what enters a matrix product, `wide` for what accumulates. Ops take effect in the order of the
  * calls; only `download` waits for them. The order of every sum follows from the sizes alone.
- * On the GPU, buffers are aligned to 16 bytes, and widths and counts are multiples of 8. */
+ * On the GPU, buffers are aligned to 16 bytes, and widths and counts are multiples of
+ * TRAIN_COUNT_UNIT. */
 #ifndef TRAIN_OPS_H
 #define TRAIN_OPS_H
 
@@ -13,7 +14,7 @@
 extern "C" {
 #endif
 
-enum { TRAIN_VOCABULARY = 256 };
+enum { TRAIN_VOCABULARY = 256, TRAIN_COUNT_UNIT = 8 };
 #define TRAIN_NORM_EPSILON 1e-5
 #define TRAIN_GELU_LINEAR 1.5957691216057308 /* GELU(x) = x * sigmoid(LINEAR x + CUBIC x^3) */
 #define TRAIN_GELU_CUBIC (0.044715 * TRAIN_GELU_LINEAR)

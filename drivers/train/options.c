@@ -12,8 +12,8 @@
 enum { DEFAULT_HEAD_DIM = 64, MAX_BATCH_TOKENS = 1 << 24 };
 
 /* The flags that take a whole number come first. */
-enum { STEPS, SEED, LAYERS, WIDTH, HEADS, CONTEXT, BATCH, SAMPLE, NUMBERS };
-enum { BACKEND = NUMBERS, LEARNING_RATE, HELP, FLAGS };
+enum { STEPS, SEED, LAYERS, WIDTH, HEADS, CONTEXT, BATCH, SAMPLE, KV_HEADS, WINDOW, NUMBERS };
+enum { BACKEND = NUMBERS, LEARNING_RATE, HELP, SINKS, DROPOUT, DOCUMENTS, DELIMITER, FLAGS };
 
 /* The limits keep every byte count far inside 64 bits. */
 static const struct {
@@ -28,6 +28,9 @@ static const struct {
     [CONTEXT] = {"context", "bytes in a sequence", 1, MAX_BATCH_TOKENS, 1024, 64},
     [BATCH] = {"batch", "sequences in a step", 1, MAX_BATCH_TOKENS, 16, 8},
     [SAMPLE] = {"sample", "bytes to generate at the end", 0, 1000000, 300, 300},
+    [KV_HEADS] = {"kv-heads", "a divisor of --heads; as many unless given", 1, 32768, 12, 2},
+    [WINDOW] = {"window", "bytes that attention sees; 0 for the whole context", 0, MAX_BATCH_TOKENS,
+                0, 0},
 };
 
 static void print_help(void) {
@@ -37,6 +40,10 @@ static void print_help(void) {
       "on the same machine ends in the same weights, bit for bit.\n\n"
       "  --backend cpu|cuda  the GPU if there is one, unless given\n"
       "  --learning-rate X   the peak rate; 0.5 / width unless given\n"
+      "  --sinks             learn an attention sink for each head\n"
+      "  --dropout X         the chance to drop an attention weight; 0 unless given\n"
+      "  --documents         pack documents, which blank lines divide and attention stays within\n"
+      "  --delimiter TEXT    the same, for documents that end in TEXT\n"
       "  --help              print this\n");
   printf("%-72s %5s %5s\n", "", "cuda", "cpu");
   for (int i = 0; i < NUMBERS; i++) {
@@ -67,6 +74,15 @@ static double parse_rate(const char *text) {
   return rate;
 }
 
+static double parse_dropout(const char *text) {
+  char *end = NULL;
+  const double chance = strtod(text, &end);
+  if (end == text || *end || !(chance >= 0 && chance < 1)) {
+    train_fail("--dropout takes a number from 0 to below 1, such as 0.1, not '%s'", text);
+  }
+  return chance;
+}
+
 /* Collects each flag's text in `given`, and returns the path or NULL. */
 static const char *split_arguments(int argc, char **argv, const char *given[FLAGS]) {
   enum { FIRST_CODE = 256 }; /* above every short option */
@@ -74,6 +90,10 @@ static const char *split_arguments(int argc, char **argv, const char *given[FLAG
       [BACKEND] = {"backend", required_argument, NULL, FIRST_CODE + BACKEND},
       [LEARNING_RATE] = {"learning-rate", required_argument, NULL, FIRST_CODE + LEARNING_RATE},
       [HELP] = {"help", no_argument, NULL, 'h'},
+      [SINKS] = {"sinks", no_argument, NULL, FIRST_CODE + SINKS},
+      [DROPOUT] = {"dropout", required_argument, NULL, FIRST_CODE + DROPOUT},
+      [DOCUMENTS] = {"documents", no_argument, NULL, FIRST_CODE + DOCUMENTS},
+      [DELIMITER] = {"delimiter", required_argument, NULL, FIRST_CODE + DELIMITER},
   };
   for (int i = 0; i < NUMBERS; i++) {
     flags[i] = (struct option){numbers[i].name, required_argument, NULL, FIRST_CODE + i};
@@ -84,10 +104,12 @@ static const char *split_arguments(int argc, char **argv, const char *given[FLAG
       exit(EXIT_SUCCESS);
     }
     if (code == ':') train_fail("%s needs a value", argv[optind - 1]);
+    if (code == '?' && optopt >= FIRST_CODE)
+      train_fail("--%s takes no value", flags[optopt - FIRST_CODE].name);
     if (code == '?' && optopt && optopt != 'h')
       train_fail("unknown option -%c; see --help", optopt);
     if (code == '?') train_fail("unknown option %s; see --help", argv[optind - 1]);
-    given[code - FIRST_CODE] = optarg;
+    given[code - FIRST_CODE] = optarg ? optarg : "";
   }
   if (argc - optind > 1) {
     train_fail("one file at most, not both '%s' and '%s'", argv[optind], argv[optind + 1]);
@@ -106,10 +128,13 @@ static void choose_backend(train_options *options, const char *backend) {
 
 static void check_sizes(train_sizes sizes, bool on_gpu) {
   /* Rotary positions turn pairs, and the GPU's kernels move 8 elements at a time. */
-  const int64_t unit = on_gpu ? 8 : 2;
+  const int64_t unit = on_gpu ? TRAIN_COUNT_UNIT : 2;
   if (sizes.width % (sizes.heads * unit) != 0) {
     train_fail("--width %" PRId64 " must be --heads %" PRId64 " times a multiple of %" PRId64,
                sizes.width, sizes.heads, unit);
+  }
+  if (sizes.heads % sizes.kv_heads != 0) {
+    train_fail("--kv-heads %" PRId64 " must divide --heads %" PRId64, sizes.kv_heads, sizes.heads);
   }
   if (sizes.batch * sizes.context > MAX_BATCH_TOKENS) {
     train_fail("--batch %" PRId64 " times --context %" PRId64 " is over the limit of %d tokens",
@@ -134,7 +159,14 @@ train_options train_parse_options(int argc, char **argv) {
                                 .heads = (int64_t)values[HEADS],
                                 .width = (int64_t)values[WIDTH],
                                 .context = (int64_t)values[CONTEXT],
-                                .batch = (int64_t)values[BATCH]};
+                                .batch = (int64_t)values[BATCH],
+                                .kv_heads = (int64_t)values[given[KV_HEADS] ? KV_HEADS : HEADS],
+                                .window = (int64_t)values[WINDOW],
+                                .sinks = given[SINKS] != NULL,
+                                .dropout = given[DROPOUT] ? parse_dropout(given[DROPOUT]) : 0};
+  options.documents = given[DOCUMENTS] || given[DELIMITER];
+  options.delimiter = given[DELIMITER];
+  if (options.delimiter && !*options.delimiter) train_fail("--delimiter takes at least one byte");
   options.steps = (int64_t)values[STEPS];
   options.sample_bytes = (int64_t)values[SAMPLE];
   options.seed = values[SEED];

@@ -12,6 +12,8 @@ typedef struct {
   int64_t steps, sample_bytes;
   uint64_t seed;
   double learning_rate;
+  bool documents;
+  const char *delimiter; /* of documents; NULL: a blank line */
 } train_options;
 
 /* Chooses the backend and fills in its defaults. Exits after --help, and fails on a bad value. */

@@ -9,6 +9,18 @@ static int64_t batch_tokens(const train_model *model) {
   return model->sizes.batch * model->sizes.context;
 }
 
+/* The tokens of a pass. Packed, they are one sequence that the model's documents divide. */
+typedef struct {
+  int64_t sequences, length;
+  bool packed;
+  double dropout;
+} pass_shape;
+
+static pass_shape training_pass(const train_model *model) {
+  return (pass_shape){model->sizes.batch, model->sizes.context, model->documents > 0,
+                      model->sizes.dropout};
+}
+
 /* ---- Calls to isograd ---- */
 
 static void check(ig_status status, const char *what) {
@@ -28,42 +40,74 @@ static void grow_workspace(train_model *model, size_t bytes) {
   }
 }
 
-/* Q (0), K (1) or V (2) within rows that hold all three. */
-static ig_tensor qkv_part(const train_model *model, const void *qkv, int part, int64_t sequences,
-                          int64_t length) {
-  const train_sizes sizes = model->sizes;
+/* `heads` heads from `first_head` on, in rows of `row_heads` heads. */
+static ig_tensor heads_of(const train_model *model, const void *rows, pass_shape pass,
+                          int64_t row_heads, int64_t first_head, int64_t heads) {
   const ig_dtype dtype = model->ops->narrow;
-  ig_tensor tensor = ig_tensor4(train_element(qkv, dtype, part * sizes.width), dtype, sequences,
-                                length, sizes.heads, sizes.width / sizes.heads);
-  tensor.strides[1] = model->layers->to_qkv.rows;
-  tensor.strides[0] = length * tensor.strides[1];
+  const int64_t dim = model->sizes.width / model->sizes.heads;
+  const int64_t length = pass.packed ? pass.sequences * pass.length : pass.length;
+  ig_tensor tensor = ig_tensor4(train_element(rows, dtype, first_head * dim), dtype,
+                                pass.packed ? 1 : pass.sequences, length, row_heads, dim);
+  tensor.shape[2] = heads;
   return tensor;
 }
 
-static ig_attention attention_of(const train_model *model, const train_layer *layer,
-                                 int64_t sequences, int64_t length) {
+/* Q (0), K (1) or V (2) within rows that hold all three. */
+static ig_tensor qkv_part(const train_model *model, const void *qkv, int part, pass_shape pass) {
   const int64_t heads = model->sizes.heads;
-  return (ig_attention){
-      .size = sizeof(ig_attention),
-      .q = qkv_part(model, layer->qkv, 0, sequences, length),
-      .k = qkv_part(model, layer->qkv, 1, sequences, length),
-      .v = qkv_part(model, layer->qkv, 2, sequences, length),
-      .o = ig_tensor4(layer->attended, model->ops->narrow, sequences, length, heads,
-                      model->sizes.width / heads),
-      .lse = ig_tensor3(layer->lse, model->ops->wide, sequences, heads, length),
-      .mask = IG_MASK_CAUSAL,
-  };
+  const int64_t kv_heads = model->sizes.kv_heads;
+  const int64_t firsts[] = {0, heads, heads + kv_heads, heads + 2 * kv_heads};
+  return heads_of(model, qkv, pass, firsts[3], firsts[part], firsts[part + 1] - firsts[part]);
 }
 
-static ig_attention_grads attention_grads_of(const train_model *model) {
+static ig_tensor like_o(const train_model *model, const void *rows, pass_shape pass) {
+  return heads_of(model, rows, pass, model->sizes.heads, 0, model->sizes.heads);
+}
+
+/* A layer's sinks in `parameters`; absent if the model has none. */
+static ig_tensor sinks_of(const train_model *model, const void *parameters, int64_t layer) {
+  const ig_dtype wide = model->ops->wide;
+  const train_matrix sinks = model->sinks;
+  if (!model->sizes.sinks) return (ig_tensor){0};
+  return ig_tensor1(train_element(parameters, wide, sinks.offset + layer * sinks.columns), wide,
+                    sinks.columns);
+}
+
+static ig_attention attention_of(const train_model *model, int64_t index, pass_shape pass) {
   const train_sizes sizes = model->sizes;
+  const train_layer *layer = &model->layers[index];
+  const ig_tensor o = like_o(model, layer->attended, pass);
+  ig_attention attention = {
+      .size = sizeof(ig_attention),
+      .q = qkv_part(model, layer->qkv, 0, pass),
+      .k = qkv_part(model, layer->qkv, 1, pass),
+      .v = qkv_part(model, layer->qkv, 2, pass),
+      .o = o,
+      .lse = ig_tensor3(layer->lse, model->ops->wide, o.shape[0], sizes.heads, o.shape[1]),
+      .mask = sizes.window ? IG_MASK_WINDOW : IG_MASK_CAUSAL,
+      .window_left = sizes.window ? sizes.window - 1 : 0,
+      .sink = sinks_of(model, model->master, index),
+      .dropout = pass.dropout,
+      .seed = model->seed,
+      .offset = (uint64_t)(model->step * sizes.layers + index),
+  };
+  if (pass.packed) {
+    attention.cu_seqlens_q = ig_tensor1(model->document_starts, IG_I32, model->documents + 1);
+    attention.cu_seqlens_k = attention.cu_seqlens_q;
+    attention.max_seqlen_q = attention.max_seqlen_k = pass.length;
+  }
+  return attention;
+}
+
+static ig_attention_grads attention_grads_of(const train_model *model, int64_t index) {
+  const pass_shape pass = training_pass(model);
   return (ig_attention_grads){
       .size = sizeof(ig_attention_grads),
-      .d_o = ig_tensor4(model->d_attended, model->ops->narrow, sizes.batch, sizes.context,
-                        sizes.heads, sizes.width / sizes.heads),
-      .dq = qkv_part(model, model->d_qkv, 0, sizes.batch, sizes.context),
-      .dk = qkv_part(model, model->d_qkv, 1, sizes.batch, sizes.context),
-      .dv = qkv_part(model, model->d_qkv, 2, sizes.batch, sizes.context),
+      .d_o = like_o(model, model->d_attended, pass),
+      .dq = qkv_part(model, model->d_qkv, 0, pass),
+      .dk = qkv_part(model, model->d_qkv, 1, pass),
+      .dv = qkv_part(model, model->d_qkv, 2, pass),
+      .d_sink = sinks_of(model, model->gradients, index),
   };
 }
 
@@ -86,25 +130,28 @@ static ig_rows embedding_gradient_of(const train_model *model) {
   return rows;
 }
 
-static void reserve_forward(train_model *model, int64_t sequences, int64_t length) {
-  const ig_attention attention = attention_of(model, model->layers, sequences, length);
+static void reserve_forward(train_model *model, pass_shape pass) {
+  const ig_attention attention = attention_of(model, 0, pass);
   size_t bytes = 0;
   check(ig_attention_forward_workspace(&model->context, &attention, &bytes), "attention");
   grow_workspace(model, bytes);
 }
 
-void train_reserve_workspace(train_model *model) {
-  const train_sizes sizes = model->sizes;
-  const ig_attention attention = attention_of(model, model->layers, sizes.batch, sizes.context);
-  const ig_attention_grads grads = attention_grads_of(model);
+static void reserve_backward(train_model *model) {
+  const ig_attention attention = attention_of(model, 0, training_pass(model));
+  const ig_attention_grads grads = attention_grads_of(model, 0);
   const ig_rows rows = embedding_gradient_of(model);
   size_t bytes = 0;
-  reserve_forward(model, sizes.batch, sizes.context);
   check(ig_attention_backward_workspace(&model->context, &attention, &grads, &bytes),
         "attention backward");
   grow_workspace(model, bytes);
   check(ig_scatter_add_workspace(&model->context, &rows, &bytes), "scatter-add");
   grow_workspace(model, bytes);
+}
+
+void train_reserve_workspace(train_model *model) {
+  reserve_forward(model, training_pass(model));
+  reserve_backward(model);
 }
 
 /* ---- Layers ---- */
@@ -147,13 +194,14 @@ static void project_backward(const train_model *model, void *d_in, train_matrix 
                                  .k = matrix.rows});
 }
 
+/* Scores depend only on the distance between positions, so a document need not start at zero. */
 static void rotate_q_and_k(const train_model *model, void *qkv, int64_t tokens, int64_t length,
                            bool inverse) {
   model->ops->rotate(&(train_rotation){.x = qkv,
                                        .angles = model->angles,
                                        .rows = tokens,
                                        .stride = model->layers->to_qkv.rows,
-                                       .heads = 2 * model->sizes.heads,
+                                       .heads = model->sizes.heads + model->sizes.kv_heads,
                                        .head_dim = model->sizes.width / model->sizes.heads,
                                        .length = length,
                                        .inverse = inverse});
@@ -171,18 +219,18 @@ static void add_norm_backward(const train_model *model, train_normed out, bool f
 
 /* ---- Passes ---- */
 
-void train_forward(train_model *model, int64_t sequences, int64_t length) {
-  const int64_t tokens = sequences * length;
-  reserve_forward(model, sequences, length);
+static void forward(train_model *model, pass_shape pass) {
+  const int64_t tokens = pass.sequences * pass.length;
+  reserve_forward(model, pass);
   const ig_rows embedding = embedding_of(model, model->master, tokens);
   check(ig_gather(&model->context, &embedding), "gather");
 
   for (int64_t i = 0; i < model->sizes.layers; i++) {
     const train_layer *layer = &model->layers[i];
-    const ig_attention attention = attention_of(model, layer, sequences, length);
+    const ig_attention attention = attention_of(model, i, pass);
     add_norm(model, layer->attention_in, i == 0 ? NULL : model->branch, tokens);
     project(model, layer->qkv, layer->to_qkv, layer->attention_in.values, tokens);
-    rotate_q_and_k(model, layer->qkv, tokens, length, false);
+    rotate_q_and_k(model, layer->qkv, tokens, pass.length, false);
     check(ig_attention_forward(&model->context, &attention), "attention");
     project(model, model->branch, layer->from_heads, layer->attended, tokens);
 
@@ -199,6 +247,12 @@ void train_forward(train_model *model, int64_t sequences, int64_t length) {
   model->ops->multiply(&logits);
 }
 
+void train_predict(train_model *model, int64_t sequences, int64_t length) {
+  forward(model, (pass_shape){sequences, length});
+}
+
+void train_forward(train_model *model) { forward(model, training_pass(model)); }
+
 void train_loss(train_model *model, void *sum) {
   const int64_t tokens = batch_tokens(model);
   model->ops->cross_entropy(model->losses, model->d_logits, model->logits, model->targets, tokens);
@@ -208,13 +262,14 @@ void train_loss(train_model *model, void *sum) {
 void train_backward(train_model *model) {
   const train_sizes sizes = model->sizes;
   const int64_t tokens = batch_tokens(model);
-  const ig_attention_grads grads = attention_grads_of(model);
+  reserve_backward(model); /* it follows the number of documents */
   project_backward(model, model->d_normed, model->to_logits, model->final.values, model->d_logits);
   add_norm_backward(model, model->final, true);
 
   for (int64_t i = sizes.layers - 1; i >= 0; i--) {
     const train_layer *layer = &model->layers[i];
-    const ig_attention attention = attention_of(model, layer, sizes.batch, sizes.context);
+    const ig_attention attention = attention_of(model, i, training_pass(model));
+    const ig_attention_grads grads = attention_grads_of(model, i);
     project_backward(model, model->d_hidden, layer->down, layer->activated, model->branch);
     model->ops->gelu_backward(model->d_hidden, layer->hidden, tokens * layer->up.rows);
     project_backward(model, model->d_normed, layer->up, layer->mlp_in.values, model->d_hidden);
@@ -232,23 +287,34 @@ void train_backward(train_model *model) {
   check(ig_scatter_add(&model->context, &embedding), "scatter-add");
 }
 
-void train_update(train_model *model, int64_t step, double rate) {
+static void update(train_model *model, int64_t first, int64_t count, int64_t step, double rate,
+                   double decay) {
+  const ig_dtype wide = model->ops->wide;
   const double beta1 = 0.9;
   const double beta2 = 0.95;
+  model->ops->adamw(
+      &(train_adamw){.master = train_element(model->master, wide, first),
+                     .mean = train_element(model->mean, wide, first),
+                     .variance = train_element(model->variance, wide, first),
+                     .weights = train_element(model->weights, model->ops->narrow, first),
+                     .gradients = train_element(model->gradients, wide, first),
+                     .squared_norm = model->squared_norm,
+                     .count = count,
+                     .rate = rate,
+                     .decay = decay,
+                     .beta1 = beta1,
+                     .beta2 = beta2,
+                     .epsilon = 1e-8,
+                     .max_norm = 1,
+                     .mean_correction = 1 / (1 - pow(beta1, (double)step)),
+                     .variance_correction = 1 / (1 - pow(beta2, (double)step))});
+}
+
+void train_update(train_model *model, int64_t step, double rate) {
   model->ops->sum(model->squared_norm, model->gradients, model->parameter_count, true);
-  model->ops->adamw(&(train_adamw){.master = model->master,
-                                   .mean = model->mean,
-                                   .variance = model->variance,
-                                   .weights = model->weights,
-                                   .gradients = model->gradients,
-                                   .squared_norm = model->squared_norm,
-                                   .count = model->parameter_count,
-                                   .rate = rate,
-                                   .decay = 0.1,
-                                   .beta1 = beta1,
-                                   .beta2 = beta2,
-                                   .epsilon = 1e-8,
-                                   .max_norm = 1,
-                                   .mean_correction = 1 / (1 - pow(beta1, (double)step)),
-                                   .variance_correction = 1 / (1 - pow(beta2, (double)step))});
+  update(model, 0, model->sinks.offset, step, rate, 0.1);
+  /* A sink is a logit, and zero is no better a value for it than any other: no decay. */
+  if (model->sizes.sinks) {
+    update(model, model->sinks.offset, train_padded_sink_count(model), step, rate, 0);
+  }
 }

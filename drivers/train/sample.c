@@ -22,15 +22,19 @@ static unsigned char draw(const double *logits, igh_random *random) {
   return (unsigned char)best;
 }
 
-void train_sample(train_model *model, uint64_t seed, unsigned char *bytes, int64_t count) {
+void train_sample(train_model *model, train_text text, uint64_t seed, unsigned char *bytes,
+                  int64_t count) {
   const train_ops *ops = model->ops;
   igh_random random = {seed};
+  train_splitter splitter = {.delimiter = text.delimiter};
   int32_t *inputs = train_calloc((size_t)model->sizes.context, sizeof *inputs);
   for (int64_t next = 1; next < count; next++) {
-    const int64_t length = next < model->sizes.context ? next : model->sizes.context;
+    if (text.documents) train_starts_document(&splitter, bytes, next - 1);
+    const int64_t written = next - splitter.start;
+    const int64_t length = written < model->sizes.context ? written : model->sizes.context;
     for (int64_t i = 0; i < length; i++) inputs[i] = bytes[next - length + i];
     ops->upload(model->inputs, inputs, (size_t)length * sizeof *inputs);
-    train_forward(model, 1, length);
+    train_predict(model, 1, length);
 
     double logits[TRAIN_VOCABULARY];
     const void *last_row = train_element(model->logits, ops->wide, (length - 1) * TRAIN_VOCABULARY);

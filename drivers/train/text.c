@@ -59,6 +59,32 @@ train_text train_text_read(const char *path, int64_t context) {
   return text;
 }
 
+void train_text_divide(train_text *text, const char *delimiter) {
+  train_splitter splitter = {.delimiter = delimiter};
+  text->delimiter = delimiter;
+  text->starts = train_calloc((size_t)text->length / 8 + 1, 1);
+  text->documents = 1;
+  for (int64_t at = 0; at < text->length; at++) {
+    if (!train_starts_document(&splitter, text->bytes, at)) continue;
+    text->starts[at / 8] |= (uint8_t)(1 << at % 8);
+    text->documents++;
+  }
+  if (text->documents > 1) return;
+  if (delimiter)
+    train_fail("%s is one document: no --delimiter '%s' divides it", text->name, delimiter);
+  train_fail("%s is one document: no blank line divides it; give --delimiter, or drop --documents",
+             text->name);
+}
+
+void train_text_free(train_text text) {
+  free(text.starts);
+  free(text.owned);
+}
+
+static bool starts_document(train_text text, int64_t at) {
+  return text.starts[at / 8] >> at % 8 & 1;
+}
+
 double train_bigram_entropy(train_text text) {
   int64_t(*pairs)[TRAIN_VOCABULARY] = train_calloc(TRAIN_VOCABULARY, sizeof *pairs);
   for (int64_t i = 1; i < text.length; i++) pairs[text.bytes[i - 1]][text.bytes[i]]++;
@@ -80,15 +106,25 @@ void train_load_batch(train_model *model, train_text text, uint64_t seed, int64_
   const int64_t tokens = model->sizes.batch * context;
   igh_random random =
       igh_random_fork(igh_random_fork((igh_random){seed}, BATCH_KEY), (uint64_t)step);
-  int32_t *inputs = train_calloc(2 * (size_t)tokens, sizeof *inputs);
+  int32_t *inputs = train_calloc(3 * (size_t)tokens + 1, sizeof *inputs);
   int32_t *targets = inputs + tokens;
+  int32_t *starts = targets + tokens;
+  model->step = step;
+  model->documents = 0;
   for (int64_t row = 0; row < tokens; row += context) {
-    const unsigned char *bytes =
-        text.bytes + igh_random_between(&random, 0, text.length - context - 1);
+    const int64_t first = igh_random_between(&random, 0, text.length - context - 1);
     for (int64_t i = 0; i < context; i++) {
-      inputs[row + i] = bytes[i];
-      targets[row + i] = bytes[i + 1];
+      inputs[row + i] = text.bytes[first + i];
+      targets[row + i] = text.bytes[first + i + 1];
+      if (text.documents && (i == 0 || starts_document(text, first + i))) {
+        starts[model->documents++] = (int32_t)(row + i);
+      }
     }
+  }
+  if (model->documents) {
+    starts[model->documents] = (int32_t)tokens;
+    model->ops->upload(model->document_starts, starts,
+                       (size_t)(model->documents + 1) * sizeof *starts);
   }
   model->ops->upload(model->inputs, inputs, (size_t)tokens * sizeof *inputs);
   model->ops->upload(model->targets, targets, (size_t)tokens * sizeof *targets);

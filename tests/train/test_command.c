@@ -12,6 +12,7 @@
 #include "gpu.h"
 
 #define TINY "train --backend cpu --layers 1 --width 16 --context 8 --batch 4 --steps 5 "
+#define EVERY_OPTION " --heads 4 --kv-heads 2 --sinks --dropout 0.1 --documents "
 
 typedef struct {
   int status;
@@ -80,6 +81,8 @@ Test(command, a_bad_file_gets_one_clear_line) {
   expect_refusal("truncate -s 3G f;" TINY "f", "f is over the limit of 2 GiB");
   expect_refusal(TINY "'a\nb\033'", "a\\x0ab\\x1b");
   expect_refusal(TINY "a b", "one file at most");
+  expect_refusal("seq 9 > f;" TINY "f --documents", "f is one document: no blank line");
+  expect_refusal("seq 9 > f;" TINY "f --delimiter 9", "f is one document: no --delimiter '9'");
 }
 
 Test(command, a_bad_flag_gets_one_clear_line) {
@@ -101,6 +104,17 @@ Test(command, a_bad_flag_gets_one_clear_line) {
       {TINY "--batch 16777216", "over the limit of 16777216 tokens"},
       {TINY "--layers 1024 --width 65536", "does not fit in main memory"},
       {TINY "--width 514 --heads 1", "512"},
+      {TINY "--kv-heads 0", "--kv-heads takes a whole number from 1"},
+      {TINY "--heads 4 --kv-heads 3", "--kv-heads 3 must divide --heads 4"},
+      {TINY "--kv-heads 2", "--kv-heads 2 must divide --heads 1"},
+      {TINY "--window -1", "--window takes a whole number from 0"},
+      {TINY "--dropout 1", "--dropout takes a number from 0 to below 1"},
+      {TINY "--dropout -0.1", "not '-0.1'"},
+      {TINY "--dropout 0,1", "not '0,1'"},
+      {TINY "--dropout nan", "not 'nan'"},
+      {TINY "--dropout ''", "not ''"},
+      {TINY "--sinks=4", "--sinks takes no value"},
+      {TINY "--delimiter ''", "--delimiter takes at least one byte"},
       {"export CUDA_VISIBLE_DEVICES=; train --backend cuda", "--backend cuda needs a GPU"},
   };
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
@@ -110,8 +124,9 @@ Test(command, a_bad_flag_gets_one_clear_line) {
 Test(command, help_names_the_flags) {
   const outcome help = run("train --help");
   cr_expect_eq(help.status, 0);
-  const char *flags[] = {"--steps", "--seed",  "--backend", "--layers",
-                         "--heads", "--width", "--context", "--batch"};
+  const char *flags[] = {"--steps", "--seed",    "--backend",   "--layers",   "--heads",
+                         "--width", "--context", "--batch",     "--kv-heads", "--window",
+                         "--sinks", "--dropout", "--documents", "--delimiter"};
   for (size_t i = 0; i < sizeof flags / sizeof *flags; i++) after(&help, flags[i]);
 }
 
@@ -147,17 +162,51 @@ Test(command, the_hash_follows_the_seed_and_not_the_thread_count) {
   cr_expect_str_neq(after(&one, " weights "), after(&other, " weights "));
 }
 
+/* Of a short run on documents of a few bytes, with the given line end and flags. */
+static outcome run_on_documents(const char *line_end, const char *flags) {
+  char script[256];
+  (void)snprintf(script, sizeof script,
+                 "for i in $(seq 50); do printf \"$i%s%s\"; done > f;" TINY
+                 "f --heads 4 --sample 9 %s",
+                 line_end, line_end, flags);
+  return run_training(script);
+}
+
+Test(command, each_option_changes_the_weights_unless_it_is_given_its_neutral_value) {
+  const outcome plain = run_on_documents("\\n", "");
+  const char *flags[] = {"--kv-heads 1",  "--window 7",  "--sinks",
+                         "--dropout 0.1", "--documents", "--delimiter 1"};
+  for (size_t i = 0; i < sizeof flags / sizeof *flags; i++) {
+    const outcome changed = run_on_documents("\\n", flags[i]);
+    cr_expect_str_neq(after(&plain, " weights "), after(&changed, " weights "), "%s", flags[i]);
+  }
+  const outcome neutral = run_on_documents("\\n", "--kv-heads 4 --window 8 --dropout 0");
+  cr_expect_str_eq(after(&plain, "sample:"), after(&neutral, "sample:"));
+}
+
+Test(command, a_windows_file_has_the_same_documents) {
+  const outcome result = run_on_documents("\\r\\n", "--documents");
+  after(&result, " bytes in 50 documents,");
+}
+
+Test(command, with_every_option_the_cpu_learns_and_repeats_its_hash) {
+#define LEARN TINY EVERY_OPTION "--window 8 --width 48 --context 16 --batch 16 --sample 20"
+  const outcome one = run_training("export OMP_NUM_THREADS=1;" LEARN);
+  const outcome three = run_training("export OMP_NUM_THREADS=3;" LEARN);
+  cr_expect_str_eq(after(&one, "sample:"), after(&three, "sample:"));
+  const outcome longer = run_training(LEARN " --steps 400");
+  expect_below_bigram_entropy(&longer);
+}
+
 Test(command, the_cpu_learns_the_text_to_below_its_bigram_entropy) {
   const outcome result =
       run_training(TINY "--width 48 --heads 3 --context 16 --batch 16 --steps 400 --sample 0");
   expect_below_bigram_entropy(&result);
 }
 
-Test(gpu_command, the_first_losses_agree_with_the_cpu) {
-  skip_without_gpu();
-#define SMALL " --layers 2 --width 128 --context 128 --batch 4 --steps 8 --sample 0"
-  const outcome gpu = run_training("train --backend cuda" SMALL);
-  const outcome cpu = run_training("train --backend cpu" SMALL);
+static void expect_close_losses(const char *on_gpu, const char *on_cpu) {
+  const outcome gpu = run_training(on_gpu);
+  const outcome cpu = run_training(on_cpu);
   for (int step = 1; step <= 8; step++) {
     char label[32];
     (void)snprintf(label, sizeof label, "step %d/8  loss ", step);
@@ -166,13 +215,30 @@ Test(gpu_command, the_first_losses_agree_with_the_cpu) {
   }
 }
 
-Test(gpu_command, two_runs_learn_and_end_in_the_same_hash) {
+Test(gpu_command, the_first_losses_agree_with_the_cpu) {
   skip_without_gpu();
-  const char *script = "train --backend cuda --layers 2 --width 256 --steps 300";
+#define SMALL " --layers 2 --width 128 --context 128 --batch 4 --steps 8 --sample 0"
+  expect_close_losses("train --backend cuda" SMALL, "train --backend cpu" SMALL);
+  expect_close_losses("train --backend cuda --window 32" EVERY_OPTION SMALL,
+                      "train --backend cpu --window 32" EVERY_OPTION SMALL);
+}
+
+static void expect_to_learn_and_repeat(const char *script) {
   const outcome first = run_training(script);
   const outcome second = run_training(script);
   cr_expect_str_eq(after(&first, "sample:"), after(&second, "sample:"));
   expect_below_bigram_entropy(&first);
+}
+
+Test(gpu_command, two_runs_learn_and_end_in_the_same_hash) {
+  skip_without_gpu();
+  expect_to_learn_and_repeat("train --backend cuda --layers 2 --width 256 --steps 300");
+}
+
+Test(gpu_command, two_runs_with_every_option_learn_and_end_in_the_same_hash) {
+  skip_without_gpu();
+  expect_to_learn_and_repeat(
+      "train --backend cuda --layers 3 --width 256 --steps 300 --window 200" EVERY_OPTION);
 }
 
 Test(gpu_command, sizes_that_it_cannot_take_get_one_clear_line) {
