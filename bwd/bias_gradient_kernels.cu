@@ -5,7 +5,6 @@
  * Order: sequences ascend, within each its query tiles, and within each the heads, in f32. A bias
  *        with one row then adds the tile's 64 rows, ascending. */
 #include "bwd/score_gradient.cuh"
-#include "core/portable/feed.cuh"
 #include "core/portable/store.cuh"
 
 namespace ig::portable {
@@ -85,6 +84,7 @@ struct BiasGradient {
                          static_cast<int>(item / key_tiles % query_tiles) * kTile};
       const int first_key = static_cast<int>(item % key_tiles) * kTile;
       Sums sums = {};
+      ptx::sync_block();
       sum(params, memory, own, first_key, sums);
       ptx::sync_block();
       memory.outbox.put(sums);
@@ -107,16 +107,14 @@ struct BiasGradient {
       const int first_query = queries.first_row + Shape::band_row(0);
       HeadTerms head;
       head.find<IG_TIER_full>(inputs.terms, sequence.index, queries.head);
-      RowStats<kTile> stats;
-      stats.load(params.stats, inputs.geometry, sequence, queries.head, first_query);
+      const RowStats<Shape> stats(params.stats, inputs.geometry, sequence, queries);
       sharers.advance();
       feed.begin_step(sharers.step(), sharers.exists());
       typename Shape::Scores scores;
       typename Shape::Scores d_scores;
       feed.dots(scores, IG_SCORE_OPERAND);
-      feed.dots(d_scores, IG_VALUE_OPERAND);
-      const Patch<kTile, false> patch = {inputs, sequence, head, first_query, first_key};
-      take_gradient<Element, IG_TIER_full, Through::logits>(scores[0], d_scores[0], patch, stats);
+      const Patch<Shape> patch(inputs, sequence, head, queries.first_row, first_key);
+      take_full_gradient<Through::logits>(scores, d_scores, feed, patch, stats);
       /* Selecting keeps a NaN of this sequence out of elements that only others use. */
       const int lane = lane_index();
       uint32_t inside[2];

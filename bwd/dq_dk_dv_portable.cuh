@@ -30,40 +30,30 @@ struct QueryGradient {
   using Tiles = Tiling<Job::dq, Element, kDim, kTier, kRows>;
   using Shape = typename Tiles::Shape;
 
-  union Memory {
-    typename Tiles::Feed::Memory feed;
-    Outbox<Shape::kWidth> outbox;
+  struct Memory {
+    union {
+      typename Tiles::Feed::Memory feed;
+      Outbox<Shape::kWidth> outbox;
+    };
+    QueryItem<Shape, kTier> item;
   };
 
-  static IG_DEVICE void run_item(const ig_portable_backward_params &params, Memory &memory,
-                                 const WorkPlace &place, int first_column) {
+  static IG_DEVICE void run_item(const ig_portable_backward_params &params, Memory &memory) {
     const ig_portable_inputs &inputs = params.inputs;
-    QueryItem<Shape> item;
-    if (!item.describe(inputs.geometry, place)) return;
-    HeadTerms head;
-    head.find<kTier>(inputs.terms, place.sequence, item.head);
-    RowStats<Shape::kStep> stats[Shape::kBands];
-    IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
-      stats[band].load(params.stats, inputs.geometry, item.sequence, item.head,
-                       item.first_row + Shape::band_row(band));
-    }
+    const auto &item = memory.item;
+    const RowStats<Shape> stats(params.stats, inputs.geometry, item.sequence, item.own());
     typename Shape::Sums dq = {};
-    typename Tiles::Feed feed(inputs, memory.feed, first_column);
+    typename Tiles::Feed feed(inputs, memory.feed, item.first_column);
     item.for_steps(feed, [&](int first_key) {
       typename Shape::Scores scores;
       typename Shape::Scores d_scores;
       feed.dots(scores, IG_SCORE_OPERAND);
-      feed.dots(d_scores, IG_VALUE_OPERAND);
-      IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
-        const Patch<Shape::kStep, false> patch = {
-            inputs, item.sequence, head, item.first_row + Shape::band_row(band), first_key};
-        take_gradient<Element, kTier, Through::softcap>(scores[band], d_scores[band], patch,
-                                                        stats[band]);
-      }
+      const Patch<Shape> patch(inputs, item.sequence, item.terms, item.first_row, first_key);
+      take_gradient<kTier>(scores, d_scores, feed, patch, stats);
       feed.add_passing(dq, d_scores, IG_SCORE_OPERAND);
     });
     ptx::sync_block();
-    store_gradient<Shape>(memory.outbox, params.outputs[IG_DQ], item.own(), first_column, dq);
+    store_gradient<Shape>(memory.outbox, params.outputs[IG_DQ], item.own(), item.first_column, dq);
   }
 };
 
@@ -72,67 +62,82 @@ struct KeyGradients {
   using Tiles = Tiling<Job::dk_dv, Element, kDim, kTier, kRows>;
   using Shape = typename Tiles::Shape;
 
+  struct Item {
+    Sequence sequence;
+    Place own;
+    int first_column;
+    Span heads, queries; /* that pass; the queries are whole tiles */
+
+    /* False if the sequence has no such tile. */
+    IG_DEVICE bool describe(const ig_portable_inputs &inputs, const WorkPlace &place) {
+      const ig_geometry &geometry = inputs.geometry;
+      sequence = Sequence::find(geometry, place.sequence);
+      own = {sequence.k, place.lane, place.tile * kRows};
+      const int group = geometry.heads_q / geometry.heads_k;
+      heads = {place.lane * group, (place.lane + 1) * group};
+      const Span tiles = Mask::of(geometry, sequence).query_tiles(place.tile, Shape::kStep, kRows);
+      queries = {tiles.begin * Shape::kStep, tiles.end * Shape::kStep};
+      return own.first_row < sequence.k.count;
+    }
+  };
+
   struct Memory {
     union {
       typename Tiles::Feed::Memory feed;
       Outbox<Shape::kWidth> outbox;
     };
+    Item item;
     ColumnStats<Shape::kStep> stats[2];
+    HeadTerms terms[2];
   };
 
-  static IG_DEVICE void run_item(const ig_portable_backward_params &params, Memory &memory,
-                                 const WorkPlace &place, int first_column) {
-    const Sequence sequence = Sequence::find(params.inputs.geometry, place.sequence);
-    const Place own = {sequence.k, place.lane, place.tile * kRows};
-    if (own.first_row >= sequence.k.count) return;
+  static IG_DEVICE void run_item(const ig_portable_backward_params &params, Memory &memory) {
+    const Item &item = memory.item;
     typename Shape::Sums dk = {};
     typename Shape::Sums dv = {};
-    sum(params, memory, sequence, own, first_column, dk, dv);
+    if (item.queries.size() > 0) sum(params, memory, dk, dv);
     ptx::sync_block();
-    store_gradient<Shape>(memory.outbox, params.outputs[IG_DK], own, first_column, dk);
-    store_gradient<Shape>(memory.outbox, params.outputs[IG_DV], own, first_column, dv);
+    store_gradient<Shape>(memory.outbox, params.outputs[IG_DK], item.own, item.first_column, dk);
+    store_gradient<Shape>(memory.outbox, params.outputs[IG_DV], item.own, item.first_column, dv);
   }
 
  private:
   static IG_DEVICE void sum(const ig_portable_backward_params &params, Memory &memory,
-                            const Sequence &sequence, const Place &own, int first_column,
                             typename Shape::Sums &dk, typename Shape::Sums &dv) {
     const ig_portable_inputs &inputs = params.inputs;
-    const ig_geometry &geometry = inputs.geometry;
-    const Span tiles =
-        Mask::of(geometry, sequence).query_tiles(own.first_row / kRows, Shape::kStep, kRows);
-    if (tiles.size() == 0) return;
-    const int group = geometry.heads_q / geometry.heads_k;
-    const int end_head = (own.head + 1) * group;
-    Place next = {sequence.q, own.head * group, tiles.begin * Shape::kStep};
-    typename Tiles::Feed feed(inputs, memory.feed, first_column);
-    feed.start({own, next});
-    memory.stats[0].load(params.stats, geometry, sequence, next.head, next.first_row);
-    HeadTerms head;
-    IG_NO_UNROLL for (int stage = 0; next.head < end_head; stage ^= 1) {
-      const int first_query = next.first_row;
-      if (first_query == tiles.begin * Shape::kStep) {
-        head.find<kTier>(inputs.terms, sequence.index, next.head);
+    const Item &item = memory.item;
+    int next_head = item.heads.begin;
+    int next_query = item.queries.begin;
+    const auto next_step = [&] { return Step{item.own, {item.sequence.q, next_head, next_query}}; };
+    const auto prepare = [&](int stage) {
+      memory.stats[stage].load(params.stats, inputs.geometry, item.sequence, next_head, next_query);
+      if (ptx::thread_index() != IG_PORTABLE_THREADS - 1) return;
+      if (next_query == item.queries.begin) {
+        memory.terms[stage].template find<kTier>(inputs.terms, item.sequence.index, next_head);
+      } else if (kTier == IG_TIER_full) {
+        memory.terms[stage] = memory.terms[stage ^ 1];
       }
-      next.first_row += Shape::kStep;
-      if (next.first_row == tiles.end * Shape::kStep) {
-        next = {sequence.q, next.head + 1, tiles.begin * Shape::kStep};
+    };
+    typename Tiles::Feed feed(inputs, memory.feed, item.first_column);
+    feed.start(next_step());
+    prepare(0);
+    IG_NO_UNROLL for (int stage = 0; next_head < item.heads.end; stage ^= 1) {
+      const int first_query = next_query;
+      next_query += Shape::kStep;
+      if (next_query == item.queries.end) {
+        next_query = item.queries.begin;
+        next_head++;
       }
-      feed.begin_step({own, next}, next.head < end_head);
+      const bool has_next = next_head < item.heads.end;
+      feed.begin_step(next_step(), has_next);
       typename Shape::Scores scores;
       typename Shape::Scores d_scores;
       feed.dots(scores, IG_SCORE_OPERAND);
       /* Only now has either feed passed a barrier in this step. */
-      if (next.head < end_head) {
-        memory.stats[stage ^ 1].load(params.stats, geometry, sequence, next.head, next.first_row);
-      }
-      feed.dots(d_scores, IG_VALUE_OPERAND);
-      IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
-        const Patch<Shape::kStep, true> patch = {inputs, sequence, head, first_query,
-                                                 own.first_row + Shape::band_row(band)};
-        take_gradient<Element, kTier, Through::softcap>(scores[band], d_scores[band], patch,
-                                                        memory.stats[stage]);
-      }
+      if (has_next) prepare(stage ^ 1);
+      const Patch<Shape> patch(inputs, item.sequence, memory.terms[stage], item.own.first_row,
+                               first_query);
+      take_gradient<kTier>(scores, d_scores, feed, patch, memory.stats[stage]);
       feed.add_passing(dk, d_scores, IG_SCORE_OPERAND);
       feed.add_passing(dv, scores, IG_VALUE_OPERAND);
     }
@@ -144,23 +149,26 @@ struct Backward {
   using Keys = KeyGradients<Element, kDim, kTier, kRows>;
   using Queries = QueryGradient<Element, kDim, kTier, kRows>;
 
-  union Memory {
-    typename Keys::Memory keys;
-    typename Queries::Memory queries;
+  struct Memory {
+    union {
+      typename Keys::Memory keys;
+      typename Queries::Memory queries;
+    };
+    Queue queue;
   };
   static_assert(sizeof(Memory) <= kMostSharedBytes);
 
   /* The items that own keys are the longer ones, so they go first. */
   static IG_DEVICE void run(const ig_portable_backward_params &params) {
     auto &memory = ptx::shared_memory<Memory>();
-    follow_previous_kernel();
-    const int64_t ticket = for_items<kDim>(
-        params.work[IG_KEYS], ptx::block_index(), [&](const WorkPlace &place, int first_column) {
-          Keys::run_item(params, memory.keys, place, first_column);
-        });
-    for_items<kDim>(params.work[IG_QUERIES], ticket, [&](const WorkPlace &place, int first_column) {
-      Queries::run_item(params, memory.queries, place, first_column);
-    });
+    Queue &queue = memory.queue;
+    queue.start();
+    while (queue.draw<kDim>(params.inputs, params.work[IG_KEYS], memory.keys.item)) {
+      Keys::run_item(params, memory.keys);
+    }
+    while (queue.draw<kDim>(params.inputs, params.work[IG_QUERIES], memory.queries.item)) {
+      Queries::run_item(params, memory.queries);
+    }
   }
 };
 

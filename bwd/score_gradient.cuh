@@ -1,43 +1,48 @@
-/* P and dS of one fragment, for the portable backward and the bias gradient. */
+/* P and dS of a warp's scores, for the portable backward and the bias gradient. */
 #ifndef IG_BWD_SCORE_GRADIENT_CUH
 #define IG_BWD_SCORE_GRADIENT_CUH
 
 #include "bwd/column_stats.cuh"
 #include "bwd/scratch.cuh"
+#include "core/portable/feed.cuh"
 #include "core/portable/patch.cuh"
 
 namespace ig::portable {
 
-/* LSE and D of a fragment whose rows are queries. Rows past the sequence add to no gradient. */
-template <int kColumns>
+/* LSE and D of a warp's fragments, whose rows are queries. Rows past the sequence add to no
+ * gradient. */
+template <typename Shape>
 class RowStats {
  public:
-  IG_DEVICE void load(const ig_stats_table &table, const ig_geometry &geometry,
-                      const Sequence &sequence, int head, int first_row) {
-    fill(lse_, kInfinity);
-    fill(delta_, 0);
-    if (first_row >= sequence.q.count) return;
-    const ig_row_stats *stats = stats_of(table, geometry, sequence, head, first_row);
-    IG_UNROLL for (int half = 0; half < 2; half++) {
-      const int place = stats_place(row_in_warp(lane_index(), half));
-      lse_[half] = stats->lse[place];
-      delta_[half] = stats->delta[place];
+  IG_DEVICE RowStats(const ig_stats_table &table, const ig_geometry &geometry,
+                     const Sequence &sequence, const Place &own) {
+    IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
+      const int row = own.first_row + Shape::band_row(band);
+      fill(lse_[band], kInfinity);
+      fill(delta_[band], 0);
+      if (row >= sequence.q.count) continue;
+      const ig_row_stats *stats = stats_of(table, geometry, sequence, own.head, row);
+      IG_UNROLL for (int half = 0; half < 2; half++) {
+        const int place = stats_place(row_in_warp(lane_index(), half));
+        lse_[band][half] = stats->lse[place];
+        delta_[band][half] = stats->delta[place];
+      }
     }
   }
 
-  /* Both call visit(i, statistic) for each of a lane's values. */
+  /* Both call visit(i, statistic) for each of a lane's values in a band. */
   template <typename Visit>
-  IG_DEVICE void with_lse(Visit visit) const {
-    IG_UNROLL for (int i = 0; i < kColumns / 2; i++) visit(i, lse_[half_of(i)]);
+  IG_DEVICE void with_lse(int band, Visit visit) const {
+    IG_UNROLL for (int i = 0; i < Shape::kStep / 2; i++) visit(i, lse_[band][half_of(i)]);
   }
 
   template <typename Visit>
-  IG_DEVICE void with_delta(Visit visit) const {
-    IG_UNROLL for (int i = 0; i < kColumns / 2; i++) visit(i, delta_[half_of(i)]);
+  IG_DEVICE void with_delta(int band, Visit visit) const {
+    IG_UNROLL for (int i = 0; i < Shape::kStep / 2; i++) visit(i, delta_[band][half_of(i)]);
   }
 
  private:
-  float lse_[2], delta_[2];
+  float lse_[Shape::kBands][2], delta_[Shape::kBands][2];
 };
 
 /* The same in shared memory, for fragments whose columns are queries. */
@@ -59,12 +64,12 @@ class ColumnStats {
   }
 
   template <typename Visit>
-  IG_DEVICE void with_lse(Visit visit) const {
+  IG_DEVICE void with_lse(int /*band*/, Visit visit) const {
     backward::with_column_stats(blocks_, &ig_row_stats::lse, ptx::thread_index(), visit);
   }
 
   template <typename Visit>
-  IG_DEVICE void with_delta(Visit visit) const {
+  IG_DEVICE void with_delta(int /*band*/, Visit visit) const {
     backward::with_column_stats(blocks_, &ig_row_stats::delta, ptx::thread_index(), visit);
   }
 
@@ -75,39 +80,59 @@ class ColumnStats {
 /* A bias is added after the softcap, so its gradient lacks the cap's slope. */
 enum class Through { logits, softcap };
 
-/* Turns Q K^T into P where dropout keeps it, and dO V^T into dS. */
-template <typename Element, ig_tier kTier, Through kThrough, typename Patch, typename Stats>
-IG_DEVICE void take_gradient(typename Patch::Values &scores, typename Patch::Values &d_weights,
-                             const Patch &patch, const Stats &stats) {
-  constexpr int kCount = sizeof scores / sizeof *scores;
-  const ig_score_terms &terms = patch.inputs.terms;
-  uint32_t kept[2] = {};
-  if constexpr (kTier == IG_TIER_full) {
-    if (patch.drops()) {
-      patch.draw_kept(kept);
-      hide(d_weights, kept, 0);
-    }
-    stats.with_delta([&](int i, float delta) {
-      d_weights[i] = ptx::fma(d_weights[i], terms.dropout.keep_scale, -delta);
+/* Both take Q K^T in `scores` and multiply dO V^T themselves. They leave dS in `d_scores`, and in
+ * `scores` P where dropout keeps it. */
+template <typename Shape, typename Feed, typename Stats>
+IG_DEVICE void take_plain_gradient(typename Shape::Scores &scores, typename Shape::Scores &d_scores,
+                                   Feed &feed, const Patch<Shape> &patch, const Stats &stats) {
+  /* With no branch after this one, the exponentials overlap the product. */
+  patch.apply_mask(scores);
+  feed.dots(d_scores, IG_VALUE_OPERAND);
+  IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
+    stats.with_lse(band, [&](int i, float lse) {
+      scores[band][i] = ptx::exp2(ptx::fma(scores[band][i], patch.terms().scale_log2, -lse));
     });
-    if (terms.softcap != 0) {
-      take_tanh(scores, terms.scale);
-      IG_UNROLL for (int i = 0; i < kCount; i++) {
-        if (kThrough == Through::softcap) d_weights[i] *= ptx::fma(-scores[i], scores[i], 1);
-      }
-    }
-    patch.template make_logits<Element>(scores);
-    patch.apply_mask(scores, -kInfinity);
-    stats.with_lse([&](int i, float lse) { scores[i] = ptx::exp2((scores[i] - lse) * kLog2E); });
-  } else {
-    patch.apply_mask(scores, -kInfinity);
-    stats.with_delta([&](int i, float delta) { d_weights[i] -= delta; });
-    stats.with_lse([&](int i, float lse) {
-      scores[i] = ptx::exp2(ptx::fma(scores[i], terms.scale_log2, -lse));
+    stats.with_delta(band, [&](int i, float delta) {
+      d_scores[band][i] = scores[band][i] * (d_scores[band][i] - delta);
     });
   }
-  IG_UNROLL for (int i = 0; i < kCount; i++) d_weights[i] *= scores[i];
-  if (kTier == IG_TIER_full && patch.drops()) hide(scores, kept, 0);
+}
+
+template <Through kThrough, typename Shape, typename Feed, typename Stats>
+IG_DEVICE void take_full_gradient(typename Shape::Scores &scores, typename Shape::Scores &d_scores,
+                                  Feed &feed, const Patch<Shape> &patch, const Stats &stats) {
+  const ig_score_terms &terms = patch.terms();
+  auto &p = scores[0];
+  auto &d_s = d_scores[0];
+  feed.dots(d_scores, IG_VALUE_OPERAND);
+  uint32_t kept[2] = {};
+  if (patch.drops()) {
+    patch.draw_kept(kept);
+    hide(d_s, kept, 0);
+  }
+  stats.with_delta(0, [&](int i, float delta) { d_s[i] = ptx::fma(d_s[i], terms.dropout.keep_scale, -delta); });
+  if (terms.softcap != 0) {
+    take_tanh(p, terms.scale);
+    IG_UNROLL for (int i = 0; i < Shape::kStep / 2; i++) {
+      if (kThrough == Through::softcap) d_s[i] *= ptx::fma(-p[i], p[i], 1);
+    }
+  }
+  patch.make_logits(scores);
+  patch.apply_mask(scores);
+  stats.with_lse(0, [&](int i, float lse) {
+    p[i] = ptx::exp2((p[i] - lse) * kLog2E);
+    d_s[i] *= p[i];
+  });
+  if (patch.drops()) hide(p, kept, 0);
+}
+
+template <ig_tier kTier, typename... Arguments>
+IG_DEVICE void take_gradient(Arguments &&...arguments) {
+  if constexpr (kTier == IG_TIER_full) {
+    take_full_gradient<Through::softcap>(arguments...);
+  } else {
+    take_plain_gradient(arguments...);
+  }
 }
 
 }  // namespace ig::portable

@@ -18,76 +18,77 @@ class Forward {
   using Tiles = Tiling<Job::output, Element, kDim, kTier, kRows>;
   using Shape = typename Tiles::Shape;
   using Feed = typename Tiles::Feed;
+  using Item = QueryItem<Shape, kTier>;
   static constexpr bool kFull = kTier == IG_TIER_full;
 
  public:
-  union Memory {
-    typename Feed::Memory feed;
-    Outbox<Shape::kWidth> outbox;
+  struct Memory {
+    union {
+      typename Feed::Memory feed;
+      Outbox<Shape::kWidth> outbox;
+    };
+    Queue queue;
+    Item item;
   };
   static_assert(sizeof(Memory) <= kMostSharedBytes);
 
   static IG_DEVICE void run(const ig_portable_forward_params &params) {
-    follow_previous_kernel();
-    for_items<kDim>(params.work, ptx::block_index(), [&](const WorkPlace &place, int first_column) {
-      Forward(params).run_item(place, first_column);
-    });
+    auto &memory = ptx::shared_memory<Memory>();
+    memory.queue.start();
+    while (memory.queue.template draw<kDim>(params.inputs, params.work, memory.item)) {
+      Forward(params, memory.item).run_item(memory);
+    }
   }
 
  private:
-  explicit IG_DEVICE Forward(const ig_portable_forward_params &params) : params_(params) {}
+  IG_DEVICE Forward(const ig_portable_forward_params &params, const Item &item)
+      : params_(params), item_(item) {}
 
-  IG_DEVICE void run_item(const WorkPlace &place, int first_column) {
-    const ig_portable_inputs &inputs = params_.inputs;
-    if (!item_.describe(inputs.geometry, place)) return;
-    auto &memory = ptx::shared_memory<Memory>();
-    head_.template find<kTier>(inputs.terms, place.sequence, item_.head);
+  IG_DEVICE void run_item(Memory &memory) {
     clear(output_);
     IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
       float none[4] = {-kInfinity, -kInfinity, -kInfinity, -kInfinity};
       softmax_[band].start(none, scale());
     }
-    Feed feed(inputs, memory.feed, first_column);
+    Feed feed(params_.inputs, memory.feed, item_.first_column);
     item_.for_steps(feed, [&](int first_key) {
       typename Shape::Scores scores;
       feed.dots(scores, IG_SCORE_OPERAND);
-      IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
-        weigh(scores[band], band, first_key);
-      }
+      weigh(scores, first_key);
       feed.add_passing(output_, scores, IG_VALUE_OPERAND);
     });
     ptx::sync_block();
     IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
-      store(memory.outbox, band, first_column);
+      store(memory.outbox, band);
     }
   }
 
   IG_DEVICE float scale() const { return params_.inputs.terms.scale_log2; }
 
   /* Turns dot products into weights. */
-  IG_DEVICE void weigh(float (&scores)[Shape::kStep / 2], int band, int first_key) {
-    const ig_score_terms &terms = params_.inputs.terms;
-    const Patch<Shape::kStep, false> patch = {params_.inputs, item_.sequence, head_,
-                                              item_.first_row + Shape::band_row(band), first_key};
+  IG_DEVICE void weigh(typename Shape::Scores &scores, int first_key) {
+    const Patch<Shape> patch(params_.inputs, item_.sequence, item_.terms, item_.first_row, first_key);
     if constexpr (kFull) {
-      if (terms.softcap != 0) take_tanh(scores, terms.scale);
-      patch.template make_logits<Element>(scores);
+      if (patch.terms().softcap != 0) take_tanh(scores[0], patch.terms().scale);
+      patch.make_logits(scores);
     }
-    patch.apply_mask(scores, -kInfinity);
-    const auto rescale = softmax_[band].add(scores, scale());
-    if (rescale.needed) {
+    patch.apply_mask(scores);
+    IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
+      const auto rescale = softmax_[band].add(scores[band], scale());
+      if (!rescale.needed) continue;
       IG_UNROLL for (int i = 0; i < Shape::kWidth / 2; i++) {
         output_[band][i] *= rescale.factor[half_of(i)];
       }
     }
-    if (kFull && patch.drops()) {
+    if constexpr (kFull) {
+      if (!patch.drops()) return;
       uint32_t kept[2];
       patch.draw_kept(kept);
-      hide(scores, kept, 0);
+      hide(scores[0], kept, 0);
     }
   }
 
-  IG_DEVICE void store(Outbox<Shape::kWidth> &outbox, int band, int first_column) {
+  IG_DEVICE void store(Outbox<Shape::kWidth> &outbox, int band) {
     const Rows &rows = item_.sequence.q;
     const int head = item_.head;
     const int row = item_.first_row + Shape::band_row(band);
@@ -97,15 +98,14 @@ class Forward {
       output_[band][i] *= totals.inverse[half_of(i)];
     }
     outbox.put(output_[band]);
-    outbox.template store<Element>(params_.o, {rows, head, row}, first_column);
-    if (first_column != 0) return;
+    outbox.template store<Element>(params_.o, {rows, head, row}, item_.first_column);
+    if (item_.first_column != 0) return;
     forward::store_statistic(params_.lse, rows, head, row, totals.lse);
     if (kFull) forward::store_statistic(params_.max_logit, rows, head, row, totals.max_logit);
   }
 
   const ig_portable_forward_params &params_;
-  QueryItem<Shape> item_;
-  HeadTerms head_;
+  const Item &item_;
   RunningSoftmax<kFull> softmax_[Shape::kBands];
   typename Shape::Sums output_;
 };

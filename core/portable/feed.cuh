@@ -1,6 +1,6 @@
 /* Brings a block its operands, and multiplies them. A block owns a tile of one side, and at each
  * step a tile of the other side passes. The next load always runs beside the current products.
- * All threads call start, and then for each step begin_step, dots for each of the job's dotted
+ * After a barrier all threads call start, and then for each step begin_step, dots for each of the job's dotted
  * operands, and add_passing for each of its summed ones, in the order of ig_operand. */
 #ifndef IG_CORE_PORTABLE_FEED_CUH
 #define IG_CORE_PORTABLE_FEED_CUH
@@ -60,7 +60,6 @@ class ResidentFeed {
       : inputs_(inputs), memory_(memory) {}
 
   IG_DEVICE void start(const Step &first) {
-    ptx::sync_block();
     IG_UNROLL for (int operand = 0; operand < Shape::kDotted; operand++) {
       memory_.own[operand].load(inputs_.operands[Shape::kOwnSide][operand], first.own, 0);
     }
@@ -86,8 +85,7 @@ class ResidentFeed {
  private:
   IG_DEVICE void load(const Place &place) {
     IG_UNROLL for (int operand = 0; operand < IG_OPERANDS; operand++) {
-      memory_.passing[stage_ ^ 1][operand].load(inputs_.operands[Shape::kPassingSide][operand],
-                                                place, 0);
+      memory_.passing[stage_ ^ 1][operand].load(inputs_.operands[Shape::kPassingSide][operand], place, 0);
     }
   }
 
@@ -104,19 +102,20 @@ class ChunkedFeed {
   struct Memory {
     typename Shape::OwnTile own[2];
     typename Shape::PassingTile passing[2];
+    Step steps[2];
   };
 
   IG_DEVICE ChunkedFeed(const ig_portable_inputs &inputs, Memory &memory, int first_column)
       : inputs_(inputs), memory_(memory), first_column_(first_column) {}
 
   IG_DEVICE void start(const Step &first) {
+    if (ptx::thread_index() == 0) memory_.steps[0] = first;
     ptx::sync_block();
-    loading_ = first;
     load();
   }
 
   IG_DEVICE void begin_step(const Step &next, bool has_next) {
-    next_ = next;
+    if (ptx::thread_index() == 0) memory_.steps[step_ ^ 1] = next;
     has_next_ = has_next;
   }
 
@@ -149,7 +148,7 @@ class ChunkedFeed {
     if (++load_ == dot_loads() + Shape::kSummed) {
       if (!has_next_) return;
       load_ = 0;
-      loading_ = next_;
+      step_ ^= 1;
     }
     load();
   }
@@ -157,22 +156,22 @@ class ChunkedFeed {
   IG_DEVICE void load() {
     int operand = Shape::kFirstSummed + load_ - dot_loads();
     int column = first_column_;
+    const Step &step = memory_.steps[step_];
     if (load_ < dot_loads()) {
       operand = load_ < chunks(IG_SCORE_OPERAND) ? IG_SCORE_OPERAND : IG_VALUE_OPERAND;
       column = (load_ - operand * chunks(IG_SCORE_OPERAND)) * Shape::kWidth;
-      memory_.own[stage_ ^ 1].load(inputs_.operands[Shape::kOwnSide][operand], loading_.own,
+      memory_.own[stage_ ^ 1].load(inputs_.operands[Shape::kOwnSide][operand], step.own,
                                    column);
     }
     memory_.passing[stage_ ^ 1].load(inputs_.operands[Shape::kPassingSide][operand],
-                                     loading_.passing, column);
+                                     step.passing, column);
   }
 
   const ig_portable_inputs &inputs_;
   Memory &memory_;
   const int first_column_;
-  Step loading_ = {}, next_ = {};
   bool has_next_ = false;
-  int load_ = 0; /* the latest, within its step */
+  int step_ = 0, load_ = 0; /* of the latest load */
   int stage_ = 1;
 };
 

@@ -114,11 +114,15 @@ IG_DEVICE void add_dots(float (&sums)[1][kRows / 2], const Tile<float, kLeftRows
   const uint32_t lane = steady_lane();
   const float *a_start = left.at(lane % 16, lane / 16 * 4) + left.further(first_row, 0);
   const float *b_start = right.at(lane % 8, lane / 8 * 4);
-  IG_UNROLL for (int term = 0; term < kWidth; term += 16) {
+  /* Unrolled further, the compiler splits too far ahead and runs out of registers. */
+  constexpr int kTerms = 1024 / kRows;
+  IG_NO_UNROLL for (int first = 0; first < kWidth; first += kTerms) {
+  IG_UNROLL for (int term = first; term < first + kTerms; term += 16) {
     const Split a[2] = {Split::load(a_start + term), Split::load(a_start + term + 8)};
     IG_UNROLL for (int row = 0; row < kRows; row += 8) {
       add_split(sums[0], row, a, Split::load(b_start + right.further(row, term)));
     }
+  }
   }
 }
 

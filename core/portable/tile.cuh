@@ -23,8 +23,6 @@ struct Place {
 template <typename Element, int kRows, int kWidth>
 class Tile {
  public:
-  static constexpr int kVector = kVectorBytes / sizeof(Element);
-
   IG_DEVICE const Element *at(uint32_t row, uint32_t column) const {
     return elements_ + index(row, column);
   }
@@ -36,23 +34,23 @@ class Tile {
 
   /* By the whole block. What lies past the sequence or the head becomes 0, and is not read. */
   IG_DEVICE void load(const ig_tensor &tensor, const Place &place, int first_column) {
-    constexpr int kRowThreads = 128 / kVectorBytes;
     constexpr int kPassRows = IG_PORTABLE_THREADS / kRowThreads;
     constexpr int kPassColumns = kRowThreads * kVector;
-    const auto thread = static_cast<uint32_t>(ptx::thread_index());
-    const auto row = static_cast<int>(thread / kRowThreads);
-    const auto column = static_cast<int>(thread % kRowThreads * kVector);
+    const auto row = static_cast<int>(ptx::thread_index() / kRowThreads);
+    const int column = static_cast<int>(ptx::thread_index() % kRowThreads) * kVector;
     const int rows = place.rows.count - place.first_row;
     const int columns = static_cast<int>(tensor.shape[IG_AXIS_DIM]) - first_column;
-    const uintptr_t pass_bytes = tensor.strides[IG_AXIS_ROW] * kPassRows * sizeof(Element);
-    uintptr_t source = reinterpret_cast<uintptr_t>(tensor.data) +
-                       (row_offset(tensor, place.rows, place.head, place.first_row) + first_column +
-                        row * tensor.strides[IG_AXIS_ROW] + column) *
-                           sizeof(Element);
+    const int64_t row_bytes = tensor.strides[IG_AXIS_ROW] * kBytes;
+    const int64_t pass_bytes = row_bytes * kPassRows;
+    const uint32_t tensor_row = place.rows.start + place.first_row + row;
+    int64_t source =
+        reinterpret_cast<int64_t>(tensor.data) + tensor_row * row_bytes + int64_t{first_column + column} * kBytes +
+        static_cast<uint32_t>(place.rows.batch) * (tensor.strides[IG_AXIS_BATCH] * kBytes) +
+        static_cast<uint32_t>(place.head) * (tensor.strides[IG_AXIS_HEAD] * kBytes);
     Element *target = elements_ + index(row, column);
     const auto copy = [&](int down, int across, int bytes) {
       ptx::copy_async(target + further(down, across),
-                      reinterpret_cast<const void *>(source + across * sizeof(Element)), bytes);
+                      reinterpret_cast<const void *>(source + int64_t{across} * kBytes), bytes);
     };
     if (rows >= kRows && columns >= kWidth) {
       IG_UNROLL for (int down = 0; down < kRows; down += kPassRows, source += pass_bytes) {
@@ -65,13 +63,16 @@ class Tile {
     IG_NO_UNROLL for (int down = 0; down < kRows; down += kPassRows, source += pass_bytes) {
       const int left = row + down < rows ? columns - column : 0;
       IG_UNROLL for (int across = 0; across < kWidth; across += kPassColumns) {
-        copy(down, across, clamp(left - across, 0, kVector) * static_cast<int>(sizeof(Element)));
+        copy(down, across, clamp(left - across, 0, kVector) * kBytes);
       }
     }
   }
 
  private:
+  static constexpr int kBytes = sizeof(Element);
+  static constexpr int kVector = kVectorBytes / kBytes;
   static constexpr int kGroup = kRows / 8 * kWidth + kVector;
+  static constexpr uint32_t kRowThreads = 128 / kVectorBytes;
 
   static IG_DEVICE uint32_t index(uint32_t row, uint32_t column) {
     return row % 8 * kGroup + row / 8 * kWidth + column;
