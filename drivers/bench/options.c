@@ -58,6 +58,12 @@ void bench_add_row(bench_options *options, bench_row row, bool for_target) {
   options->rows[options->row_count++] = row;
 }
 
+static void add_sets(bench_options *options, char *names) {
+  do {
+    bench_add_set(options, strsep(&names, ","));
+  } while (names);
+}
+
 static void mark_numbers(char *list, int count, bool *marked) {
   while (list) {
     char *range = strsep(&list, ",");
@@ -85,7 +91,7 @@ void bench_options_parse(int argc, char **argv, bench_options *options) {
   for (int flag = 0; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
     switch (flag) {
       case 'S':
-        for (char *names = optarg; names;) bench_add_set(options, strsep(&names, ","));
+        add_sets(options, optarg);
         break;
       case 's':
         bench_add_row(options, bench_row_parse(optarg), false);
