@@ -103,6 +103,8 @@ def _sdpa(backend: SDPBackend, problem: Problem, *, deterministic: bool) -> Pass
                 dq, dk, dv = (t.transpose(1, 2) for t in outputs[:3])
                 # The node gives each sequence its own bias gradient, for autograd to sum.
                 shared = {} if bias is None else {"dBias": outputs[3].sum(0, keepdim=True)}
+                if shared and row.causal:  # it leaves the tiles that it skips unwritten
+                    shared["dBias"].tril_()
         finally:
             torch.set_deterministic_debug_mode("default")
         return {"dQ": dq, "dK": dk, "dV": dv} | shared
