@@ -6,6 +6,19 @@ bool igh_has_device(void) {
   return cudaGetDeviceCount(&count) == cudaSuccess && count > 0;
 }
 
+igh_gpu igh_gpu_facts(void) {
+  int device = 0;
+  int major = 0;
+  int minor = 0;
+  size_t free_bytes = 0;
+  size_t bytes = 0;
+  REQUIRE(cudaGetDevice(&device));
+  REQUIRE(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
+  REQUIRE(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device));
+  REQUIRE(cudaMemGetInfo(&free_bytes, &bytes));
+  return (igh_gpu){10 * major + minor, bytes};
+}
+
 static void *device_alloc(size_t bytes) {
   void *data = NULL;
   REQUIRE(cudaMalloc(&data, bytes ? bytes : 1));

@@ -50,6 +50,12 @@ void igh_fence_device(void);
 
 /* Whether IG_CUDA can run here. This touches CUDA, so a forking runner calls it in the child. */
 bool igh_has_device(void);
+typedef struct {
+  int arch; /* 10 * major + minor compute capability */
+  size_t memory_bytes;
+} igh_gpu;
+/* Of the current device; all zeros in a build that is not for a GPU. */
+igh_gpu igh_gpu_facts(void);
 /* Defined by device_cuda.c or device_host.c, whichever the build chose. */
 const igh_memory *igh_device_memory(void);
 /* Likewise by fenced_cuda.c or fenced_host.c. */

@@ -1,8 +1,10 @@
-ig_add_suite(attention accuracy.c hard_cases.c same_bits.c support.c)
-target_link_libraries(test_attention PRIVATE isograd_harness)
-if(IG_DEVICE STREQUAL cuda)
-  target_compile_definitions(test_attention PRIVATE IGT_REAL_GPU)
-endif()
+find_package(Threads REQUIRED)
+
+ig_add_suite(attention accuracy.c batches.c curand_keeps.cpp dropout.c hard_cases.c kernels.c
+             layouts.c options.c same_bits.c sequences.c sizes.c streams.c support.c values.c
+             variants.c workspace.c)
+target_include_directories(test_attention SYSTEM PRIVATE ${IG_CUDA_INCLUDE_DIRS})
+target_link_libraries(test_attention PRIVATE isograd_harness Threads::Threads)
 
 ig_add_suite(judge fused.c judge.c)
 target_link_libraries(test_judge PRIVATE isograd_harness)

@@ -1,26 +1,8 @@
 /* Every variant against the reference. Cases go from simple to hard, so the first failure is the
  * most telling. */
-#include <string.h>
-
 #include "tests/attention/support.h"
 
-IGT_SUITE(lengths);
-IGT_SUITE(options);
-IGT_LARGE_SUITE(accuracy_large);
-
-static void check_kernel_names(const igt_variant *variant) {
-  igh_attention_case c = igt_case(variant, 64, IGT_KEY_TILE);
-  igh_attention *run = igt_run(&c);
-  igt_expect_accurate(run);
-  for (int pass = 0; pass < IGH_PASSES && igt_backend() == IG_CUDA; pass++) {
-    cr_expect(strstr(run->kernels[pass], variant->name), "pass %d ran \"%s\", not %s", pass,
-              run->kernels[pass], variant->name);
-  }
-  igh_attention_free(run);
-}
-
 static void check_lengths(const igt_variant *variant) {
-  check_kernel_names(variant);
   const int64_t f = variant->forward_rows;
   const int64_t b = variant->backward_rows;
   const int64_t n = IGT_KEY_TILE;
@@ -36,6 +18,8 @@ static void check_lengths(const igt_variant *variant) {
       igh_attention_case c = igt_case(variant, lengths[i][0], lengths[i][1]);
       c.options.mask = mask;
       c.data_seed = i;
+      /* Only the plain tier has tall tiles. */
+      if (c.seq_q <= 2 * n) c = igt_in_tier(c, igt_tier_in_turn(variant, i + mask));
       igt_check(&c);
     }
   }
@@ -55,6 +39,7 @@ static void check_heads(const igt_variant *variant) {
     c.heads_q = shapes[i][1];
     c.heads_k = shapes[i][2];
     c.options.mask = i % 2 ? IG_MASK_NONE : IG_MASK_CAUSAL;
+    c = igt_with_options(c, igt_tier_in_turn(variant, i));
     igt_check(&c);
   }
 }
@@ -81,6 +66,7 @@ static void check_windows(const igt_variant *variant) {
                                  .window_left = windows[i][0],
                                  .window_right = windows[i][1],
                                  .sink_tokens = windows[i][2]};
+      c = igt_in_tier(c, igt_tier_in_turn(variant, i + align));
       igt_check(&c);
     }
   }
@@ -97,7 +83,10 @@ static void check_scales(const igt_variant *variant) {
   for (size_t i = 0; i < IGT_COUNT(scales); i++) {
     igh_attention_case c = igt_case(variant, 40, 300);
     c.options = (ig_attention){.mask = IG_MASK_CAUSAL, .scale = scales[i]};
-    igt_check(&c);
+    IGT_EACH_TIER(tier) {
+      c = igt_in_tier(c, tier);
+      igt_check(&c);
+    }
   }
 }
 
@@ -121,29 +110,61 @@ static void check_outputs(const igt_variant *variant) {
   igt_check(&inference);
 }
 
-static void check_options(const igt_variant *variant) {
-  check_heads(variant);
-  check_scales(variant);
-  check_outputs(variant);
-  check_windows(variant);
+static void check_dims(igh_attention_case c, int64_t dim, int64_t dim_v) {
+  c.dim = dim;
+  c.dim_v = dim_v;
+  c.options.mask = IG_MASK_CAUSAL;
+  igt_check(&c);
 }
 
-#define TESTS(family, dtype, dim, ...)                                         \
-  Test(lengths, family##_##dtype##_d##dim) {                                   \
-    check_lengths(&(igt_variant)IGT_VARIANT(family, dtype, dim, __VA_ARGS__)); \
-  }                                                                            \
-  Test(options, family##_##dtype##_d##dim) {                                   \
-    check_options(&(igt_variant)IGT_VARIANT(family, dtype, dim, __VA_ARGS__)); \
+/* Dims that are no tile size, from just above the next smaller variant's up to this one's. */
+static void check_odd_dims(const igt_variant *variant) {
+  static const int64_t dims[] = {1,  2,   7,   8,   17,  24,  33,  40,  63,  65,  80,
+                                 96, 120, 127, 129, 160, 192, 255, 257, 320, 448, 511};
+  for (size_t i = 0; i < IGT_COUNT(dims); i++) {
+    igh_attention_case c = igt_case(variant, 21, 135);
+    c.heads_q = 2;
+    c.dim = dims[i];
+    if (dims[i] >= variant->dim || igt_variant_holding(variant->family, &c) != variant) continue;
+    IGT_EACH_TIER(tier) { check_dims(igt_with_options(c, tier), dims[i], 0); }
+    check_dims(c, dims[i], variant->dim);
+    check_dims(c, variant->dim, dims[i]);
   }
-IG_ATTENTION_VARIANTS(TESTS)
+  IGT_EACH_TIER(tier) {
+    const int64_t narrow[] = {1, 40, variant->dim / 2};
+    igh_attention_case c = igt_with_options(igt_case(variant, 70, 135), tier);
+    check_dims(c, narrow[tier], variant->dim);
+    check_dims(c, variant->dim, narrow[tier]);
+  }
+}
 
-Test(accuracy_large, long_sequences_and_more_tiles_than_multiprocessors) {
-  for (int v = 0; v < IGT_VARIANTS; v++) {
-    igh_attention_case c = igt_case(&igt_variants[v], 1300, 1411);
+IGT_TEST(lengths_round_every_tile_edge) {
+  IGT_EACH_VARIANT(variant) { check_lengths(variant); }
+}
+
+IGT_TEST(heads_scales_and_outputs) {
+  IGT_EACH_VARIANT(variant) {
+    check_heads(variant);
+    check_scales(variant);
+    check_outputs(variant);
+  }
+}
+
+IGT_TEST(windows_and_sink_tokens) {
+  IGT_EACH_VARIANT(variant) { check_windows(variant); }
+}
+
+IGT_TEST(dims_that_are_no_tile_size) {
+  IGT_EACH_VARIANT(variant) { check_odd_dims(variant); }
+}
+
+IGT_LARGE_TEST(long_sequences_and_more_tiles_than_multiprocessors) {
+  IGT_EACH_VARIANT(variant) {
+    igh_attention_case c = igt_case(variant, 1300, 1411);
     c.options.mask = IG_MASK_CAUSAL;
     igt_check(&c);
 
-    c = igt_case(&igt_variants[v], 9, 131);
+    c = igt_case(variant, 9, 131);
     c.sequences = 50;
     c.heads_q = c.heads_k = 6;
     igt_check(&c);

@@ -1,161 +1,236 @@
 /* Inputs that have broken attention kernels, with results that are known without the reference. */
+#include <float.h>
 #include <math.h>
 
 #include "fuzz/harness/element.h"
-#include "tests/attention/support.h"
+#include "tests/attention/values.h"
 
-IGT_SUITE(hard_cases);
-IGT_LARGE_SUITE(hard_cases_large);
+enum { MOST_QUERIES = 7 };
 
-enum { MOST_QUERIES = 6 };
-
-/* Sets row i of a tensor of one sequence and head to first + i * step. */
-static void set_rows(igh_attention *run, igh_operand operand, double first, double step) {
-  igh_tensor *tensor = &run->tensors[operand];
-  for (int64_t i = 0; i < tensor->count; i++) {
-    int64_t row = i / run->c.dim;
-    igh_tensor_set(tensor, i, first + (double)row * step);
-  }
-  igh_tensor_upload(tensor);
-}
-
-static void expect_values(const igh_attention *run, igh_operand operand, int64_t first,
-                          int64_t count, double want, double allowed) {
-  igh_text report = {0};
-  for (int64_t i = first; i < first + count && !report.length; i++) {
-    double got = igh_tensor_get(&run->tensors[operand], i);
-    if (got == want || fabs(got - want) <= allowed) continue;
-    igh_say(&report, "%s[%ld] is %g, not %g\n", igh_operand_name(operand), (long)i, got, want);
-  }
-  igt_expect(!report.length, run, "wrong value", &report);
+static double row_plus_one(int64_t row, int64_t column) {
+  (void)column;
+  return (double)row + 1;
 }
 
 /* With Q = 0 and V[j] = j + 1, O is the mean of the visible j + 1; 0 marks a row with no key. */
 static void check_means(igh_attention_case c, const double means[static MOST_QUERIES]) {
   igh_attention *run = igh_attention_new(igt_backend(), &c);
-  set_rows(run, IGH_Q, 0, 0);
-  set_rows(run, IGH_V, 1, 1);
+  igt_set(run, IGH_Q, igt_zeros);
+  igt_set(run, IGH_V, row_plus_one);
   igt_finish(run);
   for (int64_t i = 0; i < c.seq_q && i < MOST_QUERIES; i++) {
-    expect_values(run, IGH_O, i * c.dim, c.dim, means[i], means[i] * igh_epsilon(c.dtype));
-    if (means[i] != 0) continue;
-    expect_values(run, IGH_LSE, i, 1, -INFINITY, 0);
-    expect_values(run, IGH_DQ, i * c.dim, c.dim, 0, 0);
+    double allowed = means[i] * (igh_epsilon(c.dtype) + 4 * FLT_EPSILON);
+    igt_expect_values(run, IGH_O, i * c.dim, c.dim, means[i], allowed);
+    if (means[i] == 0) igt_expect_masked_rows(run, i, 1);
   }
   igt_expect_accurate(run);
   igh_attention_free(run);
 }
 
-static void check_mask_corners(const igt_variant *variant) {
-  igh_attention_case c = igt_case(variant, 2, 5);
+static void check_mask_corners(igh_attention_case c) {
   c.options.mask = IG_MASK_CAUSAL;
+  c.seq_q = 2;
+  c.seq_k = 5;
   check_means(c, (double[MOST_QUERIES]){2.5, 3});
   c.seq_q = 5;
   c.seq_k = 2;
   check_means(c, (double[MOST_QUERIES]){0, 0, 0, 1, 1.5});
+
+  igh_attention_case both = c;
+  both.sequences = 2;
+  both.seq_q = both.seq_k = 7;
+  both.cu_seqlens_q = (const int64_t[]){0, 2, 7};
+  both.cu_seqlens_k = (const int64_t[]){0, 5, 7};
+  check_means(both, (double[MOST_QUERIES]){2.5, 3, 0, 0, 0, 1, 1.5});
+  both.options.align = IG_ALIGN_TOP_LEFT;
+  check_means(both, (double[MOST_QUERIES]){1, 1.5, 1, 1.5, 1.5, 1.5, 1.5});
+
   c.seq_q = c.seq_k = 6;
-  c.options = (ig_attention){.mask = IG_MASK_WINDOW, .window_left = 2};
+  c.options.mask = IG_MASK_WINDOW;
+  c.options.window_left = 2;
   check_means(c, (double[MOST_QUERIES]){1, 1.5, 2, 3, 4, 5});
+  c.options.window_left = 0;
+  c.options.window_right = c.options.sink_tokens = 1;
+  check_means(c, (double[MOST_QUERIES]){1.5, 2, 8 / 3.0, 10 / 3.0, 4, 3.5});
+}
+
+/* A bias keeps only the first `kept` queries and keys; the larger case hides whole tiles. */
+static void check_masked_rows(const igt_variant *variant, int64_t rows, int64_t kept, bool sink) {
+  igh_attention_case c = igt_case(variant, rows, rows);
+  c.operands[IGH_SINK].present = c.operands[IGH_D_SINK].present = sink;
+  c.operands[IGH_BIAS].present = c.operands[IGH_D_BIAS].present = true;
+  igh_attention *run = igh_attention_new(igt_backend(), &c);
+  igh_tensor *bias = &run->tensors[IGH_BIAS];
+  for (int64_t i = 0; i < bias->count; i++) {
+    igh_tensor_set(bias, i, i / rows < kept && i % rows < kept ? 0 : -INFINITY);
+  }
+  igh_tensor_upload(bias);
+  igt_finish(run);
+  igt_expect_masked_rows(run, kept, rows - kept);
+  igt_expect_unseen_keys(run, kept, rows - kept);
+  igt_expect_accurate(run);
+  igh_attention_free(run);
+}
+
+/* An ordered sum must not wait for key tiles that no query sees. */
+static void check_unseen_keys(igh_attention_case c, bool packed) {
+  c.seq_q = 256;
+  c.seq_k = 1024;
+  c.options.mask = IG_MASK_WINDOW;
+  c.options.window_left = 64;
+  c.cu_seqlens_q = packed ? (const int64_t[]){0, 256} : NULL;
+  c.cu_seqlens_k = packed ? (const int64_t[]){0, 1024} : NULL;
+  igh_attention *run = igt_run(&c);
+  igt_expect_unseen_keys(run, 0, 704);
+  igt_expect_accurate(run);
+  igh_attention_free(run);
+}
+
+static void check_keys_without_query_heads(const igt_variant *variant) {
+  igh_attention_case c = igt_case(variant, 65, 149);
+  c.heads_q = 0;
+  igh_attention *run = igt_run(&c);
+  igt_expect_unseen_keys(run, 0, c.seq_k);
+  igh_attention_free(run);
+}
+
+IGT_TEST(mask_corners_masked_rows_and_unseen_keys) {
+  IGT_EACH_VARIANT(variant) {
+    IGT_EACH_TIER(tier) { check_mask_corners(igt_in_tier(igt_case(variant, 0, 0), tier)); }
+    for (int packed = 0; packed < 2; packed++) {
+      ig_tier tier = igt_tier_in_turn(variant, packed);
+      check_unseen_keys(igt_in_tier(igt_case(variant, 0, 0), tier), packed);
+    }
+    check_keys_without_query_heads(variant);
+    check_masked_rows(variant, 8, 4, false);
+    check_masked_rows(variant, 8, 4, true);
+    check_masked_rows(variant, 140, 4, false);
+  }
+  igh_attention_case grouped = igt_bf16_case(64, 0, 0);
+  grouped.heads_q = 8;
+  grouped.heads_k = 2;
+  check_unseen_keys(grouped, false);
+  check_unseen_keys(grouped, true);
 }
 
 /* Tile padding that scored 0 would outweigh every real key. */
-static void check_low_logits(const igt_variant *variant) {
-  igh_attention_case c = igt_case(variant, 192, 192);
+static void check_low_logits(igh_attention_case c) {
   c.operands[IGH_Q].mean = 4;
   c.operands[IGH_K].mean = -4;
   igh_attention *run = igt_run(&c);
-  expect_values(run, IGH_LSE, 0, c.seq_q, log(192) - 16 * sqrt((double)c.dim), 1e-3);
+  double lse = log((double)c.seq_k) - 16 * sqrt((double)c.dim);
+  igt_expect_values(run, IGH_LSE, 0, c.seq_q, lse, 1e-3);
   igt_expect_accurate(run);
   igh_attention_free(run);
 }
 
 /* Each row of P sums to 1 only if both passes round the logits alike. */
-static void check_high_logits(const igt_variant *variant) {
-  igh_attention_case c = igt_case(variant, 256, 256);
+static void check_high_logits(igh_attention_case c) {
   c.operands[IGH_Q].spread = c.operands[IGH_K].spread = 16;
   c.operands[IGH_D_O].mean = 1;
   igh_attention *run = igt_run(&c);
   igh_text report = {0};
   for (int64_t x = 0; x < c.dim && !report.length; x++) {
     double sum = 0;
-    for (int64_t j = 0; j < c.seq_k; j++)
+    for (int64_t j = 0; j < c.seq_k; j++) {
       sum += igh_tensor_get(&run->tensors[IGH_DV], j * c.dim + x);
-    if (!(fabs(sum - 256) <= 2.56)) igh_say(&report, "column %d of dv sums to %g\n", (int)x, sum);
+    }
+    if (fabs(sum / (double)c.seq_q - 1) <= 0.01) continue;
+    igh_say(&report, "column %d of dv sums to %g\n", (int)x, sum);
   }
   igt_expect(!report.length, run, "wrong sum", &report);
   igt_expect_accurate(run);
   igh_attention_free(run);
 }
 
-/* An ordered sum must not wait for key tiles that no query sees. */
-static void check_unseen_keys(const igt_variant *variant) {
-  igh_attention_case c = igt_case(variant, 256, 1024);
-  c.heads_q = 8;
-  c.heads_k = 2;
-  c.options = (ig_attention){.mask = IG_MASK_WINDOW, .window_left = 64};
-  igh_attention *run = igt_run(&c);
-  expect_values(run, IGH_DK, 0, 704 * c.heads_k * c.dim, 0, 0);
-  expect_values(run, IGH_DV, 0, 704 * c.heads_k * c.dim, 0, 0);
+static igh_attention *run_sink_range(igh_attention_case c) {
+  static const double sinks[] = {-INFINITY, 0.5, 100, 1e30};
+  c.heads_q = c.heads_k = 4;
+  c.operands[IGH_SINK].present = c.operands[IGH_D_SINK].present = true;
+  igh_attention *run = igh_attention_new(igt_backend(), &c);
+  for (int head = 0; head < 4; head++) igh_tensor_set(&run->tensors[IGH_SINK], head, sinks[head]);
+  igh_tensor_upload(&run->tensors[IGH_SINK]);
+  igt_finish(run);
+  igt_expect_values(run, IGH_D_SINK, 0, 1, 0, 0);
+  for (int64_t head = 2; head < 4; head++) {
+    igt_expect_values(run, IGH_LSE, head * c.seq_q, c.seq_q, sinks[head], sinks[head] * 1e-6);
+    for (int64_t i = 0; i < c.seq_q; i++) {
+      igt_expect_values(run, IGH_O, (i * 4 + head) * c.dim, c.dim, 0, 1e-30);
+    }
+  }
   igt_expect_accurate(run);
-  igh_attention_free(run);
+  return run;
 }
 
-Test(hard_cases, mask_corners_extreme_logits_and_unseen_keys) {
-  for (int v = 0; v < IGT_VARIANTS; v++) {
-    check_mask_corners(&igt_variants[v]);
-    check_low_logits(&igt_variants[v]);
-    check_high_logits(&igt_variants[v]);
-    check_unseen_keys(&igt_variants[v]);
+static void check_sink_range(igh_attention_case c) {
+  igh_attention_free(run_sink_range(c));
+  c.seq_q = 20;
+  for (int has_rows = 0; has_rows < 2; has_rows++) {
+    c.seq_k = has_rows ? 128 : 0;
+    c.seqlens_k = has_rows ? (const int64_t[]){0} : NULL;
+    igh_attention *run = run_sink_range(c);
+    igt_expect_masked_rows(run, 0, c.seq_q);
+    igh_attention_free(run);
   }
 }
 
-Test(hard_cases, inputs_shared_through_zero_strides) {
-  static const igh_operand inputs[] = {IGH_Q, IGH_K, IGH_V, IGH_D_O};
-  for (size_t i = 0; i < IGT_COUNT(inputs); i++) {
-    for (int axis = 0; axis < 3; axis++) {
-      igh_attention_case c = igt_case(&igt_variants[(i + axis) % IGT_VARIANTS], 32, 32);
-      c.sequences = c.heads_k = 2;
-      c.heads_q = 4;
-      c.operands[inputs[i]].layout.broadcast = 1U << axis;
-      igt_check(&c);
+IGT_TEST(extreme_logits_and_sinks) {
+  IGT_EACH_VARIANT(variant) {
+    IGT_EACH_TIER(tier) {
+      /* One tier of each variant has all the queries. */
+      bool whole = tier == igt_tier_in_turn(variant, 0);
+      check_low_logits(igt_in_tier(igt_case(variant, whole ? 192 : 21, whole ? 192 : 133), tier));
+      check_high_logits(igt_in_tier(igt_case(variant, whole ? 256 : 32, 256), tier));
+      check_sink_range(igt_in_tier(igt_case(variant, whole ? 128 : 20, 128), tier));
     }
   }
 }
 
-/* One key has all the weight. Scratch that pads each row to a tile passes 2^31 elements here. */
-Test(hard_cases_large, many_sequences_of_one_token) {
-  igh_attention_case c = {.dtype = IG_BF16,
-                          .sequences = 8300,
-                          .seq_q = 1,
-                          .seq_k = 1,
-                          .heads_q = 16,
-                          .heads_k = 16,
-                          .dim = 128};
+/* The judge allows a sum's error to grow with its terms. This does not. */
+static void check_sink_gradient(igh_attention_case c) {
+  c.options.mask = IG_MASK_WINDOW;
+  c.options.window_left = 32;
+  c.operands[IGH_SINK] = (igh_operand_case){.present = true, .spread = 1e-20};
+  c.operands[IGH_D_SINK].present = true;
   igh_attention *run = igt_run(&c);
   const igh_tensor *t = run->tensors;
-  cr_expect_eq(igh_tensor_first_difference(&t[IGH_O], &t[IGH_V]), -1, "o is not v");
-  cr_expect_eq(igh_tensor_first_difference(&t[IGH_DV], &t[IGH_D_O]), -1, "dv is not d_o");
-  expect_values(run, IGH_DQ, 0, t[IGH_DQ].count, 0, 1e-3);
-  expect_values(run, IGH_DK, 0, t[IGH_DK].count, 0, 1e-3);
+  for (int64_t head = 0; head < c.heads_q; head++) {
+    double sum = 0;
+    double terms = 0;
+    for (int64_t row = 0; row < c.sequences * c.seq_q; row++) {
+      int64_t statistic = (row / c.seq_q * c.heads_q + head) * c.seq_q + row % c.seq_q;
+      double weight = exp(-igh_tensor_get(&t[IGH_LSE], statistic));
+      int64_t first = (row * c.heads_q + head) * c.dim;
+      for (int64_t i = first; i < first + c.dim; i++) {
+        double term = weight * igh_tensor_get(&t[IGH_D_O], i) * igh_tensor_get(&t[IGH_O], i);
+        sum -= term;
+        terms += fabs(term);
+      }
+    }
+    igt_expect_values(run, IGH_D_SINK, head, 1, sum, 8 * FLT_EPSILON * terms);
+  }
+  igt_check_last_alone(run);
   igh_attention_free(run);
 }
 
-Test(hard_cases_large, more_sequences_or_heads_than_a_grid_axis_holds) {
-  igh_attention_case c = igt_case(&igt_variants[0], 2, 2);
-  c.sequences = 65536;
-  igt_check(&c);
-  c.sequences = 1;
-  c.heads_q = c.heads_k = 65536;
-  igt_check(&c);
+/* Terms of one sign round alike, which piles their errors up. */
+static void check_sink_gradients(igh_attention_case c) {
+  check_sink_gradient(c);
+  c.operands[IGH_V].mean = c.operands[IGH_D_O].mean = 0.7;
+  check_sink_gradient(c);
 }
 
-Test(hard_cases, keys_without_query_heads_get_zero_gradients) {
-  for (int v = 0; v < IGT_VARIANTS; v++) {
-    igh_attention_case c = igt_case(&igt_variants[v], 65, 149);
-    c.heads_q = 0;
-    igh_attention *run = igt_run(&c);
-    expect_values(run, IGH_DK, 0, c.seq_k * c.dim, 0, 0);
-    expect_values(run, IGH_DV, 0, c.seq_k * c.dim, 0, 0);
-    igh_attention_free(run);
+IGT_TEST(the_sink_gradient_is_exact_to_f32) {
+  IGT_EACH_VARIANT(variant) {
+    igh_attention_case c = igt_in_tier(igt_case(variant, 75, 75), igt_tier_in_turn(variant, 0));
+    c.sequences = c.heads_q = 2;
+    check_sink_gradients(c);
   }
+}
+
+IGT_LARGE_TEST(the_sink_gradient_of_many_rows_is_exact_to_f32) {
+  igh_attention_case c = igt_bf16_case(128, 1024, 1024);
+  c.sequences = c.heads_k = 4;
+  c.heads_q = 28;
+  check_sink_gradients(c);
 }

@@ -1,14 +1,11 @@
 #include "tests/attention/support.h"
 
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 enum { FULL_REPORTS = 2, SHORT_REPORTS = 10, FULL_BYTES = 1800, SHORT_BYTES = 130 };
-
-#define ROW(...) IGT_VARIANT(__VA_ARGS__),
-const igt_variant igt_variants[IGT_VARIANTS] = {IG_ATTENTION_VARIANTS(ROW)};
+enum { HANG_SECONDS = 8 };
 
 static igh_text hang_report;
 
@@ -17,48 +14,21 @@ static void report_hang(int signal_number) {
   _exit(write(STDERR_FILENO, hang_report.data, hang_report.length) < 0 ? 2 : 1);
 }
 
-/* No test's kernels need a second on a GPU; on the host the suite's timeout is the limit. */
-static unsigned hang_seconds(void) {
-#ifdef IGT_REAL_GPU
-  if (igt_backend() != IG_CPU) return 8;
-#endif
-  return 0;
-}
-
-ig_backend igt_backend(void) {
-  const char *name = getenv("IG_TEST_BACKEND");
-  if (!name || !strcmp(name, "cuda")) return IG_CUDA;
-  if (!strcmp(name, "portable")) return IG_CUDA_PORTABLE;
-  cr_assert(!strcmp(name, "cpu"), "IG_TEST_BACKEND is %s, not cuda, portable or cpu", name);
-  return IG_CPU;
-}
-
-void igt_begin(void) {
-  if (igt_backend() != IG_CPU && !igh_has_device()) cr_skip_test("IG_NO_DEVICE: needs a GPU");
-  (void)signal(SIGALRM, report_hang);
-}
-
-void igt_begin_large(void) {
-#ifdef IG_SIMULATED
-  if (igt_backend() != IG_CPU) cr_skip_test("too large for the simulator");
-#endif
-  igt_begin();
-}
-
-igh_attention_case igt_case(const igt_variant *variant, int64_t seq_q, int64_t seq_k) {
-  return (igh_attention_case){.dtype = variant->dtype,
-                              .sequences = 1,
-                              .seq_q = seq_q,
-                              .seq_k = seq_k,
-                              .heads_q = 1,
-                              .heads_k = 1,
-                              .dim = variant->dim};
-}
-
 static void require(bool right, const igh_attention *run, const igh_text *report) {
   igh_text name = {0};
   if (!right) igh_attention_describe(&run->c, &name);
   cr_assert(right, "%s%.*s", name.data, FULL_BYTES, report->data);
+}
+
+static void expect_variant(const igh_attention *run, igh_pass pass) {
+  if (igt_backend() == IG_CPU || !run->tensors[IGH_Q].count || !run->tensors[IGH_K].count) return;
+  const igt_variant *variant = igt_variant_for(&run->c);
+  const char *kernels = run->kernels[pass];
+  bool right = strstr(kernels, variant->name) &&
+               (variant->family == IG_FAMILY_sm90 || !strstr(kernels, "sm90"));
+  igh_text report = {0};
+  igh_say(&report, "want %s\n", variant->name);
+  igt_expect(right, run, "wrong kernels", &report);
 }
 
 void igt_call(igh_attention *run, igh_pass pass) {
@@ -67,14 +37,22 @@ void igt_call(igh_attention *run, igh_pass pass) {
   igh_attention_describe(&run->c, &hang_report);
   igh_text report = {0};
   require(igh_attention_call(run, pass, &report), run, &report);
+  expect_variant(run, pass);
 }
 
+/* No test's kernels need a second on a GPU. On the host, a call has ended before the wait. */
 void igt_wait(igh_attention *run) {
   igh_text report = {0};
-  alarm(hang_seconds());
+  (void)signal(SIGALRM, report_hang);
+  alarm(HANG_SECONDS);
   bool finished = igh_attention_wait(run, &report);
   alarm(0);
   require(finished, run, &report);
+}
+
+void igt_collect(igh_attention *run) {
+  igh_text report = {0};
+  igt_expect(igh_attention_collect(run, &report), run, "out of bounds", &report);
 }
 
 static void finish_from(igh_attention *run, igh_pass first) {
@@ -82,8 +60,12 @@ static void finish_from(igh_attention *run, igh_pass first) {
     igt_call(run, pass);
     igt_wait(run);
   }
-  igh_text report = {0};
-  igt_expect(igh_attention_collect(run, &report), run, "out of bounds", &report);
+  igt_collect(run);
+}
+
+void igt_redo_backward(igh_attention *run) {
+  igh_attention_reset(run, IGH_BACKWARD);
+  finish_from(run, IGH_BACKWARD);
 }
 
 void igt_finish(igh_attention *run) { finish_from(run, IGH_FORWARD); }
@@ -96,11 +78,13 @@ igh_attention *igt_run(const igh_attention_case *c) {
 
 void igt_expect(bool right, const igh_attention *run, const char *claim, const igh_text *report) {
   static int failures;
+  if (right) return;
   igh_text name = {0};
-  if (!right) igh_attention_describe(&run->c, &name);
-  failures += !right;
+  igh_attention_describe(&run->c, &name);
+  failures++;
   int bytes = failures <= FULL_REPORTS ? FULL_BYTES : SHORT_BYTES;
-  cr_expect(right, "%s: %s%.*s", claim, name.data, bytes, report->data);
+  cr_expect_fail("%s (%s; %s): %s%.*s", claim, run->kernels[IGH_FORWARD],
+                 run->kernels[IGH_BACKWARD], name.data, bytes, report->data);
   cr_assert(failures < FULL_REPORTS + SHORT_REPORTS, "too many failures to go on");
 }
 
@@ -110,8 +94,7 @@ void igt_expect_accurate(igh_attention *run) {
   if (!forward && !run->c.forward_only) {
     igh_say(&report, "the backward, from the reference's O and LSE:\n");
     igh_attention_use_reference_forward(run);
-    igh_attention_reset(run, IGH_BACKWARD);
-    finish_from(run, IGH_BACKWARD);
+    igt_redo_backward(run);
   }
   bool backward = igh_attention_judge_pass(run, IGH_BACKWARD, &report);
   if (!forward && backward) igh_say(&report, "right\n");
@@ -124,14 +107,42 @@ void igt_expect_same_bits(const igh_attention *got, const igh_attention *want) {
   igt_expect(igh_attention_same_bits(got, want, &report), got, "bits differ", &report);
 }
 
-void igt_expect_same_sequences(const igh_attention *part, const igh_attention *whole) {
-  igh_text report = {0};
-  igt_expect(igh_attention_same_sequences(part, whole, &report), part, "bits differ in a batch",
-             &report);
-}
-
 void igt_check(const igh_attention_case *c) {
   igh_attention *run = igt_run(c);
   igt_expect_accurate(run);
   igh_attention_free(run);
+}
+
+void igt_check_same(const igh_attention_case *c, const igh_attention *want) {
+  igh_attention *got = igt_run(c);
+  igt_expect_same_bits(got, want);
+  igh_attention_free(got);
+}
+
+igh_attention *igt_run_alone(const igh_attention *whole, int64_t sequence, int64_t head_k) {
+  igh_attention_case c = whole->c;
+  if (c.cu_seqlens_q || c.seqlens_q || c.seqlens_k) {
+    c.seqlens_q = &whole->queries.spans[sequence].count;
+    c.seqlens_k = &whole->keys.spans[sequence].count;
+  }
+  c.seq_q = igh_axis_extent(&whole->c, IGH_AXIS_QUERY);
+  c.seq_k = igh_axis_extent(&whole->c, IGH_AXIS_KEY);
+  c.cu_seqlens_q = c.cu_seqlens_k = NULL;
+  c.heads_q /= c.heads_k;
+  c.sequences = c.heads_k = 1;
+  c.first_sequence += sequence;
+  c.first_head_k += head_k;
+  c.options.batch_start += sequence;
+  c.options.head_start += head_k * c.heads_q;
+  igh_attention *alone = igt_run(&c);
+  igh_text report = {0};
+  igt_expect(igh_attention_same_sequences(alone, whole, &report), alone, "bits differ in a batch",
+             &report);
+  return alone;
+}
+
+void igt_check_last_alone(const igh_attention *whole) {
+  igh_attention *alone = igt_run_alone(whole, whole->c.sequences - 1, whole->c.heads_k - 1);
+  igt_expect_accurate(alone);
+  igh_attention_free(alone);
 }

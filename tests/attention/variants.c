@@ -1,0 +1,116 @@
+#include "tests/attention/variants.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define ROW(family, dtype, dim, forward_rows, backward_rows) \
+  {#family " " #dtype " d" #dim,                             \
+   IG_FAMILY_##family,                                       \
+   IG_DTYPE_##dtype,                                         \
+   dim,                                                      \
+   forward_rows,                                             \
+   backward_rows},
+static const igt_variant variants[] = {IG_ATTENTION_VARIANTS(ROW)};
+static const igt_variant *const variants_end = variants + sizeof variants / sizeof *variants;
+
+static ig_family walked;
+static ig_backend backend;
+static int gpu_arch; /* 0 on the simulator, which is a Hopper */
+
+static void begin(ig_family family, bool large) {
+  const char *name = getenv("IG_TEST_BACKEND");
+  cr_assert(!name || !strcmp(name, "cpu"), "IG_TEST_BACKEND is %s, not cpu", name);
+  walked = family;
+  backend = family == IG_FAMILY_sm90 ? IG_CUDA : IG_CUDA_PORTABLE;
+  if (name) {
+    backend = IG_CPU;
+    return;
+  }
+  if (!igh_has_device()) cr_skip_test("IG_NO_DEVICE: needs a GPU");
+  gpu_arch = igh_gpu_facts().arch;
+  if (large && !gpu_arch) cr_skip_test("too large for the simulator");
+}
+
+static void begin_sm90(void) { begin(IG_FAMILY_sm90, false); }
+static void begin_portable(void) { begin(IG_FAMILY_portable, false); }
+static void begin_sm90_large(void) { begin(IG_FAMILY_sm90, true); }
+static void begin_portable_large(void) { begin(IG_FAMILY_portable, true); }
+
+TestSuite(sm90, .init = begin_sm90, .timeout = 600);
+TestSuite(portable, .init = begin_portable, .timeout = 600);
+TestSuite(sm90_large, .init = begin_sm90_large, .timeout = 600);
+TestSuite(portable_large, .init = begin_portable_large, .timeout = 600);
+
+ig_backend igt_backend(void) { return backend; }
+
+const igt_variant *igt_next(const igt_variant *previous) {
+  const char *only = getenv("IG_TEST_VARIANT");
+  for (const igt_variant *v = previous ? previous + 1 : variants; v < variants_end; v++) {
+    if (v->family == walked && (!only || !strcmp(strchr(v->name, ' ') + 1, only))) return v;
+  }
+  cr_assert(previous, "this family has no variant %s", only ? only : "at all");
+  return NULL;
+}
+
+static int64_t wider_dim(const igh_attention_case *c) {
+  return c->dim > c->dim_v ? c->dim : c->dim_v;
+}
+
+const igt_variant *igt_variant_holding(ig_family family, const igh_attention_case *c) {
+  int64_t dim = wider_dim(c);
+  const igt_variant *v = variants;
+  while (v < variants_end && (v->family != family || v->dtype != c->dtype || v->dim < dim)) v++;
+  cr_assert(v < variants_end, "no variant holds dtype %d with dim %d", (int)c->dtype, (int)dim);
+  return v;
+}
+
+const igt_variant *igt_variant_for(const igh_attention_case *c) {
+  bool hopper = backend == IG_CUDA && (gpu_arch == 90 || !gpu_arch);
+  bool sm90 = hopper && c->dtype != IG_F32 && wider_dim(c) <= 128;
+  return igt_variant_holding(sm90 ? IG_FAMILY_sm90 : IG_FAMILY_portable, c);
+}
+
+ig_tier igt_tier_in_turn(const igt_variant *variant, size_t index) {
+  return (ig_tier)((index + (size_t)(variant - variants)) % (IG_TIER_full + 1));
+}
+
+igh_attention_case igt_bf16_case(int64_t dim, int64_t seq_q, int64_t seq_k) {
+  return (igh_attention_case){.dtype = IG_BF16,
+                              .sequences = 1,
+                              .seq_q = seq_q,
+                              .seq_k = seq_k,
+                              .heads_q = 1,
+                              .heads_k = 1,
+                              .dim = dim};
+}
+
+igh_attention_case igt_case(const igt_variant *variant, int64_t seq_q, int64_t seq_k) {
+  igh_attention_case c = igt_bf16_case(variant->dim, seq_q, seq_k);
+  c.dtype = variant->dtype;
+  return c;
+}
+
+igh_attention_case igt_in_tier(igh_attention_case c, ig_tier tier) {
+  if (tier == IG_TIER_dropout && c.options.dropout == 0) c.options.dropout = 1e-12;
+  if (tier == IG_TIER_full && !c.operands[IGH_ALIBI].present) {
+    c.operands[IGH_ALIBI] = (igh_operand_case){.present = true, .spread = 1e-20};
+  }
+  return c;
+}
+
+igh_attention_case igt_with_options(igh_attention_case c, ig_tier tier) {
+  igh_operand_case *o = c.operands;
+  o[IGH_SINK].present = o[IGH_D_SINK].present = o[IGH_D_LSE].present = true;
+  if (tier >= IG_TIER_dropout) {
+    c.options.dropout = 0.2;
+    c.options.seed = 11;
+    c.options.offset = 5;
+  }
+  if (tier == IG_TIER_full) {
+    c.options.softcap = 4;
+    o[IGH_BIAS].present = o[IGH_D_BIAS].present = true;
+    o[IGH_ALIBI].present = o[IGH_MAX_LOGIT].present = true;
+    o[IGH_ALIBI].spread = 0.01;
+  }
+  return c;
+}

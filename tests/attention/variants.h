@@ -1,0 +1,57 @@
+/* Runs each test on both kernel families, and walks a family's rows of core/variants.h.
+ *
+ * The suites are sm90 (IG_CUDA) and portable (IG_CUDA_PORTABLE), and for what only a GPU can run,
+ * sm90_large and portable_large. A test loops over many cases, since each process pays for a CUDA
+ * context. IG_TEST_VARIANT="f16 d64" walks one row, and IG_TEST_BACKEND=cpu tries the tests
+ * themselves on the reference. */
+#ifndef IGT_ATTENTION_VARIANTS_H
+#define IGT_ATTENTION_VARIANTS_H
+
+#include <criterion/criterion.h>
+
+#include "core/variants.h"
+#include "fuzz/harness/attention.h"
+
+#define IGT_TEST_IN(sm90_suite, portable_suite, name) \
+  static void name(void);                             \
+  Test(sm90_suite, name) { name(); }                  \
+  Test(portable_suite, name) { name(); }              \
+  static void name(void)
+#define IGT_TEST(name) IGT_TEST_IN(sm90, portable, name)
+#define IGT_LARGE_TEST(name) IGT_TEST_IN(sm90_large, portable_large, name)
+
+typedef struct {
+  const char *name; /* as in ig_last_kernels */
+  ig_family family;
+  ig_dtype dtype;
+  int64_t dim, forward_rows, backward_rows;
+} igt_variant;
+
+/* Every family's key tile divides this. */
+enum { IGT_KEY_TILE = 128 };
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names being declared */
+#define IGT_EACH_VARIANT(variant) \
+  for (const igt_variant *variant = igt_next(NULL); variant; variant = igt_next(variant))
+#define IGT_EACH_TIER(tier) for (ig_tier tier = IG_TIER_plain; tier <= IG_TIER_full; tier++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+const igt_variant *igt_next(const igt_variant *previous);
+
+ig_backend igt_backend(void);
+/* The first row of a family that holds a case's dtype and dims. */
+const igt_variant *igt_variant_holding(ig_family family, const igh_attention_case *c);
+/* The row that must serve a case on this test's backend. */
+const igt_variant *igt_variant_for(const igh_attention_case *c);
+
+/* One sequence and one head. */
+igh_attention_case igt_case(const igt_variant *variant, int64_t seq_q, int64_t seq_k);
+/* The same in bf16, for a test that walks no variants. */
+igh_attention_case igt_bf16_case(int64_t dim, int64_t seq_q, int64_t seq_k);
+/* Deals a list's cases to the tiers, differently for each variant. */
+ig_tier igt_tier_in_turn(const igt_variant *variant, size_t index);
+/* Adds an option too small to matter, so that a kernel of at least this tier computes the case. */
+igh_attention_case igt_in_tier(igh_attention_case c, ig_tier tier);
+/* Adds every option that the tier serves, other than lengths and masks. */
+igh_attention_case igt_with_options(igh_attention_case c, ig_tier tier);
+
+#endif

@@ -1,0 +1,95 @@
+/* For aligned inputs, a workspace is at most twice the gradients in f32, plus a tile for each
+ * sequence and head whose keys can span several tiles, plus a broadcast bias gradient in f32. */
+#include "tests/attention/support.h"
+
+enum { FIXED_BYTES = 4096, SHORTEST_KEY_TILE = 16 };
+
+static double f32_bytes(const ig_tensor *tensor) {
+  double bytes = tensor->ndim ? sizeof(float) : 0;
+  for (int axis = 0; axis < tensor->ndim; axis++) bytes *= (double)tensor->shape[axis];
+  return bytes;
+}
+
+/* Asks with NULL pointers and checks the bound. Gives the bytes beyond a bias gradient's. */
+static double checked_bytes(const igh_attention_case *c, igh_pass pass) {
+  const ig_context context = {.size = sizeof context, .backend = igt_backend()};
+  ig_attention attention = c->options;
+  attention.size = sizeof attention;
+  ig_attention_grads grads = {.size = sizeof grads, .accumulate = c->accumulate};
+  for (igh_operand operand = 0; operand < IGH_OPERANDS; operand++) {
+    ig_tensor *field = igh_operand_field(&attention, &grads, operand);
+    *field = igh_operand_shape(c, operand);
+    int64_t stride = 1;
+    for (int axis = field->ndim - 1; axis >= 0; axis--) {
+      field->strides[axis] = stride;
+      stride *= field->shape[axis];
+    }
+  }
+  size_t bytes = 0;
+  ig_status status = pass == IGH_FORWARD
+                         ? ig_attention_forward_workspace(&context, &attention, &bytes)
+                         : ig_attention_backward_workspace(&context, &attention, &grads, &bytes);
+  igh_text name = {0};
+  igh_attention_describe(c, &name);
+  cr_assert_eq(status, IG_OK, "%s%s", name.data, ig_last_error());
+
+  double own = (double)bytes;
+  if (pass == IGH_BACKWARD && c->operands[IGH_BIAS].unit_axes) own -= f32_bytes(&grads.d_bias);
+  double bound = 2 * (f32_bytes(&grads.dq) + f32_bytes(&grads.dk) + f32_bytes(&grads.dv));
+  if (igh_axis_extent(c, IGH_AXIS_KEY) > SHORTEST_KEY_TILE) {
+    bound += (double)(c->sequences * c->heads_q * IGT_KEY_TILE * c->dim) * sizeof(float);
+  }
+  cr_expect(own <= bound + FIXED_BYTES, "pass %d takes %zu bytes, over %.0f: %s", (int)pass, bytes,
+            bound, name.data);
+  return own;
+}
+
+static igh_attention_case with_size(igh_attention_case c, int64_t sequences, int64_t length) {
+  c.sequences = sequences;
+  c.seq_q = c.seq_k = c.cu_seqlens_q ? sequences * length : length;
+  c.options.max_seqlen_q = c.options.max_seqlen_k = length;
+  return c;
+}
+
+static void expect_tenfold(igh_attention_case small, igh_attention_case large) {
+  for (igh_pass pass = IGH_FORWARD; pass < IGH_PASSES; pass++) {
+    double before = checked_bytes(&small, pass);
+    double after = checked_bytes(&large, pass);
+    igh_text name = {0};
+    igh_attention_describe(&small, &name);
+    /* What is left may be negative, if the bias gradient needed no copy. */
+    cr_expect(after <= 11 * (before > 0 ? before : 0) + FIXED_BYTES,
+              "pass %d takes %.0f bytes, and %.0f for ten times the tokens: %s", (int)pass, before,
+              after, name.data);
+  }
+}
+
+static void check_sizes(igh_attention_case c) {
+  static const int64_t lengths[] = {1, 2, 17, 129, 1000, 4096};
+  for (size_t i = 0; i < IGT_COUNT(lengths); i++) {
+    expect_tenfold(with_size(c, 100, lengths[i]), with_size(c, 1000, lengths[i]));
+  }
+  /* A group of heads may be split from some length on, which is a step in the bytes. */
+  expect_tenfold(with_size(c, 2, 20000), with_size(c, 2, 200000));
+  if (c.heads_q == c.heads_k) expect_tenfold(with_size(c, 2, 1000), with_size(c, 2, 10000));
+}
+
+IGT_TEST(the_workspace_keeps_its_bound_and_grows_with_the_tokens) {
+  enum { PACKED = 1, GROUPED = 2, NARROW = 4, ACCUMULATE = 8, KINDS = 16 };
+  static const int64_t unread[1001];
+  IGT_EACH_VARIANT(variant) {
+    for (unsigned kind = 0; kind < KINDS; kind++) {
+      IGT_EACH_TIER(tier) {
+        igh_attention_case c = igt_with_options(igt_case(variant, 0, 0), tier);
+        if (kind & PACKED) c.cu_seqlens_q = c.cu_seqlens_k = unread;
+        c.heads_q = 32;
+        c.heads_k = kind & GROUPED ? 1 : 32;
+        if (kind & NARROW) c.dim = variant->dim / 2 + 8;
+        c.accumulate = kind & ACCUMULATE;
+        c.options.mask = IG_MASK_CAUSAL;
+        c.operands[IGH_BIAS].unit_axes = (kind + kind / 8) % 8;
+        check_sizes(c);
+      }
+    }
+  }
+}
