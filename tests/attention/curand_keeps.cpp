@@ -1,9 +1,6 @@
 #include "tests/attention/curand_keeps.h"
 
 #include <cmath>
-#include <cstdlib>
-
-#if __has_include(<nv/target>) && __has_include(<crt/host_config.h>)
 
 /* This makes the device API's functions the host's. */
 #define QUALIFIERS static inline
@@ -23,8 +20,6 @@ uint4 block_of(uint64_t seed, uint64_t subsequence, uint64_t block) {
 
 }  // namespace
 
-bool igt_has_curand() { return true; }
-
 bool igt_curand_keeps(const ig_attention *options, int64_t sequence, int64_t head, int64_t i,
                       int64_t j) {
   const uint4 w =
@@ -38,11 +33,3 @@ bool igt_curand_keeps(const ig_attention *options, int64_t sequence, int64_t hea
   const uint32_t draw = (k & 8) != 0 ? word >> 16 : word & 0xffff;
   return draw >= std::floor(options->dropout * 65536 + 0.5);
 }
-
-#else
-
-bool igt_has_curand() { return false; }
-
-bool igt_curand_keeps(const ig_attention *, int64_t, int64_t, int64_t, int64_t) { std::abort(); }
-
-#endif

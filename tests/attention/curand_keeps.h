@@ -8,8 +8,6 @@
 extern "C" {
 #endif
 
-/* False if the build has cuRAND's headers without the rest of the CUDA Toolkit's. */
-bool igt_has_curand(void);
 /* `options` has no rng tensor. The indices are the call's own, without its starts. */
 bool igt_curand_keeps(const ig_attention *options, int64_t sequence, int64_t head, int64_t i,
                       int64_t j);

@@ -39,7 +39,6 @@ static void check_against_curand(igh_attention_case c, const igh_layout *layout)
 }
 
 IGT_TEST(the_exported_mask_is_that_of_curand_init_and_curand4) {
-  if (!igt_has_curand()) cr_skip_test("curand_kernel.h needs the CUDA Toolkit");
   static const double chances[] = {0.5, 0.1, 0.9, 0.01};
   static const int64_t starts[] = {0, 30, 31};
   igh_random random = {1};

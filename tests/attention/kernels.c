@@ -52,6 +52,7 @@ static void check_hand_over(void) {
 }
 
 IGT_TEST(every_kernel) {
+  igt_walk_all();
   IGT_EACH_VARIANT(variant) {
     IGT_EACH_TIER(tier) { check_tier(tier, igt_with_options(igt_case(variant, 33, 133), tier)); }
     /* The tallest forward tile. */

@@ -21,7 +21,8 @@ static void require(bool right, const igh_attention *run, const igh_text *report
 }
 
 static void expect_variant(const igh_attention *run, igh_pass pass) {
-  if (igt_backend() == IG_CPU || !run->tensors[IGH_Q].count || !run->tensors[IGH_K].count) return;
+  bool is_empty = !run->c.sequences || !run->tensors[IGH_Q].count || !run->tensors[IGH_K].count;
+  if (is_empty || igt_backend() == IG_CPU) return;
   const igt_variant *variant = igt_variant_for(&run->c);
   const char *kernels = run->kernels[pass];
   bool right = strstr(kernels, variant->name) &&

@@ -14,8 +14,15 @@ static const igt_variant variants[] = {IG_ATTENTION_VARIANTS(ROW)};
 static const igt_variant *const variants_end = variants + sizeof variants / sizeof *variants;
 
 static ig_family walked;
+static bool walks_all;
 static ig_backend backend;
 static int gpu_arch; /* 0 on the simulator, which is a Hopper */
+
+/* Tests run side by side, so the judge's idle threads must not spin. Their processes inherit this.
+ */
+__attribute__((constructor)) static void share_the_cores(void) {
+  (void)setenv("OMP_WAIT_POLICY", "passive", 0);
+}
 
 static void begin(ig_family family, bool large) {
   const char *name = getenv("IG_TEST_BACKEND");
@@ -43,12 +50,35 @@ TestSuite(portable_large, .init = begin_portable_large, .timeout = 600);
 
 ig_backend igt_backend(void) { return backend; }
 
-const igt_variant *igt_next(const igt_variant *previous) {
-  const char *only = getenv("IG_TEST_VARIANT");
-  for (const igt_variant *v = previous ? previous + 1 : variants; v < variants_end; v++) {
-    if (v->family == walked && (!only || !strcmp(strchr(v->name, ' ') + 1, only))) return v;
+/* Of the rows that differ in dtype alone, a test takes one, and the next at the next dim. */
+static bool is_dealt(const igt_variant *variant) {
+  size_t twins = 0;
+  size_t rank = 0;
+  size_t turn = 0;
+  for (const igt_variant *v = variants; v < variants_end; v++) {
+    if (v->family != variant->family) continue;
+    twins += v->dim == variant->dim;
+    rank += v->dim == variant->dim && v < variant;
+    turn += v->dim < variant->dim && v->dtype == IG_BF16;
   }
-  cr_assert(previous, "this family has no variant %s", only ? only : "at all");
+  for (const char *letter = criterion_current_test->name; *letter; letter++) turn += *letter;
+  return twins < 2 || turn % twins == rank;
+}
+
+static bool is_walked(const igt_variant *variant, const char *chosen) {
+  if (variant->family != walked) return false;
+  if (chosen) return !strcmp(chosen, "all") || !strcmp(chosen, strchr(variant->name, ' ') + 1);
+  return walks_all || (gpu_arch && variant->dim <= 128) || is_dealt(variant);
+}
+
+void igt_walk_all(void) { walks_all = true; }
+
+const igt_variant *igt_next(const igt_variant *previous) {
+  const char *chosen = getenv("IG_TEST_VARIANT");
+  for (const igt_variant *v = previous ? previous + 1 : variants; v < variants_end; v++) {
+    if (is_walked(v, chosen)) return v;
+  }
+  cr_assert(previous, "this family has no variant %s", chosen ? chosen : "at all");
   return NULL;
 }
 

@@ -2,8 +2,7 @@
  *
  * The suites are sm90 (IG_CUDA) and portable (IG_CUDA_PORTABLE), and for what only a GPU can run,
  * sm90_large and portable_large. A test loops over many cases, since each process pays for a CUDA
- * context. IG_TEST_VARIANT="f16 d64" walks one row, and IG_TEST_BACKEND=cpu tries the tests
- * themselves on the reference. */
+ * context. docs/accuracy.md says which rows a test walks, and how to choose others. */
 #ifndef IGT_ATTENTION_VARIANTS_H
 #define IGT_ATTENTION_VARIANTS_H
 
@@ -36,6 +35,8 @@ enum { IGT_KEY_TILE = 128 };
 #define IGT_EACH_TIER(tier) for (ig_tier tier = IG_TIER_plain; tier <= IG_TIER_full; tier++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 const igt_variant *igt_next(const igt_variant *previous);
+/* For a test that is quick enough to share no rows with the others. */
+void igt_walk_all(void);
 
 ig_backend igt_backend(void);
 /* The first row of a family that holds a case's dtype and dims. */

@@ -39,7 +39,7 @@ static double checked_bytes(const igh_attention_case *c, igh_pass pass) {
   if (igh_axis_extent(c, IGH_AXIS_KEY) > SHORTEST_KEY_TILE) {
     bound += (double)(c->sequences * c->heads_q * IGT_KEY_TILE * c->dim) * sizeof(float);
   }
-  cr_expect(own <= bound + FIXED_BYTES, "pass %d takes %zu bytes, over %.0f: %s", (int)pass, bytes,
+  cr_assert(own <= bound + FIXED_BYTES, "pass %d takes %zu bytes, over %.0f: %s", (int)pass, bytes,
             bound, name.data);
   return own;
 }
@@ -58,7 +58,7 @@ static void expect_tenfold(igh_attention_case small, igh_attention_case large) {
     igh_text name = {0};
     igh_attention_describe(&small, &name);
     /* What is left may be negative, if the bias gradient needed no copy. */
-    cr_expect(after <= 11 * (before > 0 ? before : 0) + FIXED_BYTES,
+    cr_assert(after <= 11 * (before > 0 ? before : 0) + FIXED_BYTES,
               "pass %d takes %.0f bytes, and %.0f for ten times the tokens: %s", (int)pass, before,
               after, name.data);
   }
@@ -77,6 +77,7 @@ static void check_sizes(igh_attention_case c) {
 IGT_TEST(the_workspace_keeps_its_bound_and_grows_with_the_tokens) {
   enum { PACKED = 1, GROUPED = 2, NARROW = 4, ACCUMULATE = 8, KINDS = 16 };
   static const int64_t unread[1001];
+  igt_walk_all();
   IGT_EACH_VARIANT(variant) {
     for (unsigned kind = 0; kind < KINDS; kind++) {
       IGT_EACH_TIER(tier) {

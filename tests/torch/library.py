@@ -1,0 +1,70 @@
+"""Run a case through libisograd.so."""
+
+import ctypes
+from itertools import accumulate
+
+import binding
+import torch
+from cases import GRADIENTS, HEADS, KEYS, QUERIES, SEQUENCES
+
+I64 = 6
+GRADS_FIELDS = {name for name, _ in binding.AttentionGrads._fields_}
+
+
+def view(tensor):
+    if tensor.dtype != torch.int64:
+        return binding.view(tensor)
+    return binding.Tensor(tensor.data_ptr(), I64, 1, tuple(tensor.shape), tensor.stride())
+
+
+def integer_inputs(case):
+    lists = {"rng": [-3, 1 << 40]} if "rng" in case.given else {}
+    for side, used in (("q", case.used_q), ("k", case.used_k)):
+        if case.storage == "padded":
+            lists[f"seqlens_{side}"] = used
+        if case.storage == "packed":
+            lists[f"cu_seqlens_{side}"] = [0, *accumulate(used)]
+    return {name: torch.tensor(values) for name, values in lists.items()}
+
+
+def first_outputs(case, inputs):
+    """NaN, or what `accumulate` adds to."""
+    batch, rows = inputs["q"].shape[:2]
+    likes = {"o": inputs["d_o"], "lse": torch.empty(batch, HEADS, rows)}
+    if "max_logit" in case.given:
+        likes["max_logit"] = likes["lse"]
+    likes |= {gradient: inputs[name] for name, gradient in GRADIENTS.items() if name in inputs}
+    dtype = torch.float32 if case.f32_outputs else None
+    return {
+        name: inputs.get(name, torch.full_like(like, float("nan"), dtype=dtype))
+        for name, like in likes.items()
+    }
+
+
+def exported_mask(library, backend, attention):
+    keep = torch.empty((SEQUENCES, HEADS, QUERIES, KEYS), dtype=torch.uint8, device="cuda")
+    context = binding.Context(ctypes.sizeof(binding.Context), binding.BACKENDS[backend])
+    if library.ig_attention_dropout_mask(*map(ctypes.byref, (context, attention, view(keep)))):
+        raise binding.RefusedError(library.ig_last_error().decode())
+    return keep.cpu()
+
+
+def run(library, backend, case, inputs):
+    """Return the outputs by name, the dropout mask or None, and each pass's kernels."""
+    outputs = first_outputs(case, inputs)
+    tensors = {
+        name: host.cuda() for name, host in (inputs | integer_inputs(case) | outputs).items()
+    }
+    attention = binding.Attention(max_seqlen_q=QUERIES, max_seqlen_k=KEYS, **case.options)
+    grads = binding.AttentionGrads(accumulate=case.accumulate)
+    for name, tensor in tensors.items():
+        setattr(grads if name in GRADS_FIELDS else attention, name, view(tensor))
+
+    kernels = []
+    for name, structs in (("forward", [attention]), ("backward", [attention, grads])):
+        call = binding.Call(library, f"ig_attention_{name}", backend, *structs)
+        call()
+        kernels.append(library.ig_last_kernels().decode())
+        torch.cuda.synchronize()
+    keep = exported_mask(library, backend, attention) if "dropout" in case.options else None
+    return {name: tensors[name] for name in outputs}, keep, kernels
