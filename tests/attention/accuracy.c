@@ -139,6 +139,7 @@ static void check_odd_dims(const igt_variant *variant) {
 }
 
 IGT_TEST(lengths_round_every_tile_edge) {
+  igt_set_walk(IGT_WIDE_ROWS_TOO);
   IGT_EACH_VARIANT(variant) { check_lengths(variant); }
 }
 
@@ -155,6 +156,7 @@ IGT_TEST(windows_and_sink_tokens) {
 }
 
 IGT_TEST(dims_that_are_no_tile_size) {
+  igt_set_walk(IGT_WIDE_ROWS_TOO);
   IGT_EACH_VARIANT(variant) { check_odd_dims(variant); }
 }
 

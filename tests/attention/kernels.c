@@ -8,7 +8,10 @@ static void check_tier(ig_tier tier, igh_attention_case c) {
   igh_attention *run = igt_run(&c);
   igt_expect_accurate(run);
   igh_text name = {0};
-  if (igt_backend() != IG_CPU) igh_say(&name, "%s%s", igt_variant_for(&c)->name, suffixes[tier]);
+  if (igt_backend() != IG_CPU) {
+    const igt_variant *variant = igt_variant_for(&c);
+    igh_say(&name, "%s%s", variant->name, suffixes[igt_tier_serving(variant, tier)]);
+  }
   for (igh_pass pass = IGH_FORWARD; pass < IGH_PASSES && name.length; pass++) {
     const char *found = strstr(run->kernels[pass], name.data);
     igt_expect(found && found[name.length] != ' ', run, "wrong tier", &name);
@@ -52,7 +55,7 @@ static void check_hand_over(void) {
 }
 
 IGT_TEST(every_kernel) {
-  igt_walk_all();
+  igt_set_walk(IGT_ALL_ROWS);
   IGT_EACH_VARIANT(variant) {
     IGT_EACH_TIER(tier) { check_tier(tier, igt_with_options(igt_case(variant, 33, 133), tier)); }
     /* The tallest forward tile. */

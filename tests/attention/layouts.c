@@ -110,6 +110,7 @@ static void stretch(igh_attention_case *c, igh_operand operand, int axis, bool f
 
 /* Fenced memory maps only the elements, so the simulator can run these too. */
 IGT_TEST(strides_of_2_to_the_30_elements) {
+  igt_set_walk(IGT_WIDE_ROWS_TOO);
   static const int64_t starts[] = {0, 2, 4};
   static const igh_operand inputs[] = {IGH_Q, IGH_K, IGH_V, IGH_D_O};
   igh_fence_device();

@@ -84,6 +84,7 @@ static igh_attention_case sized(igh_attention_case c, const igt_variant *variant
 static void check_from_tier(const igt_variant *variant, const igh_attention_case *options,
                             size_t count, ig_tier least) {
   for (ig_tier tier = least; tier <= IG_TIER_full; tier++) {
+    if (tier > least && igt_tier_serving(variant, tier - 1) >= tier) continue; /* the same kernel */
     for (size_t i = 0; i < count; i++) {
       igh_attention_case c = sized(options[i], variant);
       if (tier > least) c = igt_in_tier(c, tier);

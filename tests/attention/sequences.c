@@ -149,6 +149,7 @@ static void check_fault_word(const igt_variant *variant) {
 }
 
 IGT_TEST(bad_lengths_set_the_fault_word_and_empty_the_rest) {
+  igt_set_walk(IGT_WIDE_ROWS_TOO);
   const int64_t high_bit = INT64_C(1) << 32;
   const bad_length bads[] = {{true, 0, -1, 0},           {true, 2, 4, 1},
                              {true, 3, 26, 2},           {true, 2, 18, 1},

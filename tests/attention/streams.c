@@ -146,6 +146,7 @@ static void check_two_at_once(igh_attention_case c, ig_tier tier) {
 }
 
 IGT_TEST(two_streams_and_two_threads_at_once) {
+  igt_set_walk(IGT_WIDE_ROWS_TOO);
   IGT_EACH_VARIANT(variant) {
     check_two_at_once(igt_case(variant, 20, 140), igt_tier_in_turn(variant, 0));
   }

@@ -13,8 +13,15 @@
 static const igt_variant variants[] = {IG_ATTENTION_VARIANTS(ROW)};
 static const igt_variant *const variants_end = variants + sizeof variants / sizeof *variants;
 
+#define IG_KERNEL_ROW(pass, family, dtype, dim, tier, rows) \
+  {#family " " #dtype " d" #dim, IG_TIER_##tier},
+static const struct {
+  const char *variant;
+  ig_tier tier;
+} kernels[] = {IG_ATTENTION_VARIANTS(IG_KERNELS_OF)};
+
 static ig_family walked;
-static bool walks_all;
+static igt_walk walk;
 static ig_backend backend;
 static int gpu_arch; /* 0 on the simulator, which is a Hopper */
 
@@ -68,10 +75,12 @@ static bool is_dealt(const igt_variant *variant) {
 static bool is_walked(const igt_variant *variant, const char *chosen) {
   if (variant->family != walked) return false;
   if (chosen) return !strcmp(chosen, "all") || !strcmp(chosen, strchr(variant->name, ' ') + 1);
-  return walks_all || (gpu_arch && variant->dim <= 128) || is_dealt(variant);
+  if (walk == IGT_ALL_ROWS) return true;
+  if (variant->dim <= 128) return gpu_arch || is_dealt(variant);
+  return (gpu_arch || walk == IGT_WIDE_ROWS_TOO) && is_dealt(variant);
 }
 
-void igt_walk_all(void) { walks_all = true; }
+void igt_set_walk(igt_walk chosen) { walk = chosen; }
 
 const igt_variant *igt_next(const igt_variant *previous) {
   const char *chosen = getenv("IG_TEST_VARIANT");
@@ -98,6 +107,15 @@ const igt_variant *igt_variant_for(const igh_attention_case *c) {
   bool hopper = backend == IG_CUDA && (gpu_arch == 90 || !gpu_arch);
   bool sm90 = hopper && c->dtype != IG_F32 && wider_dim(c) <= 128;
   return igt_variant_holding(sm90 ? IG_FAMILY_sm90 : IG_FAMILY_portable, c);
+}
+
+ig_tier igt_tier_serving(const igt_variant *variant, ig_tier needed) {
+  ig_tier least = IG_TIER_full;
+  for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++) {
+    ig_tier tier = kernels[i].tier;
+    if (tier >= needed && tier < least && !strcmp(kernels[i].variant, variant->name)) least = tier;
+  }
+  return least;
 }
 
 ig_tier igt_tier_in_turn(const igt_variant *variant, size_t index) {

@@ -35,8 +35,9 @@ enum { IGT_KEY_TILE = 128 };
 #define IGT_EACH_TIER(tier) for (ig_tier tier = IG_TIER_plain; tier <= IG_TIER_full; tier++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 const igt_variant *igt_next(const igt_variant *previous);
-/* For a test that is quick enough to share no rows with the others. */
-void igt_walk_all(void);
+/* On the simulator a row wider than 128 costs twenty of the others, so only quick tests walk it. */
+typedef enum { IGT_USUAL_ROWS, IGT_WIDE_ROWS_TOO, IGT_ALL_ROWS } igt_walk;
+void igt_set_walk(igt_walk chosen);
 
 ig_backend igt_backend(void);
 /* The first row of a family that holds a case's dtype and dims. */
@@ -48,6 +49,8 @@ const igt_variant *igt_variant_for(const igh_attention_case *c);
 igh_attention_case igt_case(const igt_variant *variant, int64_t seq_q, int64_t seq_k);
 /* The same in bf16, for a test that walks no variants. */
 igh_attention_case igt_bf16_case(int64_t dim, int64_t seq_q, int64_t seq_k);
+/* The first tier from `needed` on in which the variant has kernels. */
+ig_tier igt_tier_serving(const igt_variant *variant, ig_tier needed);
 /* Deals a list's cases to the tiers, differently for each variant. */
 ig_tier igt_tier_in_turn(const igt_variant *variant, size_t index);
 /* Adds an option too small to matter, so that a kernel of at least this tier computes the case. */

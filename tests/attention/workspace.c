@@ -4,13 +4,19 @@
 
 enum { FIXED_BYTES = 4096, SHORTEST_KEY_TILE = 16 };
 
-static double f32_bytes(const ig_tensor *tensor) {
-  double bytes = tensor->ndim ? sizeof(float) : 0;
-  for (int axis = 0; axis < tensor->ndim; axis++) bytes *= (double)tensor->shape[axis];
+static double f32_bytes(const igh_attention_case *c, igh_operand operand) {
+  ig_tensor shape = igh_operand_shape(c, operand);
+  double bytes = shape.ndim ? sizeof(float) : 0;
+  for (int axis = 0; axis < shape.ndim; axis++) bytes *= (double)shape.shape[axis];
   return bytes;
 }
 
-/* Asks with NULL pointers and checks the bound. Gives the bytes beyond a bias gradient's. */
+static double bytes_aside(const igh_attention_case *c, igh_pass pass) {
+  bool broadcast = pass == IGH_BACKWARD && c->operands[IGH_BIAS].unit_axes;
+  return FIXED_BYTES + (broadcast ? f32_bytes(c, IGH_D_BIAS) : 0);
+}
+
+/* Asks with NULL pointers, and checks the bound. */
 static double checked_bytes(const igh_attention_case *c, igh_pass pass) {
   const ig_context context = {.size = sizeof context, .backend = igt_backend()};
   ig_attention attention = c->options;
@@ -33,15 +39,14 @@ static double checked_bytes(const igh_attention_case *c, igh_pass pass) {
   igh_attention_describe(c, &name);
   cr_assert_eq(status, IG_OK, "%s%s", name.data, ig_last_error());
 
-  double own = (double)bytes;
-  if (pass == IGH_BACKWARD && c->operands[IGH_BIAS].unit_axes) own -= f32_bytes(&grads.d_bias);
-  double bound = 2 * (f32_bytes(&grads.dq) + f32_bytes(&grads.dk) + f32_bytes(&grads.dv));
+  double bound = 2 * (f32_bytes(c, IGH_DQ) + f32_bytes(c, IGH_DK) + f32_bytes(c, IGH_DV)) +
+                 bytes_aside(c, pass);
   if (igh_axis_extent(c, IGH_AXIS_KEY) > SHORTEST_KEY_TILE) {
     bound += (double)(c->sequences * c->heads_q * IGT_KEY_TILE * c->dim) * sizeof(float);
   }
-  cr_assert(own <= bound + FIXED_BYTES, "pass %d takes %zu bytes, over %.0f: %s", (int)pass, bytes,
+  cr_assert((double)bytes <= bound, "pass %d takes %zu bytes, over %.0f: %s", (int)pass, bytes,
             bound, name.data);
-  return own;
+  return (double)bytes;
 }
 
 static igh_attention_case with_size(igh_attention_case c, int64_t sequences, int64_t length) {
@@ -57,8 +62,7 @@ static void expect_tenfold(igh_attention_case small, igh_attention_case large) {
     double after = checked_bytes(&large, pass);
     igh_text name = {0};
     igh_attention_describe(&small, &name);
-    /* What is left may be negative, if the bias gradient needed no copy. */
-    cr_assert(after <= 11 * (before > 0 ? before : 0) + FIXED_BYTES,
+    cr_assert(after <= 11 * before + bytes_aside(&large, pass),
               "pass %d takes %.0f bytes, and %.0f for ten times the tokens: %s", (int)pass, before,
               after, name.data);
   }
@@ -77,7 +81,7 @@ static void check_sizes(igh_attention_case c) {
 IGT_TEST(the_workspace_keeps_its_bound_and_grows_with_the_tokens) {
   enum { PACKED = 1, GROUPED = 2, NARROW = 4, ACCUMULATE = 8, KINDS = 16 };
   static const int64_t unread[1001];
-  igt_walk_all();
+  igt_set_walk(IGT_ALL_ROWS);
   IGT_EACH_VARIANT(variant) {
     for (unsigned kind = 0; kind < KINDS; kind++) {
       IGT_EACH_TIER(tier) {
