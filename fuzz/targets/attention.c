@@ -15,42 +15,43 @@ static void describe(const char *title, const igf_attention *call) {
   igh_attention_describe(&call->c, igf_call());
 }
 
-/* Runs and collects. False if a pass was refused as IG_UNSUPPORTED, and wrote nothing. */
-static bool run_passes(igh_attention *run, igh_text *report) {
-  igh_pass end = run->c.forward_only ? IGH_BACKWARD : IGH_PASSES;
-  for (igh_pass pass = IGH_FORWARD; pass < end; pass++) {
-    if (igh_attention_call(run, pass, report)) continue;
-    if (run->status != IG_UNSUPPORTED || !igh_attention_refusal_is_clean(run, pass, report)) {
-      igf_fail(report->data);
-    }
-    return false;
-  }
-  if (!igh_attention_wait(run, report) || !igh_attention_collect(run, report)) {
-    igf_fail(report->data);
-  }
-  return true;
+/* The only options that a device may refuse. */
+static bool has_unserved_options(const igh_attention_case *c) {
+  return c->operands[IGH_BLOCK_MASK].present || c->options.kv_splits > 1;
 }
 
-/* Draws the same bytes again with fewer features until the device serves the call. */
-static igh_attention *draw_and_run(const char *title, igf_attention_drawer *draw, igf_input *input,
-                                   igf_attention *call, const igf_attention *first,
-                                   const igh_attention *first_run) {
+static igh_attention *new_run(const char *title, const igf_attention *call) {
+  describe(title, call);
+  igf_machine(call->schedule, call->sms, call->arch);
+  return igh_attention_new(call->backend, &call->c);
+}
+
+/* A forward that is refused for them must write nothing, and the call then goes on without them. */
+static void drop_unserved_options(igf_attention *call) {
   const igh_text earlier = *igf_call();
-  for (unsigned banned = first ? first->banned : 0;; banned |= call->used & -call->used) {
-    *call = (igf_attention){.input = *input, .banned = banned};
-    draw(call, first, first_run);
-    *igf_call() = earlier;
-    describe(title, call);
-    igf_machine(call->schedule, call->sms, call->arch);
-    igh_attention *run = igh_attention_new(call->backend, &call->c);
-    igh_text report = {0};
-    if (run_passes(run, &report)) {
-      *input = call->input;
-      return run;
+  igh_attention *run = new_run("attention", call);
+  igh_text report = {0};
+  if (!igh_attention_call(run, IGH_FORWARD, &report)) {
+    if (run->status != IG_UNSUPPORTED ||
+        !igh_attention_refusal_is_clean(run, IGH_FORWARD, &report)) {
+      igf_fail(report.data);
     }
-    if (!call->used) igf_fail(report.data);
-    igh_attention_free(run);
+    call->c.operands[IGH_BLOCK_MASK] = (igh_operand_case){0};
+    call->c.options.block_q = call->c.options.block_k = call->c.options.kv_splits = 0;
   }
+  if (!igh_attention_wait(run, &report)) igf_fail(report.data);
+  igh_attention_free(run);
+  *igf_call() = earlier;
+}
+
+static igh_attention *run_call(const char *title, const igf_attention *call) {
+  igh_attention *run = new_run(title, call);
+  igh_text report = {0};
+  bool right = igh_attention_call(run, IGH_FORWARD, &report) &&
+               (call->c.forward_only || igh_attention_call(run, IGH_BACKWARD, &report)) &&
+               igh_attention_wait(run, &report) && igh_attention_collect(run, &report);
+  if (!right) igf_fail(report.data);
+  return run;
 }
 
 static bool exports_the_reference_mask(const igh_attention *run, igf_input *input,
@@ -79,10 +80,10 @@ static bool keeps_its_bits(const igf_attention *first, const igh_attention *firs
                            igf_input *input, igh_text *report) {
   const igh_attention_case *c = &first->c;
   bool moves = igf_one_in(input, 3) && c->sequences && c->heads_q && !igf_has_zero_strides(c);
-  igf_attention call;
-  igh_attention *run =
-      draw_and_run(moves ? "in another batch" : "again",
-                   moves ? igf_draw_other_batch : igf_draw_rerun, input, &call, first, first_run);
+  igf_attention call = {0};
+  if (moves) igf_draw_other_batch(input, &call, first, first_run);
+  if (!moves) igf_draw_rerun(input, &call, first);
+  igh_attention *run = run_call(moves ? "in another batch" : "again", &call);
   igh_say(report, "the two calls differ in bits\n");
   bool same = false;
   if (!moves) {
@@ -97,8 +98,10 @@ static bool keeps_its_bits(const igf_attention *first, const igh_attention *firs
 }
 
 void igf_target(igf_input *input) {
-  igf_attention call;
-  igh_attention *run = draw_and_run("attention", igf_draw_call, input, &call, NULL, NULL);
+  igf_attention call = {0};
+  igf_draw_call(input, &call);
+  if (has_unserved_options(&call.c)) drop_unserved_options(&call);
+  igh_attention *run = run_call("attention", &call);
   if (run->tensors[IGH_Q].count) igf_launched();
   igh_text report = {0};
   if (!igh_attention_judge(run, &report)) igf_fail(report.data);

@@ -4,33 +4,44 @@
 
 enum { TILE = 128, SLAB = 64 };
 
-/* Options are drawn sparsely, so that each is often tried alone. */
-static bool wants(igf_attention *call, igf_feature feature, int one_in) {
-  if (!igf_one_in(&call->input, one_in) || call->banned & feature) return false;
-  call->used |= feature;
-  return true;
-}
-
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 static int64_t tiles(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
-static void draw_head(igf_attention *call) {
-#define VARIANT(family, dtype, dim, ...) {IG_DTYPE_##dtype, dim},
-  static const struct {
-    ig_dtype dtype;
-    int64_t dim;
-  } variants[] = {IG_ATTENTION_VARIANTS(VARIANT)};
+typedef struct {
+  ig_family family;
+  ig_dtype dtype;
+  int64_t dim;
+} variant;
+
+/* The sm90 kernels have the most ways to go wrong, and wide ones are the slowest to simulate. */
+static int64_t weight_of(const variant *v) {
+  if (v->family == IG_FAMILY_sm90) return 8;
+  return v->dim <= TILE ? 2 : 1;
+}
+
+static const variant *draw_variant(igf_input *input) {
+#define VARIANT(family, dtype, dim, ...) {IG_FAMILY_##family, IG_DTYPE_##dtype, dim},
+  static const variant variants[] = {IG_ATTENTION_VARIANTS(VARIANT)};
 #undef VARIANT
+  int64_t total = 0;
+  for (size_t i = 0; i < sizeof variants / sizeof *variants; i++) total += weight_of(&variants[i]);
+  const variant *v = variants;
+  for (int64_t left = igf_between(input, 0, total - 1); left >= weight_of(v); v++)
+    left -= weight_of(v);
+  return v;
+}
+
+static void draw_head(igf_input *input, igf_attention *call) {
   static const ig_dtype dtypes[] = {IG_BF16, IG_F16, IG_F32};
   static const int64_t widest[] = {128, 128, 128, 512};
-  igf_input *input = &call->input;
   igh_attention_case *c = &call->c;
-  int64_t variant = igf_between(input, 0, sizeof variants / sizeof *variants - 1);
-  c->dtype = variants[variant].dtype;
-  c->dim = variants[variant].dim;
-  if (wants(call, IGF_ANY_HEAD, 12)) c->dtype = IGF_PICK(input, dtypes);
-  if (wants(call, IGF_ANY_HEAD, 8)) c->dim = igf_extent(input, 1, IGF_PICK(input, widest));
-  if (wants(call, IGF_ANY_HEAD, 16)) c->dim_v = igf_extent(input, 1, IGF_PICK(input, widest));
+  const variant *v = draw_variant(input);
+  c->dtype = v->dtype;
+  c->dim = v->dim;
+  if (v->family == IG_FAMILY_portable) call->backend = IG_CUDA_PORTABLE;
+  if (igf_one_in(input, 12)) c->dtype = IGF_PICK(input, dtypes);
+  if (igf_one_in(input, 8)) c->dim = igf_extent(input, 1, IGF_PICK(input, widest));
+  if (igf_one_in(input, 16)) c->dim_v = igf_extent(input, 1, IGF_PICK(input, widest));
 }
 
 /* Takes a factor out of a budget. */
@@ -41,12 +52,12 @@ static int64_t spend(igf_input *input, int64_t *budget, int64_t most) {
 }
 
 /* The budget counts pairs of a query tile and a key tile, for each 64 of the head's dim. */
-static void draw_sizes(igf_attention *call) {
+static void draw_sizes(igf_input *input, igf_attention *call) {
   static const int64_t budgets[] = {1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 3, 4, 4, 6, 8, 12};
-  igf_input *input = &call->input;
   igh_attention_case *c = &call->c;
   int64_t budget = IGF_PICK(input, budgets);
-  budget = tiles(budget, tiles(c->dim > c->dim_v ? c->dim : c->dim_v, SLAB));
+  int64_t dim = c->dim > c->dim_v ? c->dim : c->dim_v;
+  budget = tiles(budget, tiles(dim, SLAB));
   c->seq_k = igf_extent(input, 1, TILE * least(budget, 6));
   budget /= tiles(c->seq_k, TILE);
   c->seq_q = igf_extent(input, 1, TILE * least(budget, 4));
@@ -60,7 +71,7 @@ static void draw_sizes(igf_attention *call) {
   c->sequences = spend(input, &budget, IGF_MOST_SEQUENCES);
   c->heads_k = spend(input, &budget, 3);
   c->heads_q = c->heads_k * spend(input, &budget, 8);
-  if (igf_one_in(input, 256)) {
+  if (igf_one_in(input, 256) && dim <= TILE) {
     /* A GQA group so large that the backward splits it. */
     c->sequences = c->heads_k = 1;
     c->heads_q = igf_between(input, 129, 132);
@@ -73,8 +84,8 @@ static void draw_sizes(igf_attention *call) {
 }
 
 /* Sets one side's lengths, and gives its tensors' rows. */
-static int64_t draw_side(igf_attention *call, igh_operand offsets, igh_operand used, int64_t rows) {
-  igf_input *input = &call->input;
+static int64_t draw_side(igf_input *input, igf_attention *call, igh_operand offsets,
+                         igh_operand used, int64_t rows) {
   bool packed = call->c.cu_seqlens_q;
   int64_t *starts = call->lengths[offsets];
   starts[0] = igf_one_in(input, 8) ? igf_between(input, 1, 20) : 0;
@@ -87,8 +98,7 @@ static int64_t draw_side(igf_attention *call, igh_operand offsets, igh_operand u
   return starts[call->c.sequences] + (igf_one_in(input, 4) ? igf_between(input, 1, 20) : 0);
 }
 
-static void spoil_a_length(igf_attention *call) {
-  igf_input *input = &call->input;
+static void spoil_a_length(igf_input *input, igf_attention *call) {
   igh_operand operand = (igh_operand)igf_between(input, IGH_CU_SEQLENS_Q, IGH_SEQLENS_K);
   int64_t *length = &call->lengths[operand][igf_between(input, 0, call->c.sequences)];
   /* The last three are bad only as i64. */
@@ -99,12 +109,11 @@ static void spoil_a_length(igf_attention *call) {
   *length = IGF_PICK(input, values);
 }
 
-static void draw_lengths(igf_attention *call) {
-  igf_input *input = &call->input;
+static void draw_lengths(igf_input *input, igf_attention *call) {
   igh_attention_case *c = &call->c;
   if (igf_one_in(input, 2)) c->options.max_seqlen_q = c->seq_q;
   if (igf_one_in(input, 2)) c->options.max_seqlen_k = c->seq_k;
-  if (!wants(call, IGF_LENGTHS, 4)) return;
+  if (!igf_one_in(input, 4)) return;
   if (igf_one_in(input, 2)) {
     c->cu_seqlens_q = call->lengths[IGH_CU_SEQLENS_Q];
     c->cu_seqlens_k = call->lengths[IGH_CU_SEQLENS_K];
@@ -112,12 +121,12 @@ static void draw_lengths(igf_attention *call) {
   int64_t sides = !c->cu_seqlens_q || igf_one_in(input, 3) ? igf_between(input, 1, 3) : 0;
   if (sides & 1) c->seqlens_q = call->lengths[IGH_SEQLENS_Q];
   if (sides & 2) c->seqlens_k = call->lengths[IGH_SEQLENS_K];
-  c->seq_q = draw_side(call, IGH_CU_SEQLENS_Q, IGH_SEQLENS_Q, c->seq_q);
-  c->seq_k = draw_side(call, IGH_CU_SEQLENS_K, IGH_SEQLENS_K, c->seq_k);
+  c->seq_q = draw_side(input, call, IGH_CU_SEQLENS_Q, IGH_SEQLENS_Q, c->seq_q);
+  c->seq_k = draw_side(input, call, IGH_CU_SEQLENS_K, IGH_SEQLENS_K, c->seq_k);
   for (int operand = 0; operand < IGH_RNG; operand++) {
     c->operands[operand].wide = igf_one_in(input, 3);
   }
-  if (igf_one_in(input, 4)) spoil_a_length(call);
+  if (igf_one_in(input, 4)) spoil_a_length(input, call);
   c->has_padding_value = igf_one_in(input, 4);
   if (c->has_padding_value) c->padding_value = 60000;
 }
@@ -133,9 +142,8 @@ static int64_t aim_at_edge(igf_input *input, int64_t reach, int64_t sum) {
   return reach / TILE * TILE + ((igf_between(input, -1, 1) - sum) % TILE + TILE) % TILE;
 }
 
-static void draw_mask(igf_attention *call) {
+static void draw_mask(igf_input *input, igf_attention *call) {
   static const double hidden[] = {0.5, 0.1, 0.9, 1};
-  igf_input *input = &call->input;
   igh_attention_case *c = &call->c;
   ig_attention *options = &c->options;
   options->mask = (ig_mask)igf_between(input, IG_MASK_NONE, IG_MASK_WINDOW);
@@ -148,7 +156,7 @@ static void draw_mask(igf_attention *call) {
     }
     if (igf_one_in(input, 3)) options->sink_tokens = draw_reach(input, c->seq_k) & INT64_MAX;
   }
-  if (wants(call, IGF_BLOCK_MASK, 16)) {
+  if (igf_one_in(input, 16)) {
     options->block_q = (int32_t)igf_extent(input, 1, 256);
     options->block_k = (int32_t)igf_extent(input, 1, 256);
     c->operands[IGH_BLOCK_MASK].present = true;
@@ -156,29 +164,28 @@ static void draw_mask(igf_attention *call) {
     c->operands[IGH_BLOCK_MASK].hidden = IGF_PICK(input, hidden);
   }
   if (igf_one_in(input, 16)) options->kv_splits = 1;
-  if (wants(call, IGF_KV_SPLITS, 24)) options->kv_splits = (int32_t)igf_extent(input, 2, 65);
+  if (igf_one_in(input, 24)) options->kv_splits = (int32_t)igf_extent(input, 2, 65);
 }
 
 /* Scores stay where the judge's bound holds: f32 has them to within 1, and dS fits f16. */
-static void draw_scores(igf_attention *call) {
+static void draw_scores(igf_input *input, igf_attention *call) {
   static const double scales[] = {1, 0.3, -0.2, 1e-3, -1e-30};
   static const double spreads[] = {1, 1, 0.125, 6};
   static const double softcaps[] = {30, 5, 0.5};
   static const double sinks[] = {0, 6, -30, 60};
   static const double hidden[] = {0, 0, 0.3, 0.98};
-  igf_input *input = &call->input;
   igh_attention_case *c = &call->c;
   igh_operand_case *operands = c->operands;
   if (igf_one_in(input, 4)) c->options.scale = IGF_PICK(input, scales);
   operands[IGH_Q].spread = IGF_PICK(input, spreads);
   if (igf_one_in(input, 8)) operands[IGH_V].mean = 2, operands[IGH_V].spread = 1;
-  if (wants(call, IGF_SCORE_OPTIONS, 16)) c->options.softcap = IGF_PICK(input, softcaps);
-  if (wants(call, IGF_SCORE_OPTIONS, 12)) {
+  if (igf_one_in(input, 16)) c->options.softcap = IGF_PICK(input, softcaps);
+  if (igf_one_in(input, 12)) {
     operands[IGH_SINK] =
         (igh_operand_case){.present = true, .mean = IGF_PICK(input, sinks), .spread = 1};
     operands[IGH_D_SINK].present = !igf_one_in(input, 4);
   }
-  if (wants(call, IGF_SCORE_OPTIONS, 12)) {
+  if (igf_one_in(input, 12)) {
     operands[IGH_BIAS].present = true;
     operands[IGH_BIAS].wide = igf_one_in(input, 2);
     operands[IGH_BIAS].unit_axes = (unsigned)igf_between(input, 0, 7);
@@ -186,7 +193,7 @@ static void draw_scores(igf_attention *call) {
     operands[IGH_D_BIAS].present = !igf_one_in(input, 4);
     operands[IGH_D_BIAS].wide = igf_one_in(input, 2);
   }
-  if (wants(call, IGF_SCORE_OPTIONS, 16)) {
+  if (igf_one_in(input, 16)) {
     operands[IGH_ALIBI].present = true;
     operands[IGH_ALIBI].unit_axes = igf_one_in(input, 2);
   }
@@ -197,12 +204,11 @@ static int64_t draw_start(igf_input *input, bool may_be_last, int64_t extent) {
   return igf_one_in(input, 4) && may_be_last ? INT32_MAX - extent - start : start;
 }
 
-static void draw_dropout_and_place(igf_attention *call) {
+static void draw_dropout_and_place(igf_input *input, igf_attention *call) {
   static const double chances[] = {0.1, 0.5, 0.9, 0x1p-16};
-  igf_input *input = &call->input;
   igh_attention_case *c = &call->c;
   ig_attention *options = &c->options;
-  if (wants(call, IGF_SCORE_OPTIONS, 10)) {
+  if (igf_one_in(input, 10)) {
     options->dropout = IGF_PICK(input, chances);
     options->seed = igf_bits(input, 8);
     options->offset = igf_bits(input, 8);
@@ -213,7 +219,7 @@ static void draw_dropout_and_place(igf_attention *call) {
     options->batch_start = draw_start(input, true, c->sequences + 1);
     options->head_start = draw_start(input, true, c->heads_q);
   }
-  if (options->align == IG_ALIGN_TOP_LEFT && wants(call, IGF_SCORE_OPTIONS, 5)) {
+  if (options->align == IG_ALIGN_TOP_LEFT && igf_one_in(input, 5)) {
     /* ALiBi over two billion places is past f32. */
     bool may_be_last = !c->operands[IGH_ALIBI].present;
     options->q_start = draw_start(input, may_be_last, igh_axis_extent(c, IGH_AXIS_QUERY));
@@ -221,8 +227,7 @@ static void draw_dropout_and_place(igf_attention *call) {
   }
 }
 
-static void draw_outputs(igf_attention *call) {
-  igf_input *input = &call->input;
+static void draw_outputs(igf_input *input, igf_attention *call) {
   igh_attention_case *c = &call->c;
   c->forward_only = igf_one_in(input, 8);
   c->no_lse = c->forward_only && igf_one_in(input, 2);
@@ -230,26 +235,26 @@ static void draw_outputs(igf_attention *call) {
   for (int operand = IGH_DQ; operand <= IGH_DV; operand++) {
     c->operands[operand].wide = igf_one_in(input, 6);
   }
-  c->operands[IGH_O].wide = wants(call, IGF_EXTRA_OUTPUTS, 16);
-  c->operands[IGH_MAX_LOGIT].present = wants(call, IGF_EXTRA_OUTPUTS, 16);
-  c->operands[IGH_D_LSE].present = wants(call, IGF_EXTRA_OUTPUTS, 16);
+  c->operands[IGH_O].wide = igf_one_in(input, 16);
+  c->operands[IGH_MAX_LOGIT].present = igf_one_in(input, 16);
+  c->operands[IGH_D_LSE].present = igf_one_in(input, 16);
 }
 
 /* `first` is IGH_Q or IGH_DQ. */
-static igh_interleave draw_interleave(igf_attention *call, igh_operand first) {
+static igh_interleave draw_interleave(igf_input *input, igf_attention *call, igh_operand first) {
   const igh_attention_case *c = &call->c;
   const igh_operand_case *three = &c->operands[first];
-  if (!igf_one_in(&call->input, 5) || (c->dim_v && c->dim_v != c->dim)) return IGH_SEPARATE;
+  if (!igf_one_in(input, 5) || (c->dim_v && c->dim_v != c->dim)) return IGH_SEPARATE;
   if (three[1].wide != three[2].wide || igf_has_zero_strides(c)) return IGH_SEPARATE;
   return c->seq_q == c->seq_k && three[0].wide == three[1].wide ? IGH_PACKED_QKV : IGH_PACKED_KV;
 }
 
 /* Zero strides decide values, so only a first call draws them. */
-static void draw_layouts(igf_attention *call, bool is_first) {
+static void draw_layouts(igf_input *input, igf_attention *call, bool is_first) {
   igh_attention_case *c = &call->c;
-  bool any_layout = wants(call, IGF_ANY_LAYOUT, 6);
-  c->inputs = draw_interleave(call, IGH_Q);
-  c->gradients = draw_interleave(call, IGH_DQ);
+  bool any_layout = igf_one_in(input, 6);
+  c->inputs = draw_interleave(input, call, IGH_Q);
+  c->gradients = draw_interleave(input, call, IGH_DQ);
   for (igh_operand operand = 0; operand < IGH_OPERANDS; operand++) {
     ig_tensor shape = igh_operand_shape(c, operand);
     if (!shape.ndim) continue;
@@ -258,44 +263,42 @@ static void draw_layouts(igf_attention *call, bool is_first) {
     bool is_gradient = operand >= IGH_DQ && operand <= IGH_DV;
     unsigned rules = 0;
     if (is_loaded && !any_layout) rules |= IGF_ALIGNED_ROWS;
-    if (is_gradient && !igf_one_in(&call->input, 3)) rules |= IGF_ALIGNED_ROWS;
+    if (is_gradient && !igf_one_in(input, 3)) rules |= IGF_ALIGNED_ROWS;
     if (!is_first || operand >= IGH_FIRST_OUTPUT || (is_qkv && c->inputs)) rules |= IGF_DISTINCT;
     if ((is_qkv && c->inputs) || (is_gradient && c->gradients)) {
       shape.shape[2] = c->heads_q + 2 * c->heads_k;
     }
     igh_layout *layout = &c->operands[operand].layout;
     unsigned broadcast = layout->broadcast;
-    *layout = igf_layout(&call->input, &shape, rules);
+    *layout = igf_layout(input, &shape, rules);
     layout->broadcast |= broadcast;
   }
 }
 
 /* What must change no bit. */
-static void draw_circumstances(igf_attention *call, bool is_first) {
-  igf_input *input = &call->input;
+static void draw_circumstances(igf_input *input, igf_attention *call, bool is_first) {
   call->schedule = igf_bits(input, 4) + !is_first;
   call->sms = (int)igf_between(input, 0, 4);
   call->c.max_sms = igf_one_in(input, 2) ? (int32_t)igf_between(input, 1, 3) : 0;
   call->c.dirt = (igh_dirt)igf_between(input, 0, IGH_DIRT_KINDS - 1);
   call->c.workspace_misalign = igf_one_in(input, 2) ? (size_t)igf_between(input, 1, 255) : 0;
-  draw_layouts(call, is_first);
+  draw_layouts(input, call, is_first);
 }
 
-void igf_draw_call(igf_attention *call, const igf_attention *first,
-                   const igh_attention *first_run) {
-  (void)first, (void)first_run;
-  draw_head(call);
-  draw_sizes(call);
-  call->c.data_seed = igf_bits(&call->input, 2);
+/* Options are drawn sparsely, so that each is often tried alone. */
+void igf_draw_call(igf_input *input, igf_attention *call) {
+  draw_head(input, call);
+  draw_sizes(input, call);
+  call->c.data_seed = igf_bits(input, 2);
   call->c.first_sequence = 1; /* leaves room for a sequence ahead of these */
-  if (wants(call, IGF_PORTABLE, 6)) call->backend = IG_CUDA_PORTABLE;
-  if (wants(call, IGF_PORTABLE, 32)) call->arch = 80;
-  draw_lengths(call);
-  draw_mask(call);
-  draw_scores(call);
-  draw_dropout_and_place(call);
-  draw_outputs(call);
-  draw_circumstances(call, true);
+  if (igf_one_in(input, 6)) call->backend = IG_CUDA_PORTABLE;
+  if (igf_one_in(input, 32)) call->arch = 80;
+  draw_lengths(input, call);
+  draw_mask(input, call);
+  draw_scores(input, call);
+  draw_dropout_and_place(input, call);
+  draw_outputs(input, call);
+  draw_circumstances(input, call, true);
 }
 
 static void copy_call(igf_attention *call, const igf_attention *first) {
@@ -304,11 +307,9 @@ static void copy_call(igf_attention *call, const igf_attention *first) {
   call->arch = first->arch;
 }
 
-void igf_draw_rerun(igf_attention *call, const igf_attention *first,
-                    const igh_attention *first_run) {
-  (void)first_run;
+void igf_draw_rerun(igf_input *input, igf_attention *call, const igf_attention *first) {
   copy_call(call, first);
-  draw_circumstances(call, false);
+  draw_circumstances(input, call, false);
 }
 
 /* Makes the call a padded batch, in which every sequence is as long as this one. */
@@ -327,16 +328,16 @@ static void pad_like(igf_attention *call, const igh_attention *first_run, int64_
   c->seqlens_k = call->lengths[IGH_SEQLENS_K];
 }
 
-void igf_draw_other_batch(igf_attention *call, const igf_attention *first,
+void igf_draw_other_batch(igf_input *input, igf_attention *call, const igf_attention *first,
                           const igh_attention *first_run) {
   copy_call(call, first);
   igh_attention_case *c = &call->c;
-  int64_t sequence = igf_between(&call->input, 0, c->sequences - 1);
+  int64_t sequence = igf_between(input, 0, c->sequences - 1);
   pad_like(call, first_run, sequence);
   if (c->sequences * c->heads_k > 1) {
     c->first_sequence += sequence;
     c->options.batch_start += sequence;
-    c->first_head_k = igf_between(&call->input, 0, c->heads_k - 1);
+    c->first_head_k = igf_between(input, 0, c->heads_k - 1);
     c->heads_q /= c->heads_k;
     c->options.head_start += c->first_head_k * c->heads_q;
     c->sequences = c->heads_k = 1;
@@ -346,7 +347,7 @@ void igf_draw_other_batch(igf_attention *call, const igf_attention *first,
     if (c->options.batch_start > 0 || c->options.dropout == 0) c->first_sequence--;
     if (c->options.batch_start > 0) c->options.batch_start--;
   }
-  draw_circumstances(call, false);
+  draw_circumstances(input, call, false);
 }
 
 bool igf_has_zero_strides(const igh_attention_case *c) {
