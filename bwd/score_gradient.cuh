@@ -110,7 +110,8 @@ IG_DEVICE void take_full_gradient(typename Shape::Scores &scores, typename Shape
     patch.draw_kept(kept);
     hide(d_s, kept, 0);
   }
-  stats.with_delta(0, [&](int i, float delta) { d_s[i] = ptx::fma(d_s[i], terms.dropout.keep_scale, -delta); });
+  stats.with_delta(
+      0, [&](int i, float delta) { d_s[i] = ptx::fma(d_s[i], terms.dropout.keep_scale, -delta); });
   if (terms.softcap != 0) {
     take_tanh(p, terms.scale);
     IG_UNROLL for (int i = 0; i < Shape::kStep / 2; i++) {

@@ -58,16 +58,15 @@ class Forward {
       feed.add_passing(output_, scores, IG_VALUE_OPERAND);
     });
     ptx::sync_block();
-    IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
-      store(memory.outbox, band);
-    }
+    IG_UNROLL for (int band = 0; band < Shape::kBands; band++) { store(memory.outbox, band); }
   }
 
   IG_DEVICE float scale() const { return params_.inputs.terms.scale_log2; }
 
   /* Turns dot products into weights. */
   IG_DEVICE void weigh(typename Shape::Scores &scores, int first_key) {
-    const Patch<Shape> patch(params_.inputs, item_.sequence, item_.terms, item_.first_row, first_key);
+    const Patch<Shape> patch(params_.inputs, item_.sequence, item_.terms, item_.first_row,
+                             first_key);
     if constexpr (kFull) {
       if (patch.terms().softcap != 0) take_tanh(scores[0], patch.terms().scale);
       patch.make_logits(scores);

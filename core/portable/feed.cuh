@@ -1,7 +1,8 @@
 /* Brings a block its operands, and multiplies them. A block owns a tile of one side, and at each
  * step a tile of the other side passes. The next load always runs beside the current products.
- * After a barrier all threads call start, and then for each step begin_step, dots for each of the job's dotted
- * operands, and add_passing for each of its summed ones, in the order of ig_operand. */
+ * After a barrier all threads call start, and then for each step begin_step, dots for each of the
+ * job's dotted operands, and add_passing for each of its summed ones, in the order of ig_operand.
+ */
 #ifndef IG_CORE_PORTABLE_FEED_CUH
 #define IG_CORE_PORTABLE_FEED_CUH
 
@@ -85,7 +86,8 @@ class ResidentFeed {
  private:
   IG_DEVICE void load(const Place &place) {
     IG_UNROLL for (int operand = 0; operand < IG_OPERANDS; operand++) {
-      memory_.passing[stage_ ^ 1][operand].load(inputs_.operands[Shape::kPassingSide][operand], place, 0);
+      memory_.passing[stage_ ^ 1][operand].load(inputs_.operands[Shape::kPassingSide][operand],
+                                                place, 0);
     }
   }
 
@@ -160,11 +162,10 @@ class ChunkedFeed {
     if (load_ < dot_loads()) {
       operand = load_ < chunks(IG_SCORE_OPERAND) ? IG_SCORE_OPERAND : IG_VALUE_OPERAND;
       column = (load_ - operand * chunks(IG_SCORE_OPERAND)) * Shape::kWidth;
-      memory_.own[stage_ ^ 1].load(inputs_.operands[Shape::kOwnSide][operand], step.own,
-                                   column);
+      memory_.own[stage_ ^ 1].load(inputs_.operands[Shape::kOwnSide][operand], step.own, column);
     }
-    memory_.passing[stage_ ^ 1].load(inputs_.operands[Shape::kPassingSide][operand],
-                                     step.passing, column);
+    memory_.passing[stage_ ^ 1].load(inputs_.operands[Shape::kPassingSide][operand], step.passing,
+                                     column);
   }
 
   const ig_portable_inputs &inputs_;

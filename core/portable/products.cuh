@@ -117,12 +117,12 @@ IG_DEVICE void add_dots(float (&sums)[1][kRows / 2], const Tile<float, kLeftRows
   /* Unrolled further, the compiler splits too far ahead and runs out of registers. */
   constexpr int kTerms = 1024 / kRows;
   IG_NO_UNROLL for (int first = 0; first < kWidth; first += kTerms) {
-  IG_UNROLL for (int term = first; term < first + kTerms; term += 16) {
-    const Split a[2] = {Split::load(a_start + term), Split::load(a_start + term + 8)};
-    IG_UNROLL for (int row = 0; row < kRows; row += 8) {
-      add_split(sums[0], row, a, Split::load(b_start + right.further(row, term)));
+    IG_UNROLL for (int term = first; term < first + kTerms; term += 16) {
+      const Split a[2] = {Split::load(a_start + term), Split::load(a_start + term + 8)};
+      IG_UNROLL for (int row = 0; row < kRows; row += 8) {
+        add_split(sums[0], row, a, Split::load(b_start + right.further(row, term)));
+      }
     }
-  }
   }
 }
 

@@ -44,7 +44,8 @@ class Tile {
     const int64_t pass_bytes = row_bytes * kPassRows;
     const uint32_t tensor_row = place.rows.start + place.first_row + row;
     int64_t source =
-        reinterpret_cast<int64_t>(tensor.data) + tensor_row * row_bytes + int64_t{first_column + column} * kBytes +
+        reinterpret_cast<int64_t>(tensor.data) + tensor_row * row_bytes +
+        int64_t{first_column + column} * kBytes +
         static_cast<uint32_t>(place.rows.batch) * (tensor.strides[IG_AXIS_BATCH] * kBytes) +
         static_cast<uint32_t>(place.head) * (tensor.strides[IG_AXIS_HEAD] * kBytes);
     Element *target = elements_ + index(row, column);

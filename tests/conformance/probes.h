@@ -82,7 +82,8 @@ enum {
   IGT_WIDE = 1 << 7, /* 128 columns, not 64 */
   IGT_A_MN_MAJOR = 1 << 8,
   IGT_A_IN_REGISTERS = 1 << 9,
-  IGT_B_MN_MAJOR = 1 << 10
+  IGT_B_MN_MAJOR = 1 << 10,
+  IGT_TF32 = 1 << 11
 };
 
 enum { IGT_DEPTH = 128, IGT_STEPS = IGT_DEPTH / 16 };

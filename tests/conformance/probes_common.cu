@@ -160,7 +160,9 @@ IG_DEVICE void probe_mma(const igt_params &params) {
   const uint32_t(&a)[4] = operands.a_registers[lane][0];
   const uint32_t(&b)[2] = operands.b_registers[lane];
   Vector<float, 4> &sums = output<Vector<float, 4>>(params)[lane];
-  if ((params.option & IGT_F16) != 0) {
+  if ((params.option & IGT_TF32) != 0) {
+    ptx::mma_tf32(sums.at, a, b[0], b[1]);
+  } else if ((params.option & IGT_F16) != 0) {
     ptx::mma<F16>(sums.at, a, b[0], b[1]);
   } else {
     ptx::mma<Bf16>(sums.at, a, b[0], b[1]);

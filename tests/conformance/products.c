@@ -1,6 +1,7 @@
 /* mma and wgmma. The host lays out the operands and multiplies them in f64. */
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
 #include "tests/conformance/support.h"
 
@@ -44,7 +45,7 @@ static void draw_product(product *p, data_kind kind) {
   for (int n = 0; n < p->columns; n++) p->c[1][n] *= 0;
   p->b[3][5] = INFINITY;
   p->a[2][5] = 0;
-  p->a[9][14] = NAN;
+  p->a[9][14 % p->depth] = NAN;
 }
 
 /* Where value i of a thread lies, in the sums and in the 16 columns of a register operand. */
@@ -68,6 +69,29 @@ static void lay_out_registers(const product *p, igt_operands *operands) {
   }
 }
 
+/* The word keeps the low 13 bits, and the host's own product loses them. */
+static uint32_t cut_to_tf32(double *value) {
+  float narrow = (float)*value;
+  uint32_t word = 0;
+  memcpy(&word, &narrow, sizeof word);
+  const uint32_t cut = word & ~0x1fffU;
+  memcpy(&narrow, &cut, sizeof narrow);
+  *value = narrow;
+  return word;
+}
+
+static void lay_out_tf32(product *p, igt_operands *operands) {
+  for (int lane = 0; lane < IGT_LANES; lane++) {
+    for (int i = 0; i < 4; i++) {
+      operands->a_registers[lane][0][i] =
+          cut_to_tf32(&p->a[lane / 4 + i % 2 * 8][lane % 4 + i / 2 * 4]);
+    }
+    for (int i = 0; i < 2; i++) {
+      operands->b_registers[lane][i] = cut_to_tf32(&p->b[lane / 4][lane % 4 + i * 4]);
+    }
+  }
+}
+
 /* Stores `lines` of a matrix as slabs of 64 columns, from element `start` of the tiles. */
 static void lay_out_tile(const product *p, double (*matrix)[IGT_DEPTH], int lines, bool mn_major,
                          int start, uint16_t *tiles, uint32_t *descriptors) {
@@ -86,6 +110,14 @@ static void lay_out_tile(const product *p, double (*matrix)[IGT_DEPTH], int line
   }
 }
 
+static void lay_out_16_bits(product *p, igt_operands *operands) {
+  lay_out_registers(p, operands);
+  lay_out_tile(p, p->a, p->rows, p->option & IGT_A_MN_MAJOR, 0, operands->tiles,
+               operands->a_descriptors);
+  lay_out_tile(p, p->b, p->columns, p->option & IGT_B_MN_MAJOR, ROWS * IGT_DEPTH, operands->tiles,
+               operands->b_descriptors);
+}
+
 static void check_product(igt_probe_id id, int option, data_kind kind) {
   static product p;
   static igt_operands operands;
@@ -95,11 +127,9 @@ static void check_product(igt_probe_id id, int option, data_kind kind) {
   const ig_dtype dtype = option & IGT_F16 ? IG_F16 : IG_BF16;
   p = id == IGT_PROBE_mma ? (product){option, 16, 8, 16, dtype}
                           : (product){option, ROWS, option & IGT_WIDE ? 128 : 64, IGT_DEPTH, dtype};
+  if (option & IGT_TF32) p = (product){option, 16, 8, 8, IG_F32};
   draw_product(&p, kind);
-  lay_out_registers(&p, &operands);
-  lay_out_tile(&p, p.a, p.rows, option & IGT_A_MN_MAJOR, 0, operands.tiles, operands.a_descriptors);
-  lay_out_tile(&p, p.b, p.columns, option & IGT_B_MN_MAJOR, ROWS * IGT_DEPTH, operands.tiles,
-               operands.b_descriptors);
+  (option & IGT_TF32 ? lay_out_tf32 : lay_out_16_bits)(&p, &operands);
 
   const int count = p.rows * p.columns;
   const int each = p.columns / 2;
@@ -125,7 +155,7 @@ static void check_product(igt_probe_id id, int option, data_kind kind) {
                           .before = before,
                           .want = want,
                           .allowed = allowed},
-             "m%dn%d %s, option %#x, on %s", p.rows, p.columns, igh_dtype_name(dtype), option,
+             "m%dn%d %s, option %#x, on %s", p.rows, p.columns, igh_dtype_name(p.dtype), option,
              data_names[kind]);
 }
 
@@ -133,6 +163,7 @@ IGT_CHECK(mma_multiplies_fragments, IGT_ANY_GPU) {
   for (data_kind kind = 0; kind < DATA_KINDS; kind++) {
     check_product(IGT_PROBE_mma, IGT_ADD, kind);
     check_product(IGT_PROBE_mma, IGT_ADD | IGT_F16, kind);
+    check_product(IGT_PROBE_mma, IGT_ADD | IGT_TF32, kind);
   }
 }
 
