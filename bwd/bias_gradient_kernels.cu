@@ -137,6 +137,6 @@ struct BiasGradient {
             sizeof(ig::portable::BiasGradient<IG_ELEMENT_##dtype>::Memory),                     \
             ig::portable::BiasGradient<IG_ELEMENT_##dtype>::run)
 
-IG_DEFINE_BIAS_GRADIENT(bf16, 2);
-IG_DEFINE_BIAS_GRADIENT(f16, 2);
+IG_DEFINE_BIAS_GRADIENT(bf16, 3);
+IG_DEFINE_BIAS_GRADIENT(f16, 3);
 IG_DEFINE_BIAS_GRADIENT(f32, 2);

@@ -78,7 +78,7 @@ struct Split {
   static IG_DEVICE Split of(const float (&values)[4]) {
     Split split = {};
     IG_UNROLL for (int i = 0; i < 4; i++) {
-      split.high[i] = (ptx::float_bits(values[i]) + 0x1000U) & ~0x1fffU;
+      split.high[i] = ptx::round_to_tf32(values[i]);
       split.low[i] = ptx::float_bits(values[i] - ptx::float_from_bits(split.high[i]));
     }
     return split;
@@ -93,37 +93,41 @@ struct Split {
   }
 };
 
-/* Adds a product of 16 x 16 by 16 x 8 to the sums from `column` on. Tensor cores truncate, so the
- * small parts go first and the running sums stay outside them. */
-template <int kCount>
-IG_DEVICE void add_split(float (&sums)[kCount], int column, const Split (&a)[2], const Split &b) {
-  float part[4] = {};
+/* A product of 16 x 16 by 16 x 8 is that of the high parts, plus those of a high and a low part.
+ * Tensor cores truncate what they add, so they only hold short sums of the former. */
+IG_DEVICE void add_high(float (&sums)[4], const Split (&a)[2], const Split &b) {
+  IG_UNROLL for (int i = 0; i < 4; i += 2) ptx::mma_tf32(sums, a[i / 2].high, b.high[i], b.high[i + 1]);
+}
+
+IG_DEVICE void add_low(float (&sums)[4], const Split (&a)[2], const Split &b) {
   IG_UNROLL for (int i = 0; i < 4; i += 2) {
-    ptx::mma_tf32(part, a[i / 2].low, b.high[i], b.high[i + 1]);
-    ptx::mma_tf32(part, a[i / 2].high, b.low[i], b.low[i + 1]);
+    ptx::mma_tf32(sums, a[i / 2].low, b.high[i], b.high[i + 1]);
+    ptx::mma_tf32(sums, a[i / 2].high, b.low[i], b.low[i + 1]);
   }
-  IG_UNROLL for (int i = 0; i < 4; i += 2) {
-    ptx::mma_tf32(part, a[i / 2].high, b.high[i], b.high[i + 1]);
-  }
-  IG_UNROLL for (int i = 0; i < 4; i++) sums[column / 2 + i] += part[i];
 }
 
 template <int kLeftRows, int kRows, int kWidth>
 IG_DEVICE void add_dots(float (&sums)[1][kRows / 2], const Tile<float, kLeftRows, kWidth> &left,
                         int first_row, const Tile<float, kRows, kWidth> &right) {
+  constexpr int kTerms = 32;
   const uint32_t lane = steady_lane();
   const float *a_start = left.at(lane % 16, lane / 16 * 4) + left.further(first_row, 0);
   const float *b_start = right.at(lane % 8, lane / 8 * 4);
+  float low[kRows / 8][4] = {};
   /* Unrolled further, the compiler splits too far ahead and runs out of registers. */
-  constexpr int kTerms = 1024 / kRows;
   IG_NO_UNROLL for (int first = 0; first < kWidth; first += kTerms) {
+    float high[kRows / 8][4] = {};
     IG_UNROLL for (int term = first; term < first + kTerms; term += 16) {
       const Split a[2] = {Split::load(a_start + term), Split::load(a_start + term + 8)};
       IG_UNROLL for (int row = 0; row < kRows; row += 8) {
-        add_split(sums[0], row, a, Split::load(b_start + right.further(row, term)));
+        const Split b = Split::load(b_start + right.further(row, term));
+        add_high(high[row / 8], a, b);
+        add_low(low[row / 8], a, b);
       }
     }
+    IG_UNROLL for (int i = 0; i < kRows / 2; i++) sums[0][i] += high[i / 4][i % 4];
   }
+  IG_UNROLL for (int i = 0; i < kRows / 2; i++) sums[0][i] += low[i / 4][i % 4];
 }
 
 /* The terms are permuted so that each lane supplies the weights that it holds. */
@@ -139,7 +143,11 @@ IG_DEVICE void add_weighted(float (&sums)[1][kWidth / 2], const float (&weights)
     IG_UNROLL for (int column = 0; column < kWidth; column += 8) {
       const int near = right.further(term, column);
       const int far = right.further(term + 8, column);
-      add_split(sums[0], column, a, Split::of({even[near], odd[near], even[far], odd[far]}));
+      const Split b = Split::of({even[near], odd[near], even[far], odd[far]});
+      float part[4] = {};
+      add_low(part, a, b);
+      add_high(part, a, b);
+      IG_UNROLL for (int i = 0; i < 4; i++) sums[0][column / 2 + i] += part[i];
     }
   }
 }

@@ -35,6 +35,17 @@ IG_DEVICE void mma_tf32(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
+/* The nearest float whose low 13 bits are 0, for a value that is no NaN. Ties go either way. */
+IG_DEVICE uint32_t round_to_tf32(float value) {
+#if __CUDA_ARCH__ == 900
+  uint32_t bits;
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+  return bits;
+#else
+  return (float_bits(value) + 0x1000U) & ~0x1fffU;
+#endif
+}
+
 /* The inverse of store_matrices (core/ptx/hopper.cuh). */
 IG_DEVICE void load_matrices(uint32_t (&words)[4], const void *row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"

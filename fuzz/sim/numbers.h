@@ -56,6 +56,8 @@ inline uint32_t rounded_shift(uint32_t bits, int count) {
   return (bits + (1U << (count - 1)) - 1 + (bits >> count & 1U)) >> count;
 }
 
+inline uint32_t round_to_tf32(float value) { return rounded_shift(float_bits(value), 13) << 13; }
+
 template <typename Element>
 inline Element from_float(float value) {
   if constexpr (std::is_same_v<Element, float>) {
