@@ -96,7 +96,8 @@ struct Split {
 /* A product of 16 x 16 by 16 x 8 is that of the high parts, plus those of a high and a low part.
  * Tensor cores truncate what they add, so they only hold short sums of the former. */
 IG_DEVICE void add_high(float (&sums)[4], const Split (&a)[2], const Split &b) {
-  IG_UNROLL for (int i = 0; i < 4; i += 2) ptx::mma_tf32(sums, a[i / 2].high, b.high[i], b.high[i + 1]);
+  IG_UNROLL for (int i = 0; i < 4; i += 2)
+      ptx::mma_tf32(sums, a[i / 2].high, b.high[i], b.high[i + 1]);
 }
 
 IG_DEVICE void add_low(float (&sums)[4], const Split (&a)[2], const Split &b) {

@@ -124,3 +124,26 @@ IGT_CHECK(conversions_round_to_nearest_even, IGT_ANY_GPU) {
   check_conversions(IG_BF16, 0);
   check_conversions(IG_F16, IGT_F16);
 }
+
+/* Subnormals and the largest floats too, on both sides of a tie. */
+IGT_CHECK(tf32_is_the_nearest, IGT_ANY_GPU) {
+  enum { COUNT = 1 << 14, PLACE = 1 << 13, LARGEST = 0x7f7fe000 };
+  static const uint32_t rests[] = {0, 1, PLACE / 2 - 1, PLACE / 2 + 1, PLACE - 1};
+  static uint32_t wide[COUNT];
+  static uint32_t nearest[COUNT];
+  for (uint32_t i = 0; i < COUNT; i++) {
+    const uint32_t rest = rests[i % 5];
+    const uint32_t size = i < 10 ? LARGEST : (i - 10) * 15 * PLACE;
+    const uint32_t cut = size | i % 2 << 31;
+    wide[i] = cut + rest;
+    nearest[i] = rest > PLACE / 2 ? cut + PLACE : cut;
+  }
+  igt_expect(&(igt_probe){.id = IGT_PROBE_convert,
+                          .params = {.option = IGT_TF32, .count = COUNT},
+                          .input = wide,
+                          .input_bytes = sizeof wide,
+                          .dtype = IG_F32,
+                          .count = COUNT,
+                          .want = nearest},
+             "round_to_tf32");
+}

@@ -65,7 +65,9 @@ IG_DEVICE void convert(const igt_params &params, int conversion, int i) {
 
 IG_DEVICE void probe_convert(const igt_params &params) {
   for (int i = ptx::thread_index(); i < params.count; i += IGT_THREADS) {
-    if ((params.option & IGT_F16) != 0) {
+    if (params.option == IGT_TF32) {
+      output<uint32_t>(params)[i] = ptx::round_to_tf32(input<float>(params)[i]);
+    } else if ((params.option & IGT_F16) != 0) {
       convert<F16>(params, params.option & ~IGT_F16, i);
     } else {
       convert<Bf16>(params, params.option, i);
