@@ -44,13 +44,26 @@ static ig_status choose_variant(const ig_context *context, ig_attention_plan *pl
                  ig_dtype_name(problem->args.q.dtype), (long long)problem->dim);
 }
 
+static bool is_moderate(double value) { return value >= 0x1p-13 && value <= 0x1p13; }
+
+/* The shaped tier scales its scores by up to the seventh power of softcap / scale. It also rounds
+ * a logit unlike the backward, which would show in the huge logits of far apart starts. */
+static bool fits_shaped_tier(const ig_attention_problem *problem) {
+  const ig_attention *args = &problem->args;
+  if (args->dropout != 0 || !is_moderate(problem->scale)) return false;
+  if (!ig_present(&args->alibi)) return is_moderate(args->softcap / problem->scale);
+  return args->softcap == 0 && args->q_start == args->k_start;
+}
+
 static ig_tier tier_needed(const ig_attention_plan *plan, ig_pass pass) {
   const ig_attention *args = &plan->problem.args;
   /* The portable plain tier masks before it scales. */
   if (plan->variant->family == IG_FAMILY_portable && args->scale < 0) return IG_TIER_full;
-  if (args->softcap != 0 || ig_present(&args->bias) || ig_present(&args->alibi) ||
-      (pass == IG_PASS_forward && ig_present(&args->max_logit))) {
+  if (ig_present(&args->bias) || (pass == IG_PASS_forward && ig_present(&args->max_logit))) {
     return IG_TIER_full;
+  }
+  if (args->softcap != 0 || ig_present(&args->alibi)) {
+    return fits_shaped_tier(&plan->problem) ? IG_TIER_shaped : IG_TIER_full;
   }
   return args->dropout != 0 ? IG_TIER_dropout : IG_TIER_plain;
 }
@@ -67,13 +80,13 @@ ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, i
       continue;
     }
     chosen = row->chosen;
-    if (chosen.tier >= tier && chosen.rows <= most_rows) break;
+    if (chosen.tier == tier && (tier != IG_TIER_plain || chosen.rows <= most_rows)) break;
   }
   return chosen;
 }
 
 void ig_note_variant(const ig_attention_plan *plan, ig_tier tier) {
-  static const char *const tiers[] = {"", " dropout", " full"};
+  static const char *const tiers[] = {"", " shaped", " dropout", " full"};
   if (!plan->dry) ig_note_kernels("%s%s", plan->variant->name, tiers[tier]);
 }
 

@@ -55,7 +55,8 @@ ig_status ig_plan_launch(ig_attention_plan *plan, const ig_kernel *kernel, int64
 ig_status ig_plan_launch_rows(ig_attention_plan *plan, const ig_kernel *kernel, int64_t units,
                               const void *params);
 
-/* The variant's kernel for a pass and this call's options, with at most that many rows. */
+/* The variant's kernel for a pass and this call's options. Only plain kernels come in
+ * several heights, all with the same bits, and `most_rows` picks among them. */
 ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, int most_rows);
 
 /* Adds the variant and the tier to ig_last_kernels. */

@@ -19,7 +19,7 @@ struct HeadTerms {
     if (kTier >= IG_TIER_dropout && terms.dropout.threshold != 0) {
       stream = dropout_stream(terms, sequence, head);
     }
-    if (kTier < IG_TIER_full) return;
+    if (kTier != IG_TIER_shaped && kTier != IG_TIER_full) return;
     bias_offset = sequence * terms.bias.strides[0] + head * terms.bias.strides[1];
     const ig_tensor &alibi = terms.alibi;
     if (alibi.ndim == 0) return;
@@ -39,24 +39,37 @@ IG_DEVICE float tanh_series(float x) {
   return x * ptx::fma(sum, square, 1);
 }
 
+/* tanh(x), from the base-2 logarithm of exp(2 x). It cancels for small x. */
+IG_DEVICE float tanh_of_power(float power) {
+  return ptx::fma(ptx::reciprocal(ptx::exp2(power) + 1), -2, 1);
+}
+
+template <int kCount>
+IG_DEVICE float largest_size(const float (&values)[kCount]) {
+  float largest[4];
+  IG_UNROLL for (int i = 0; i < kCount; i++) {
+    const float size = __builtin_fabsf(values[i]);
+    largest[i % 4] = i < 4 ? size : ptx::max(largest[i % 4], size);
+  }
+  return ptx::max(ptx::max(largest[0], largest[1]), ptx::max(largest[2], largest[3]));
+}
+
+/* A value that all lanes share. The compiler cannot move work that needs it ahead of a branch,
+ * where that would take twice the registers. */
+IG_DEVICE float after_branch(float value) { return ptx::shuffle_xor(value, 1); }
+
 /* Replaces each x by tanh(scale * x), to f32 accuracy. A warp whose values are all small needs
  * only the series, and no value's bits depend on which way its warp went. */
 template <int kCount>
 IG_DEVICE void take_tanh(float (&values)[kCount], float scale) {
-  float largest[4] = {};
-  IG_UNROLL for (int i = 0; i < kCount; i++) {
-    largest[i % 4] = ptx::max(largest[i % 4], __builtin_fabsf(values[i]));
-  }
-  const float top = ptx::max(ptx::max(largest[0], largest[1]), ptx::max(largest[2], largest[3]));
-  if (!ptx::any(__builtin_fabsf(top * scale) > kSeriesLimit)) {
+  if (!ptx::any(__builtin_fabsf(largest_size(values) * scale) > kSeriesLimit)) {
     IG_UNROLL for (int i = 0; i < kCount; i++) values[i] = tanh_series(values[i] * scale);
     return;
   }
-  /* Or the compiler does the series ahead of the branch, in twice the registers. */
-  scale = ptx::shuffle_xor(scale, 1);
+  scale = after_branch(scale);
   IG_UNROLL for (int i = 0; i < kCount; i++) {
     const float value = values[i] * scale;
-    const float far = ptx::fma(ptx::reciprocal(ptx::exp2(value * (2 * kLog2E)) + 1), -2, 1);
+    const float far = tanh_of_power(value * (2 * kLog2E));
     values[i] = __builtin_fabsf(value) > kSeriesLimit ? far : tanh_series(value);
   }
 }
@@ -88,9 +101,6 @@ class ScorePlace {
     }
   }
 
- private:
-  static IG_DEVICE int column_of(int i) { return i / 4 * 8 + i % 2; }
-
   template <int kCount>
   IG_DEVICE void add_alibi(float (&values)[kCount], const ig_score_terms &terms,
                            float slope) const {
@@ -103,6 +113,9 @@ class ScorePlace {
       values[i] = ptx::fma(-slope, __builtin_fabsf(distance + further), values[i]);
     }
   }
+
+ private:
+  static IG_DEVICE int column_of(int i) { return i / 4 * 8 + i % 2; }
 
   /* Reads nothing outside the sequence, where a bias may hold anything. */
   template <typename Stored, int kCount>

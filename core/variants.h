@@ -33,6 +33,7 @@
 
 #define IG_KERNELS_sm90(dtype, dim, forward_rows, backward_rows) \
   IG_TALL_FORWARD_##forward_rows(dtype, dim)                     \
+  IG_KERNEL_ROW(forward, sm90, dtype, dim, shaped, forward_rows) \
   IG_TIERS(forward, sm90, dtype, dim, 128)                       \
   IG_TIERS(backward, sm90, dtype, dim, backward_rows)
 
@@ -51,8 +52,9 @@
   IG_KERNEL_ROW(backward, portable, dtype, dim, plain, backward_rows)
 // clang-format on
 
-/* Options that cost time in the inner loop. Each tier serves those of the tiers before it. */
-typedef enum { IG_TIER_plain, IG_TIER_dropout, IG_TIER_full } ig_tier;
+/* Options that cost time in the inner loop. The shaped tier has either a softcap or ALiBi, and
+ * nothing else. The full tier has everything, and stands in for a tier that a pass lacks. */
+typedef enum { IG_TIER_plain, IG_TIER_shaped, IG_TIER_dropout, IG_TIER_full } ig_tier;
 typedef enum { IG_PASS_forward, IG_PASS_backward } ig_pass;
 typedef enum { IG_FAMILY_sm90, IG_FAMILY_portable } ig_family;
 

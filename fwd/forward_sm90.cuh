@@ -14,6 +14,7 @@
 #include "core/score_terms.cuh"
 #include "core/tile.cuh"
 #include "fwd/outputs.cuh"
+#include "fwd/softcap.cuh"
 
 namespace ig::forward {
 
@@ -123,6 +124,7 @@ class Loader {
     item.tiles = tiles;
     item.steps = greater(tiles.count(), 1);
     item.terms.template find<kTier>(params_.terms, place.sequence, place.lane);
+    if (kTier == IG_TIER_shaped) item.terms.slope *= ptx::reciprocal(params_.terms.scale);
     return true;
   }
 
@@ -242,7 +244,9 @@ class Warpgroup {
   }
 
   IG_DEVICE float scale() const { return __builtin_fabsf(params_.terms.scale_log2); }
-  IG_DEVICE bool negates() const { return !kFull && params_.terms.scale_log2 < 0; }
+  IG_DEVICE bool negates() const {
+    return kTier != IG_TIER_shaped && !kFull && params_.terms.scale_log2 < 0;
+  }
   IG_DEVICE bool drops() const {
     return kTier >= IG_TIER_dropout && params_.terms.dropout.threshold != 0;
   }
@@ -292,16 +296,24 @@ class Warpgroup {
     v_.advance();
   }
 
+  IG_DEVICE ScorePlace<false> place_of(int step) const {
+    const Item &work = item();
+    return {params_.geometry, work.sequence, first_row(work), work.key_tile(step) * IG_KEY_TILE};
+  }
+
   IG_DEVICE void take_scores(Scores &scores, int step) {
     shared_.k_ring.release(k_.stage);
     k_.advance();
     if (step == steps_ - 1) shared_.q_ring.release(q_.stage);
     if constexpr (kFull) {
-      const Item &work = item();
       if (params_.terms.softcap != 0) take_tanh(scores, params_.terms.scale);
-      ScorePlace<false>(params_.geometry, work.sequence, first_row(work),
-                        work.key_tile(step) * IG_KEY_TILE)
-          .make_logits<Element>(scores, params_.terms, work.terms);
+      place_of(step).template make_logits<Element>(scores, params_.terms, item().terms);
+    } else if constexpr (kTier == IG_TIER_shaped) {
+      /* With an else, ptxas gives the results registers of their own. */
+      if (params_.cubic.gain != 0) cap_scores(scores, params_.cubic);
+      if (params_.terms.alibi.ndim != 0) {
+        place_of(step).add_alibi(scores, params_.terms, item().terms.slope);
+      }
     }
     if (!clear_steps_.holds(step)) apply_mask(scores, step);
   }
