@@ -11,10 +11,14 @@
 
 extern const ig_kernel ig_ograd_dot_o_kernel, ig_sum_sink_gradient;
 
-int64_t ig_row_blocks(const ig_geometry *geometry, ig_side side) {
+static int64_t row_groups(const ig_geometry *geometry, ig_side side, int rows) {
   if (geometry->sequences == 0) return 0;
-  if (geometry->packed) return geometry->rows[side] / IG_WARP_ROWS + (int64_t)geometry->sequences;
-  return geometry->sequences * ig_tiles_for(geometry->rows[side], IG_WARP_ROWS);
+  if (geometry->packed) return geometry->rows[side] / rows + (int64_t)geometry->sequences;
+  return geometry->sequences * ig_tiles_for(geometry->rows[side], rows);
+}
+
+int64_t ig_row_blocks(const ig_geometry *geometry, ig_side side) {
+  return row_groups(geometry, side, IG_WARP_ROWS);
 }
 
 ig_status ig_ograd_dot_o(ig_attention_plan *plan, ig_tier tier, ig_ograd_dot_o_params *params) {
@@ -22,16 +26,16 @@ ig_status ig_ograd_dot_o(ig_attention_plan *plan, ig_tier tier, ig_ograd_dot_o_p
   const ig_attention_grads *grads = &plan->problem.grads;
   const int64_t heads = plan->geometry.heads_q;
   const int64_t blocks = ig_row_blocks(&plan->geometry, IG_QUERIES);
+  const int64_t pairs = row_groups(&plan->geometry, IG_QUERIES, 2);
+  params->blocks = blocks;
   params->o = args->o;
   params->d_o = grads->d_o;
   params->lse = args->lse;
   params->d_lse = grads->d_lse;
   params->geometry = plan->geometry;
   params->lse_factor = tier == IG_TIER_full ? 1 : (float)M_LOG2E;
-  params->vectors =
-      args->o.dtype != IG_F32 && ig_rows_aligned(&args->o, 16) && plan->problem.dim_v % 8 == 0;
-  params->stats =
-      (ig_stats_table){ig_plan_take(plan, blocks, heads * sizeof(ig_row_stats)), blocks};
+  params->vectors = args->o.dtype != IG_F32 && ig_rows_in_vectors(&args->o);
+  params->stats = (ig_stats_table){ig_plan_take(plan, pairs, heads * sizeof(ig_row_stats)), pairs};
   if (ig_present(&grads->d_sink)) {
     params->sink = args->sink;
     params->sink_parts = ig_plan_take(plan, blocks, heads * sizeof *params->sink_parts);

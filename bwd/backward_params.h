@@ -9,14 +9,14 @@
 
 enum { IG_PIECE_ROWS = 64 }; /* a piece of a gradient is that many rows of one slab of one head */
 
-/* What the backward needs to know of 16 queries. ig::stats_place gives a row's place. */
+/* What the backward needs to know of two neighbouring queries: the least that a bulk copy moves. */
 typedef struct {
-  alignas(16) float lse[IG_WARP_ROWS]; /* in the tier's units; +inf adds to no gradient */
-  float delta[IG_WARP_ROWS];           /* D */
+  alignas(16) float lse[2]; /* in the tier's units; +inf adds to no gradient */
+  float delta[2];           /* D */
 } ig_row_stats;
 
 typedef struct {
-  ig_row_stats *blocks; /* [heads_q][per_head] */
+  ig_row_stats *pairs; /* [heads_q][per_head] */
   int64_t per_head;
 } ig_stats_table;
 
@@ -43,7 +43,8 @@ typedef struct {
 
   ig_tensor o, d_o, lse, d_lse;
   ig_tensor sink;    /* only if its gradient is wanted */
-  float *sink_parts; /* one for each block of `stats` */
+  float *sink_parts; /* [heads_q][blocks] */
+  int64_t blocks;
   ig_stats_table stats;
   ig_geometry geometry;
   float lse_factor;

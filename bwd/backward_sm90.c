@@ -75,7 +75,7 @@ static ig_status describe_sums(backward_call *call) {
         .slabs = (int32_t)ig_tiles_for(output->shape[IG_AXIS_DIM], IG_SLAB),
         .width = row_width(output->shape[IG_AXIS_DIM]),
         .fused = !plan->problem.grads.accumulate && output->dtype != IG_F32 &&
-                 ig_rows_aligned(output, 16),
+                 ig_rows_in_vectors(output),
         .scale = gradient == IG_DV ? plan->terms.dropout.keep_scale : (float)plan->problem.scale};
     const int64_t planes = output->shape[IG_AXIS_HEAD] * sum->slabs;
     const bool split =

@@ -8,13 +8,13 @@
 namespace ig::backward {
 
 /* Calls visit(i, statistic) for each of a lane's values, with its column's LSE or D. */
-template <int kBlocks, typename Visit>
-IG_DEVICE void with_column_stats(const ig_row_stats (&stats)[kBlocks],
-                                 float (ig_row_stats::*which)[IG_WARP_ROWS], int lane,
-                                 Visit visit) {
-  IG_UNROLL for (int block = 0; block < kBlocks; block++) {
-    const auto quad = reinterpret_cast<const Vector<float, 4> *>(stats[block].*which)[lane % 4];
-    IG_UNROLL for (int i = 0; i < 8; i++) visit(8 * block + i, quad.at[i / 4 * 2 + i % 2]);
+template <int kPairs, typename Visit>
+IG_DEVICE void with_column_stats(const ig_row_stats (&stats)[kPairs],
+                                 float (ig_row_stats::*which)[2], int lane, Visit visit) {
+  const ig_row_stats *own = stats + lane % 4;
+  IG_UNROLL for (int first = 0; first < kPairs; first += 4) {
+    const auto pair = *reinterpret_cast<const Vector<float, 2> *>(own[first].*which);
+    IG_UNROLL for (int i = 0; i < 4; i++) visit(first + i, pair.at[i % 2]);
   }
 }
 

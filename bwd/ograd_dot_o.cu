@@ -42,13 +42,14 @@ class RowBlock {
     }
     const bool counts = lse != -kInfinity;
     if (counts && params_.d_lse.ndim != 0) delta -= statistic(params_.d_lse, row);
-    ig_row_stats *stats = stats_of(params_.stats, params_.geometry, sequence_, head_, first_row_);
-    const int place = stats_place(row - first_row_);
     const bool first_copy = lane_index() % kRowLanes < kLaneRows;
-    if (first_copy) {
-      stats->lse[place] = counts ? lse * params_.lse_factor : kInfinity;
-    } else {
-      stats->delta[place] = counts ? delta : 0;
+    if (row / 2 * 2 < sequence_.q.count) {
+      ig_row_stats *stats = stats_of(params_.stats, params_.geometry, sequence_, head_, row);
+      if (first_copy) {
+        stats->lse[row % 2] = counts ? lse * params_.lse_factor : kInfinity;
+      } else {
+        stats->delta[row % 2] = counts ? delta : 0;
+      }
     }
     const ig_tensor &sinks = params_.sink;
     if (sinks.ndim == 0) return 0;
@@ -135,7 +136,7 @@ IG_DEVICE void ograd_dot_o(const ig_ograd_dot_o_params &params) {
        i < params.counter_count; i += threads) {
     params.counters[i] = 0;
   }
-  const int64_t blocks = params.stats.per_head;
+  const int64_t blocks = params.blocks;
   for_row_blocks(params.geometry, IG_QUERIES, blocks, [&](const RowBlockPlace &place) {
     float sink_part = 0;
     if (place.used) {

@@ -24,7 +24,7 @@ template <int kDim, int kRows>
 struct Shared {
   using KeyTile = Tile<IG_KEY_TILE, kDim>;
   using QueryTile = Tile<kRows, kDim>;
-  using Stats = ig_row_stats[kRows / IG_WARP_ROWS];
+  using Stats = ig_row_stats[kRows / 2];
   static constexpr int kSlabs = KeyTile::kSlabs;
   static_assert(kRows / IG_PIECE_ROWS * kSlabs == kGroups, "a piece of dQ for each warpgroup");
 
@@ -107,14 +107,14 @@ class Loader {
     const BoxCorner corner = rows.corner(params_.geometry.max_q, step.head, first_row);
     const ig_row_stats *stats =
         stats_of(params_.stats, params_.geometry, item.sequence, step.head, first_row);
-    const int blocks = tiles_for(lesser(rows.count - first_row, kRows), IG_WARP_ROWS);
-    const int stats_bytes = blocks * static_cast<int>(sizeof *stats);
+    const int pairs = tiles_for(lesser(rows.count - first_row, kRows), 2);
+    const int stats_bytes = pairs * static_cast<int>(sizeof *stats);
     shared_.q_ring.load(shared_.q, q_, params_.q, corner, slabs());
     /* The first key tile finds dO in DRAM, for which its two stages leave no time. */
     if (item.key_tile == 0) Memory::QueryTile::prefetch(params_.d_o, corner);
 
     shared_.d_o_ring.wait_empty(d_o_);
-    if (blocks < kRows / IG_WARP_ROWS) pad(shared_.stats[d_o_.stage], blocks);
+    if (pairs < kRows / 2) pad(shared_.stats[d_o_.stage], pairs);
     StepTerms &terms = shared_.steps[d_o_.stage];
     terms.first_query = first_row;
     terms.head.find<kTier>(params_.terms, item.sequence.index, step.head);
@@ -127,10 +127,8 @@ class Loader {
 
   /* Rows past the sequence add to no gradient. */
   static IG_DEVICE void pad(typename Memory::Stats &stats, int used) {
-    IG_NO_UNROLL for (int block = used; block < kRows / IG_WARP_ROWS; block++) {
-      fill(stats[block].lse, kInfinity);
-      fill(stats[block].delta, 0);
-    }
+    IG_NO_UNROLL for (int pair = used; pair < kRows / 2; pair++)
+        stats[pair] = {{kInfinity, kInfinity}, {0, 0}};
     ptx::fence_async_shared();
   }
 

@@ -17,15 +17,14 @@ class RowStats {
   IG_DEVICE RowStats(const ig_stats_table &table, const ig_geometry &geometry,
                      const Sequence &sequence, const Place &own) {
     IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
-      const int row = own.first_row + Shape::band_row(band);
       fill(lse_[band], kInfinity);
       fill(delta_[band], 0);
-      if (row >= sequence.q.count) continue;
-      const ig_row_stats *stats = stats_of(table, geometry, sequence, own.head, row);
       IG_UNROLL for (int half = 0; half < 2; half++) {
-        const int place = stats_place(row_in_warp(lane_index(), half));
-        lse_[band][half] = stats->lse[place];
-        delta_[band][half] = stats->delta[place];
+        const int row = own.first_row + Shape::band_row(band) + row_in_warp(lane_index(), half);
+        if (row >= sequence.q.count) continue;
+        const ig_row_stats *stats = stats_of(table, geometry, sequence, own.head, row);
+        lse_[band][half] = stats->lse[row % 2];
+        delta_[band][half] = stats->delta[row % 2];
       }
     }
   }
@@ -52,29 +51,25 @@ class ColumnStats {
   /* By the whole block, as a tile's load. The mask must hide the columns past the sequence. */
   IG_DEVICE void load(const ig_stats_table &table, const ig_geometry &geometry,
                       const Sequence &sequence, int head, int first_row) {
-    using Piece = Vector<float, 4>;
-    constexpr int kBlockPieces = sizeof(ig_row_stats) / sizeof(Piece);
-    const int piece = ptx::thread_index();
-    if (piece >= kColumns / IG_WARP_ROWS * kBlockPieces) return;
-    const bool exists = first_row + piece / kBlockPieces * IG_WARP_ROWS < sequence.q.count;
-    const auto *source =
-        reinterpret_cast<const Piece *>(stats_of(table, geometry, sequence, head, first_row));
-    ptx::copy_async(reinterpret_cast<Piece *>(blocks_) + piece, source + (exists ? piece : 0),
-                    exists ? sizeof(Piece) : 0);
+    const int pair = ptx::thread_index();
+    if (pair >= kColumns / 2) return;
+    const bool exists = first_row + 2 * pair < sequence.q.count;
+    const ig_row_stats *source = stats_of(table, geometry, sequence, head, first_row);
+    ptx::copy_async(&pairs_[pair], source + (exists ? pair : 0), exists ? sizeof *source : 0);
   }
 
   template <typename Visit>
   IG_DEVICE void with_lse(int /*band*/, Visit visit) const {
-    backward::with_column_stats(blocks_, &ig_row_stats::lse, ptx::thread_index(), visit);
+    backward::with_column_stats(pairs_, &ig_row_stats::lse, ptx::thread_index(), visit);
   }
 
   template <typename Visit>
   IG_DEVICE void with_delta(int /*band*/, Visit visit) const {
-    backward::with_column_stats(blocks_, &ig_row_stats::delta, ptx::thread_index(), visit);
+    backward::with_column_stats(pairs_, &ig_row_stats::delta, ptx::thread_index(), visit);
   }
 
  private:
-  ig_row_stats blocks_[kColumns / IG_WARP_ROWS];
+  ig_row_stats pairs_[kColumns / 2];
 };
 
 /* A bias is added after the softcap, so its gradient lacks the cap's slope. */

@@ -7,23 +7,21 @@
 
 namespace ig {
 
-/* A sequence's first block of 16 rows, among those of one head of all sequences. Blocks count from
- * a sequence's first row, and one spare for each keeps packed sequences apart. */
+/* A sequence's first block of kRows rows, among those of one head of all sequences. Blocks count
+ * from a sequence's first row, and one spare for each keeps packed sequences apart. */
+template <int kRows = IG_WARP_ROWS>
 IG_DEVICE int64_t first_row_block(const ig_geometry &geometry, int side, int sequence, int start) {
-  if (geometry.packed != 0) return int64_t{start / IG_WARP_ROWS} + sequence;
-  return int64_t{sequence} * tiles_for(geometry.rows[side], IG_WARP_ROWS);
+  if (geometry.packed != 0) return int64_t{start / kRows} + sequence;
+  return int64_t{sequence} * tiles_for(geometry.rows[side], kRows);
 }
 
-/* The statistics of the 16 queries that hold `row`. Those of the next 16 follow. */
+/* The statistics of the pair of queries that holds `row`. Those of the next pair follow. */
 IG_DEVICE ig_row_stats *stats_of(const ig_stats_table &table, const ig_geometry &geometry,
                                  const Sequence &sequence, int head, int row) {
-  return table.blocks + head * table.per_head +
-         first_row_block(geometry, IG_QUERIES, sequence.index, sequence.q.start) +
-         static_cast<uint32_t>(row) / IG_WARP_ROWS;
+  return table.pairs + head * table.per_head +
+         first_row_block<2>(geometry, IG_QUERIES, sequence.index, sequence.q.start) +
+         static_cast<uint32_t>(row) / 2;
 }
-
-/* Puts side by side the four of 16 columns that one lane of a product holds. */
-IG_DEVICE int stats_place(int row) { return row % 8 / 2 * 4 + row / 8 * 2 + row % 2; }
 
 /* The query rows or the key rows of one sequence, in the sum of a gradient. */
 struct ScratchRows {

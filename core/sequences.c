@@ -70,8 +70,7 @@ ig_status ig_clear_outside(ig_attention_plan *plan, const ig_cleared outputs[IG_
     const ig_tensor *tensor = &outputs[i].tensor;
     if (!ig_present(tensor) || ig_rows_empty(tensor)) continue;
     const int64_t *shape = tensor->shape;
-    params.in_vectors[params.count] = outputs[i].value == 0 && ig_rows_aligned(tensor, 16) &&
-                                      shape[IG_AXIS_DIM] * ig_dtype_bytes(tensor->dtype) % 16 == 0;
+    params.in_vectors[params.count] = outputs[i].value == 0 && ig_rows_in_vectors(tensor);
     params.outputs[params.count++] = outputs[i];
     units += shape[IG_AXIS_BATCH] * ig_tiles_for(shape[IG_AXIS_ROW], 32) * shape[IG_AXIS_HEAD];
   }

@@ -26,6 +26,12 @@ bool ig_rows_aligned(const ig_tensor *tensor, int bytes) {
   return true;
 }
 
+bool ig_rows_in_vectors(const ig_tensor *tensor) {
+  return ig_rows_empty(tensor) ||
+         (ig_rows_aligned(tensor, 16) &&
+          tensor->shape[IG_AXIS_DIM] * ig_dtype_bytes(tensor->dtype) % 16 == 0);
+}
+
 /* An axis that the tensor broadcasts stays broadcast. */
 ig_tensor ig_staged_like(ig_attention_plan *plan, const ig_tensor *tensor) {
   ig_tensor staged = *tensor;

@@ -17,6 +17,9 @@ bool ig_rows_empty(const ig_tensor *tensor);
  * negative and under 2^40 bytes. With 16, that is what TMA needs. */
 bool ig_rows_aligned(const ig_tensor *tensor, int bytes);
 
+/* Whether rows also end at a multiple of 16 bytes, as TMA's stores and other vectors need. */
+bool ig_rows_in_vectors(const ig_tensor *tensor);
+
 /* Unless its rows are aligned to 16 bytes, replaces a tensor of the plan's problem by a copy. */
 ig_status ig_stage_input(ig_attention_plan *plan, ig_tensor *tensor, const char *name);
 

@@ -7,7 +7,7 @@
 #include "core/staging.h"
 
 static bool takes_fast_stores(const ig_tensor *o) {
-  if (o->dtype != IG_F32) return ig_rows_aligned(o, 16);
+  if (o->dtype != IG_F32) return ig_rows_in_vectors(o);
   return ig_rows_empty(o) || (ig_rows_aligned(o, 8) && o->shape[IG_AXIS_DIM] % 2 == 0);
 }
 
