@@ -26,6 +26,11 @@ Test(rows, every_kernel_matches_the_reference) {
       igh_rows_free(&test);
     }
   }
+  /* This one clears the table, and sorts in two passes of several blocks. */
+  igh_rows many =
+      igh_rows_new((igh_rows_spec){.rows = 600, .count = 16385, .width = 1, .overwrite = true});
+  igt_check_scatter(&many);
+  igh_rows_free(&many);
 }
 
 Test(rows, random_cases_are_accurate_and_storage_changes_no_bit) {
