@@ -241,7 +241,9 @@ class Warpgroup {
     }
     ScorePlace<true>(params_.geometry, item().sequence, step_terms().first_query, first_key())
         .make_logits<Element>(scores, terms, step_terms().head);
-    with_column_stats(shared_.stats[d_o_.stage], &ig_row_stats::lse, lane_index(),
+    /* Or LSE would be loaded along with D, and no registers are left to keep it. */
+    const auto lane = static_cast<int>(ptx::opaque(lane_index()));
+    with_column_stats(shared_.stats[d_o_.stage], &ig_row_stats::lse, lane,
                       [&](int i, float lse) { scores[i] = ptx::exp2((scores[i] - lse) * kLog2E); });
     if (!clear_steps_.holds(step)) apply_mask(scores);
     IG_UNROLL for (int i = 0; i < kRows / 2; i++) d_weights[i] *= scores[i];

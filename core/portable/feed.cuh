@@ -2,6 +2,7 @@
  * step a tile of the other side passes. The next load always runs beside the current products.
  * After a barrier all threads call start, and then for each step begin_step, dots for each of the
  * job's dotted operands, and add_passing for each of its summed ones, in the order of ig_operand.
+ * ChunkedFeed also lets begin_step come after the first dots.
  */
 #ifndef IG_CORE_PORTABLE_FEED_CUH
 #define IG_CORE_PORTABLE_FEED_CUH
