@@ -22,8 +22,8 @@ BUGS = [
     Bug(
         "tail-store",
         "The forward stores an LSE past the last row",
-        "fwd/forward_sm90.cuh",
-        {"half < 2 && row < rows.count": "half < 2 && row <= rows.count"},
+        "fwd/outputs.cuh",
+        {"half >= 2 || row >= rows.count": "half >= 2 || row > rows.count"},
     ),
     Bug(
         "offset-32",
@@ -56,7 +56,7 @@ BUGS = [
         "product-wait",
         "No wait for the wgmma of dP",
         "bwd/dq_dk_dv_sm90.cuh",
-        {"finish_product<0>(d_weights);": ""},
+        {"apply_mask(scores);\n    finish_product<0>(d_weights);": "apply_mask(scores);"},
     ),
     Bug(
         "sum-wait",
@@ -74,18 +74,20 @@ BUGS = [
         "proxy-fence",
         "No proxy fence between writing dS and the wgmma that reads it",
         "bwd/dq_dk_dv_sm90.cuh",
-        {"ptx::fence_async_shared();": ""},
+        {"    }\n    ptx::fence_async_shared();": "    }"},
     ),
     Bug(
         "dq-order",
         "dQ's splits are added as they come; the sum stays accurate",
         "bwd/outbox_sm90.cuh",
         {
-            "ptx::wait_until_equal(&sum.counters[counter], piece.rank);": (
-                "while (ptx::atomic_add(&sum.counters[counter], 0) < (fetches ? piece.rank : 1U))"
-                " {}"
+            "ptx::wait_until_equal(&params_.tickets[counter], piece.rank);": (
+                "while (ptx::atomic_add(&params_.tickets[counter], 0) <"
+                " (fetches ? piece.rank : 1U)) {}"
             ),
-            "ptx::store_release(owed_, owed_rank_);": "ptx::atomic_add(owed_, 1);",
+            "ptx::store_release(&params_.tickets[signals_.owed], signals_.owed_rank);": (
+                "ptx::atomic_add(&params_.tickets[signals_.owed], 1);"
+            ),
         },
     ),
     Bug(
@@ -120,14 +122,14 @@ BUGS = [
     ),
     Bug(
         "short-workspace",
-        "The workspace lacks the row statistics of a part block",
+        "The workspace lacks the last pair of row statistics",
         "bwd/backward.c",
-        {"&layout, main->stats.per_head,": "&layout, main->stats.per_head - 1,"},
+        {"ig_plan_take(plan, pairs,": "ig_plan_take(plan, pairs - pairs % 2,"},
     ),
     Bug(
         "sms-order",
         "The order of dK and dV follows the number of multiprocessors",
-        "bwd/backward.c",
+        "bwd/backward_sm90.c",
         {"ITEM_STEPS / tiles": "plan->device.sms / tiles"},
     ),
     Bug(

@@ -4,15 +4,14 @@
 #include "tests/attention/support.h"
 
 static void check_tier(ig_tier tier, igh_attention_case c) {
-  static const char *const suffixes[] = {"", " dropout", " full"};
+  static const char *const suffixes[] = {"", " shaped", " dropout", " full"};
   igh_attention *run = igt_run(&c);
   igt_expect_accurate(run);
-  igh_text name = {0};
-  if (igt_backend() != IG_CPU) {
+  for (igh_pass pass = IGH_FORWARD; pass < IGH_PASSES && igt_backend() != IG_CPU; pass++) {
     const igt_variant *variant = igt_variant_for(&c);
-    igh_say(&name, "%s%s", variant->name, suffixes[igt_tier_serving(variant, tier)]);
-  }
-  for (igh_pass pass = IGH_FORWARD; pass < IGH_PASSES && name.length; pass++) {
+    ig_pass kernel_pass = pass == IGH_FORWARD ? IG_PASS_forward : IG_PASS_backward;
+    igh_text name = {0};
+    igh_say(&name, "%s%s", variant->name, suffixes[igt_tier_serving(variant, kernel_pass, tier)]);
     const char *found = strstr(run->kernels[pass], name.data);
     igt_expect(found && found[name.length] != ' ', run, "wrong tier", &name);
   }

@@ -56,16 +56,25 @@ static const igh_attention_case dropout_options[] = {
                  .q_start = LAST_START + 30,
                  .k_start = LAST_START}}};
 
-static const igh_attention_case full_options[] = {
+/* The caps put all scores on the short path, some, or none, and then reach the tier's limits. */
+static const igh_attention_case shaped_options[] = {
+    {.options = {.softcap = 30}},
+    {.options = {.softcap = 7, .mask = IG_MASK_CAUSAL}, .operands = {SINKS}},
     {.options = {.softcap = 0.5}},
+    {.options = {.softcap = 1024, .scale = 0.125}},
+    {.options = {.softcap = 0x1p-16, .scale = 0.125}},
+    {.options = {.softcap = 1, .scale = 0x1p13}},
+    {.operands = {[IGH_ALIBI] = GIVEN, SINKS}},
+    {.seqlens_q = used_q,
+     .seqlens_k = used_k,
+     .operands = {[IGH_ALIBI] = {.present = true, .unit_axes = 1}}}};
+
+static const igh_attention_case full_options[] = {
     {.options = {.softcap = 30, .scale = -2}},
+    {.options = {.softcap = 1e30}},
     {.operands = {[IGH_MAX_LOGIT] = GIVEN}},
     {.options = {.mask = IG_MASK_WINDOW, TOP_LEFT, .window_left = 4, .k_start = 9},
      .operands = {[IGH_MAX_LOGIT] = GIVEN, [IGH_SINK] = {.present = true, .mean = 9}}},
-    {.operands = {[IGH_ALIBI] = GIVEN}},
-    {.seqlens_q = used_q,
-     .seqlens_k = used_k,
-     .operands = {[IGH_ALIBI] = {.present = true, .unit_axes = 1}}},
     {.options = {TOP_LEFT, .q_start = 1000, .k_start = 990}, .operands = {[IGH_ALIBI] = GIVEN}},
     {.operands = {[IGH_BIAS] = GIVEN}},
     {.operands = {[IGH_BIAS] = {.present = true, .wide = true, .hidden = 0.97}}}};
@@ -81,13 +90,15 @@ static igh_attention_case sized(igh_attention_case c, const igt_variant *variant
   return c;
 }
 
+/* In each of the variant's tiers that has the options of `least`. */
 static void check_from_tier(const igt_variant *variant, const igh_attention_case *options,
                             size_t count, ig_tier least) {
-  for (ig_tier tier = least; tier <= IG_TIER_full; tier++) {
-    if (tier > least && igt_tier_serving(variant, tier - 1) >= tier) continue; /* the same kernel */
+  IGT_EACH_TIER(tier) {
+    bool serves = least == IG_TIER_plain || tier == least || tier == IG_TIER_full;
+    if (!serves || igt_tier_serving(variant, IG_PASS_forward, tier) != tier) continue;
     for (size_t i = 0; i < count; i++) {
       igh_attention_case c = sized(options[i], variant);
-      if (tier > least) c = igt_in_tier(c, tier);
+      if (tier > igt_tier_serving(variant, IG_PASS_forward, least)) c = igt_in_tier(c, tier);
       igt_check(&c);
     }
   }
@@ -113,6 +124,7 @@ static void check_together(const igt_variant *variant, ig_tier tier) {
 
 IGT_TEST(each_other_option_and_all_together) {
   IGT_EACH_VARIANT(variant) {
+    check_from_tier(variant, shaped_options, IGT_COUNT(shaped_options), IG_TIER_shaped);
     check_from_tier(variant, dropout_options, IGT_COUNT(dropout_options), IG_TIER_dropout);
     check_from_tier(variant, full_options, IGT_COUNT(full_options), IG_TIER_full);
     IGT_EACH_TIER(tier) { check_together(variant, tier); }

@@ -14,9 +14,10 @@ static const igt_variant variants[] = {IG_ATTENTION_VARIANTS(ROW)};
 static const igt_variant *const variants_end = variants + sizeof variants / sizeof *variants;
 
 #define IG_KERNEL_ROW(pass, family, dtype, dim, tier, rows) \
-  {#family " " #dtype " d" #dim, IG_TIER_##tier},
+  {#family " " #dtype " d" #dim, IG_PASS_##pass, IG_TIER_##tier},
 static const struct {
   const char *variant;
+  ig_pass pass;
   ig_tier tier;
 } kernels[] = {IG_ATTENTION_VARIANTS(IG_KERNELS_OF)};
 
@@ -109,13 +110,14 @@ const igt_variant *igt_variant_for(const igh_attention_case *c) {
   return igt_variant_holding(sm90 ? IG_FAMILY_sm90 : IG_FAMILY_portable, c);
 }
 
-ig_tier igt_tier_serving(const igt_variant *variant, ig_tier needed) {
-  ig_tier least = IG_TIER_full;
+ig_tier igt_tier_serving(const igt_variant *variant, ig_pass pass, ig_tier needed) {
   for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++) {
-    ig_tier tier = kernels[i].tier;
-    if (tier >= needed && tier < least && !strcmp(kernels[i].variant, variant->name)) least = tier;
+    if (kernels[i].pass == pass && kernels[i].tier == needed &&
+        !strcmp(kernels[i].variant, variant->name)) {
+      return needed;
+    }
   }
-  return least;
+  return IG_TIER_full;
 }
 
 ig_tier igt_tier_in_turn(const igt_variant *variant, size_t index) {
@@ -139,8 +141,8 @@ igh_attention_case igt_case(const igt_variant *variant, int64_t seq_q, int64_t s
 }
 
 igh_attention_case igt_in_tier(igh_attention_case c, ig_tier tier) {
-  if (tier == IG_TIER_dropout && c.options.dropout == 0) c.options.dropout = 1e-12;
-  if (tier == IG_TIER_full && !c.operands[IGH_ALIBI].present) {
+  if (tier >= IG_TIER_dropout && c.options.dropout == 0) c.options.dropout = 1e-12;
+  if ((tier == IG_TIER_shaped || tier == IG_TIER_full) && !c.operands[IGH_ALIBI].present) {
     c.operands[IGH_ALIBI] = (igh_operand_case){.present = true, .spread = 1e-20};
   }
   return c;
@@ -154,8 +156,8 @@ igh_attention_case igt_with_options(igh_attention_case c, ig_tier tier) {
     c.options.seed = 11;
     c.options.offset = 5;
   }
+  if (tier == IG_TIER_shaped || tier == IG_TIER_full) c.options.softcap = 4;
   if (tier == IG_TIER_full) {
-    c.options.softcap = 4;
     o[IGH_BIAS].present = o[IGH_D_BIAS].present = true;
     o[IGH_ALIBI].present = o[IGH_MAX_LOGIT].present = true;
     o[IGH_ALIBI].spread = 0.01;

@@ -49,11 +49,11 @@ const igt_variant *igt_variant_for(const igh_attention_case *c);
 igh_attention_case igt_case(const igt_variant *variant, int64_t seq_q, int64_t seq_k);
 /* The same in bf16, for a test that walks no variants. */
 igh_attention_case igt_bf16_case(int64_t dim, int64_t seq_q, int64_t seq_k);
-/* The first tier from `needed` on in which the variant has kernels. */
-ig_tier igt_tier_serving(const igt_variant *variant, ig_tier needed);
+/* `needed`, if the variant has such a kernel for the pass, and else the full tier. */
+ig_tier igt_tier_serving(const igt_variant *variant, ig_pass pass, ig_tier needed);
 /* Deals a list's cases to the tiers, differently for each variant. */
 ig_tier igt_tier_in_turn(const igt_variant *variant, size_t index);
-/* Adds an option too small to matter, so that a kernel of at least this tier computes the case. */
+/* Adds options too small to matter, so that a plain case needs this tier. */
 igh_attention_case igt_in_tier(igh_attention_case c, ig_tier tier);
 /* Adds every option that the tier serves, other than lengths and masks. */
 igh_attention_case igt_with_options(igh_attention_case c, ig_tier tier);
