@@ -1,4 +1,4 @@
-"""The attention calls of include/isograd.h, through ctypes. The fields follow its order."""
+"""The calls of include/isograd.h, through ctypes. The fields follow its order."""
 
 import ctypes
 from ctypes import c_bool, c_double, c_int, c_int32, c_int64, c_size_t, c_uint64, c_void_p
@@ -6,7 +6,15 @@ from pathlib import Path
 
 import torch
 
-DTYPES = {torch.float32: 1, torch.float16: 2, torch.bfloat16: 3, torch.int32: 5, torch.uint8: 7}
+BUILD = Path(__file__).resolve().parents[2] / "build" / "cuda"
+DTYPES = {
+    torch.float32: 1,
+    torch.float16: 2,
+    torch.bfloat16: 3,
+    torch.int32: 5,
+    torch.int64: 6,
+    torch.uint8: 7,
+}
 MASKS = {"none": 0, "causal": 1, "window": 2}
 BACKENDS = {"cuda": 0, "cpu": 1, "portable": 2}
 CUDA_ERROR = 5
@@ -73,6 +81,17 @@ class AttentionGrads(ctypes.Structure):
     )
 
 
+class Rows(ctypes.Structure):
+    """ig_rows."""
+
+    _fields_ = (
+        ("size", c_size_t),
+        *_fields(Tensor, "table ids values weights"),
+        *_fields(c_bool, "has_padding_id mean overwrite"),
+        ("padding_id", c_int64),
+    )
+
+
 def view(tensor: torch.Tensor) -> Tensor:
     """Describe a tensor, which the caller keeps alive."""
     return Tensor(
@@ -103,7 +122,8 @@ class Call:
             struct.size = ctypes.sizeof(struct)
         self._arguments = [ctypes.byref(struct) for struct in (context, *structs)]
         size = c_size_t()
-        _require(library, library[f"{name}_workspace"](*self._arguments, ctypes.byref(size)))
+        if name != "ig_gather":
+            _require(library, library[f"{name}_workspace"](*self._arguments, ctypes.byref(size)))
         self._workspace = torch.empty(size.value, dtype=torch.uint8, device="cuda")
         context.workspace = self._workspace.data_ptr()
         context.workspace_bytes = size.value

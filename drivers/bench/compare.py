@@ -18,8 +18,6 @@ from problem import Problem, require_finite
 from table import Result, failures, markdown
 from timing import Timer
 
-DEFAULT_BUILD = Path(__file__).resolve().parents[2] / "build" / "cuda"
-
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
@@ -35,7 +33,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--rest", type=int, default=20, metavar="MS", help="idle time before a measurement (20)")
     add("--no-check", action="store_true", help="time without checking the results")
     add("--json", type=argparse.FileType("w"), metavar="FILE", help="also save the results")
-    add("--build", type=Path, default=DEFAULT_BUILD, metavar="DIR", help="(build/cuda)")
+    add("--build", type=Path, default=binding.BUILD, metavar="DIR", help="(build/cuda)")
     add("--library", type=Path, metavar="FILE", help="another libisograd.so than the build's")
     return parser
 

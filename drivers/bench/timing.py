@@ -22,8 +22,8 @@ class Timer:
         self._rest_ms = rest_ms
         self._flush_l2 = torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device="cuda").zero_
 
-    def microseconds(self, call: Callable[[], object]) -> float:
-        """Return the median time of a call."""
+    def microseconds(self, call: Callable[[], object], *, may_wait: bool = False) -> float:
+        """Return the median time of a call. With `may_wait`, it may synchronise with the host."""
         torch.cuda.synchronize()
         before = time.perf_counter()
         call()
@@ -33,24 +33,27 @@ class Timer:
         for lead in LEADS:
             torch.cuda.synchronize()
             time.sleep(self._rest_ms / 1000)
-            if times := self._burst(call, lead, repeats):
+            times, ahead = self._burst(call, lead, 0 if slow else WARM_UPS, repeats)
+            if ahead or may_wait:
                 return statistics.median(times)
         raise TimeoutError("the host could not stay ahead of the GPU")
 
-    def _burst(self, call: Callable[[], object], lead: int, repeats: int) -> list[float]:
-        """Return no times if the GPU reached a call's start before all of it was enqueued."""
+    def _burst(
+        self, call: Callable[[], object], lead: int, warm_ups: int, repeats: int
+    ) -> tuple[list[float], bool]:
+        """Return the times, and whether each call was enqueued whole before the GPU reached it."""
         event: Any = torch.cuda.Event
         spans = [(event(enable_timing=True), event(enable_timing=True)) for _ in range(repeats)]
         for _ in range(lead):
             self._flush_l2()
-        for _ in range(WARM_UPS):
+        for _ in range(warm_ups):
             call()
+        ahead = True
         for start, end in spans:
             self._flush_l2()
             start.record()
             call()
             end.record()
-            if start.query():
-                return []
+            ahead &= not start.query()
         torch.cuda.synchronize()
-        return [start.elapsed_time(end) * 1000 for start, end in spans]
+        return [start.elapsed_time(end) * 1000 for start, end in spans], ahead

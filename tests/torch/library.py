@@ -5,16 +5,10 @@ from itertools import accumulate
 
 import binding
 import torch
+from binding import view
 from cases import GRADIENTS, HEADS, KEYS, QUERIES, SEQUENCES
 
-I64 = 6
 GRADS_FIELDS = {name for name, _ in binding.AttentionGrads._fields_}
-
-
-def view(tensor):
-    if tensor.dtype != torch.int64:
-        return binding.view(tensor)
-    return binding.Tensor(tensor.data_ptr(), I64, 1, tuple(tensor.shape), tensor.stride())
 
 
 def integer_inputs(case):

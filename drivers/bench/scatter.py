@@ -1,0 +1,119 @@
+"""Check and time scatter-add and gather beside PyTorch, in one process and by one method."""
+
+import argparse
+import ctypes
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+
+import binding
+import torch
+from scatter_problem import SETS, Problem, Row
+from table import grid
+from timing import Timer
+
+TITLES = {
+    "row": "Scatter-add by row",
+    "small": "Scatter-add of few ids",
+    "element": "Scatter-add with an id for each element",
+    "gather": "Gather",
+}
+
+
+def in_order(call: Callable[[], object]) -> None:
+    torch.use_deterministic_algorithms(mode=True)
+    call()
+    torch.use_deterministic_algorithms(mode=False)
+
+
+def peers_of(problem: Problem) -> dict[str, Callable[[], object]]:
+    table, ids, values = problem.table, problem.ids, problem.values
+    if problem.row.kind == "gather":
+        return {"index_select": partial(torch.index_select, table, 0, ids, out=values)}
+    scatter_add = partial(table.scatter_add_, 0, problem.expanded_ids, values)
+    if problem.row.kind == "element":
+        return {"scatter_add_": scatter_add, "scatter_add_ determ.": partial(in_order, scatter_add)}
+    index_add = partial(table.index_add_, 0, ids, values)
+    backward = torch.ops.aten.embedding_dense_backward
+    return {
+        "scatter_add_": scatter_add,
+        "index_add_": index_add,
+        "index_add_ determ.": partial(in_order, index_add),
+        "embedding backward": partial(backward, values, ids, len(table), -1, False),
+    }
+
+
+@dataclass
+class Result:
+    """One row's times, in microseconds."""
+
+    row: Row
+    floor: float
+    ours: float
+    peers: dict[str, float]
+
+    @property
+    def lead(self) -> float:
+        return min(self.peers.values()) / self.ours
+
+    def cells(self) -> list[str]:
+        times = [f"{time:.0f}" for time in (self.floor, self.ours, *self.peers.values())]
+        lead = [f"{self.lead:.2f}x"] if self.peers else []
+        return [*self.row.cells(), *times, f"{self.floor / self.ours:.0%}", *lead]
+
+
+def measure(row: Row, library: ctypes.CDLL, timer: Timer, *, alone: bool) -> Result:
+    problem = Problem(row)
+    call = problem.isograd(library)
+    problem.check(call)
+    ours = timer.microseconds(call)
+    calls = {} if alone else peers_of(problem)
+    peers = {name: timer.microseconds(peer, may_wait=True) for name, peer in calls.items()}
+    return Result(row, problem.floor_microseconds(), ours, peers)
+
+
+def markdown(name: str, results: list[Result]) -> str:
+    peers = list(results[0].peers)
+    head = ["ids", "rows", "width", "dtype", "spread", "floor", "isograd", *peers, "of the floor"]
+    table = grid(head + ["over the best"] * bool(peers), [result.cells() for result in results])
+    lines = [f"{TITLES[name]}, microseconds.", "", table]
+    if peers:
+        leads = [result.lead for result in results if result.row.spread != "one"]
+        mean = geometric_mean(leads)
+        lines += ["", f"Over the {len(leads)} uniform and Zipf rows: {mean:.2f}x the best peer."]
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("--set", nargs="+", choices=SETS, default=list(SETS), help="the tables to make (all)")
+    add("--alone", action="store_true", help="time isograd without its peers")
+    add("--library", type=Path, default=binding.BUILD / "libisograd.so", metavar="FILE")
+    options = parser.parse_args()
+    try:
+        library = binding.load(options.library)
+    except OSError as error:
+        sys.exit(f"scatter.py: {error}; './run bench scatter' builds the library")
+    if not torch.cuda.is_available():
+        sys.exit("scatter.py: the benchmark needs an NVIDIA GPU, and PyTorch found none")
+    # Or the deterministic calls would also fill every tensor that they allocate.
+    torch.utils.deterministic.fill_uninitialized_memory = False
+
+    timer = Timer(repeats=11, rest_ms=20)
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, median of 11.")
+    for name in options.set:
+        results = []
+        for row in SETS[name]:
+            try:
+                results.append(measure(row, library, timer, alone=options.alone))
+            except (ArithmeticError, binding.RefusedError) as error:
+                sys.exit(f"scatter.py: {row}: {error}")
+        print("\n" + markdown(name, results), flush=True)
+
+
+if __name__ == "__main__":
+    main()

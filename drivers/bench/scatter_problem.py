@@ -1,0 +1,105 @@
+"""The rows of the scatter benchmark: their inputs, floors and checks."""
+
+import ctypes
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import binding
+import torch
+
+DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
+SPREADS = ("uniform", "zipf", "one")
+FLOOR_BYTES_A_MICROSECOND = 3e6
+SUM_EPSILON = 2**-17  # the worst case of the order of summation, over the absolute terms
+
+
+@dataclass(frozen=True)
+class Row:
+    """`ids` rows of values, and a table of `rows` rows."""
+
+    kind: str  # "row" or "element", for a scatter-add with an id for each; or "gather"
+    ids: int
+    rows: int
+    width: int
+    dtype: str
+    spread: str
+
+    def cells(self) -> list[str]:
+        return [str(self.ids), str(self.rows), str(self.width), self.dtype, self.spread]
+
+
+def _rows(kind: str, shapes: list[tuple[int, int, int]]) -> list[Row]:
+    return [
+        Row(kind, *shape, dtype, spread)
+        for shape in shapes
+        for dtype in DTYPES
+        for spread in SPREADS
+    ]
+
+
+SETS = {
+    "row": _rows("row", [(16384, 50257, 768), (131072, 128256, 4096), (1048576, 100000, 128)]),
+    "small": _rows("row", [(64, 50257, 768), (1024, 50257, 768), (4096, 50257, 768)]),
+    "element": _rows("element", [(16384, 10000, 128)]),
+    "gather": _rows("gather", [(131072, 128256, 4096)]),
+}
+
+
+def _draw_ids(row: Row) -> torch.Tensor:
+    count = row.ids * (row.width if row.kind == "element" else 1)
+    if row.spread == "uniform":
+        ids = torch.randint(row.rows, (count,), device="cuda")
+    elif row.spread == "zipf":
+        weights = 1 / torch.arange(1, row.rows + 1, device="cuda")
+        ids = torch.multinomial(weights, count, replacement=True)
+    else:
+        ids = torch.full((count,), row.rows // 2, device="cuda")
+    return ids.view(row.ids, row.width) if row.kind == "element" else ids
+
+
+class Problem:
+    """One row's tensors, which every implementation shares."""
+
+    def __init__(self, row: Row) -> None:
+        torch.manual_seed(0)
+        self.row = row
+        self.ids = _draw_ids(row)
+        self.expanded_ids = self.ids.view(row.ids, -1).expand(row.ids, row.width)
+        self.values = torch.randn(row.ids, row.width, dtype=DTYPES[row.dtype], device="cuda")
+        self.table = torch.randn(row.rows, row.width, dtype=DTYPES[row.dtype], device="cuda")
+
+    def floor_microseconds(self) -> float:
+        """Ids and values move once, and what they touch of the table is read, and written, once."""
+        row = self.row
+        if row.kind == "element":
+            columns = torch.arange(row.width, device="cuda")
+            touched = len(torch.unique(self.ids * row.width + columns))
+        else:
+            touched = len(torch.unique(self.ids)) * row.width
+        trips = 1 if row.kind == "gather" else 2
+        moved = self.ids.nbytes + self.values.nbytes + trips * touched * self.table.itemsize
+        return float(moved) / FLOOR_BYTES_A_MICROSECOND
+
+    def isograd(self, library: ctypes.CDLL) -> Callable[[], object]:
+        views = map(binding.view, (self.table, self.ids, self.values))
+        name = "ig_gather" if self.row.kind == "gather" else "ig_scatter_add"
+        return binding.Call(library, name, "cuda", binding.Rows(0, *views))
+
+    def check(self, call: Callable[[], object]) -> None:
+        """Hold every element to PyTorch in f64, and a second run to the same bits."""
+        before = self.table.clone()
+        call()
+        if self.row.kind == "gather":
+            if not torch.equal(self.values, before[self.ids]):
+                raise ArithmeticError("the values are not the table's rows")
+            return
+        first = self.table.clone()
+        self.table.copy_(before)
+        call()
+        if not torch.equal(first.view(torch.int16), self.table.view(torch.int16)):
+            raise ArithmeticError("two runs differ in bits")
+        exact = before.double().scatter_add_(0, self.expanded_ids, self.values.double())
+        terms = before.float().abs_().scatter_add_(0, self.expanded_ids, self.values.float().abs())
+        allowed = exact.abs().mul_(torch.finfo(first.dtype).eps / 2).add_(terms, alpha=SUM_EPSILON)
+        if not (exact.sub_(first).abs_() <= allowed).all():
+            raise ArithmeticError("the table differs from PyTorch's in f64")
