@@ -29,8 +29,9 @@ static double tanh_error(const model *m, igh_score score) {
   return softcap > 0 ? F32_STEPS + sum_error(m->exact->dim) * score.terms / softcap : 0;
 }
 
+/* A cap far above a score must keep that score's relative accuracy. */
 static double score_error(const model *m, igh_score score) {
-  double softcap = fabs(m->exact->run->attention.softcap);
+  double softcap = fmin(fabs(m->exact->run->attention.softcap), 8 * score.terms);
   return sum_error(m->exact->dim) * score.terms +
          F32_STEPS * (fabs(score.value) + score.added + softcap);
 }

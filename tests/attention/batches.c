@@ -31,7 +31,7 @@ static void check_batch(const igt_variant *variant, ig_tier tier) {
   c.cu_seqlens_k = starts_k;
   c.options.max_seqlen_q = MOST_QUERIES;
   c.options.max_seqlen_k = MOST_KEYS;
-  c.options.mask = (ig_mask)igt_tier_in_turn(variant, tier);
+  c.options.mask = (ig_mask)(igt_tier_in_turn(variant, tier) % (IG_MASK_WINDOW + 1));
   c.options.window_left = c.options.mask == IG_MASK_WINDOW ? 70 : 0;
   c.operands[IGH_D_BIAS].present = false;
   igh_attention *whole = igt_run(&c);

@@ -90,7 +90,8 @@ static logit logit_of(const kernel *k, igh_query query, int64_t j) {
   float softcap = (float)k->run->attention.softcap;
   float bent = 0;
   if (softcap > 0) {
-    bent = 1 - 2 / (1 + approximate_exp2(2 * LOG2_E * value / softcap));
+    float x = value / softcap;
+    bent = fabsf(x) < 0.4F ? tanhf(x) : 1 - 2 / (1 + approximate_exp2(2 * LOG2_E * x));
     value = softcap * bent;
     exact_part = k->run->attention.softcap * score.tanh;
   }
