@@ -44,9 +44,9 @@ IG_DEVICE void sum_strand(const ig_scatter_tree &tree, int level, uint32_t last,
 
 template <typename Table>
 IG_DEVICE void add_to_element(const ig_rows &args, int64_t row, int64_t column, float sum) {
-  Packet<Table, 1> &element = packet_at<Table, 1>(args.table, row, column);
-  const float updated[1] = {sum + (args.overwrite ? 0.0F : element.get(0))};
-  element = Packet<Table, 1>::rounded(updated);
+  float updated[1] = {
+      sum + (args.overwrite ? 0.0F : packet_at<Table, 1>(args.table, row, column).get(0))};
+  Rounder(args).store<Table>(row, column, updated);
 }
 
 IG_DEVICE void finish_node(const ig_scatter_tree &tree, int level, uint32_t last, Mark mark,

@@ -21,6 +21,7 @@ IG_DEVICE uint32_t leaf_begin(const ig_scatter_tree &tree, uint32_t index) {
 template <typename Table, typename Value, int N>
 struct LeafSummer {
   const ig_scatter_tree &tree;
+  const Rounder &rounder;
   int64_t column;
   float sums[N];
 
@@ -45,7 +46,8 @@ struct LeafSummer {
       apply_mean(tree.problem.args, mark, sums);
       IG_UNROLL
       for (int j = 0; j < N; j++) sums[j] += former.get(j);
-      table_packet(tree.entries[last]) = Packet<Table, N>::rounded(sums);
+      const uint64_t entry = tree.entries[last];
+      rounder.store<Table>(id_of(tree.format, entry), column_for(entry), sums);
     } else {
       constexpr int kStore = N < IG_SCATTER_FOLD_PACKET ? N : int{IG_SCATTER_FOLD_PACKET};
       auto *partial =
@@ -99,11 +101,12 @@ struct LeafSummer {
 template <typename Table, typename Value, int N>
 IG_DEVICE void sum_leaves(const ig_scatter_leaves_params &params) {
   take_turn();
+  const Rounder rounder(params.tree.problem.args);
   for (int64_t task = grid_thread_index(kThreads); task < params.windows * params.packets;
        task += int64_t{ptx::block_count()} * kThreads) {
     const uint32_t window = static_cast<uint32_t>(task / params.packets) * params.window_entries;
     const uint32_t end = leaf_begin(params.tree, window + params.window_entries);
-    LeafSummer<Table, Value, N> summer{params.tree, task % params.packets * N, {}};
+    LeafSummer<Table, Value, N> summer{params.tree, rounder, task % params.packets * N, {}};
     summer.restart();
     uint32_t first = leaf_begin(params.tree, window);
     while (first < end && summer.add_batch(first, end)) first += kBatch;

@@ -4,6 +4,7 @@
 
 #include "bwd/scatter.h"
 #include "core/row_access.cuh"
+#include "core/stochastic.h"
 
 namespace ig::rows {
 
@@ -66,6 +67,33 @@ IG_DEVICE void apply_mean(const ig_rows &args, Mark last, float (&sums)[N]) {
   IG_UNROLL
   for (float &sum : sums) sum = static_cast<float>(sum * share);
 }
+
+/* Rounds the table's new values. */
+class Rounder {
+ public:
+  IG_DEVICE explicit Rounder(const ig_rows &args) : args_(args) {
+    if (args.stochastic_rounding) stream_ = ig_rounding_stream_of(&args);
+  }
+
+  /* `column` is a multiple of N. */
+  template <typename Table, int N>
+  IG_DEVICE void store(int64_t row, int64_t column, float (&values)[N]) const {
+    if (std::is_same_v<Table, Bf16> && args_.stochastic_rounding) {
+      const uint4 draws = ig_rounding_draws(stream_, row, column);
+      const uint32_t first = static_cast<uint32_t>(column) & (IG_ROUNDING_COLUMNS - N);
+      IG_UNROLL
+      for (int j = 0; j < N; j++) {
+        values[j] =
+            ptx::float_from_bits(ig_round_by_draw(ptx::float_bits(values[j]), draws, first | j));
+      }
+    }
+    packet_at<Table, N>(args_.table, row, column) = Packet<Table, N>::rounded(values);
+  }
+
+ private:
+  const ig_rows &args_;
+  ig_dropout_stream stream_ = {};
+};
 
 }  // namespace ig::rows
 #endif

@@ -2,6 +2,7 @@
 #include "core/check.h"
 #include "core/report.h"
 #include "core/row_access.h"
+#include "core/tensor.h"
 
 static ig_status check_ids(ig_call *call, ig_rows_problem *problem) {
   ig_tensor *ids = &problem->args.ids;
@@ -20,10 +21,22 @@ static ig_status check_ids(ig_call *call, ig_rows_problem *problem) {
   return ig_check_limit("the number of rows.ids", ids->shape[0] * ids->shape[1], INT32_MAX);
 }
 
+static ig_status check_rounding(ig_call *call, ig_rows *args) {
+  IG_TRY(ig_check_bool("rows.stochastic_rounding", &args->stochastic_rounding));
+  if (args->stochastic_rounding && args->table.dtype != IG_BF16) {
+    return ig_fail(IG_INVALID_ARGUMENT, "rows.table.dtype is %s; stochastic_rounding needs bf16",
+                   ig_dtype_name(args->table.dtype));
+  }
+  static const ig_tensor_rule rng = {"rows.rng", IG_TYPE(IG_I64), IG_READ, .optional = true,
+                                     .axes = {{"seed and offset", 2}}};
+  return ig_check_tensor(call, &args->rng, &rng);
+}
+
 ig_status ig_check_rows(ig_call *call, const ig_rows *rows, ig_access table_access,
                         ig_rows_problem *problem) {
-  static const size_t tensors[] = {offsetof(ig_rows, table), offsetof(ig_rows, ids),
-                                   offsetof(ig_rows, values), offsetof(ig_rows, weights), 0};
+  static const size_t tensors[] = {offsetof(ig_rows, table),  offsetof(ig_rows, ids),
+                                   offsetof(ig_rows, values), offsetof(ig_rows, weights),
+                                   offsetof(ig_rows, rng),    0};
   static const ig_struct_layout layout = {"rows", sizeof(ig_rows), tensors};
   ig_rows *args = &problem->args;
   IG_TRY(ig_copy_struct(&layout, rows, args));
@@ -45,5 +58,6 @@ ig_status ig_check_rows(ig_call *call, const ig_rows *rows, ig_access table_acce
   IG_TRY(ig_check_tensor(call, &args->values, &values));
   const ig_tensor_rule weights = {"rows.weights", IG_TYPE(IG_F32), IG_READ, .optional = true,
                                   .axes = {count}};
-  return ig_check_tensor(call, &args->weights, &weights);
+  IG_TRY(ig_check_tensor(call, &args->weights, &weights));
+  return check_rounding(call, args);
 }

@@ -1,6 +1,9 @@
 /* table[ids[i]] += weights[i] * values[i]
  * A stable sort brings each row's entries together, and one thread sums them in ascending order. */
+#include <string.h>
+
 #include "core/backend.h"
+#include "core/stochastic.h"
 #include "core/workspace.h"
 #include "reference/ids.h"
 
@@ -44,6 +47,22 @@ static void sort_by_id(entries *kept) {
   }
 }
 
+static void add_by_chance(const ig_rows *args, int64_t id, int64_t first_column, int64_t count,
+                          double *sums) {
+  const ig_dropout_stream stream = ig_rounding_stream_of(args);
+  for (int64_t c = 0; c < count; c++) {
+    const int64_t column = first_column + c;
+    if (!args->overwrite) sums[c] += ig_ref_get(&args->table, IG_AT(id, column), 0);
+    float value = (float)sums[c];
+    uint32_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    bits = ig_round_by_draw(bits, ig_rounding_draws(stream, id, column), (uint32_t)column);
+    memcpy(&value, &bits, sizeof value);
+    sums[c] = value;
+  }
+  ig_ref_store(&args->table, IG_AT(id, first_column), count, sums);
+}
+
 /* Sums the entries from place `first` on that share its id. */
 static void sum_row(const entries *kept, int64_t first) {
   const ig_rows *args = &kept->problem->args;
@@ -64,7 +83,11 @@ static void sum_row(const entries *kept, int64_t first) {
       ig_ref_add_scaled(sum, ig_ref_get(&args->weights, IG_AT(entry), 1), row, count);
     }
     for (int64_t c = 0; c < count; c++) sum[c] /= divisor;
-    (args->overwrite ? ig_ref_store : ig_ref_add)(&args->table, IG_AT(id, column), count, sum);
+    if (args->stochastic_rounding) {
+      add_by_chance(args, id, column, count, sum);
+    } else {
+      (args->overwrite ? ig_ref_store : ig_ref_add)(&args->table, IG_AT(id, column), count, sum);
+    }
   }
 }
 

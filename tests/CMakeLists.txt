@@ -10,6 +10,10 @@ function(ig_add_suite name)
   add_test(NAME ${name} COMMAND test_${name})
 endfunction()
 
+add_library(curand_draws OBJECT curand/draws.cpp)
+target_include_directories(curand_draws PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(curand_draws SYSTEM PRIVATE ${IG_CUDA_INCLUDE_DIRS})
+
 add_subdirectory(api)
 add_subdirectory(reference)
 add_subdirectory(attention)

@@ -89,6 +89,9 @@ class Rows(ctypes.Structure):
         *_fields(Tensor, "table ids values weights"),
         *_fields(c_bool, "has_padding_id mean overwrite"),
         ("padding_id", c_int64),
+        ("stochastic_rounding", c_bool),
+        *_fields(c_uint64, "seed offset"),
+        ("rng", Tensor),
     )
 
 

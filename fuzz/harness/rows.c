@@ -9,6 +9,7 @@ void igh_rows_upload(igh_rows *run) {
   igh_tensor_upload(&run->ids);
   igh_tensor_upload(&run->values);
   igh_tensor_upload(&run->weights);
+  igh_tensor_upload(&run->rng);
   igh_tensor_upload(&run->faults);
 }
 
@@ -21,7 +22,11 @@ ig_rows igh_rows_args(const igh_rows *run) {
                    .has_padding_id = run->spec.has_padding_id,
                    .mean = run->spec.mean,
                    .overwrite = run->spec.overwrite,
-                   .padding_id = run->spec.padding_id};
+                   .padding_id = run->spec.padding_id,
+                   .stochastic_rounding = run->spec.stochastic_rounding,
+                   .seed = run->spec.seed,
+                   .offset = ~run->spec.seed,
+                   .rng = run->rng.view};
 }
 
 ig_context igh_rows_context(igh_rows *run, igh_rows_operation operation) {
@@ -67,6 +72,7 @@ bool igh_rows_collect(igh_rows *run, igh_rows_operation operation, igh_text *rep
   right &= fetch(&run->values, "values", operation == IGH_GATHER, report);
   right &= fetch(&run->ids, "ids", false, report);
   right &= fetch(&run->weights, "weights", false, report);
+  right &= fetch(&run->rng, "rng", false, report);
   return fetch(&run->faults, "fault word", !run->spec.no_fault_word, report) && right;
 }
 

@@ -21,10 +21,11 @@ typedef struct {
   igh_spread spread;
   bool per_element, weighted, mean, overwrite, has_padding_id;
   int64_t padding_id;
+  bool stochastic_rounding, has_rng; /* their numbers follow from the seed */
   uint64_t seed;
 
   /* These must not change a result. */
-  igh_layout table_layout, values_layout, ids_layout, weights_layout;
+  igh_layout table_layout, values_layout, ids_layout, weights_layout, rng_layout;
   int32_t max_sms;
   bool no_fault_word;
   igh_dirt workspace_dirt;
@@ -33,7 +34,7 @@ typedef struct {
 
 typedef struct {
   igh_rows_spec spec;
-  igh_tensor table, ids, values, weights, faults;
+  igh_tensor table, ids, values, weights, rng, faults;
   igh_workspace workspace;
 } igh_rows;
 
@@ -61,7 +62,8 @@ static inline igh_tensor *igh_rows_output(igh_rows *run, igh_rows_operation oper
 }
 
 /* Runs the case, and compares every element and the fault word with the reference. An element may
- * err by `epsilons` of f32 times the sum of its absolute terms, before its one rounding. */
+ * err by `epsilons` of f32 times the sum of its absolute terms, before its one rounding, which
+ * may go either way if it is stochastic. */
 bool igh_rows_check(igh_rows *run, igh_rows_operation operation, double epsilons, igh_text *report);
 /* Whether two matrices of one shape and dtype have the same bits. */
 bool igh_rows_same_bits(const igh_tensor *got, const igh_tensor *want, igh_text *report);

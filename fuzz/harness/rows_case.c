@@ -24,6 +24,9 @@ static igh_rows allocate(igh_rows_spec spec) {
     run.weights =
         igh_tensor_new(spec.backend, ig_tensor1(NULL, IG_F32, spec.count), &spec.weights_layout);
   }
+  if (spec.has_rng) {
+    run.rng = igh_tensor_new(spec.backend, ig_tensor1(NULL, IG_I64, 2), &spec.rng_layout);
+  }
   igh_tensor_set(&run.faults, 0, 0);
   return run;
 }
@@ -51,6 +54,9 @@ igh_rows igh_rows_new(igh_rows_spec spec) {
   for (int64_t i = 0; i < run.ids.count; i++) {
     igh_tensor_set(&run.ids, i, (double)draw_id(&spec, &random));
   }
+  for (int64_t i = 0; i < run.rng.count; i++) {
+    igh_tensor_set(&run.rng, i, (double)igh_random_between(&random, INT32_MIN, INT32_MAX));
+  }
   return run;
 }
 
@@ -66,12 +72,14 @@ igh_rows igh_rows_copy(const igh_rows *from, igh_rows_spec spec) {
   copy_mirror(&run.ids, &from->ids);
   copy_mirror(&run.values, &from->values);
   copy_mirror(&run.weights, &from->weights);
+  copy_mirror(&run.rng, &from->rng);
   copy_mirror(&run.faults, &from->faults);
   return run;
 }
 
 void igh_rows_free(igh_rows *run) {
-  igh_tensor *tensors[] = {&run->table, &run->ids, &run->values, &run->weights, &run->faults};
+  igh_tensor *tensors[] = {&run->table,   &run->ids, &run->values,
+                           &run->weights, &run->rng, &run->faults};
   for (size_t i = 0; i < sizeof tensors / sizeof tensors[0]; i++) igh_tensor_free(tensors[i]);
   igh_workspace_free(&run->workspace);
 }
@@ -90,6 +98,7 @@ void igh_rows_describe(const igh_rows *run, igh_text *text) {
   const igh_rows_spec *spec = &run->spec;
   igh_say(text, "  %s ids, seed %" PRIu64 "%s%s", spreads[spec->spread], spec->seed,
           spec->mean ? ", mean" : "", spec->overwrite ? ", overwrite" : "");
+  if (spec->stochastic_rounding) igh_say(text, ", stochastic rounding");
   if (spec->has_padding_id) igh_say(text, ", padding_id %" PRId64, spec->padding_id);
   igh_say(text, "\n  backend %d, max_sms %d%s, workspace dirt %d and offset %zu\n",
           (int)spec->backend, spec->max_sms, spec->no_fault_word ? ", no fault word" : "",
@@ -98,4 +107,5 @@ void igh_rows_describe(const igh_rows *run, igh_text *text) {
   describe_tensor("ids", &run->ids.view, text);
   describe_tensor("values", &run->values.view, text);
   describe_tensor("weights", &run->weights.view, text);
+  describe_tensor("rng", &run->rng.view, text);
 }

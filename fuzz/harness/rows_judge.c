@@ -10,6 +10,7 @@ static igh_rows reference_of(const igh_rows *run) {
   igh_rows_spec spec = run->spec;
   spec.backend = IG_CPU;
   spec.table_type = spec.values_type = IG_F64;
+  spec.stochastic_rounding = false;
   spec.table_layout = spec.values_layout = spec.ids_layout = spec.weights_layout = (igh_layout){0};
   return igh_rows_copy(run, spec);
 }
@@ -24,15 +25,22 @@ static igh_mismatch no_mismatch(const igh_tensor *got) {
   return (igh_mismatch){"the output", {"row", "column"}, got->view};
 }
 
+/* The furthest that a value may be rounded in the direction of `sign`. */
+static double rounded(ig_dtype type, double value, bool by_chance, double sign) {
+  if (!by_chance || value == 0) return igh_round(type, value);
+  const double step = fmax(ldexp(igh_epsilon(type), ilogb(value)), igh_tiniest(type));
+  return sign * ceil(sign * value / step) * step;
+}
+
 static bool is_close(const igh_tensor *got, const igh_tensor *want, const igh_tensor *magnitude,
-                     double epsilons, igh_text *report) {
+                     double epsilons, bool by_chance, igh_text *report) {
   const ig_dtype type = got->view.dtype;
   igh_mismatch mismatch = no_mismatch(got);
   for (int64_t i = 0; i < got->count; i++) {
     const igh_sample sample = {i, igh_tensor_get(got, i), igh_tensor_get(want, i),
                                epsilons * igh_epsilon(IG_F32) * igh_tensor_get(magnitude, i)};
-    const bool within = sample.got >= igh_round(type, sample.want - sample.allowed) &&
-                        sample.got <= igh_round(type, sample.want + sample.allowed);
+    const bool within = sample.got >= rounded(type, sample.want - sample.allowed, by_chance, -1) &&
+                        sample.got <= rounded(type, sample.want + sample.allowed, by_chance, 1);
     if (!within) igh_mismatch_add(&mismatch, sample);
   }
   return igh_mismatch_finish(&mismatch, report);
@@ -52,12 +60,13 @@ bool igh_rows_check(igh_rows *run, igh_rows_operation operation, double epsilons
   drop_signs(&magnitude.table);
   drop_signs(&magnitude.values);
   drop_signs(&magnitude.weights);
-  const bool right = igh_rows_run(&want, operation, report) &&
-                     igh_rows_run(&magnitude, operation, report) &&
-                     igh_rows_run(run, operation, report) &&
-                     is_close(igh_rows_output(run, operation), igh_rows_output(&want, operation),
-                              igh_rows_output(&magnitude, operation), epsilons, report) &&
-                     igh_rows_same_faults(run, &want, report);
+  const bool by_chance = run->spec.stochastic_rounding && operation == IGH_SCATTER_ADD;
+  const bool right =
+      igh_rows_run(&want, operation, report) && igh_rows_run(&magnitude, operation, report) &&
+      igh_rows_run(run, operation, report) &&
+      is_close(igh_rows_output(run, operation), igh_rows_output(&want, operation),
+               igh_rows_output(&magnitude, operation), epsilons, by_chance, report) &&
+      igh_rows_same_faults(run, &want, report);
   igh_rows_free(&want);
   igh_rows_free(&magnitude);
   return right;

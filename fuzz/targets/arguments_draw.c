@@ -103,6 +103,8 @@ static void draw_rows(igf_input *input, igf_arguments *a) {
   t->has_padding_id = igf_one_in(input, 3);
   t->mean = igf_one_in(input, 3);
   t->overwrite = igf_one_in(input, 3);
+  t->stochastic_rounding = t->table.dtype == IG_BF16 && igf_one_in(input, 2);
+  if (igf_one_in(input, 3)) t->rng = ig_tensor1(NULL, IG_I64, 2);
 }
 
 static void list_operand(igf_arguments *a, const char *name, ig_tensor *view, bool written) {
@@ -130,7 +132,7 @@ static void list_attention(igf_arguments *a) {
 static void list_rows(igf_arguments *a) {
   WRITTEN(rows.table, a->entry == IGF_SCATTER_ADD);
   WRITTEN(rows.values, a->entry == IGF_GATHER);
-  READ(rows.ids), READ(rows.weights);
+  READ(rows.ids), READ(rows.weights), READ(rows.rng);
 }
 
 static void list_parts(igf_arguments *a, bool of_rows) {

@@ -58,6 +58,8 @@ static igh_rows_spec draw_problem(igf_input *input) {
   const int64_t paddings[] = {0, spec.rows / 2, spec.rows - 1,
                               bad_id(&spec, igf_between(input, 0, 11))};
   spec.padding_id = IGF_PICK(input, paddings);
+  spec.stochastic_rounding = spec.table_type == IG_BF16 && igf_one_in(input, 2);
+  spec.has_rng = igf_one_in(input, 3);
   return spec;
 }
 
@@ -74,6 +76,8 @@ static void draw_storage(igf_input *input, igh_rows_operation operation, bool fi
   spec->values_layout = igf_layout(input, &values, aligned | (gather ? IGF_DISTINCT : read));
   spec->ids_layout = igf_layout(input, spec->per_element ? &values : &list, read);
   spec->weights_layout = igf_layout(input, &list, read);
+  const ig_tensor pair = ig_tensor1(NULL, IG_I64, 2);
+  spec->rng_layout = igf_layout(input, &pair, read);
   if (first && spec->per_element && igf_one_in(input, 4)) spec->ids_layout.broadcast = 2;
   spec->backend = igf_one_in(input, 8) ? IG_CUDA_PORTABLE : IG_CUDA;
   spec->max_sms = (int32_t)igf_between(input, 0, 3);

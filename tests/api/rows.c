@@ -9,6 +9,21 @@ Test(rows, flags_must_be_booleans) {
   INVALID(plain_arguments, SCATTER_ADD, memset(&a.rows.overwrite, 7, 1), "rows.overwrite is 7");
 }
 
+Test(rows, stochastic_rounding_needs_a_bf16_table) {
+  ACCEPTED(plain_arguments, SCATTER_ADD,
+           (a.rows.stochastic_rounding = true, a.rows.table.dtype = IG_BF16));
+  INVALID(plain_arguments, SCATTER_ADD, a.rows.stochastic_rounding = true,
+          "rows.table.dtype is f32; stochastic_rounding needs bf16");
+  INVALID(plain_arguments, SCATTER_ADD, memset(&a.rows.stochastic_rounding, 3, 1), "rounding is 3");
+  INVALID(plain_arguments, SCATTER_ADD, a.rows.rng = allocated(ig_tensor1(NULL, IG_I64, 1)),
+          "rows.rng.shape[0]");
+}
+
+Test(rows, a_struct_that_ends_at_the_padding_id_has_no_stochastic_rounding) {
+  ACCEPTED(plain_arguments, SCATTER_ADD,
+           (a.rows.stochastic_rounding = true, a.rows.size = offsetof(ig_rows, padding_id) + 8));
+}
+
 Test(rows, one_struct_serves_both_directions) {
   ACCEPTED(full_arguments, GATHER, a.rows.mean = a.rows.overwrite = true);
   ACCEPTED(full_arguments, SCATTER_ADD, a.rows.values.dtype = IG_BF16);

@@ -1,10 +1,9 @@
 find_package(Threads REQUIRED)
 
-ig_add_suite(attention accuracy.c batches.c curand_keeps.cpp dropout.c hard_cases.c kernels.c
+ig_add_suite(attention accuracy.c batches.c dropout.c hard_cases.c kernels.c
              layouts.c options.c same_bits.c sequences.c sizes.c streams.c support.c values.c
              variants.c workspace.c)
-target_include_directories(test_attention SYSTEM PRIVATE ${IG_CUDA_INCLUDE_DIRS})
-target_link_libraries(test_attention PRIVATE isograd_harness Threads::Threads)
+target_link_libraries(test_attention PRIVATE curand_draws isograd_harness Threads::Threads)
 
 ig_add_suite(judge fused.c judge.c)
 target_link_libraries(test_judge PRIVATE isograd_harness)

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "tests/attention/curand_keeps.h"
 #include "tests/attention/values.h"
+#include "tests/curand/draws.h"
 
 static igh_tensor exported_mask(igh_attention *run, const igh_layout *layout) {
   const igh_attention_case *c = &run->c;

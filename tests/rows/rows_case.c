@@ -39,6 +39,8 @@ igh_rows_spec igt_rows_random_spec(igh_random *random, int64_t most_ids) {
   spec.overwrite = one_in(random, 3);
   spec.has_padding_id = one_in(random, 3);
   if (spec.has_padding_id) spec.padding_id = igh_random_between(random, -1, 1);
+  spec.stochastic_rounding = spec.table_type == IG_BF16 && one_in(random, 2);
+  spec.has_rng = one_in(random, 2);
   return spec;
 }
 
@@ -61,6 +63,7 @@ void igt_rows_vary_storage(igh_rows_spec *spec, igh_random *random) {
   spec->values_layout = draw_layout(random, true);
   spec->ids_layout = draw_layout(random, spec->per_element);
   spec->weights_layout = draw_layout(random, false);
+  spec->rng_layout = draw_layout(random, false);
   spec->max_sms = (int32_t)igh_random_between(random, 0, 3);
   spec->workspace_dirt = (igh_dirt)igh_random_between(random, 0, IGH_DIRT_KINDS - 1);
   spec->workspace_misalign = (size_t)igh_random_between(random, 0, 255);

@@ -1,4 +1,4 @@
-#include "tests/attention/curand_keeps.h"
+#include "tests/curand/draws.h"
 
 #include <cmath>
 
@@ -32,4 +32,11 @@ bool igt_curand_keeps(const ig_attention *options, int64_t sequence, int64_t hea
   const uint32_t word = words[2 * (q & 1) + (k & 1)];
   const uint32_t draw = (k & 8) != 0 ? word >> 16 : word & 0xffff;
   return draw >= std::floor(options->dropout * 65536 + 0.5);
+}
+
+uint32_t igt_curand_rounding_draw(uint64_t seed, uint64_t offset, uint32_t row, uint32_t column) {
+  const uint4 w = block_of(seed, UINT64_MAX, offset);
+  const uint4 r = block_of(join(w.x, w.y), join(w.z, w.w), join(row, column / 8));
+  const uint32_t words[] = {r.x, r.y, r.z, r.w};
+  return words[column / 2 % 4] >> (column % 2 * 16) & 0xffff;
 }

@@ -1,6 +1,6 @@
 """Compare every output and gradient with PyTorch's f64 autograd, for each option and family.
 
-python3 tests/torch/check.py build/cuda/libisograd.so
+python3 tests/torch/check_attention.py build/cuda/libisograd.so
 """
 
 import argparse
