@@ -1,4 +1,5 @@
-/* Scatter-add on a device: clear (to overwrite), sort, rank, sum the leaves, fold each level. */
+/* Scatter-add on a device: clear (to overwrite), sort and rank or else group, sum the leaves, and
+ * fold each level. */
 #include "bwd/scatter.h"
 
 #include "core/backend.h"
@@ -9,6 +10,8 @@
  * single ones, which move three times the bytes. */
 enum { LONGEST_WINDOW = 256 };
 enum { WARP_SIZE = 32 };
+/* Every block of the short path reads all the ids, and a few share out the stores. */
+enum { USUAL_CLASSES = 64, MOST_CLASSES_A_BLOCK = 4, PREFETCHED_BYTES = 16 << 20 };
 
 #define KERNEL_PAIR(Table, Value) \
   {&ig_scatter_scalar_##Table##_##Value, &ig_scatter_vector_##Table##_##Value},
@@ -51,7 +54,7 @@ static tree_buffers reserve(ig_workspace *layout, const ig_scatter_tree *tree) {
 }
 
 static void bind(ig_scatter_tree *tree, char *workspace, const tree_buffers *buffers) {
-  tree->entries = (const uint64_t *)(workspace + buffers->sort.sorted);
+  tree->entries = (uint64_t *)(workspace + buffers->sort.sorted);
   tree->marks = (uint32_t *)(workspace + buffers->sort.spare); /* free once the sort is done */
   tree->node_counts = (uint32_t *)(workspace + buffers->node_counts);
   for (int level = 0; level + 1 < tree->level_count; level++) {
@@ -78,6 +81,35 @@ static ig_status clear_table(const ig_device *device, const ig_rows_problem *pro
       .packet_bytes = elements * bytes};
   return ig_launch_threads(device, &ig_scatter_clear, params.teams * packets, &params,
                            IG_AFTER_PREVIOUS);
+}
+
+/* How many of an id's low bits choose its block on the short path; -1 if that path will not do. */
+static int count_class_bits(const ig_device *device, const ig_scatter_tree *tree) {
+  if (tree->format.per_element || tree->format.count > IG_GROUP_MOST_IDS) return -1;
+  int bits = 0;
+  while ((2 << bits) <= device->sms && (2 << bits) <= USUAL_CLASSES) bits++;
+  while ((tree->problem.table_rows - 1) >> (bits + IG_GROUP_DIGIT_BITS) > 0) {
+    if ((2 << bits++) > MOST_CLASSES_A_BLOCK * device->sms) return -1;
+  }
+  return bits;
+}
+
+static ig_status group(const ig_device *device, const ig_scatter_tree *tree, int class_bits,
+                       uint32_t *faults) {
+  ig_scatter_group_params params = {.tree = *tree, .faults = faults, .class_bits = class_bits};
+  const ig_tensor *values = &tree->problem.args.values;
+  const int bytes = ig_dtype_bytes(values->dtype);
+  const int64_t width = tree->problem.width;
+  if (width > 0 && width <= PREFETCHED_BYTES / bytes &&
+      ig_rows_hold_vectors(values, IG_VECTOR_BYTES / bytes)) {
+    params.row_bytes = (int)width * bytes;
+    const int most_rows = PREFETCHED_BYTES / params.row_bytes;
+    params.prefetched_rows = most_rows < values->shape[0] ? most_rows : (int)values->shape[0];
+    params.row_step_bytes = values->strides[0] * bytes;
+  }
+  ig_note_kernels("short path");
+  return ig_launch_threads(device, &ig_scatter_group, (int64_t)IG_SORT_THREADS << class_bits,
+                           &params, IG_AFTER_PREVIOUS);
 }
 
 static ig_status sum_leaves(const ig_device *device, const ig_scatter_tree *tree,
@@ -115,15 +147,16 @@ ig_status ig_device_scatter_add(const ig_context *context, const ig_rows_problem
   bind(&tree, workspace, &buffers);
   /* A kernel that starts early would wait on multiprocessors that the caller wants free. */
   const ig_launch_order order = context->max_sms > 0 ? IG_AFTER_PREVIOUS : IG_OVERLAP_PREVIOUS;
-  const ig_sort_job job = {.problem = *problem,
-                           .format = tree.format,
-                           .faults = context->faults,
-                           .counters = tree.node_counts,
-                           .counter_count = tree.level_count};
-  IG_TRY(ig_sort_entries(&device, &job, workspace, &buffers.sort, order));
-  if (problem->width == 0) return IG_OK; /* the sort has checked the ids */
+  const int class_bits = count_class_bits(&device, &tree);
+  if (class_bits >= 0) {
+    IG_TRY(group(&device, &tree, class_bits, context->faults));
+  } else {
+    const ig_sort_job job = {*problem, tree.format, context->faults};
+    IG_TRY(ig_sort_entries(&device, &job, workspace, &buffers.sort, order));
+    IG_TRY(ig_launch_threads(&device, &ig_scatter_rank, tree.format.count, &tree, order));
+  }
+  if (problem->width == 0) return IG_OK; /* the ids have been checked */
 
-  IG_TRY(ig_launch_threads(&device, &ig_scatter_rank, tree.format.count, &tree, order));
   IG_TRY(sum_leaves(&device, &tree, order));
   const int64_t fold_threads = ig_count_groups(tree.columns, IG_SCATTER_FOLD_COLUMNS) * WARP_SIZE;
   for (int level = 1; level < tree.level_count; level++) {

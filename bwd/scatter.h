@@ -22,6 +22,8 @@ enum {
   IG_SCATTER_BATCH = 8          /* entries that a thread has in flight at the leaves */
 };
 
+enum { IG_GROUP_MOST_IDS = 16384, IG_GROUP_DIGIT_BITS = 10 };
+
 typedef struct {
   float *partials;     /* [2 for each span of this level, pitch]; not at the top level */
   uint32_t *node_ends; /* each node's last entry, in any order; not at the leaves */
@@ -30,7 +32,7 @@ typedef struct {
 typedef struct {
   ig_rows_problem problem;
   ig_entry_format format;
-  const uint64_t *entries;
+  uint64_t *entries;
   uint32_t *marks;       /* for each entry: 2 * rank, plus 1 if it ends its segment; 0 if skipped */
   uint32_t *node_counts; /* for each level */
   ig_scatter_level levels[IG_SCATTER_MOST_LEVELS];
@@ -38,6 +40,14 @@ typedef struct {
   int64_t columns; /* of a segment's sum: the width, or 1 with an id for each element */
   int64_t pitch;
 } ig_scatter_tree;
+
+typedef struct {
+  ig_scatter_tree tree;
+  uint32_t *faults;
+  int class_bits;
+  int prefetched_rows, row_bytes; /* of `values` */
+  int64_t row_step_bytes;
+} ig_scatter_group_params;
 
 typedef struct {
   ig_scatter_tree tree;
@@ -58,7 +68,7 @@ typedef struct {
   int packet_bytes;
 } ig_scatter_clear_params;
 
-extern const ig_kernel ig_scatter_clear, ig_scatter_rank, ig_scatter_fold;
+extern const ig_kernel ig_scatter_clear, ig_scatter_group, ig_scatter_rank, ig_scatter_fold;
 #define IG_DECLARE_SCATTER(Table, Value) \
   extern const ig_kernel ig_scatter_scalar_##Table##_##Value, ig_scatter_vector_##Table##_##Value;
 IG_ROW_TYPE_PAIRS(IG_DECLARE_SCATTER)

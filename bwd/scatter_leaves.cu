@@ -1,4 +1,5 @@
 /* Scatter-add's third stage, sm_80 and later: the leaves of the tree, where `values` is read.
+ * It also lists the nodes above them.
  * Threads: a team takes the leaves that end in a window of sorted entries, and a thread one packet
  *          of their columns. It loads a batch of values, with the table rows that those entries
  *          complete, before it adds any; so single rows and hot ones both keep loads in flight.
@@ -16,6 +17,15 @@ constexpr int kBatch = IG_SCATTER_BATCH;
 IG_DEVICE uint32_t leaf_begin(const ig_scatter_tree &tree, uint32_t index) {
   if (index >= tree.format.count) return tree.format.count;
   return index - Mark{tree.marks[index]}.offset_in_node(0);
+}
+
+IG_DEVICE void list_nodes_ending_at(const ig_scatter_tree &tree, uint32_t index, Mark mark) {
+  IG_NO_UNROLL for (int level = 1; level < tree.level_count; level++) {
+    const bool ends_node =
+        mark.ends_segment() ? !mark.is_in_first_node(level - 1) : mark.fills_node(level);
+    if (!ends_node) return;
+    tree.levels[level].node_ends[ptx::atomic_add(&tree.node_counts[level], 1)] = index;
+  }
 }
 
 template <typename Table, typename Value, int N>
@@ -59,6 +69,7 @@ struct LeafSummer {
         for (int j = 0; j < kStore; j++) piece.at[j] = sums[store * kStore + j];
         partial[store] = piece;
       }
+      if (column == 0) list_nodes_ending_at(tree, last, mark);
     }
     restart();
   }

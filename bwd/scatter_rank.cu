@@ -1,5 +1,5 @@
-/* Scatter-add's second stage, sm_80 and later: marks each sorted entry with its rank, and lists
- * the nodes above the leaves. A warp walks a run of entries, 32 at a time. */
+/* Scatter-add's second stage, sm_80 and later: marks each sorted entry with its rank.
+ * A warp walks a run of entries, 32 at a time. */
 #include "bwd/scatter_tree.cuh"
 
 namespace ig::rows {
@@ -7,6 +7,7 @@ namespace {
 
 constexpr int kThreads = 1024;
 constexpr int kWarps = kThreads / kWarpSize;
+constexpr int kBatch = 8; /* entries that a thread has in flight */
 
 IG_DEVICE uint64_t segment_key(const ig_scatter_tree &tree, uint32_t index) {
   return tree.entries[index] >> tree.format.column_shift;
@@ -28,17 +29,9 @@ IG_DEVICE uint32_t find_segment_begin(const ig_scatter_tree &tree, uint32_t inde
   return inside;
 }
 
-IG_DEVICE void list_nodes_ending_at(const ig_scatter_tree &tree, uint32_t index, Mark mark) {
-  for (int level = 1; level < tree.level_count; level++) {
-    const bool ends_node =
-        mark.ends_segment() ? !mark.is_in_first_node(level - 1) : mark.fills_node(level);
-    if (!ends_node) return;
-    tree.levels[level].node_ends[ptx::atomic_add(&tree.node_counts[level], 1)] = index;
-  }
-}
-
 IG_DEVICE void rank(const ig_scatter_tree &tree) {
   take_turn();
+  clear_node_counts(tree);
   const uint32_t count = tree.format.count;
   const uint32_t threads = ptx::block_count() * kThreads;
   const uint32_t warp_entries = (count + threads - 1) / threads * kWarpSize;
@@ -49,24 +42,28 @@ IG_DEVICE void rank(const ig_scatter_tree &tree) {
   const int lane = lane_index();
 
   uint32_t open_segment = find_segment_begin(tree, begin);
-  for (uint32_t first = begin; first < end; first += kWarpSize) {
-    const uint32_t index = least(first + lane, count - 1);
-    const uint64_t entry = tree.entries[index];
-    const uint64_t next_key = segment_key(tree, least(index + 1, count - 1));
-    const bool last = index + 1 == count || next_key != entry >> tree.format.column_shift;
-    const uint32_t lasts = ptx::ballot(last);
-    /* A segment begins just after the nearest lane below that ends one. */
-    const auto begin_after = [&](uint32_t lanes) {
-      return lanes == 0 ? open_segment : first + kWarpSize - ptx::count_leading_zeros(lanes);
-    };
-    if (first + lane < end) {
-      const bool skipped = id_of(tree.format, entry) == tree.problem.table_rows;
-      const Mark mark =
-          skipped ? Mark{0} : Mark::of(index - begin_after(lasts & ((1U << lane) - 1)), last);
-      tree.marks[index] = mark.word;
-      list_nodes_ending_at(tree, index, mark);
+  IG_NO_UNROLL for (uint32_t first = begin; first < end;) {
+    uint64_t entries[kBatch];
+    uint64_t next_keys[kBatch];
+    IG_UNROLL for (int k = 0; k < kBatch; k++) {
+      const uint32_t index = least(first + k * kWarpSize + lane, end - 1);
+      entries[k] = tree.entries[index];
+      next_keys[k] = segment_key(tree, least(index + 1, count - 1));
     }
-    open_segment = begin_after(lasts);
+    IG_UNROLL for (int k = 0; k < kBatch; k++, first += kWarpSize) {
+      const uint32_t index = first + lane;
+      const bool last =
+          index + 1 == count || next_keys[k] != entries[k] >> tree.format.column_shift;
+      const uint32_t lasts = ptx::ballot(last);
+      /* A segment begins just after the nearest lane below that ends one. */
+      const auto begin_after = [&](uint32_t lanes) {
+        return lanes == 0 ? open_segment : first + kWarpSize - ptx::count_leading_zeros(lanes);
+      };
+      const bool skipped = id_of(tree.format, entries[k]) == tree.problem.table_rows;
+      const Mark mark = Mark::of(index - begin_after(lasts & ((1U << lane) - 1)), last);
+      if (index < end) tree.marks[index] = skipped ? 0 : mark.word;
+      open_segment = begin_after(lasts);
+    }
   }
 }
 

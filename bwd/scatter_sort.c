@@ -4,10 +4,7 @@
 
 #include "core/report.h"
 
-enum {
-  MOST_BLOCKS = 128,  /* every block reads the counts of all the others */
-  SHORT_COUNT = 16384 /* up to here a pass is one launch */
-};
+enum { SHORT_COUNT = 16384 }; /* up to here a pass is one launch */
 
 static int bits_to_hold(int64_t value) {
   return value <= 0 ? 0 : 64 - __builtin_clzll((uint64_t)value);
@@ -35,8 +32,9 @@ ig_sort_buffers ig_sort_reserve(ig_workspace *layout, const ig_entry_format *for
   ig_sort_buffers buffers;
   buffers.sorted = ig_workspace_add(layout, format->count, sizeof(uint64_t));
   buffers.spare = ig_workspace_add(layout, format->count, sizeof(uint64_t));
-  buffers.block_counts = ig_workspace_add(layout, format->count > SHORT_COUNT ? MOST_BLOCKS : 0,
-                                          IG_SORT_DIGITS * sizeof(uint32_t));
+  buffers.block_counts =
+      ig_workspace_add(layout, format->count > SHORT_COUNT ? IG_SORT_MOST_BLOCKS + 1 : 0,
+                       IG_SORT_DIGITS * sizeof(uint32_t));
   return buffers;
 }
 
@@ -44,7 +42,7 @@ ig_status ig_sort_entries(const ig_device *device, const ig_sort_job *job, char 
                           const ig_sort_buffers *buffers, ig_launch_order order) {
   const ig_entry_format *format = &job->format;
   const int passes = (int)ig_count_groups(format->id_bits, IG_SORT_DIGIT_BITS);
-  const int64_t most_blocks = device->sms < MOST_BLOCKS ? device->sms : MOST_BLOCKS;
+  const int64_t most_blocks = device->sms < IG_SORT_MOST_BLOCKS ? device->sms : IG_SORT_MOST_BLOCKS;
   const int64_t per_thread = ig_count_groups(format->count, most_blocks * IG_SORT_THREADS);
   ig_sort_pass pass = {.job = *job,
                        .block_entries = (uint32_t)(per_thread * IG_SORT_THREADS),
@@ -53,7 +51,7 @@ ig_status ig_sort_entries(const ig_device *device, const ig_sort_job *job, char 
   if (format->count > SHORT_COUNT) {
     pass.block_counts = (uint32_t *)(workspace + buffers->block_counts);
   }
-  const int blocks = (int)ig_count_groups(format->count, pass.block_entries);
+  pass.blocks = (int)ig_count_groups(format->count, pass.block_entries);
 
   ig_launch_order next_order = IG_AFTER_PREVIOUS;
   for (int left = passes; left > 0; left--) {
@@ -62,11 +60,12 @@ ig_status ig_sort_entries(const ig_device *device, const ig_sort_job *job, char 
     pass.to = (uint64_t *)(workspace + (left % 2 == 1 ? buffers->sorted : buffers->spare));
     if (pass.block_counts != NULL) {
       const ig_kernel *count = first ? &ig_sort_count_ids : &ig_sort_count_entries;
-      IG_TRY(ig_launch(device, count, blocks, &pass, next_order));
+      IG_TRY(ig_launch(device, count, pass.blocks, &pass, next_order));
+      IG_TRY(ig_launch_threads(device, &ig_sort_scan, (int64_t)IG_SORT_DIGITS * 32, &pass, order));
       next_order = order;
     }
     const ig_kernel *place = first ? &ig_sort_place_ids : &ig_sort_place_entries;
-    IG_TRY(ig_launch(device, place, blocks, &pass, next_order));
+    IG_TRY(ig_launch(device, place, pass.blocks, &pass, next_order));
     next_order = order;
     pass.shift += pass.bits;
   }

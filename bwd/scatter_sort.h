@@ -9,7 +9,13 @@
 extern "C" {
 #endif
 
-enum { IG_SORT_DIGIT_BITS = 9, IG_SORT_DIGITS = 1 << IG_SORT_DIGIT_BITS, IG_SORT_THREADS = 1024 };
+enum {
+  IG_SORT_DIGIT_BITS = 9,
+  IG_SORT_DIGITS = 1 << IG_SORT_DIGIT_BITS,
+  IG_SORT_THREADS = 1024,
+  IG_SORT_SCAN_THREADS = 256,
+  IG_SORT_MOST_BLOCKS = 128
+};
 
 /* An entry is one 64-bit word. From the top: its id; its column, if each element has an id; its
  * row in `values`. A skipped entry has the id `table_rows`, so it sorts last. The sort meets the
@@ -34,8 +40,6 @@ typedef struct {
   ig_rows_problem problem;
   ig_entry_format format;
   uint32_t *faults;
-  uint32_t *counters; /* zeroed for later stages, which saves them a launch */
-  int counter_count;
 } ig_sort_job;
 
 /* The first launch waits for the stream; the others use `order`. */
@@ -47,12 +51,15 @@ typedef struct {
   ig_sort_job job;
   const uint64_t *from; /* NULL in the first pass, which reads the ids */
   uint64_t *to;
-  uint32_t *block_counts; /* [blocks, IG_SORT_DIGITS]; NULL: each block counts every entry */
+  /* [IG_SORT_DIGITS, IG_SORT_MOST_BLOCKS], and then each digit's total. NULL: each block counts
+   * every entry. */
+  uint32_t *block_counts;
+  int blocks;
   uint32_t block_entries; /* a multiple of IG_SORT_THREADS */
   int shift, bits;        /* of this pass's digit */
 } ig_sort_pass;
 
-extern const ig_kernel ig_sort_count_ids, ig_sort_count_entries;
+extern const ig_kernel ig_sort_count_ids, ig_sort_count_entries, ig_sort_scan;
 extern const ig_kernel ig_sort_place_ids, ig_sort_place_entries;
 
 #ifdef __cplusplus

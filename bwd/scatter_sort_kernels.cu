@@ -1,29 +1,33 @@
 /* One pass of a stable radix sort, sm_80 and later.
- * Blocks: each owns a run of entries, and each of its warps a 32nd of that run. None waits for
- *         another.
+ * Blocks: each owns a run of entries. None waits for another.
  * Count:  how often each digit occurs in the block's run.
- * Place:  an entry goes after all those with a lower digit, and after those with its own digit in
- *         earlier blocks, warps, rounds and lanes. Atomics only count, so timing changes nothing.
- */
-#include "bwd/scatter_sort.h"
-#include "core/row_access.cuh"
+ * Scan:   how often it occurs in the earlier blocks, and in all.
+ * Place:  an entry goes after all those with a lower digit, and after the earlier ones with its
+ *         own. A chunk is first ordered in shared memory, so that neighbours are stored together.
+ * Atomics only count, so timing changes nothing. */
+#include "bwd/scatter_digits.cuh"
 
 namespace ig::rows {
 namespace {
 
 constexpr int kThreads = IG_SORT_THREADS;
-constexpr int kWarps = kThreads / kWarpSize;
 constexpr int kDigits = IG_SORT_DIGITS;
 constexpr int kBatch = 8; /* entries that a thread has in flight */
+constexpr uint32_t kChunk = kBatch * kThreads;
 
 struct Counts {
   uint32_t of_digit[kDigits];
 };
 
 struct PlaceShared {
-  Counts warps[kWarps]; /* first each warp's counts, then its next free places */
-  Counts earlier_blocks, later_blocks;
-  uint32_t scan_totals[kWarps];
+  union {
+    DigitRanks<IG_SORT_DIGIT_BITS> ranks;
+    uint64_t ordered[kChunk];
+  };
+  Counts earlier, later; /* than the block's run, which counts as later */
+  Counts starts;         /* in the chunk */
+  Counts shifts;         /* from there to the output */
+  BlockScan scan;
 };
 
 /* Loads entries first, first + step and so on; those at or past `end` repeat the last one.
@@ -57,7 +61,7 @@ IG_DEVICE bool load_entries(const ig_sort_pass &pass, uint32_t first, uint32_t s
     IG_UNROLL
     for (int k = 0; k < kBatch; k++) {
       saw_bad_id |= is_bad(problem, ids[k]);
-      const bool kept = is_in_table(problem, ids[k]) && !is_padding(problem, ids[k]);
+      const bool kept = is_summed(problem, ids[k]);
       entries[k] |= static_cast<uint64_t>(kept ? ids[k] : problem.table_rows) << format.id_shift;
     }
   } else {
@@ -106,139 +110,117 @@ IG_DEVICE void count(const ig_sort_pass &pass) {
   count_digits<kFromIds>(pass, run.begin + thread, kThreads, run.end, counts);
   ptx::sync_block();
   if (thread < kDigits) {
-    pass.block_counts[ptx::block_index() * kDigits + thread] = counts.of_digit[thread];
+    pass.block_counts[thread * IG_SORT_MOST_BLOCKS + ptx::block_index()] = counts.of_digit[thread];
   }
 }
 
-template <bool kFromIds>
-IG_DEVICE void count_other_blocks(const ig_sort_pass &pass, PlaceShared &shared) {
-  const int thread = ptx::thread_index();
-  if (pass.block_counts == nullptr) {
-    const Run run = block_run(pass);
-    count_digits<kFromIds>(pass, thread, kThreads, run.begin, shared.earlier_blocks);
-    count_digits<kFromIds>(pass, run.end + thread, kThreads, pass.job.format.count,
-                           shared.later_blocks);
-    return;
-  }
-  constexpr int kStep = kThreads / kDigits;
-  constexpr int kCountsInFlight = 16;
-  const int digit = thread % kDigits;
-  uint32_t earlier = 0;
-  uint32_t later = 0;
-  for (int first = thread / kDigits; first < ptx::block_count(); first += kCountsInFlight * kStep) {
-    IG_UNROLL
-    for (int k = 0; k < kCountsInFlight; k++) {
-      const int block = first + k * kStep;
-      const uint32_t seen =
-          block < ptx::block_count() ? pass.block_counts[block * kDigits + digit] : 0;
-      earlier += block < ptx::block_index() ? seen : 0;
-      later += block > ptx::block_index() ? seen : 0;
+/* A warp takes a digit. */
+IG_DEVICE void scan(const ig_sort_pass &pass) {
+  constexpr int kEach = IG_SORT_MOST_BLOCKS / kWarpSize;
+  take_turn();
+  for (int digit = grid_thread_index(IG_SORT_SCAN_THREADS) / kWarpSize; digit < kDigits;
+       digit += ptx::block_count() * (IG_SORT_SCAN_THREADS / kWarpSize)) {
+    auto &own = reinterpret_cast<Vector<uint32_t, kEach> *>(
+        pass.block_counts)[digit * kWarpSize + lane_index()];
+    Vector<uint32_t, kEach> counts = own;
+    uint32_t sum = 0;
+    IG_UNROLL for (int k = 0; k < kEach; k++) {
+      const uint32_t seen = lane_index() * kEach + k < pass.blocks ? counts.at[k] : 0;
+      counts.at[k] = sum;
+      sum += seen;
     }
+    const uint32_t through = sum_through_lane(sum);
+    IG_UNROLL for (uint32_t &earlier : counts.at) earlier += through - sum;
+    own = counts;
+    if (lane_index() == kWarpSize - 1)
+      pass.block_counts[kDigits * IG_SORT_MOST_BLOCKS + digit] = through;
   }
-  ptx::atomic_add(&shared.earlier_blocks.of_digit[digit], earlier);
-  ptx::atomic_add(&shared.later_blocks.of_digit[digit], later);
 }
 
-/* The sum of `value` over all earlier threads of the block. */
-IG_DEVICE uint32_t sum_before(uint32_t value, uint32_t (&warp_totals)[kWarps]) {
-  const int lane = lane_index();
-  const int warp = ptx::thread_index() / kWarpSize;
-  uint32_t through = value;
-  IG_UNROLL
-  for (int gap = 1; gap < kWarpSize; gap *= 2) {
-    const uint32_t below = ptx::shuffle(through, (lane + kWarpSize - gap) % kWarpSize);
-    if (lane >= gap) through += below;
-  }
-  if (lane == kWarpSize - 1) warp_totals[warp] = through;
-  ptx::sync_block();
-  for (int other = 0; other < warp; other++) through += warp_totals[other];
-  return through - value;
-}
-
-IG_DEVICE void turn_counts_into_places(PlaceShared &shared) {
-  const int digit = ptx::thread_index();
+/* Where the block's first entry goes whose digit is this thread's index. */
+template <bool kFromIds>
+IG_DEVICE uint32_t first_place(const ig_sort_pass &pass, PlaceShared &shared) {
+  const int thread = ptx::thread_index();
+  uint32_t earlier = 0;
   uint32_t total = 0;
-  if (digit < kDigits) {
-    total = shared.earlier_blocks.of_digit[digit] + shared.later_blocks.of_digit[digit];
-    IG_UNROLL
-    for (const Counts &warp : shared.warps) total += warp.of_digit[digit];
+  if (pass.block_counts == nullptr) {
+    const uint32_t begin = block_run(pass).begin;
+    count_digits<kFromIds>(pass, thread, kThreads, begin, shared.earlier);
+    count_digits<kFromIds>(pass, begin + thread, kThreads, pass.job.format.count, shared.later);
+    ptx::sync_block();
+    if (thread < kDigits) {
+      earlier = shared.earlier.of_digit[thread];
+      total = earlier + shared.later.of_digit[thread];
+    }
+  } else if (thread < kDigits) {
+    earlier = pass.block_counts[thread * IG_SORT_MOST_BLOCKS + ptx::block_index()];
+    total = pass.block_counts[kDigits * IG_SORT_MOST_BLOCKS + thread];
   }
-  uint32_t next = sum_before(total, shared.scan_totals);
-  if (digit >= kDigits) return;
-  next += shared.earlier_blocks.of_digit[digit];
-  IG_UNROLL
-  for (Counts &warp : shared.warps) {
-    const uint32_t own = warp.of_digit[digit];
-    warp.of_digit[digit] = next;
-    next += own;
-  }
+  return shared.scan.sum_before(total) + earlier;
 }
 
-/* By a whole warp, with an entry in each lane that is `present`. */
-IG_DEVICE void place_round(const ig_sort_pass &pass, uint64_t entry, bool present, Counts &places) {
-  const uint32_t digit = digit_of(pass, entry);
-  uint32_t alike = ptx::ballot(present);
-  IG_UNROLL
-  for (int bit = 0; bit < IG_SORT_DIGIT_BITS; bit++) {
-    const bool set = (digit >> bit & 1) != 0;
-    const uint32_t lanes = ptx::ballot(set);
-    alike &= set ? lanes : ~lanes;
+/* Returns whether it met a bad id. `next` is the next free place of this thread's digit. */
+template <bool kFromIds>
+IG_DEVICE bool place_chunk(const ig_sort_pass &pass, PlaceShared &shared, Run chunk,
+                           uint32_t &next) {
+  const int thread = ptx::thread_index();
+  const Deal deal = Deal::of(chunk.begin, chunk.end - chunk.begin);
+  const uint32_t end = least(chunk.end, deal.index(deal.rounds));
+  uint64_t entries[kBatch];
+  const bool saw_bad_id = load_entries<kFromIds>(pass, deal.first, kWarpSize, end, entries);
+  shared.ranks.clear();
+  uint32_t places[kBatch];
+  IG_UNROLL for (int k = 0; k < kBatch; k++) {
+    places[k] = shared.ranks.count(digit_of(pass, entries[k]), deal.index(k) < end);
   }
-  const int ahead = ptx::count_ones(alike & ((1U << lane_index()) - 1));
-  const uint32_t first_place = places.of_digit[digit];
-  ptx::sync_warp();
-  if (present) {
-    if (ahead == 0) places.of_digit[digit] = first_place + ptx::count_ones(alike);
-    pass.to[first_place + ahead] = entry;
+  ptx::sync_block();
+  const uint32_t total = thread < kDigits ? shared.ranks.settle(thread) : 0;
+  const uint32_t start = shared.scan.sum_before(total);
+  if (thread < kDigits) {
+    shared.starts.of_digit[thread] = start;
+    shared.shifts.of_digit[thread] = next - start;
+    next += total;
   }
-  ptx::sync_warp();
+  ptx::sync_block();
+  IG_UNROLL for (int k = 0; k < kBatch; k++) {
+    const uint32_t digit = digit_of(pass, entries[k]);
+    places[k] = shared.starts.of_digit[digit] + shared.ranks.rank(digit, places[k]);
+  }
+  ptx::sync_block();
+  IG_UNROLL for (int k = 0; k < kBatch; k++) {
+    if (deal.index(k) < end) shared.ordered[places[k]] = entries[k];
+  }
+  ptx::sync_block();
+  for (uint32_t place = thread; place < chunk.end - chunk.begin; place += kThreads) {
+    const uint64_t entry = shared.ordered[place];
+    pass.to[place + shared.shifts.of_digit[digit_of(pass, entry)]] = entry;
+  }
+  ptx::sync_block();
+  return saw_bad_id;
 }
 
 template <bool kFromIds>
 IG_DEVICE void place(const ig_sort_pass &pass) {
   auto &shared = ptx::shared_memory<PlaceShared>();
   const int thread = ptx::thread_index();
-  const int lane = lane_index();
-  Counts &own = shared.warps[thread / kWarpSize];
-  for (int digit = lane; digit < kDigits; digit += kWarpSize) own.of_digit[digit] = 0;
-  if (thread < kDigits) {
-    shared.earlier_blocks.of_digit[thread] = 0;
-    shared.later_blocks.of_digit[thread] = 0;
-  }
+  if (thread < kDigits) shared.earlier.of_digit[thread] = shared.later.of_digit[thread] = 0;
   ptx::sync_block();
   take_turn();
-
+  uint32_t next = first_place<kFromIds>(pass, shared);
   const Run run = block_run(pass);
-  const uint32_t warp_entries = pass.block_entries / kWarps;
-  const uint32_t begin = run.begin + thread / kWarpSize * warp_entries;
-  const uint32_t end = least(begin + warp_entries, run.end);
-  count_digits<kFromIds>(pass, begin + lane, kWarpSize, end, own);
-  count_other_blocks<kFromIds>(pass, shared);
-  ptx::sync_block();
-  turn_counts_into_places(shared);
-  ptx::sync_block();
-
   bool saw_bad_id = false;
-  IG_NO_UNROLL
-  for (uint32_t first = begin; first < end; first += kBatch * kWarpSize) {
-    uint64_t entries[kBatch];
-    saw_bad_id |= load_entries<kFromIds>(pass, first + lane, kWarpSize, end, entries);
-    IG_UNROLL
-    for (int k = 0; k < kBatch; k++) {
-      const uint32_t round = first + k * kWarpSize;
-      if (round < end) place_round(pass, entries[k], round + lane < end, own);
-    }
+  IG_NO_UNROLL for (uint32_t first = run.begin; first < run.end; first += kChunk) {
+    saw_bad_id |=
+        place_chunk<kFromIds>(pass, shared, {first, least(first + kChunk, run.end)}, next);
   }
-  if constexpr (kFromIds) {
-    report_bad_ids(pass.job.faults, saw_bad_id);
-    if (grid_thread_index(kThreads) < pass.job.counter_count) pass.job.counters[thread] = 0;
-  }
+  if constexpr (kFromIds) report_bad_ids(pass.job.faults, saw_bad_id);
 }
 
 }  // namespace
 
 IG_KERNEL(ig_sort_count_ids, ig_sort_pass, kThreads, 1, sizeof(Counts), count<true>);
 IG_KERNEL(ig_sort_count_entries, ig_sort_pass, kThreads, 1, sizeof(Counts), count<false>);
+IG_KERNEL(ig_sort_scan, ig_sort_pass, IG_SORT_SCAN_THREADS, 1, 0, scan);
 IG_KERNEL(ig_sort_place_ids, ig_sort_pass, kThreads, 1, sizeof(PlaceShared), place<true>);
 IG_KERNEL(ig_sort_place_entries, ig_sort_pass, kThreads, 1, sizeof(PlaceShared), place<false>);
 

@@ -58,6 +58,13 @@ IG_DEVICE float *partial_sum(const ig_scatter_tree &tree, int level, uint32_t la
   return partial_sum(tree, level, last - mark.offset_in_node(level), mark.is_in_first_node(level));
 }
 
+/* Ahead of the leaves, by a whole grid. */
+IG_DEVICE void clear_node_counts(const ig_scatter_tree &tree) {
+  if (ptx::block_index() == 0 && ptx::thread_index() < tree.level_count) {
+    tree.node_counts[ptx::thread_index()] = 0;
+  }
+}
+
 /* Turns a root's sums into what is added to the table. */
 template <int N>
 IG_DEVICE void apply_mean(const ig_rows &args, Mark last, float (&sums)[N]) {

@@ -77,6 +77,10 @@ IG_DEVICE bool is_bad(const ig_rows_problem &problem, int64_t id) {
   return !is_in_table(problem, id) && !is_padding(problem, id);
 }
 
+IG_DEVICE bool is_summed(const ig_rows_problem &problem, int64_t id) {
+  return is_in_table(problem, id) && !is_padding(problem, id);
+}
+
 IG_DEVICE int lane_index() { return ptx::thread_index() % kWarpSize; }
 
 /* By a whole warp. */

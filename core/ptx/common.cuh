@@ -78,6 +78,13 @@ IG_DEVICE void wait_previous_kernel() {
 #endif
 }
 
+/* A hint to bring whole chunks of 16 bytes into L2. Only Hopper and later take it. */
+IG_DEVICE void prefetch([[maybe_unused]] const void *global, [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
+#endif
+}
+
 /* ---- Across a warp ---- */
 
 template <typename Word>

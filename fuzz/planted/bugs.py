@@ -142,8 +142,8 @@ BUGS = [
     Bug(
         "scatter-id",
         "Scatter-add lets negative ids through",
-        "bwd/scatter_sort_kernels.cu",
-        {"is_in_table(problem, ids[k]) &&": "ids[k] < problem.table_rows &&"},
+        "core/row_access.cuh",
+        {"return is_in_table(problem, id) &&": "return id < problem.table_rows &&"},
         target="rows",
     ),
 ]

@@ -158,6 +158,14 @@ void box_store(const ig_tile_map *map, BoxCorner corner, const void *shared) {
   });
 }
 
+/* It reads nothing on a GPU, but has no business outside a tensor either. */
+void prefetch(const void *global, int bytes) {
+  sim::require_aligned(global, 16, "prefetch");
+  if (bytes <= 0 || bytes % 16 != 0) sim::finding("prefetch: %d bytes are no whole chunks", bytes);
+  std::vector<unsigned char> unused(bytes);
+  sim::checked_copy(unused.data(), global, bytes);
+}
+
 void bulk_load(void *shared, const void *global, int bytes, Barrier *barrier) {
   sim::start_load(sim::flat_offset(shared, global, bytes, "bulk_load"), bytes, false, barrier,
                   [=](unsigned char *to) { sim::checked_copy(to, global, bytes); });

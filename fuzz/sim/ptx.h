@@ -53,6 +53,7 @@ void named_sync(int id, int threads);
 void named_arrive(int id, int threads);
 inline void release_next_kernel() {}
 void wait_previous_kernel();
+void prefetch(const void *global, int bytes);
 
 template <typename Word>
 Word shuffle(Word value, int lane) {

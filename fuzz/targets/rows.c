@@ -14,13 +14,14 @@ static int64_t near(igf_input *input, int64_t edge) { return edge + igf_between(
 
 static int64_t draw_count(igf_input *input) {
   if (igf_one_in(input, 96)) return near(input, NODE + LEAF * igf_between(input, 0, 1));
-  if (igf_one_in(input, 12)) return near(input, BLOCK_THREADS * igf_between(input, 1, 3));
+  if (igf_one_in(input, 12)) return near(input, BLOCK_THREADS * igf_between(input, 1, 9));
   return igf_extent(input, 0, 400);
 }
 
 static int64_t draw_rows(igf_input *input) {
   if (igf_one_in(input, 256)) return near(input, TWO_PASSES);
-  if (igf_one_in(input, 8)) return near(input, ONE_PASS << igf_between(input, 0, 2));
+  /* These include the short path's classes, and its last table on a few multiprocessors. */
+  if (igf_one_in(input, 6)) return near(input, ONE_PASS << igf_between(input, 0, 5));
   return igf_extent(input, 0, igf_one_in(input, 2) ? 130 : 8);
 }
 

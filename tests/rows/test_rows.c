@@ -30,6 +30,7 @@ Test(rows, every_kernel_matches_the_reference) {
   igh_rows many =
       igh_rows_new((igh_rows_spec){.rows = 600, .count = 16385, .width = 1, .overwrite = true});
   igt_check_scatter(&many);
+  cr_assert_null(strstr(ig_last_kernels(), "short path"));
   igh_rows_free(&many);
 }
 

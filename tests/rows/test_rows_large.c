@@ -19,13 +19,22 @@ static void check_every_spread(igh_rows_spec spec) {
 }
 
 Test(rows_large, hot_and_uniform_ids_in_wide_rows) {
-  check_every_spread((igh_rows_spec){
-      .rows = 5000, .count = 20000, .width = 768, .table_type = IG_BF16, .values_type = IG_BF16});
+  check_every_spread((igh_rows_spec){.rows = 50000,
+                                     .count = 1 << 17,
+                                     .width = 768,
+                                     .table_type = IG_BF16,
+                                     .values_type = IG_BF16});
 }
 
 Test(rows_large, hot_and_uniform_ids_in_narrow_rows) {
   check_every_spread((igh_rows_spec){.rows = 50000, .count = 1 << 17, .width = 1});
   check_every_spread((igh_rows_spec){.rows = 100000, .count = 1200000, .width = 4});
+}
+
+Test(rows_large, the_short_path_on_a_full_gpu) {
+  for (int64_t rows = 50257; rows < 1000000; rows *= 3) {
+    check_every_spread((igh_rows_spec){.rows = rows, .count = 16384, .width = 8});
+  }
 }
 
 Test(rows_large, hot_and_uniform_ids_by_element) {

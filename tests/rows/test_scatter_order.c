@@ -2,6 +2,7 @@
 #include <criterion/criterion.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "fuzz/harness/memory.h"
 #include "tests/rows/rows_case.h"
@@ -65,25 +66,45 @@ Test(scatter_order, each_row_is_summed_by_the_documented_tree) {
   igh_rows_free(&want);
 }
 
-Test(scatter_order, ids_by_element_and_by_row_give_the_same_bits) {
-  igh_rows_spec spec = {.rows = 3, .count = 17000, .width = 3, .weighted = true, .mean = true};
+/* Ids by element always take the sort. */
+static void expect_bits_of_ids_by_element(igh_rows_spec spec, bool short_path) {
   igh_rows by_row = igh_rows_new(spec);
   spec.per_element = true;
-  igh_rows by_element = igh_rows_new(spec);
-  for (int64_t i = 0; i < by_element.ids.count; i++) {
-    igh_tensor_set(&by_element.ids, i, igh_tensor_get(&by_row.ids, i / spec.width));
-  }
+  igh_rows by_element = igh_rows_copy(&by_row, spec);
   igt_scatter(&by_row);
+  cr_expect_eq(strstr(ig_last_kernels(), "short path") != NULL, short_path, "%d rows, %d ids: %s",
+               (int)spec.rows, (int)spec.count, ig_last_kernels());
   igt_scatter(&by_element);
   igt_assert_same_bits(&by_row.table, &by_element.table, &by_element);
+  cr_expect_eq(igh_rows_faults(&by_row), igh_rows_faults(&by_element));
   igh_rows_free(&by_row);
   igh_rows_free(&by_element);
 }
 
-Test(scatter_order, a_graph_replays_with_new_ids) {
-  const igh_memory *memory = igh_memory_of(IG_CUDA);
-  if (memory->capture_begin == NULL) cr_skip_test("this device has no graphs");
-  igh_rows_spec spec = {.rows = 1000, .count = 20000, .width = 16, .overwrite = true};
+Test(scatter_order, the_short_path_the_sort_and_ids_by_element_give_the_same_bits) {
+  const int64_t counts[] = {1, 1023, 1025, 8193, 16384, 16385};
+  const int64_t rows[] = {1, 3, 2048, 2049, 8192, 8193}; /* two blocks take 8 classes at most */
+  for (int i = 0; i < 36; i++) {
+    const igh_rows_spec spec = {.rows = rows[i / 6],
+                                .count = counts[i % 6],
+                                .width = 2,
+                                .spread = (igh_spread)((i + i / 12) % IGH_SPREADS),
+                                .weighted = true,
+                                .mean = i % 5 == 0,
+                                .has_padding_id = i % 7 == 0,
+                                .max_sms = 2};
+    expect_bits_of_ids_by_element(spec, spec.count <= 16384 && spec.rows <= 8192);
+  }
+}
+
+static void check_replays(const igh_memory *memory, int64_t count) {
+  igh_rows_spec spec = {.rows = 1000,
+                        .count = count,
+                        .width = 16,
+                        .table_type = IG_BF16,
+                        .overwrite = true,
+                        .stochastic_rounding = true,
+                        .has_rng = true};
   igh_rows replayed = igh_rows_new(spec);
   ig_context context = igh_rows_context(&replayed, IGH_SCATTER_ADD);
   context.stream = memory->stream_new();
@@ -99,6 +120,7 @@ Test(scatter_order, a_graph_replays_with_new_ids) {
     for (int64_t i = 0; i < spec.count; i++) {
       igh_tensor_set(&replayed.ids, i, igh_tensor_get(&direct.ids, i));
     }
+    for (int i = 0; i < 2; i++) igh_tensor_set(&replayed.rng, i, igh_tensor_get(&direct.rng, i));
     igh_rows_upload(&replayed);
     memory->graph_launch(graph, context.stream);
     igt_rows_finish(&replayed, IGH_SCATTER_ADD);
@@ -109,4 +131,11 @@ Test(scatter_order, a_graph_replays_with_new_ids) {
   memory->graph_free(graph);
   memory->stream_free(context.stream);
   igh_rows_free(&replayed);
+}
+
+Test(scatter_order, a_graph_replays_with_new_ids_and_seed) {
+  const igh_memory *memory = igh_memory_of(IG_CUDA);
+  if (memory->capture_begin == NULL) cr_skip_test("this device has no graphs");
+  check_replays(memory, 5000);
+  check_replays(memory, 20000);
 }
