@@ -48,7 +48,8 @@ struct SlotSignals {
   Barrier open[kGroups]; /* one each, since a warpgroup must see every phase that it waits on */
   Barrier filled;
   Packing packing;
-  /* The courier has no registers for these: the counter that it must still set, or 0, and to what. */
+  /* The courier has no registers for these: the counter that it must still set, or 0, and to what.
+   */
   uint32_t owed, owed_rank;
 
   IG_DEVICE void init() {
@@ -189,8 +190,9 @@ class Courier {
   IG_DEVICE void for_runs(const ig_gradient_sum &sum, int64_t offset, int rows, Move move) const {
     const int run_rows = sum.width == IG_SLAB ? rows : 1;
     IG_NO_UNROLL for (int row = 0; row < rows; row += run_rows) {
-      move(&sum.values[offset + row * sum.width],
-           reinterpret_cast<float *>(slot_) + row * IG_SLAB + (sum_place(row, 0) & -sum.width),
+      const int in_sum = row * sum.width;
+      const int in_slot = row * IG_SLAB + (sum_place(row, 0) & -sum.width);
+      move(&sum.values[offset + in_sum], reinterpret_cast<float *>(slot_) + in_slot,
            run_rows * sum.width * kFloatBytes);
     }
   }

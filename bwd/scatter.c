@@ -95,8 +95,9 @@ static int count_class_bits(const ig_device *device, const ig_scatter_tree *tree
 }
 
 static ig_status group(const ig_device *device, const ig_scatter_tree *tree, int class_bits,
-                       uint32_t *faults) {
-  ig_scatter_group_params params = {.tree = *tree, .faults = faults, .class_bits = class_bits};
+                       const ig_context *context) {
+  ig_scatter_group_params params = {
+      .tree = *tree, .faults = context->faults, .class_bits = class_bits};
   const ig_tensor *values = &tree->problem.args.values;
   const int bytes = ig_dtype_bytes(values->dtype);
   const int64_t width = tree->problem.width;
@@ -149,7 +150,7 @@ ig_status ig_device_scatter_add(const ig_context *context, const ig_rows_problem
   const ig_launch_order order = context->max_sms > 0 ? IG_AFTER_PREVIOUS : IG_OVERLAP_PREVIOUS;
   const int class_bits = count_class_bits(&device, &tree);
   if (class_bits >= 0) {
-    IG_TRY(group(&device, &tree, class_bits, context->faults));
+    IG_TRY(group(&device, &tree, class_bits, context));
   } else {
     const ig_sort_job job = {*problem, tree.format, context->faults};
     IG_TRY(ig_sort_entries(&device, &job, workspace, &buffers.sort, order));

@@ -80,7 +80,7 @@ class KeepBits {
         const int row = row_in_warp(lane, half);
         const bool keeps = ig_dropout_keeps(stream, threshold, query + (kTransposed ? column : row),
                                             key + (kTransposed ? row : column));
-        kept[half] |= uint32_t{keeps} << bit;
+        kept[half] |= (keeps ? 1U : 0U) << bit;
       }
     }
   }

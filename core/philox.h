@@ -62,10 +62,10 @@ IG_PHILOX_FUNCTION ig_dropout_patch ig_dropout_patch_of(ig_dropout_stream stream
 
 /* Half (k >> 3) & 1 of word 2 * (q & 1) + (k & 1). Selecting keeps the patch in registers. */
 IG_PHILOX_FUNCTION uint32_t ig_dropout_draw(ig_dropout_patch patch, uint32_t q, uint32_t k) {
-  const uint32_t even_query = (k & 1) ? patch.word[1] : patch.word[0];
-  const uint32_t odd_query = (k & 1) ? patch.word[3] : patch.word[2];
-  const uint32_t word = (q & 1) ? odd_query : even_query;
-  return (k & 8) ? word >> 16 : word & 0xffffU;
+  const uint32_t even_query = (k & 1) != 0 ? patch.word[1] : patch.word[0];
+  const uint32_t odd_query = (k & 1) != 0 ? patch.word[3] : patch.word[2];
+  const uint32_t word = (q & 1) != 0 ? odd_query : even_query;
+  return (k & 8) != 0 ? word >> 16 : word & 0xffffU;
 }
 
 IG_PHILOX_FUNCTION bool ig_dropout_keeps(ig_dropout_stream stream, uint32_t threshold, uint32_t q,

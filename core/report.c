@@ -12,6 +12,7 @@ void ig_report_reset(void) {
   kernel_text[0] = '\0';
 }
 
+/* NOLINTBEGIN(clang-analyzer-valist.Uninitialized): misfires on a file that is built twice */
 ig_status ig_fail(ig_status status, const char *format, ...) {
   va_list values;
   va_start(values, format);
@@ -31,6 +32,7 @@ void ig_note_kernels(const char *format, ...) {
   (void)vsnprintf(kernel_text + used, sizeof kernel_text - used, format, values);
   va_end(values);
 }
+/* NOLINTEND(clang-analyzer-valist.Uninitialized) */
 
 const char *ig_last_error(void) { return error_text; }
 

@@ -30,10 +30,10 @@ IG_PHILOX_FUNCTION uint4 ig_rounding_draws(ig_dropout_stream stream, uint64_t ro
 
 /* From the bits of an f32 to those of an f32 that bf16 holds. A carry must not end a NaN. */
 IG_PHILOX_FUNCTION uint32_t ig_round_by_draw(uint32_t bits, uint4 draws, uint32_t column) {
-  const uint32_t first_four = (column & 2) ? draws.y : draws.x;
-  const uint32_t last_four = (column & 2) ? draws.w : draws.z;
-  const uint32_t word = (column & 4) ? last_four : first_four;
-  const uint32_t draw = (column & 1) ? word >> 16 : word & 0xffffU;
+  const uint32_t first_four = (column & 2) != 0 ? draws.y : draws.x;
+  const uint32_t last_four = (column & 2) != 0 ? draws.w : draws.z;
+  const uint32_t word = (column & 4) != 0 ? last_four : first_four;
+  const uint32_t draw = (column & 1) != 0 ? word >> 16 : word & 0xffffU;
   return (bits & 0x7fffffffU) > 0x7f800000U ? bits : (bits + draw) & 0xffff0000U;
 }
 

@@ -35,8 +35,9 @@ IG_DEVICE void store_wide(const ig_tensor &o, const Rows &rows, int head, int fi
     if (row >= rows.count || left <= 0) continue;
     float *start = static_cast<float *>(o.data) + row_offset(o, rows, head, row) + column;
     IG_UNROLL for (int i = 2 * half; i < kCount; i += 4) {
-      if (i / 4 * 8 >= left) continue;
-      *reinterpret_cast<Vector<float, 2> *>(start + i / 4 * 8) = {{values[i], values[i + 1]}};
+      const int across = i / 4 * 8;
+      if (across >= left) continue;
+      *reinterpret_cast<Vector<float, 2> *>(start + across) = {{values[i], values[i + 1]}};
     }
   }
 }

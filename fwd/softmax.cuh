@@ -103,7 +103,8 @@ class RunningSoftmax {
     float chains[4] = {scores[0], scores[1], scores[2], scores[3]};
     IG_UNROLL for (int i = 4; i < kCount; i++) chains[i % 4] = ptx::max(chains[i % 4], scores[i]);
     IG_UNROLL for (int half = 0; half < 2; half++) {
-      top[half] = ptx::max(chains[2 * half], chains[2 * half + 1]);
+      const int first = 2 * half;
+      top[half] = ptx::max(chains[first], chains[first + 1]);
       if constexpr (kNatural) {
         top_[half] = ptx::max(top_[half], top[half]);
       } else {

@@ -18,8 +18,9 @@ IG_DEVICE void add_square(float (&sums)[kCount], int column, const uint32_t (&a)
                           const uint32_t (&b)[4]) {
   IG_UNROLL for (int side = 0; side < 2; side++) {
     const int first = column / 2 + 4 * side;
+    const int word = 2 * side;
     float part[4] = {sums[first], sums[first + 1], sums[first + 2], sums[first + 3]};
-    ptx::mma<Element>(part, a, b[2 * side], b[2 * side + 1]);
+    ptx::mma<Element>(part, a, b[word], b[word + 1]);
     IG_UNROLL for (int i = 0; i < 4; i++) sums[first + i] = part[i];
   }
 }

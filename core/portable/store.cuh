@@ -16,8 +16,8 @@ class Outbox {
     ptx::sync_warp();
     IG_UNROLL for (int i = 0; i < kWidth / 2; i += 2) {
       float *row = rows_[first_own_row() + row_in_warp(lane, half_of(i))];
-      *reinterpret_cast<Vector<float, 2> *>(row + i / 4 * 8 +
-                                            lane % 4 * 2) = {{values[i], values[i + 1]}};
+      const int column = i / 4 * 8 + lane % 4 * 2;
+      *reinterpret_cast<Vector<float, 2> *>(row + column) = {{values[i], values[i + 1]}};
     }
     ptx::sync_warp();
   }
@@ -34,9 +34,12 @@ class Outbox {
                           first_column * tensor.strides[IG_AXIS_DIM];
     int done = 0;
     if (output.in_vectors != 0) {
-      done = std::is_same_v<Element, float> || tensor.dtype == IG_F32
-                 ? store_vectors<float>(output, start, rows, columns)
-                 : store_vectors<Element>(output, start, rows, columns);
+      if constexpr (std::is_same_v<Element, float>) {
+        done = store_vectors<float>(output, start, rows, columns);
+      } else {
+        done = tensor.dtype == IG_F32 ? store_vectors<float>(output, start, rows, columns)
+                                      : store_vectors<Element>(output, start, rows, columns);
+      }
     }
     IG_NO_UNROLL for (int column = done + lane_index(); column < columns; column += kWarpSize) {
       int64_t offset = start + column * tensor.strides[IG_AXIS_DIM];

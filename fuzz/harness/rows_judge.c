@@ -11,7 +11,8 @@ static igh_rows reference_of(const igh_rows *run) {
   spec.backend = IG_CPU;
   spec.table_type = spec.values_type = IG_F64;
   spec.stochastic_rounding = false;
-  spec.table_layout = spec.values_layout = spec.ids_layout = spec.weights_layout = (igh_layout){0};
+  spec.table_layout = spec.values_layout = spec.ids_layout = spec.weights_layout = spec.rng_layout =
+      (igh_layout){0};
   return igh_rows_copy(run, spec);
 }
 
