@@ -10,8 +10,8 @@
  * single ones, which move three times the bytes. */
 enum { LONGEST_WINDOW = 256 };
 enum { WARP_SIZE = 32 };
-/* Every block of the short path reads all the ids, and a few share out the stores. */
-enum { USUAL_CLASSES = 64, MOST_CLASSES_A_BLOCK = 4, PREFETCHED_BYTES = 16 << 20 };
+/* The short path. A block goes through all the ids once for each of its classes. */
+enum { USUAL_CLASSES = 128, MOST_CLASSES_A_BLOCK = 4, PREFETCHED_BYTES = 24 << 20 };
 
 #define KERNEL_PAIR(Table, Value) \
   {&ig_scatter_scalar_##Table##_##Value, &ig_scatter_vector_##Table##_##Value},
@@ -88,7 +88,7 @@ static int count_class_bits(const ig_device *device, const ig_scatter_tree *tree
   if (tree->format.per_element || tree->format.count > IG_GROUP_MOST_IDS) return -1;
   int bits = 0;
   while ((2 << bits) <= device->sms && (2 << bits) <= USUAL_CLASSES) bits++;
-  while ((tree->problem.table_rows - 1) >> (bits + IG_GROUP_DIGIT_BITS) > 0) {
+  while ((tree->problem.table_rows - 1) >> (bits + IG_SORT_DIGIT_BITS) > 0) {
     if ((2 << bits++) > MOST_CLASSES_A_BLOCK * device->sms) return -1;
   }
   return bits;

@@ -22,7 +22,7 @@ enum {
   IG_SCATTER_BATCH = 8          /* entries that a thread has in flight at the leaves */
 };
 
-enum { IG_GROUP_MOST_IDS = 16384, IG_GROUP_DIGIT_BITS = 10 };
+enum { IG_GROUP_MOST_IDS = 16384 };
 
 typedef struct {
   float *partials;     /* [2 for each span of this level, pitch]; not at the top level */

@@ -39,15 +39,12 @@ class BlockScan {
 
 /* For under 2^16 entries. Each warp calls clear and then count; after a barrier a thread for each
  * digit calls settle; after another, rank may be used. */
-template <int kBits>
 class DigitRanks {
  public:
-  static constexpr int kDigits = 1 << kBits;
-
   IG_DEVICE void clear() {
     using Zeros = Vector<uint32_t, 4>;
     auto *own = reinterpret_cast<Zeros *>(counts_[warp_index()]);
-    IG_UNROLL for (int i = 0; i < kDigits / 8; i += kWarpSize) own[i + lane_index()] = {};
+    IG_UNROLL for (int i = 0; i < IG_SORT_DIGITS / 8; i += kWarpSize) own[i + lane_index()] = {};
     ptx::sync_warp();
   }
 
@@ -55,7 +52,7 @@ class DigitRanks {
   IG_DEVICE uint32_t count(uint32_t digit, bool present) {
     uint32_t alike = ptx::ballot(present);
     if (alike == 0) return 0;
-    IG_UNROLL for (int bit = 0; bit < kBits; bit++) {
+    IG_UNROLL for (int bit = 0; bit < IG_SORT_DIGIT_BITS; bit++) {
       const bool set = (digit >> bit & 1) != 0;
       const uint32_t lanes = ptx::ballot(set);
       alike &= set ? lanes : ~lanes;
@@ -86,7 +83,7 @@ class DigitRanks {
   }
 
  private:
-  alignas(IG_VECTOR_BYTES) uint16_t counts_[kSortWarps][kDigits];
+  alignas(IG_VECTOR_BYTES) uint16_t counts_[kSortWarps][IG_SORT_DIGITS];
 };
 
 /* How the warps share up to a few thousand entries, from `begin` on. */

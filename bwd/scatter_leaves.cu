@@ -21,11 +21,27 @@ IG_DEVICE uint32_t leaf_begin(const ig_scatter_tree &tree, uint32_t index) {
 
 IG_DEVICE void list_nodes_ending_at(const ig_scatter_tree &tree, uint32_t index, Mark mark) {
   IG_NO_UNROLL for (int level = 1; level < tree.level_count; level++) {
-    const bool ends_node =
-        mark.ends_segment() ? !mark.is_in_first_node(level - 1) : mark.fills_node(level);
-    if (!ends_node) return;
+    if (!mark.ends_node(level)) return;
     tree.levels[level].node_ends[ptx::atomic_add(&tree.node_counts[level], 1)] = index;
   }
+}
+
+/* Apart from the sums, where one lane's atomic would leave its warp divided. */
+IG_DEVICE void list_nodes(const ig_scatter_tree &tree) {
+  const uint32_t threads = ptx::block_count() * kThreads;
+  IG_NO_UNROLL for (uint32_t first = grid_thread_index(kThreads); first < tree.format.count;
+                    first += kBatch * threads) {
+    uint32_t ends = 0;
+    IG_UNROLL for (int k = 0; k < kBatch; k++) {
+      const uint32_t index = first + k * threads;
+      const Mark mark{index < tree.format.count ? tree.marks[index] : 0};
+      ends |= (mark.ends_node(1) ? 1U : 0U) << k;
+    }
+    IG_NO_UNROLL for (uint32_t index = first; ends != 0; ends /= 2, index += threads) {
+      if (ends % 2 != 0) list_nodes_ending_at(tree, index, Mark{tree.marks[index]});
+    }
+  }
+  ptx::sync_warp();
 }
 
 template <typename Table, typename Value, int N>
@@ -69,7 +85,6 @@ struct LeafSummer {
         for (int j = 0; j < kStore; j++) piece.at[j] = sums[store * kStore + j];
         partial[store] = piece;
       }
-      if (column == 0) list_nodes_ending_at(tree, last, mark);
     }
     restart();
   }
@@ -112,6 +127,7 @@ struct LeafSummer {
 template <typename Table, typename Value, int N>
 IG_DEVICE void sum_leaves(const ig_scatter_leaves_params &params) {
   take_turn();
+  if (params.tree.level_count > 1) list_nodes(params.tree);
   const Rounder rounder(params.tree.problem.args);
   for (int64_t task = grid_thread_index(kThreads); task < params.windows * params.packets;
        task += int64_t{ptx::block_count()} * kThreads) {

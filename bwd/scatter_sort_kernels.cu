@@ -21,7 +21,7 @@ struct Counts {
 
 struct PlaceShared {
   union {
-    DigitRanks<IG_SORT_DIGIT_BITS> ranks;
+    DigitRanks ranks;
     uint64_t ordered[kChunk];
   };
   Counts earlier, later; /* than the block's run, which counts as later */

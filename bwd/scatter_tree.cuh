@@ -28,6 +28,10 @@ struct Mark {
     return offset_in_node(level) + uint64_t{1} == uint64_t{1} << span_bits(level);
   }
   IG_DEVICE bool is_in_first_node(int level) const { return offset_in_node(level) == rank(); }
+  /* Above the leaves, a segment has nodes only up to its root. */
+  IG_DEVICE bool ends_node(int level) const {
+    return ends_segment() ? !is_in_first_node(level - 1) : fills_node(level);
+  }
   IG_DEVICE bool ends_root(int level) const { return ends_segment() && is_in_first_node(level); }
 };
 

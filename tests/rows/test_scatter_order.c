@@ -83,7 +83,7 @@ static void expect_bits_of_ids_by_element(igh_rows_spec spec, bool short_path) {
 
 Test(scatter_order, the_short_path_the_sort_and_ids_by_element_give_the_same_bits) {
   const int64_t counts[] = {1, 1023, 1025, 8193, 16384, 16385};
-  const int64_t rows[] = {1, 3, 2048, 2049, 8192, 8193}; /* two blocks take 8 classes at most */
+  const int64_t rows[] = {1, 3, 1024, 1025, 4096, 4097}; /* two blocks take 8 classes at most */
   for (int i = 0; i < 36; i++) {
     const igh_rows_spec spec = {.rows = rows[i / 6],
                                 .count = counts[i % 6],
@@ -93,7 +93,7 @@ Test(scatter_order, the_short_path_the_sort_and_ids_by_element_give_the_same_bit
                                 .mean = i % 5 == 0,
                                 .has_padding_id = i % 7 == 0,
                                 .max_sms = 2};
-    expect_bits_of_ids_by_element(spec, spec.count <= 16384 && spec.rows <= 8192);
+    expect_bits_of_ids_by_element(spec, spec.count <= 16384 && spec.rows <= 4096);
   }
 }
 
