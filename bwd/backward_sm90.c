@@ -142,7 +142,7 @@ ig_status ig_backward_sm90(ig_attention_plan *plan, ig_stats_table *stats) {
 
   main->stats = first.stats;
   main->geometry = plan->geometry;
-  main->terms = plan->terms;
+  main->terms = ig_terms_in_tier(plan, call.chosen.tier);
   IG_TRY(encode_maps(&call));
   ig_note_variant(plan, call.chosen.tier);
   IG_TRY(ig_plan_launch(plan, call.chosen.kernel,

@@ -11,6 +11,7 @@
 
 #include "bwd/column_stats.cuh"
 #include "bwd/producers_sm90.cuh"
+#include "core/softcap.cuh"
 
 namespace ig::backward {
 
@@ -19,6 +20,7 @@ class Warpgroup {
   using Memory = Shared<kDim, kRows>;
   using Scores = float[kRows / 2];
   using QueryGradient = float[kPieceValues];
+  static constexpr bool kShapesLogits = kTier == IG_TIER_shaped || kTier == IG_TIER_full;
 
  public:
   IG_DEVICE Warpgroup(const ig_dq_dk_dv_params &params, Memory &shared, int warp)
@@ -161,7 +163,7 @@ class Warpgroup {
   IG_DEVICE void start_dv_dk(int step) {
     start_product<Element>(dv_, weights_, operand<Major::mn>(shared_.d_o[d_o_.stage]), true);
     const auto queries = operand<Major::mn>(shared_.q[q_.stage]);
-    if constexpr (kTier == IG_TIER_full) { /* it has no registers left to keep dS */
+    if constexpr (kShapesLogits) { /* no registers are left to keep dS */
       start_product<Element, kRows>(dk_, own_keys(shared_.d_scores[step & 1]), queries, true);
     } else {
       start_product<Element>(dk_, d_scores_, queries, true);
@@ -191,7 +193,7 @@ class Warpgroup {
       KeepBits<kRows, true>::draw(params_.terms, step_terms().head.stream, step_terms().first_query,
                                   first_key(), kept);
     }
-    if constexpr (kTier == IG_TIER_full) {
+    if constexpr (kShapesLogits) {
       weigh_logits(scores, d_weights, step, kept);
     } else {
       weigh_products(scores, d_weights, step, kept);
@@ -226,9 +228,11 @@ class Warpgroup {
   /* The softcap's slope goes into dP first, since no registers are left to keep it. */
   IG_DEVICE void weigh_logits(Scores &scores, Scores &d_weights, int step,
                               const uint32_t (&kept)[2]) {
+    constexpr bool kFull = kTier == IG_TIER_full;
     const ig_score_terms &terms = params_.terms;
     finish_product<1>(scores);
-    if (terms.softcap != 0) take_tanh(scores, terms.scale);
+    if (kFull && terms.softcap != 0) take_tanh(scores, terms.scale);
+    if (!kFull && terms.softcap != 0) cap_scores(scores, terms.cubic);
     finish_product<0>(d_weights);
     if (drops()) hide(d_weights, kept, 0);
     with_column_stats(shared_.stats[d_o_.stage], &ig_row_stats::delta, lane_index(),
@@ -236,15 +240,25 @@ class Warpgroup {
                         d_weights[i] = ptx::fma(d_weights[i], terms.dropout.keep_scale, -delta);
                       });
     if (terms.softcap != 0) {
-      IG_UNROLL for (int i = 0; i < kRows / 2; i++) d_weights[i] *=
-          ptx::fma(-scores[i], scores[i], 1);
+      const float to_tanh = kFull ? 1 : ptx::reciprocal(terms.cubic.gain);
+      IG_UNROLL for (int i = 0; i < kRows / 2; i++) {
+        const float tanh = scores[i] * to_tanh;
+        d_weights[i] *= ptx::fma(-tanh, tanh, 1);
+      }
     }
-    ScorePlace<true>(params_.geometry, item().sequence, step_terms().first_query, first_key())
-        .make_logits<Element>(scores, terms, step_terms().head);
+    const ScorePlace<true> place(params_.geometry, item().sequence, step_terms().first_query,
+                                 first_key());
+    if constexpr (kFull) {
+      place.make_logits<Element>(scores, terms, step_terms().head);
+    } else if (terms.alibi.ndim != 0) {
+      place.add_alibi(scores, terms, step_terms().head.slope);
+    }
     /* Or LSE would be loaded along with D, and no registers are left to keep it. */
     const auto lane = static_cast<int>(ptx::opaque(lane_index()));
-    with_column_stats(shared_.stats[d_o_.stage], &ig_row_stats::lse, lane,
-                      [&](int i, float lse) { scores[i] = ptx::exp2((scores[i] - lse) * kLog2E); });
+    with_column_stats(shared_.stats[d_o_.stage], &ig_row_stats::lse, lane, [&](int i, float lse) {
+      scores[i] = ptx::exp2(kFull ? (scores[i] - lse) * kLog2E
+                                  : ptx::fma(scores[i], terms.scale_log2, -lse));
+    });
     if (!clear_steps_.holds(step)) apply_mask(scores);
     IG_UNROLL for (int i = 0; i < kRows / 2; i++) d_weights[i] *= scores[i];
     round_d_scores(d_weights, step);

@@ -46,8 +46,8 @@ static ig_status choose_variant(const ig_context *context, ig_attention_plan *pl
 
 static bool is_moderate(double value) { return value >= 0x1p-13 && value <= 0x1p13; }
 
-/* The shaped tier scales its scores by up to the seventh power of softcap / scale. It also rounds
- * a logit unlike the backward, which would show in the huge logits of far apart starts. */
+/* The shaped tier scales its scores by up to the seventh power of softcap / scale. Its LSE is in
+ * base 2, whose rounding would show in the huge logits of far apart starts. */
 static bool fits_shaped_tier(const ig_attention_problem *problem) {
   const ig_attention *args = &problem->args;
   if (args->dropout != 0 || !is_moderate(problem->scale)) return false;
@@ -152,6 +152,28 @@ ig_score_terms ig_score_terms_of(const ig_attention_problem *problem) {
                   .keep_scale = (float)(1 / (1 - args->dropout))},
       .bias = args->bias,
       .alibi = args->alibi};
+}
+
+/* A minimax fit of tanh(x) / x up to x = 0.4, with a relative error of 1e-7. It is scaled to take a
+ * dot product as it is and to lead with 1, and the softmax's scale undoes that. */
+static void fit_softcap(const ig_attention_problem *problem, ig_score_terms *terms) {
+  const double unit = problem->args.softcap / problem->scale;
+  const double square = unit * unit;
+  const double cube = square * square * square;
+  const double gain = cube * unit / 0.047553329787394835;
+  terms->cubic = (ig_tanh_cubic){.limit = (float)(0.4 * unit),
+                                 .centre = (float)(0.9302518063349644 * square),
+                                 .linear = (float)(4.413154090985098 * square * square),
+                                 .constant = (float)(16.11866444883478 * cube),
+                                 .gain = (float)gain,
+                                 .to_power = (float)(2 * M_LOG2E / unit)};
+  terms->scale_log2 = (float)(problem->args.softcap * M_LOG2E / gain);
+}
+
+ig_score_terms ig_terms_in_tier(const ig_attention_plan *plan, ig_tier tier) {
+  ig_score_terms terms = plan->terms;
+  if (tier == IG_TIER_shaped && terms.softcap != 0) fit_softcap(&plan->problem, &terms);
+  return terms;
 }
 
 static ig_status refuse_unserved(const ig_attention *args) {

@@ -63,6 +63,7 @@ ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, i
 void ig_note_variant(const ig_attention_plan *plan, ig_tier tier);
 
 ig_score_terms ig_score_terms_of(const ig_attention_problem *problem);
+ig_score_terms ig_terms_in_tier(const ig_attention_plan *plan, ig_tier tier);
 
 static inline int64_t ig_tiles_for(int64_t count, int64_t size) {
   return (count + size - 1) / size;

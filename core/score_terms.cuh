@@ -25,6 +25,8 @@ struct HeadTerms {
     if (alibi.ndim == 0) return;
     slope = static_cast<const float *>(
         alibi.data)[sequence * alibi.strides[0] + head * alibi.strides[1]];
+    /* That tier adds ALiBi to the dot products, ahead of the scale. */
+    if (kTier == IG_TIER_shaped) slope *= ptx::reciprocal(terms.scale);
   }
 };
 

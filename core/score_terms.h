@@ -12,6 +12,14 @@ typedef struct {
   float keep_scale;   /* 1 / (1 - dropout) */
 } ig_dropout;
 
+/* For a dot product s up to `limit` in size, and v = centre - s^2, gain * tanh(s * scale / softcap)
+ * is s * (v^3 + linear * v + constant). */
+typedef struct {
+  float limit, centre, linear, constant;
+  float gain;     /* 0: there is no softcap */
+  float to_power; /* 2 * log2(e) * scale / softcap */
+} ig_tanh_cubic;
+
 typedef struct {
   float scale_log2; /* below the full tier, whose logits are in natural units */
   float scale;      /* over the softcap, if there is one */
@@ -20,6 +28,7 @@ typedef struct {
   int32_t batch_start, head_start, q_start, k_start;
   ig_dropout dropout;
   ig_tensor bias, alibi;
+  ig_tanh_cubic cubic; /* all zeros, but for a softcap in the shaped tier */
 } ig_score_terms;
 
 #endif

@@ -35,6 +35,7 @@
   IG_TALL_FORWARD_##forward_rows(dtype, dim)                     \
   IG_KERNEL_ROW(forward, sm90, dtype, dim, shaped, forward_rows) \
   IG_TIERS(forward, sm90, dtype, dim, 128)                       \
+  IG_KERNEL_ROW(backward, sm90, dtype, dim, shaped, backward_rows) \
   IG_TIERS(backward, sm90, dtype, dim, backward_rows)
 
 #define IG_TALL_FORWARD_128(dtype, dim)

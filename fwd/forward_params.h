@@ -13,21 +13,12 @@ typedef struct {
   ig_tensor o, lse, max_logit;
 } ig_forward_outputs;
 
-/* For a dot product s up to `limit` in size, and v = centre - s^2, gain * tanh(s * scale / softcap)
- * is s * (v^3 + linear * v + constant). */
-typedef struct {
-  float limit, centre, linear, constant;
-  float gain;     /* 0: there is no softcap */
-  float to_power; /* 2 * log2(e) * scale / softcap */
-} ig_tanh_cubic;
-
 typedef struct {
   ig_tile_map q, k, v, o; /* o only if it has 16-bit elements */
   ig_forward_outputs outputs;
   ig_tensor sink;
   ig_geometry geometry;
   ig_score_terms terms;
-  ig_tanh_cubic cubic;  /* in the shaped tier */
   ig_schedule schedule; /* a lane is a head; tile 0 holds a sequence's last queries */
   /* Counts the items drawn after each block's first. NULL: blocks take items in turn. */
   uint32_t *tickets;

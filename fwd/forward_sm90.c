@@ -1,6 +1,4 @@
 /* Plans and launches the forward on Hopper. */
-#include <math.h>
-
 #include "core/report.h"
 #include "core/sequences.h"
 #include "core/tile_map.h"
@@ -14,22 +12,6 @@ static int most_rows(const ig_geometry *geometry) {
   const int64_t band = (int64_t)geometry->high - geometry->low;
   return band < 4 * (int64_t)IG_KEY_TILE || geometry->max_q <= 2 * IG_KEY_TILE ? IG_KEY_TILE
                                                                                : INT32_MAX;
-}
-
-/* A minimax fit of tanh(x) / x up to x = 0.4, with a relative error of 1e-7. It is scaled to take a
- * dot product as it is and to lead with 1, and the softmax's scale undoes that. */
-static void fit_softcap(const ig_attention_problem *problem, ig_forward_params *params) {
-  const double unit = problem->args.softcap / problem->scale;
-  const double square = unit * unit;
-  const double cube = square * square * square;
-  const double gain = cube * unit / 0.047553329787394835;
-  params->cubic = (ig_tanh_cubic){.limit = (float)(0.4 * unit),
-                                  .centre = (float)(0.9302518063349644 * square),
-                                  .linear = (float)(4.413154090985098 * square * square),
-                                  .constant = (float)(16.11866444883478 * cube),
-                                  .gain = (float)gain,
-                                  .to_power = (float)(2 * M_LOG2E / unit)};
-  params->terms.scale_log2 = (float)(problem->args.softcap * M_LOG2E / gain);
 }
 
 static ig_status encode_maps(const ig_attention *args, ig_forward_params *params) {
@@ -56,7 +38,7 @@ ig_status ig_forward_sm90(ig_attention_plan *plan) {
                              .last_items = plan->banded ? 3 * sms : 0};
   ig_forward_params params = {.outputs = {args->o, args->lse, args->max_logit},
                               .sink = args->sink,
-                              .terms = plan->terms,
+                              .terms = ig_terms_in_tier(plan, chosen.tier),
                               .slabs = (int32_t)ig_tiles_for(plan->problem.dim, IG_SLAB),
                               .value_slabs = (int32_t)ig_tiles_for(plan->problem.dim_v, IG_SLAB)};
   uint32_t *tickets = ig_plan_take(plan, plan->banded || has_lengths, sizeof *tickets);
@@ -65,7 +47,6 @@ ig_status ig_forward_sm90(ig_attention_plan *plan) {
   if (plan->dry || items == 0) return IG_OK;
 
   params.geometry = plan->geometry;
-  if (chosen.tier == IG_TIER_shaped && args->softcap != 0) fit_softcap(&plan->problem, &params);
   params.needs_previous = plan->has_launched;
   IG_TRY(encode_maps(args, &params));
   ig_note_variant(plan, chosen.tier);

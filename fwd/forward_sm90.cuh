@@ -11,10 +11,9 @@
 
 #include "core/ring.cuh"
 #include "core/schedule.cuh"
-#include "core/score_terms.cuh"
+#include "core/softcap.cuh"
 #include "core/tile.cuh"
 #include "fwd/outputs.cuh"
-#include "fwd/softcap.cuh"
 
 namespace ig::forward {
 
@@ -78,6 +77,8 @@ class Loader {
             item.sequence.k.corner(geometry.max_k, head, item.key_tile(step) * IG_KEY_TILE);
         load(shared_.k_ring, shared_.k, k_, params_.k, corner, params_.slabs);
         if (value_due) load_values(value_corner);
+        /* Behind the first loads, which it would delay. The item's V shows it to the others. */
+        if (step == 0 && params_.sink.ndim != 0) item.sink = load_sink(params_.sink, item.head);
         value_corner = corner;
         value_due = true;
       }
@@ -115,7 +116,6 @@ class Loader {
     const int end =
         tiles_for(sequence.q.count, kWarpgroupRows) * kWarpgroupRows - place.tile * kRows;
     if (end <= 0) return false;
-    if (params_.sink.ndim != 0) item.sink = load_sink(params_.sink, place.lane);
     item.head = place.lane;
     item.sequence = sequence;
     item.first_row = end - kRows;
@@ -124,7 +124,6 @@ class Loader {
     item.tiles = tiles;
     item.steps = greater(tiles.count(), 1);
     item.terms.template find<kTier>(params_.terms, place.sequence, place.lane);
-    if (kTier == IG_TIER_shaped) item.terms.slope *= ptx::reciprocal(params_.terms.scale);
     return true;
   }
 
@@ -226,7 +225,7 @@ class Warpgroup {
     start_both(scores, 0, summed);
     take_scores(scores, 0);
     softmax_.start(scores, scale());
-    const RowTotals totals = former.totals();
+    const RowTotals totals = totals_of(former, done);
     keep_softmax_ahead();
     finish_output();
     round_weights(scores);
@@ -237,10 +236,16 @@ class Warpgroup {
     turns_.take();
     start_output(summed);
     if (turns_.group != Memory::kGroups - 1) turns_.pass();
-    const RowTotals totals = softmax_.totals();
+    const RowTotals totals = totals_of(softmax_, done);
     finish_output();
     store(done, totals);
     if (ptx::elect_one()) ptx::bulk_wait_read();
+  }
+
+  IG_DEVICE RowTotals totals_of(const Softmax &softmax, const Item &done) const {
+    RowTotals totals = softmax.totals();
+    if (params_.sink.ndim != 0) totals.add_sink(done.sink);
+    return totals;
   }
 
   IG_DEVICE float scale() const { return __builtin_fabsf(params_.terms.scale_log2); }
@@ -310,7 +315,7 @@ class Warpgroup {
       place_of(step).template make_logits<Element>(scores, params_.terms, item().terms);
     } else if constexpr (kTier == IG_TIER_shaped) {
       /* With an else, ptxas gives the results registers of their own. */
-      if (params_.cubic.gain != 0) cap_scores(scores, params_.cubic);
+      if (params_.terms.cubic.gain != 0) cap_scores(scores, params_.terms.cubic);
       if (params_.terms.alibi.ndim != 0) {
         place_of(step).add_alibi(scores, params_.terms, item().terms.slope);
       }
@@ -340,7 +345,6 @@ class Warpgroup {
     const Rows rows = done.sequence.q;
     const int row = first_row(done);
     if (ptx::uniform(row >= 0 && row < rows.count ? 1 : 0) == 0) return;
-    if (params_.sink.ndim != 0) totals.add_sink(done.sink);
     if constexpr (kTier >= IG_TIER_dropout) {
       IG_UNROLL for (float &inverse : totals.inverse) inverse *= params_.terms.dropout.keep_scale;
     }

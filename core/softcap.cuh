@@ -1,11 +1,10 @@
 /* The shaped tier's softcap, in fewer instructions than take_tanh. */
-#ifndef IG_FWD_SOFTCAP_CUH
-#define IG_FWD_SOFTCAP_CUH
+#ifndef IG_CORE_SOFTCAP_CUH
+#define IG_CORE_SOFTCAP_CUH
 
 #include "core/score_terms.cuh"
-#include "fwd/forward_params.h"
 
-namespace ig::forward {
+namespace ig {
 
 IG_DEVICE float cap_small_score(float score, const ig_tanh_cubic &cubic) {
   const float v = ptx::fma(-score, score, cubic.centre);
@@ -34,5 +33,5 @@ IG_DEVICE void cap_scores(float (&scores)[kCount], const ig_tanh_cubic &cubic) {
   }
 }
 
-}  // namespace ig::forward
+}  // namespace ig
 #endif
