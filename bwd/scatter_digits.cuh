@@ -52,10 +52,13 @@ class DigitRanks {
   IG_DEVICE uint32_t count(uint32_t digit, bool present) {
     uint32_t alike = ptx::ballot(present);
     if (alike == 0) return 0;
-    IG_UNROLL for (int bit = 0; bit < IG_SORT_DIGIT_BITS; bit++) {
-      const bool set = (digit >> bit & 1) != 0;
-      const uint32_t lanes = ptx::ballot(set);
-      alike &= set ? lanes : ~lanes;
+    /* A hot id fills whole rounds. */
+    if (ptx::any(digit != ptx::shuffle(digit, 0))) {
+      IG_UNROLL for (int bit = 0; bit < IG_SORT_DIGIT_BITS; bit++) {
+        const bool set = (digit >> bit & 1) != 0;
+        const uint32_t lanes = ptx::ballot(set);
+        alike &= set ? lanes : ~lanes;
+      }
     }
     const uint32_t ahead = ptx::count_ones(alike & ((1U << lane_index()) - 1));
     uint16_t &seen = counts_[warp_index()][digit];

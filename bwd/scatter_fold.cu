@@ -3,6 +3,7 @@
  * Order: strand s adds children s, s + 4 and so on, in f32; the node's sum is
  *        (strand 0 + strand 1) + (strand 2 + strand 3). */
 #include "bwd/scatter_tree.cuh"
+#include "core/element.cuh"
 
 namespace ig::rows {
 namespace {
@@ -42,32 +43,56 @@ IG_DEVICE void sum_strand(const ig_scatter_tree &tree, int level, uint32_t last,
   }
 }
 
-template <typename Table>
-IG_DEVICE void add_to_element(const ig_rows &args, int64_t row, int64_t column, float sum) {
-  float updated[1] = {
-      sum + (args.overwrite ? 0.0F : packet_at<Table, 1>(args.table, row, column).get(0))};
-  Rounder(args).store<Table>(row, column, updated);
-}
+/* The column of a node that one thread finishes. The table is read ahead of the sums. */
+class NodeEnd {
+ public:
+  IG_DEVICE NodeEnd(const ig_scatter_fold_params &params, uint32_t last, int64_t column)
+      : tree_(params.tree),
+        level_(params.level),
+        last_(last),
+        column_(column),
+        mark_{tree_.marks[last]},
+        entry_(tree_.entries[last]) {
+    const ig_rows &args = tree_.problem.args;
+    if (column >= tree_.columns || !mark_.ends_root(level_) || args.overwrite) return;
+    former_ = load_element(args.table,
+                           row() * args.table.strides[0] + table_column() * args.table.strides[1]);
+  }
 
-IG_DEVICE void finish_node(const ig_scatter_tree &tree, int level, uint32_t last, Mark mark,
-                           int64_t column, float sum) {
-  if (!mark.ends_root(level)) {
-    partial_sum(tree, level, last, mark)[column] = sum;
-    return;
+  IG_DEVICE Mark mark() const { return mark_; }
+
+  IG_DEVICE void finish(float sum) const {
+    if (column_ >= tree_.columns) return;
+    if (!mark_.ends_root(level_)) {
+      partial_sum(tree_, level_, last_, mark_)[column_] = sum;
+      return;
+    }
+    const ig_rows &args = tree_.problem.args;
+    float updated[1] = {sum};
+    apply_mean(args, mark_, updated);
+    updated[0] += former_;
+    const Rounder rounder(args);
+    if (args.table.dtype == IG_F32) {
+      rounder.store<F32>(row(), table_column(), updated);
+    } else if (args.table.dtype == IG_F16) {
+      rounder.store<F16>(row(), table_column(), updated);
+    } else {
+      rounder.store<Bf16>(row(), table_column(), updated);
+    }
   }
-  const ig_rows &args = tree.problem.args;
-  float added[1] = {sum};
-  apply_mean(args, mark, added);
-  const int64_t row = id_of(tree.format, tree.entries[last]);
-  column += column_of(tree.format, tree.entries[last]);
-  if (args.table.dtype == IG_F32) {
-    add_to_element<F32>(args, row, column, added[0]);
-  } else if (args.table.dtype == IG_F16) {
-    add_to_element<F16>(args, row, column, added[0]);
-  } else {
-    add_to_element<Bf16>(args, row, column, added[0]);
-  }
-}
+
+ private:
+  IG_DEVICE int64_t row() const { return id_of(tree_.format, entry_); }
+  IG_DEVICE int64_t table_column() const { return column_ + column_of(tree_.format, entry_); }
+
+  const ig_scatter_tree &tree_;
+  const int level_;
+  const uint32_t last_;
+  const int64_t column_;
+  const Mark mark_;
+  const uint64_t entry_;
+  float former_ = 0;
+};
 
 IG_DEVICE void fold(const ig_scatter_fold_params &params) {
   static_assert(kStrands == kPacket, "each strand finishes one column of a packet");
@@ -80,11 +105,11 @@ IG_DEVICE void fold(const ig_scatter_fold_params &params) {
   for (int64_t task = ptx::thread_index() / kWarpSize * ptx::block_count() + ptx::block_index();
        task < tasks; task += int64_t{ptx::block_count()} * (kThreads / kWarpSize)) {
     const uint32_t last = tree.levels[params.level].node_ends[task / slices];
-    const Mark mark{tree.marks[last]};
     const int64_t column =
         task % slices * IG_SCATTER_FOLD_COLUMNS + int64_t{lane_index() % kStrandLanes} * kPacket;
+    const NodeEnd node(params, last, column + strand);
     float sums[kPacket] = {kEmptySum, kEmptySum, kEmptySum, kEmptySum};
-    if (column < tree.columns) sum_strand(tree, params.level, last, mark, column, sums);
+    if (column < tree.columns) sum_strand(tree, params.level, last, node.mark(), column, sums);
     float own = 0.0F;
     IG_UNROLL
     for (int j = 0; j < kPacket; j++) {
@@ -92,9 +117,7 @@ IG_DEVICE void fold(const ig_scatter_fold_params &params) {
       sums[j] += ptx::shuffle_xor(sums[j], 2 * kStrandLanes);
       if (j == strand) own = sums[j];
     }
-    if (column + strand < tree.columns) {
-      finish_node(tree, params.level, last, mark, column + strand, own);
-    }
+    node.finish(own);
   }
 }
 

@@ -139,19 +139,21 @@ IG_DEVICE void group(const ig_scatter_group_params &params) {
   take_turn();
   const ig_scatter_tree &tree = params.tree;
   const Deal deal = Deal::of(0, tree.format.count);
-  uint32_t keys[kRounds];
-  if (tree.problem.args.ids.dtype == IG_I64) {
-    read_ids<int64_t>(params, deal, keys);
-  } else {
-    read_ids<int32_t>(params, deal, keys);
-  }
-  prefetch_values(params);
-  check_ids(params);
-  clear_node_counts(tree);
-  for (uint32_t own = ptx::block_index(); own >> params.class_bits == 0;
-       own += ptx::block_count()) {
+  IG_NO_UNROLL for (int own = ptx::block_index(); own >> params.class_bits == 0;
+                    own += ptx::block_count()) {
+    uint32_t keys[kRounds];
+    if (tree.problem.args.ids.dtype == IG_I64) {
+      read_ids<int64_t>(params, deal, keys);
+    } else {
+      read_ids<int32_t>(params, deal, keys);
+    }
+    if (own == ptx::block_index()) {
+      prefetch_values(params);
+      check_ids(params);
+    }
     place_members(params, list_members(params, deal, keys, own), own);
   }
+  clear_node_counts(tree);
   for (uint32_t place = ptx::shared_memory<Shared>().kept + grid_thread_index(kThreads);
        place < tree.format.count; place += ptx::block_count() * kThreads) {
     tree.entries[place] = static_cast<uint64_t>(tree.problem.table_rows) << tree.format.id_shift;

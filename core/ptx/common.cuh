@@ -78,6 +78,11 @@ IG_DEVICE void wait_previous_kernel() {
 #endif
 }
 
+/* A hint to bring a word into L1. */
+IG_DEVICE void prefetch_near(const void *global) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(global));
+}
+
 /* A hint to bring whole chunks of 16 bytes into L2. Only Hopper and later take it. */
 IG_DEVICE void prefetch([[maybe_unused]] const void *global, [[maybe_unused]] int bytes) {
 #if __CUDA_ARCH__ >= 900

@@ -53,6 +53,7 @@ void named_sync(int id, int threads);
 void named_arrive(int id, int threads);
 inline void release_next_kernel() {}
 void wait_previous_kernel();
+inline void prefetch_near(const void *global) { (void)*static_cast<const volatile char *>(global); }
 void prefetch(const void *global, int bytes);
 
 template <typename Word>
