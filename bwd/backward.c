@@ -1,4 +1,4 @@
-/* The part of the attention backward that both families share. */
+/* The part of the attention backward that all families share. */
 #include "bwd/backward.h"
 
 #include <math.h>
@@ -11,22 +11,12 @@
 
 extern const ig_kernel ig_ograd_dot_o_kernel, ig_sum_sink_gradient;
 
-static int64_t row_groups(const ig_geometry *geometry, ig_side side, int rows) {
-  if (geometry->sequences == 0) return 0;
-  if (geometry->packed) return geometry->rows[side] / rows + (int64_t)geometry->sequences;
-  return geometry->sequences * ig_tiles_for(geometry->rows[side], rows);
-}
-
-int64_t ig_row_blocks(const ig_geometry *geometry, ig_side side) {
-  return row_groups(geometry, side, IG_WARP_ROWS);
-}
-
 ig_status ig_ograd_dot_o(ig_attention_plan *plan, ig_tier tier, ig_ograd_dot_o_params *params) {
   const ig_attention *args = &plan->problem.args;
   const ig_attention_grads *grads = &plan->problem.grads;
   const int64_t heads = plan->geometry.heads_q;
   const int64_t blocks = ig_row_blocks(&plan->geometry, IG_QUERIES);
-  const int64_t pairs = row_groups(&plan->geometry, IG_QUERIES, 2);
+  const int64_t pairs = ig_row_groups(&plan->geometry, IG_QUERIES, 2);
   params->blocks = blocks;
   params->o = args->o;
   params->d_o = grads->d_o;
@@ -55,8 +45,11 @@ static ig_status enqueue(ig_attention_plan *plan) {
   IG_TRY(ig_stage_input(plan, &args->v, "v"));
   IG_TRY(ig_stage_input(plan, &grads->d_o, "d_o"));
   ig_stats_table stats = {0};
-  IG_TRY(plan->variant->family == IG_FAMILY_sm90 ? ig_backward_sm90(plan, &stats)
-                                                 : ig_backward_portable(plan, &stats));
+  static ig_status (*const families[])(ig_attention_plan *, ig_stats_table *) = {
+      [IG_FAMILY_sm90] = ig_backward_sm90,
+      [IG_FAMILY_sm90_wide] = ig_backward_wide,
+      [IG_FAMILY_portable] = ig_backward_portable};
+  IG_TRY(families[plan->variant->family](plan, &stats));
   if (ig_present(&grads->d_bias)) IG_TRY(ig_bias_gradient(plan, &stats));
   if (grads->accumulate) return IG_OK;
   return ig_clear_outside(

@@ -3,12 +3,13 @@
 #define IG_BWD_BACKWARD_H
 
 #include "bwd/backward_params.h"
-#include "core/attention_plan.h"
+#include "core/sequences.h"
 
 /* A family's backward. Q, K, V and dO are aligned to 16 bytes. It calls ig_plan_sequences and then
  * ig_ograd_dot_o once each, and writes only the sequences' rows of dQ, dK and dV. It leaves
  * OGradDotO's table in `stats`. */
 ig_status ig_backward_sm90(ig_attention_plan *plan, ig_stats_table *stats);
+ig_status ig_backward_wide(ig_attention_plan *plan, ig_stats_table *stats);
 ig_status ig_backward_portable(ig_attention_plan *plan, ig_stats_table *stats);
 
 /* After a family's backward, which a bias puts in the full tier. It writes all of d_bias. */
@@ -22,8 +23,5 @@ ig_status ig_ograd_dot_o(ig_attention_plan *plan, ig_tier tier, ig_ograd_dot_o_p
 static inline int64_t ig_scratch_rows(const ig_geometry *geometry, ig_side side) {
   return (geometry->packed ? 1 : (int64_t)geometry->sequences) * geometry->rows[side];
 }
-
-/* How many blocks of 16 rows ig::for_row_blocks visits in one head. */
-int64_t ig_row_blocks(const ig_geometry *geometry, ig_side side);
 
 #endif

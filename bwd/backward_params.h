@@ -6,6 +6,7 @@
 #include "core/portable/params.h"
 #include "core/schedule.h"
 #include "core/score_terms.h"
+#include "core/wide/params.h"
 
 enum { IG_PIECE_ROWS = 64 }; /* a piece of a gradient is that many rows of one slab of one head */
 
@@ -38,6 +39,7 @@ typedef struct {
   /* From a family that adds splits of dQ. */
   ig_tensor dq; /* if present, rows that no split will reach are zeroed */
   int32_t tile_rows;
+  ig_tile_table table;
   uint32_t *counters; /* to be zeroed */
   int64_t counter_count;
 
@@ -66,9 +68,10 @@ typedef struct {
   uint32_t *tickets;
   ig_geometry geometry;
   ig_score_terms terms;
-  ig_schedule schedule; /* a lane is `item_heads` query heads; tiles are key tiles */
-  int32_t item_heads;   /* divides the GQA ratio */
-  int32_t group_parts;  /* the GQA ratio over item_heads */
+  ig_schedule schedule;           /* a lane is `item_heads` query heads; tiles are key tiles */
+  ig_tile_table tables[IG_SIDES]; /* by the side whose tiles are their rows */
+  int32_t item_heads;             /* divides the GQA ratio */
+  int32_t group_parts;            /* the GQA ratio over item_heads */
 } ig_dq_dk_dv_params;
 
 typedef struct {
@@ -76,6 +79,7 @@ typedef struct {
   ig_gradient_sum sum;
   ig_geometry geometry;
   int64_t blocks;
+  ig_tile_table table; /* of the queries */
   int32_t side;
   int32_t tile_rows;
   int32_t accumulate;
@@ -87,6 +91,11 @@ typedef struct {
   ig_portable_output outputs[IG_GRADIENTS];
   ig_stats_table stats;
 } ig_portable_backward_params;
+
+typedef struct {
+  ig_wide_params wide;
+  ig_stats_table stats;
+} ig_wide_backward_params;
 
 enum { IG_BIAS_TILE = 64 };
 

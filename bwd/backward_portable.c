@@ -18,7 +18,7 @@ ig_status ig_backward_portable(ig_attention_plan *plan, ig_stats_table *stats) {
 
   const float scale = (float)problem->scale;
   const int64_t widest = problem->dim > problem->dim_v ? problem->dim : problem->dim_v;
-  const ig_portable_backward_params params = {
+  ig_portable_backward_params params = {
       .inputs = ig_portable_inputs_of(plan),
       .work = {[IG_QUERIES] = ig_portable_work_of(&schedules[IG_QUERIES], problem->dim),
                [IG_KEYS] = ig_portable_work_of(&schedules[IG_KEYS], widest)},
@@ -27,6 +27,8 @@ ig_status ig_backward_portable(ig_attention_plan *plan, ig_stats_table *stats) {
                   [IG_DV] = ig_portable_output_of(&grads->dv, plan->terms.dropout.keep_scale,
                                                   grads->accumulate)},
       .stats = first.stats};
+  IG_TRY(ig_portable_table(plan, IG_JOB_dq, &chosen, &params.inputs));
+  IG_TRY(ig_portable_table(plan, IG_JOB_dk_dv, &chosen, &params.inputs));
   ig_note_variant(plan, chosen.tier);
   return ig_portable_launch(
       plan, chosen.kernel,

@@ -3,7 +3,9 @@
 #include "core/report.h"
 #include "core/sequences.h"
 #include "core/staging.h"
+#include "core/tensor.h"
 #include "core/tile_map.h"
+#include "core/tile_table.h"
 
 extern const ig_kernel ig_convert_dq;
 
@@ -36,8 +38,10 @@ static ig_status order_work(backward_call *call) {
   ig_dq_dk_dv_params *main = &call->main;
   const ig_geometry *geometry = &plan->geometry;
   const int ratio = geometry->heads_q > 0 ? geometry->heads_q / geometry->heads_k : 1;
-  const int64_t tiles = most_query_tiles(call);
-  main->item_heads = (int)ig_clamp(ITEM_STEPS / tiles, 1, ratio);
+  /* With a block mask each head meets its own query tiles, and seldom very many. */
+  const bool sparse = ig_present(&plan->problem.args.block_mask);
+  const int64_t tiles = ig_clamp(most_query_tiles(call), 1, sparse ? ITEM_STEPS : INT32_MAX);
+  main->item_heads = (int)ig_clamp(ITEM_STEPS / tiles, 1, sparse ? 1 : ratio);
   while (ratio % main->item_heads != 0) main->item_heads--;
   main->group_parts = ratio / main->item_heads;
   const uint32_t sms = plan->device.sms;
@@ -117,6 +121,7 @@ static ig_status convert(const backward_call *call, int gradient) {
                                        .sum = call->main.sums[gradient],
                                        .geometry = plan->geometry,
                                        .blocks = ig_row_blocks(&plan->geometry, side_of(gradient)),
+                                       .table = call->main.tables[IG_QUERIES],
                                        .side = side_of(gradient),
                                        .tile_rows = call->chosen.rows,
                                        .accumulate = plan->problem.grads.accumulate};
@@ -132,8 +137,12 @@ ig_status ig_backward_sm90(ig_attention_plan *plan, ig_stats_table *stats) {
   ig_dq_dk_dv_params *main = &call.main;
   IG_TRY(order_work(&call));
   IG_TRY(describe_sums(&call));
+  const int rows = call.chosen.rows;
+  IG_TRY(ig_plan_tile_table(plan, IG_QUERIES, rows, IG_KEY_TILE, &main->tables[IG_QUERIES]));
+  IG_TRY(ig_plan_tile_table(plan, IG_KEYS, IG_KEY_TILE, rows, &main->tables[IG_KEYS]));
   ig_ograd_dot_o_params first = {.dq = main->sums[IG_DQ].fused ? grads->dq : (ig_tensor){0},
-                                 .tile_rows = call.chosen.rows,
+                                 .tile_rows = rows,
+                                 .table = main->tables[IG_QUERIES],
                                  .counters = main->tickets,
                                  .counter_count = call.counter_count};
   IG_TRY(ig_ograd_dot_o(plan, call.chosen.tier, &first));

@@ -2,6 +2,7 @@
 #include "bwd/backward.h"
 #include "core/portable/plan.h"
 #include "core/report.h"
+#include "core/tile_table.h"
 
 extern const ig_kernel ig_bias_gradient_bf16, ig_bias_gradient_f16, ig_bias_gradient_f32;
 
@@ -20,13 +21,14 @@ ig_status ig_bias_gradient(ig_attention_plan *plan, const ig_stats_table *stats)
   const int64_t *shape = by_row.shape;
   /* With no axis empty, the elements are distinct and so cannot overflow a count. */
   if (shape[0] == 0 || shape[1] == 0 || shape[2] == 0 || shape[3] == 0) return IG_OK;
-  const ig_bias_gradient_params params = {
-      .inputs = ig_portable_inputs_of(plan),
-      .d_bias = ig_portable_output_of(&by_row, 1, grads->accumulate),
-      .stats = *stats,
-      .items = shape[IG_AXIS_BATCH] * shape[IG_AXIS_HEAD] *
-               ig_tiles_for(shape[IG_AXIS_ROW], IG_BIAS_TILE) *
-               ig_tiles_for(shape[IG_AXIS_DIM], IG_BIAS_TILE)};
+  ig_bias_gradient_params params = {.inputs = ig_portable_inputs_of(plan),
+                                    .d_bias = ig_portable_output_of(&by_row, 1, grads->accumulate),
+                                    .stats = *stats,
+                                    .items = shape[IG_AXIS_BATCH] * shape[IG_AXIS_HEAD] *
+                                             ig_tiles_for(shape[IG_AXIS_ROW], IG_BIAS_TILE) *
+                                             ig_tiles_for(shape[IG_AXIS_DIM], IG_BIAS_TILE)};
+  IG_TRY(ig_plan_tile_table(plan, IG_QUERIES, IG_BIAS_TILE, IG_BIAS_TILE,
+                            &params.inputs.tables[IG_QUERIES]));
   if (!plan->dry) ig_note_kernels("d_bias");
   return ig_portable_launch(plan, kernel_for(plan->problem.args.q.dtype), params.items, &params);
 }

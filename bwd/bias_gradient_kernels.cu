@@ -14,7 +14,7 @@ constexpr int kTile = IG_BIAS_TILE;
 
 /* A tile of scores that shares an item's tile of the bias. */
 struct Sharer {
-  bool exists;
+  bool exists, is_cut;
   Sequence sequence;
   Step step;
   HeadTerms terms;
@@ -33,16 +33,16 @@ class Sharers {
   }
 
   IG_DEVICE void take(const ig_bias_gradient_params &params, Sharer &sharer) {
+    while (tiles_.size() > 0 && !row(params).shows(first_key_ / kTile)) advance(params);
     sharer.exists = tiles_.size() > 0;
     if (!sharer.exists) return;
+    sharer.is_cut = row(params).cuts(first_key_ / kTile);
     const ig_geometry &geometry = params.inputs.geometry;
     const int key_head = head_ / (geometry.heads_q / geometry.heads_k);
     sharer.sequence = sequence_;
     sharer.step = {{sequence_.q, head_, tiles_.begin * kTile}, {sequence_.k, key_head, first_key_}};
     sharer.terms.find<IG_TIER_full>(params.inputs.terms, sequence_.index, head_);
-    if (shares(params, IG_AXIS_HEAD) && ++head_ < geometry.heads_q) return;
-    head_ = own_.head;
-    if (++tiles_.begin == tiles_.end) find_sequence(params, sequence_.index + 1);
+    advance(params);
   }
 
   IG_DEVICE const Place &own() const { return own_; }
@@ -51,6 +51,16 @@ class Sharers {
  private:
   static IG_DEVICE bool shares(const ig_bias_gradient_params &params, int axis) {
     return params.d_bias.tensor.shape[axis] == 1;
+  }
+
+  IG_DEVICE TileRow row(const ig_bias_gradient_params &params) const {
+    return TileRow::of(params.inputs.tables[IG_QUERIES], sequence_.index, head_, tiles_.begin);
+  }
+
+  IG_DEVICE void advance(const ig_bias_gradient_params &params) {
+    if (shares(params, IG_AXIS_HEAD) && ++head_ < params.inputs.geometry.heads_q) return;
+    head_ = own_.head;
+    if (++tiles_.begin == tiles_.end) find_sequence(params, sequence_.index + 1);
   }
 
   IG_DEVICE void find_sequence(const ig_bias_gradient_params &params, int index) {
@@ -74,7 +84,7 @@ class Sharers {
 
 template <typename Element>
 struct BiasGradient {
-  using Shape = portable::Shape<Job::d_bias, Element, kTile, kTile, kTile>;
+  using Shape = portable::Shape<IG_JOB_d_bias, Element, kTile, kTile, kTile>;
   using Sums = float[kTile / 2];
 
   struct Memory {
@@ -136,8 +146,9 @@ struct BiasGradient {
       /* Only now has a barrier shown `next` to all. */
       feed.begin_step(next.step, next.exists);
       const Patch<Shape> patch(inputs, sharer.sequence, sharer.terms, queries.first_row,
-                               sharer.step.passing.first_row);
-      take_full_gradient<Through::logits>(scores, d_scores, feed, patch, stats);
+                               sharer.step.passing.first_row, sharer.is_cut);
+      take_full_gradient<Through::logits, Shape>(
+          scores, d_scores, [&] { feed.dots(d_scores, IG_VALUE_OPERAND); }, patch, stats);
       add_inside(sums, d_scores[0], sharer.step);
     }
   }

@@ -18,5 +18,19 @@ IG_DEVICE void with_column_stats(const ig_row_stats (&stats)[kPairs],
   }
 }
 
+/* For a thread that will bulk-copy the statistics of a tile with `rows` left in its sequence. Fills
+ * those of the others, which add to no gradient, and returns the bytes to copy. */
+template <int kPairs>
+IG_DEVICE int pad_stats(ig_row_stats (&stats)[kPairs], int rows) {
+  const int used = tiles_for(lesser(rows, 2 * kPairs), 2);
+  if (used < kPairs) {
+    IG_NO_UNROLL for (int pair = used; pair < kPairs; pair++) {
+      stats[pair] = {{kInfinity, kInfinity}, {0, 0}};
+    }
+    ptx::fence_async_shared();
+  }
+  return used * static_cast<int>(sizeof(ig_row_stats));
+}
+
 }  // namespace ig::backward
 #endif

@@ -27,7 +27,7 @@ IG_DEVICE void store_gradient(Outbox<Shape::kWidth> &outbox, const ig_portable_o
 
 template <typename Element, int kDim, ig_tier kTier, int kRows>
 struct QueryGradient {
-  using Tiles = Tiling<Job::dq, Element, kDim, kTier, kRows>;
+  using Tiles = Tiling<IG_JOB_dq, Element, kDim, kTier, kRows>;
   using Shape = typename Tiles::Shape;
 
   struct Memory {
@@ -44,12 +44,14 @@ struct QueryGradient {
     const RowStats<Shape> stats(params.stats, inputs.geometry, item.sequence, item.own());
     typename Shape::Sums dq = {};
     typename Tiles::Feed feed(inputs, memory.feed, item.first_column);
-    item.for_steps(feed, [&](int first_key) {
+    item.for_steps(feed, [&](int first_key, bool is_cut) {
       typename Shape::Scores scores;
       typename Shape::Scores d_scores;
       feed.dots(scores, IG_SCORE_OPERAND);
-      const Patch<Shape> patch(inputs, item.sequence, item.terms, item.first_row, first_key);
-      take_gradient<kTier>(scores, d_scores, feed, patch, stats);
+      const Patch<Shape> patch(inputs, item.sequence, item.terms, item.first_row, first_key,
+                               is_cut);
+      take_gradient<kTier, Shape>(
+          scores, d_scores, [&] { feed.dots(d_scores, IG_VALUE_OPERAND); }, patch, stats);
       feed.add_passing(dq, d_scores, IG_SCORE_OPERAND);
     });
     ptx::sync_block();
@@ -59,24 +61,21 @@ struct QueryGradient {
 
 template <typename Element, int kDim, ig_tier kTier, int kRows>
 struct KeyGradients {
-  using Tiles = Tiling<Job::dk_dv, Element, kDim, kTier, kRows>;
+  using Tiles = Tiling<IG_JOB_dk_dv, Element, kDim, kTier, kRows>;
   using Shape = typename Tiles::Shape;
 
   struct Item {
     Sequence sequence;
     Place own;
     int first_column;
-    Span heads, queries; /* that pass; the queries are whole tiles */
+    GroupWalk passing;
 
     /* False if the sequence has no such tile. */
     IG_DEVICE bool describe(const ig_portable_inputs &inputs, const WorkPlace &place) {
       const ig_geometry &geometry = inputs.geometry;
       sequence = Sequence::find(geometry, place.sequence);
       own = {sequence.k, place.lane, place.tile * kRows};
-      const int group = geometry.heads_q / geometry.heads_k;
-      heads = {place.lane * group, (place.lane + 1) * group};
-      const Span tiles = Mask::of(geometry, sequence).query_tiles(place.tile, Shape::kStep, kRows);
-      queries = {tiles.begin * Shape::kStep, tiles.end * Shape::kStep};
+      passing = GroupWalk::of(geometry, sequence, place.lane, place.tile, kRows, Shape::kStep);
       return own.first_row < sequence.k.count;
     }
   };
@@ -89,13 +88,14 @@ struct KeyGradients {
     Item item;
     ColumnStats<Shape::kStep> stats[2];
     HeadTerms terms[2];
+    bool is_cut[2];
   };
 
   static IG_DEVICE void run_item(const ig_portable_backward_params &params, Memory &memory) {
     const Item &item = memory.item;
     typename Shape::Sums dk = {};
     typename Shape::Sums dv = {};
-    if (item.queries.size() > 0) sum(params, memory, dk, dv);
+    sum(params, memory, dk, dv);
     ptx::sync_block();
     store_gradient<Shape>(memory.outbox, params.outputs[IG_DK], item.own, item.first_column, dk);
     store_gradient<Shape>(memory.outbox, params.outputs[IG_DV], item.own, item.first_column, dv);
@@ -106,38 +106,43 @@ struct KeyGradients {
                             typename Shape::Sums &dk, typename Shape::Sums &dv) {
     const ig_portable_inputs &inputs = params.inputs;
     const Item &item = memory.item;
-    int next_head = item.heads.begin;
-    int next_query = item.queries.begin;
-    const auto next_step = [&] { return Step{item.own, {item.sequence.q, next_head, next_query}}; };
-    const auto prepare = [&](int stage) {
-      memory.stats[stage].load(params.stats, inputs.geometry, item.sequence, next_head, next_query);
-      if (ptx::thread_index() != IG_PORTABLE_THREADS - 1) return;
-      if (next_query == item.queries.begin) {
-        memory.terms[stage].template find<kTier>(inputs.terms, item.sequence.index, next_head);
-      } else if (kTier == IG_TIER_full) {
+    const ig_tile_table none = {};
+    const ig_tile_table &table = takes_blocks(kTier) ? inputs.tables[IG_KEYS] : none;
+    GroupWalk::Stop next = item.passing.first(table);
+    if (!item.passing.goes_on(next)) return;
+    const auto next_step = [&] {
+      return Step{item.own, {item.sequence.q, next.head, next.tile * Shape::kStep}};
+    };
+    const auto prepare = [&](int stage, bool is_new_head) {
+      memory.stats[stage].load(params.stats, inputs.geometry, item.sequence, next.head,
+                               next.tile * Shape::kStep);
+      if (kTier != IG_TIER_full || ptx::thread_index() != IG_PORTABLE_THREADS - 1) return;
+      memory.is_cut[stage] = item.passing.row(table, next.head).cuts(next.tile);
+      if (is_new_head) {
+        memory.terms[stage].template find<kTier>(inputs.terms, item.sequence.index, next.head);
+      } else {
         memory.terms[stage] = memory.terms[stage ^ 1];
       }
     };
     typename Tiles::Feed feed(inputs, memory.feed, item.first_column);
     feed.start(next_step());
-    prepare(0);
-    IG_NO_UNROLL for (int stage = 0; next_head < item.heads.end; stage ^= 1) {
-      const int first_query = next_query;
-      next_query += Shape::kStep;
-      if (next_query == item.queries.end) {
-        next_query = item.queries.begin;
-        next_head++;
-      }
-      const bool has_next = next_head < item.heads.end;
+    prepare(0, true);
+    IG_NO_UNROLL for (int stage = 0; item.passing.goes_on(next); stage ^= 1) {
+      const GroupWalk::Stop stop = next;
+      next = item.passing.after(table, stop);
+      const bool has_next = item.passing.goes_on(next);
       feed.begin_step(next_step(), has_next);
       typename Shape::Scores scores;
       typename Shape::Scores d_scores;
       feed.dots(scores, IG_SCORE_OPERAND);
       /* Only now has either feed passed a barrier in this step. */
-      if (has_next) prepare(stage ^ 1);
+      if (has_next) prepare(stage ^ 1, next.head != stop.head);
       const Patch<Shape> patch(inputs, item.sequence, memory.terms[stage], item.own.first_row,
-                               first_query);
-      take_gradient<kTier>(scores, d_scores, feed, patch, memory.stats[stage]);
+                               stop.tile * Shape::kStep,
+                               takes_blocks(kTier) && memory.is_cut[stage]);
+      take_gradient<kTier, Shape>(
+          scores, d_scores, [&] { feed.dots(d_scores, IG_VALUE_OPERAND); }, patch,
+          memory.stats[stage]);
       feed.add_passing(dk, d_scores, IG_SCORE_OPERAND);
       feed.add_passing(dv, scores, IG_VALUE_OPERAND);
     }

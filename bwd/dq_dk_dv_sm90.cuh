@@ -69,8 +69,15 @@ class Warpgroup {
     clear_steps_ = {steps_from(clear.end), steps_from(clear.begin)};
   }
 
+  IG_DEVICE bool is_clear(int step) const {
+    if constexpr (!takes_blocks(kTier)) return clear_steps_.holds(step);
+    const StepTerms &terms = step_terms();
+    const bool in_band = item().clear[turns_.group].holds(terms.first_query / kRows);
+    return ptx::uniform(in_band && terms.is_cut == 0 ? 1 : 0) != 0;
+  }
+
   IG_DEVICE void first_step() {
-    find_clear_steps();
+    if constexpr (!takes_blocks(kTier)) find_clear_steps();
     Scores scores;
     Scores d_weights;
     shared_.k_ring.wait_full(keys_);
@@ -208,11 +215,11 @@ class Warpgroup {
     with_column_stats(shared_.stats[d_o_.stage], &ig_row_stats::lse, lane, [&](int i, float lse) {
       scores[i] = ptx::exp2(ptx::fma(scores[i], params_.terms.scale_log2, -lse));
     });
-    if (!clear_steps_.holds(step)) apply_mask(scores);
+    if (!is_clear(step)) apply_mask(scores);
     finish_product<0>(d_weights);
     with_column_stats(
         shared_.stats[d_o_.stage], &ig_row_stats::delta, lane, [&](int i, float delta) {
-          if constexpr (kTier == IG_TIER_plain) {
+          if constexpr (kTier < IG_TIER_dropout) {
             d_weights[i] = scores[i] * (d_weights[i] - delta);
           } else {
             const float dropped = -scores[i] * delta;
@@ -259,7 +266,7 @@ class Warpgroup {
       scores[i] = ptx::exp2(kFull ? (scores[i] - lse) * kLog2E
                                   : ptx::fma(scores[i], terms.scale_log2, -lse));
     });
-    if (!clear_steps_.holds(step)) apply_mask(scores);
+    if (!is_clear(step)) apply_mask(scores);
     IG_UNROLL for (int i = 0; i < kRows / 2; i++) d_weights[i] *= scores[i];
     round_d_scores(d_weights, step);
     if (drops()) hide(scores, kept, 0);
@@ -276,8 +283,13 @@ class Warpgroup {
     const int lane = lane_index();
     uint32_t visible[2];
     IG_UNROLL for (int half = 0; half < 2; half++) {
-      visible[half] = columns_in(lane, mask.queries_of(first_key() + row_in_warp(lane, half)),
-                                 step_terms().first_query);
+      const int key = first_key() + row_in_warp(lane, half);
+      const StepTerms &terms = step_terms();
+      visible[half] = columns_in_band<true>(lane, mask, key, terms.first_query);
+      if (takes_blocks(kTier) && terms.is_cut != 0) {
+        visible[half] &= columns_shown<true, kRows>(params_.terms.blocks, terms.head.blocks_offset,
+                                                    mask, key, terms.first_query);
+      }
     }
     hide(weights, visible, 0);
   }
@@ -323,7 +335,7 @@ IG_DEVICE void run_sm90(const ig_dq_dk_dv_params &params) {
     if (warp == 0) {
       Loader<kDim, kRows, kTier>(params, shared).run();
     } else {
-      run_courier(params, shared, warp - 1);
+      run_courier<kTier>(params, shared, warp - 1);
     }
   } else {
     ptx::grow_registers<232>();

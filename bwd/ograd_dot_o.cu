@@ -142,8 +142,8 @@ IG_DEVICE void ograd_dot_o(const ig_ograd_dot_o_params &params) {
     if (place.used) {
       const RowBlock block(params, place.sequence, place.head, place.first_row);
       sink_part = block.write_stats();
-      if (params.dq.ndim != 0 &&
-          !has_splits(params.geometry, place.sequence, place.first_row, params.tile_rows)) {
+      if (params.dq.ndim != 0 && !has_splits(params.geometry, params.table, place.sequence,
+                                             place.head, place.first_row, params.tile_rows)) {
         block.zero_dq();
       }
     }

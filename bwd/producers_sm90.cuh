@@ -2,6 +2,7 @@
 #ifndef IG_BWD_PRODUCERS_SM90_CUH
 #define IG_BWD_PRODUCERS_SM90_CUH
 
+#include "bwd/column_stats.cuh"
 #include "bwd/outbox_sm90.cuh"
 #include "core/ring.cuh"
 #include "core/score_terms.cuh"
@@ -13,10 +14,12 @@ constexpr int kThreads = (kGroups + 1) * kWarpgroupSize;
 constexpr int kItems = 4;
 constexpr int kQueryStages = 3;
 constexpr int kGradStages = 2;
+constexpr int kTurns = 4;
 
 /* What the warpgroups need to know of a step, beside its statistics. */
 struct StepTerms {
   int first_query;
+  int is_cut; /* by the block mask */
   HeadTerms head;
 };
 
@@ -44,6 +47,9 @@ struct Shared {
   Ring<kQueryStages> q_ring;
   Ring<kGradStages> d_o_ring;
   SlotSignals signals[kSlots];
+  /* In the tiers that take blocks, the loader reads the tables for the couriers. */
+  Turn turns[kTurns];
+  Ring<kTurns> turn_ring;
 
   IG_DEVICE void init() {
     item_ring.init(kComputeWarps + kSlots);
@@ -51,6 +57,7 @@ struct Shared {
     v_ring.init(kComputeWarps);
     q_ring.init(kComputeWarps);
     d_o_ring.init(kComputeWarps);
+    turn_ring.init(kGroups);
     IG_UNROLL for (SlotSignals &slot : signals) slot.init();
     ptx::fence_barrier_init();
   }
@@ -74,7 +81,7 @@ class Loader {
       bool more = false;
       do {
         more = finder.find(params_.schedule, ptx::atomic_add(params_.tickets, 1), work);
-      } while (more && !item.describe<kRows>(params_, work));
+      } while (more && !item.describe<kRows, takes_blocks(kTier)>(params_, work));
       if (!more) item.steps = -1;
       shared_.item_ring.expect(place, 0);
       if (!more) return;
@@ -86,14 +93,33 @@ class Loader {
   IG_DEVICE int slabs() const { return params_.sums[IG_DK].slabs; }
   IG_DEVICE int value_slabs() const { return params_.sums[IG_DV].slabs; }
 
+  IG_DEVICE bool has_blocks() const {
+    return takes_blocks(kTier) && params_.tables[IG_KEYS].words != nullptr;
+  }
+
+  IG_DEVICE void publish_turn(const Item &item, Item::Step step) {
+    const Turn turn = Turn::of<kRows>(
+        params_.geometry, item, step,
+        TileRow::of(params_.tables[IG_QUERIES], item.sequence.index, step.head, step.query_tile));
+    const auto place = RingPlace<kTurns>::after(steps_);
+    shared_.turn_ring.wait_empty(place);
+    shared_.turns[place.stage] = turn;
+    shared_.turn_ring.expect(place, 0);
+  }
+
   /* In the order in which the buffers come free. */
   IG_DEVICE void load_item(const Item &item) {
     const BoxCorner keys =
         item.sequence.k.corner(params_.geometry.max_k, item.key_head, item.key_tile * IG_KEY_TILE);
     Memory::KeyTile::prefetch(params_.k, keys);
     Memory::KeyTile::prefetch(params_.v, keys);
+    int query_tile = item.query_tiles.end;
     IG_NO_UNROLL for (int step = 0; step < item.steps; step++) {
-      load_step(item, item.step(step, params_.item_heads));
+      Item::Step next = item.step(step, params_.item_heads);
+      if (has_blocks())
+        next = {query_tile = item.row(params_).last_before(query_tile), item.first_head};
+      if constexpr (takes_blocks(kTier)) publish_turn(item, next);
+      load_step(item, next);
       if (step > 0) continue;
       RingPlace<1> values = keys_;
       shared_.v_ring.load(&shared_.v, values, params_.v, keys, value_slabs());
@@ -107,41 +133,46 @@ class Loader {
     const BoxCorner corner = rows.corner(params_.geometry.max_q, step.head, first_row);
     const ig_row_stats *stats =
         stats_of(params_.stats, params_.geometry, item.sequence, step.head, first_row);
-    const int pairs = tiles_for(lesser(rows.count - first_row, kRows), 2);
-    const int stats_bytes = pairs * static_cast<int>(sizeof *stats);
     shared_.q_ring.load(shared_.q, q_, params_.q, corner, slabs());
     /* The first key tile finds dO in DRAM, for which its two stages leave no time. */
     if (item.key_tile == 0) Memory::QueryTile::prefetch(params_.d_o, corner);
 
-    shared_.d_o_ring.wait_empty(d_o_);
-    if (pairs < kRows / 2) pad(shared_.stats[d_o_.stage], pairs);
-    StepTerms &terms = shared_.steps[d_o_.stage];
+    const bool is_cut = has_blocks() && item.row(params_).cuts(step.query_tile);
+    const auto d_o = RingPlace<kGradStages>::after(steps_);
+    shared_.d_o_ring.wait_empty(d_o);
+    const int stats_bytes = pad_stats(shared_.stats[d_o.stage], rows.count - first_row);
+    StepTerms &terms = shared_.steps[d_o.stage];
     terms.first_query = first_row;
+    if constexpr (takes_blocks(kTier)) terms.is_cut = is_cut ? 1 : 0;
     terms.head.find<kTier>(params_.terms, item.sequence.index, step.head);
     Barrier *full =
-        shared_.d_o_ring.expect(d_o_, Memory::QueryTile::bytes(value_slabs()) + stats_bytes);
-    shared_.d_o[d_o_.stage].load(params_.d_o, corner, value_slabs(), full);
-    ptx::bulk_load(shared_.stats[d_o_.stage], stats, stats_bytes, full);
-    d_o_.advance();
-  }
-
-  /* Rows past the sequence add to no gradient. */
-  static IG_DEVICE void pad(typename Memory::Stats &stats, int used) {
-    IG_NO_UNROLL for (int pair = used; pair < kRows / 2; pair++)
-        stats[pair] = {{kInfinity, kInfinity}, {0, 0}};
-    ptx::fence_async_shared();
+        shared_.d_o_ring.expect(d_o, Memory::QueryTile::bytes(value_slabs()) + stats_bytes);
+    shared_.d_o[d_o.stage].load(params_.d_o, corner, value_slabs(), full);
+    ptx::bulk_load(shared_.stats[d_o.stage], stats, stats_bytes, full);
+    steps_++;
   }
 
   const ig_dq_dk_dv_params &params_;
   Memory &shared_;
   RingPlace<1> keys_;
   RingPlace<kQueryStages> q_;
-  RingPlace<kGradStages> d_o_;
+  uint32_t steps_ = 0;
 };
 
-/* A warpgroup's pieces of an item: dQ of each step, then the slabs of dV, then those of dK. */
+/* `count` counts the block's steps. Each of a step's two pieces takes its turn once. */
 template <int kDim, int kRows>
-IG_DEVICE Piece piece_of(const ig_dq_dk_dv_params &params, const Item &item, int index, int group) {
+IG_DEVICE Turn take_turn(Shared<kDim, kRows> &shared, uint32_t count) {
+  const auto place = RingPlace<kTurns>::after(count);
+  shared.turn_ring.wait_full(place);
+  const Turn turn = shared.turns[place.stage];
+  ptx::barrier_arrive(&shared.turn_ring.empty[place.stage]);
+  return turn;
+}
+
+/* A warpgroup's pieces of an item: dQ of each step, then the slabs of dV, then those of dK. */
+template <ig_tier kTier, int kDim, int kRows>
+IG_DEVICE Piece piece_of(const ig_dq_dk_dv_params &params, Shared<kDim, kRows> &shared,
+                         const Item &item, uint32_t earlier_steps, int index, int group) {
   using Memory = Shared<kDim, kRows>;
   if (index >= item.steps) {
     const int slab = index - item.steps;
@@ -152,22 +183,23 @@ IG_DEVICE Piece piece_of(const ig_dq_dk_dv_params &params, const Item &item, int
             item.part,
             params.group_parts};
   }
-  const Item::Step step = item.step(index, params.item_heads);
-  const int first_row = step.query_tile * kRows;
-  const KeyTiles tiles = Mask::of(params.geometry, item.sequence).key_tiles(first_row, kRows);
+  const Turn turn = takes_blocks(kTier) ? take_turn(shared, earlier_steps + index)
+                                        : Turn::of<kRows>(params.geometry, item,
+                                                          item.step(index, params.item_heads), {});
   return {IG_DQ,
-          step.head,
+          turn.step.head,
           Memory::dq_slab(group),
-          first_row + Memory::dq_row_block(group) * IG_PIECE_ROWS,
-          tiles.rank_of(item.key_tile),
-          tiles.count()};
+          turn.step.query_tile * kRows + Memory::dq_row_block(group) * IG_PIECE_ROWS,
+          turn.rank,
+          turn.splits};
 }
 
-template <int kDim, int kRows>
+template <ig_tier kTier, int kDim, int kRows>
 IG_DEVICE void run_courier(const ig_dq_dk_dv_params &params, Shared<kDim, kRows> &shared,
                            int slot) {
   Courier courier(params, shared.slots[slot], shared.signals[slot]);
   int next = slot;
+  uint32_t steps = 0;
   for (RingPlace<kItems> place;; place.advance()) {
     shared.item_ring.wait_full(place);
     const Item &item = shared.items[place.stage];
@@ -175,10 +207,11 @@ IG_DEVICE void run_courier(const ig_dq_dk_dv_params &params, Shared<kDim, kRows>
     const int pieces = kGroups * (item.steps + 2 * Shared<kDim, kRows>::kSlabs);
     IG_NO_UNROLL for (; next < pieces; next += kSlots) {
       const int group = 1 - next % kGroups;
-      courier.deliver(item.sequence, piece_of<kDim, kRows>(params, item, next / kGroups, group),
-                      group);
+      courier.deliver(item.sequence,
+                      piece_of<kTier>(params, shared, item, steps, next / kGroups, group), group);
     }
     next -= pieces;
+    steps += item.steps;
     courier.hand_on();
     ptx::barrier_arrive(&shared.item_ring.empty[place.stage]);
   }

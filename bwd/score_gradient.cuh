@@ -1,4 +1,4 @@
-/* P and dS of a warp's scores, for the portable backward and the bias gradient. */
+/* P and dS of a warp's scores, for the portable and the wide backward and the bias gradient. */
 #ifndef IG_BWD_SCORE_GRADIENT_CUH
 #define IG_BWD_SCORE_GRADIENT_CUH
 
@@ -14,6 +14,8 @@ namespace ig::portable {
 template <typename Shape>
 class RowStats {
  public:
+  RowStats() = default;
+
   IG_DEVICE RowStats(const ig_stats_table &table, const ig_geometry &geometry,
                      const Sequence &sequence, const Place &own) {
     IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
@@ -46,8 +48,9 @@ class RowStats {
 
 /* The same in shared memory, for fragments whose columns are queries. */
 template <int kColumns>
-class ColumnStats {
- public:
+struct ColumnStats {
+  ig_row_stats pairs[kColumns / 2];
+
   /* By the whole block, as a tile's load. The mask must hide the columns past the sequence. */
   IG_DEVICE void load(const ig_stats_table &table, const ig_geometry &geometry,
                       const Sequence &sequence, int head, int first_row) {
@@ -55,34 +58,31 @@ class ColumnStats {
     if (pair >= kColumns / 2) return;
     const bool exists = first_row + 2 * pair < sequence.q.count;
     const ig_row_stats *source = stats_of(table, geometry, sequence, head, first_row);
-    ptx::copy_async(&pairs_[pair], source + (exists ? pair : 0), exists ? sizeof *source : 0);
+    ptx::copy_async(&pairs[pair], source + (exists ? pair : 0), exists ? sizeof *source : 0);
   }
 
   template <typename Visit>
   IG_DEVICE void with_lse(int /*band*/, Visit visit) const {
-    backward::with_column_stats(pairs_, &ig_row_stats::lse, ptx::thread_index(), visit);
+    backward::with_column_stats(pairs, &ig_row_stats::lse, ptx::thread_index(), visit);
   }
 
   template <typename Visit>
   IG_DEVICE void with_delta(int /*band*/, Visit visit) const {
-    backward::with_column_stats(pairs_, &ig_row_stats::delta, ptx::thread_index(), visit);
+    backward::with_column_stats(pairs, &ig_row_stats::delta, ptx::thread_index(), visit);
   }
-
- private:
-  ig_row_stats pairs_[kColumns / 2];
 };
 
 /* A bias is added after the softcap, so its gradient lacks the cap's slope. */
 enum class Through { logits, softcap };
 
-/* Both take Q K^T in `scores` and multiply dO V^T themselves. They leave dS in `d_scores`, and in
- * `scores` P where dropout keeps it. */
-template <typename Shape, typename Feed, typename Stats>
+/* Both take Q K^T in `scores` and call multiply() to get dO V^T into `d_scores`. They leave dS
+ * there, and in `scores` P where dropout keeps it. */
+template <typename Shape, typename Multiply, typename Patch, typename Stats>
 IG_DEVICE void take_plain_gradient(typename Shape::Scores &scores, typename Shape::Scores &d_scores,
-                                   Feed &feed, const Patch<Shape> &patch, const Stats &stats) {
+                                   Multiply multiply, const Patch &patch, const Stats &stats) {
   /* With no branch after this one, the exponentials overlap the product. */
   patch.apply_mask(scores);
-  feed.dots(d_scores, IG_VALUE_OPERAND);
+  multiply();
   IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
     stats.with_lse(band, [&](int i, float lse) {
       scores[band][i] = ptx::exp2(ptx::fma(scores[band][i], patch.terms().scale_log2, -lse));
@@ -93,13 +93,13 @@ IG_DEVICE void take_plain_gradient(typename Shape::Scores &scores, typename Shap
   }
 }
 
-template <Through kThrough, typename Shape, typename Feed, typename Stats>
+template <Through kThrough, typename Shape, typename Multiply, typename Patch, typename Stats>
 IG_DEVICE void take_full_gradient(typename Shape::Scores &scores, typename Shape::Scores &d_scores,
-                                  Feed &feed, const Patch<Shape> &patch, const Stats &stats) {
+                                  Multiply multiply, const Patch &patch, const Stats &stats) {
   const ig_score_terms &terms = patch.terms();
   auto &p = scores[0];
   auto &d_s = d_scores[0];
-  feed.dots(d_scores, IG_VALUE_OPERAND);
+  multiply();
   uint32_t kept[2] = {};
   if (patch.drops()) {
     patch.draw_kept(kept);
@@ -122,13 +122,34 @@ IG_DEVICE void take_full_gradient(typename Shape::Scores &scores, typename Shape
   if (patch.drops()) hide(p, kept, 0);
 }
 
-template <ig_tier kTier, typename... Arguments>
+template <ig_tier kTier, typename Shape, typename... Arguments>
 IG_DEVICE void take_gradient(Arguments &&...arguments) {
   if constexpr (kTier == IG_TIER_full) {
-    take_full_gradient<Through::softcap>(arguments...);
+    take_full_gradient<Through::softcap, Shape>(arguments...);
   } else {
-    take_plain_gradient(arguments...);
+    take_plain_gradient<Shape>(arguments...);
   }
+}
+
+/* Only P, where dropout keeps it. */
+template <ig_tier kTier, int kCount, typename Patch, typename Stats>
+IG_DEVICE void take_kept_weights(float (&scores)[1][kCount], const Patch &patch,
+                                 const Stats &stats) {
+  constexpr bool kFull = kTier == IG_TIER_full;
+  const ig_score_terms &terms = patch.terms();
+  auto &p = scores[0];
+  if constexpr (kFull) {
+    if (terms.softcap != 0) take_tanh(p, terms.scale);
+    patch.make_logits(scores);
+  }
+  patch.apply_mask(scores);
+  stats.with_lse(0, [&](int i, float lse) {
+    p[i] = ptx::exp2(kFull ? (p[i] - lse) * kLog2E : ptx::fma(p[i], terms.scale_log2, -lse));
+  });
+  if (!kFull || !patch.drops()) return;
+  uint32_t kept[2];
+  patch.draw_kept(kept);
+  hide(p, kept, 0);
 }
 
 }  // namespace ig::portable

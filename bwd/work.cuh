@@ -16,12 +16,16 @@ struct Item {
   int part; /* of the GQA group */
   Span query_tiles;
   Sequence sequence;
+  /* In the tiers that take blocks: the query tiles that see each half of the keys whole. */
+  Span clear[2];
 
   /* False if the sequence has no such tile. */
-  template <int kRows>
+  template <int kRows, bool kSparse>
   IG_DEVICE bool describe(const ig_dq_dk_dv_params &params, const WorkPlace &place) {
     const Sequence found = Sequence::find(params.geometry, place.sequence);
-    const Span tiles = Mask::of(params.geometry, found).query_tiles(place.tile, kRows);
+    const Mask mask = Mask::of(params.geometry, found);
+    const Span tiles = mask.query_tiles(place.tile, kRows);
+    const bool exists = place.tile * IG_KEY_TILE < found.k.count;
     *this = {tiles.size() * params.item_heads,
              place.tile,
              place.lane / params.group_parts,
@@ -29,7 +33,18 @@ struct Item {
              place.lane % params.group_parts,
              tiles,
              found};
-    return place.tile * IG_KEY_TILE < found.k.count;
+    if (kSparse && exists && params.tables[IG_KEYS].words != nullptr)
+      steps = row(params).count(tiles);
+    IG_UNROLL for (int half = 0; kSparse && half < 2; half++) {
+      constexpr int kKeys = IG_KEY_TILE / 2;
+      clear[half] = mask.clear_query_tiles((2 * place.tile + half) * kKeys, kKeys, kRows);
+    }
+    return exists;
+  }
+
+  /* An item with a block mask has one head. */
+  IG_DEVICE TileRow row(const ig_dq_dk_dv_params &params) const {
+    return TileRow::of(params.tables[IG_KEYS], sequence.index, first_head, key_tile);
   }
 
   struct Step {
@@ -40,6 +55,20 @@ struct Item {
     const auto back =
         static_cast<int>(static_cast<uint32_t>(index) / static_cast<uint32_t>(item_heads));
     return {query_tiles.end - 1 - back, first_head + index - back * item_heads};
+  }
+};
+
+/* Where a step's split of dQ goes. */
+struct Turn {
+  Item::Step step;
+  int rank, splits;
+
+  template <int kRows>
+  static IG_DEVICE Turn of(const ig_geometry &geometry, const Item &item, Item::Step step,
+                           TileRow row) {
+    const KeyTiles tiles =
+        Mask::of(geometry, item.sequence).key_tiles(step.query_tile * kRows, kRows);
+    return {step, row.rank_of(tiles, item.key_tile), row.count(tiles)};
   }
 };
 

@@ -34,7 +34,7 @@ static ig_status choose_variant(const ig_context *context, ig_attention_plan *pl
   const bool hopper = context->backend == IG_CUDA && plan->device.arch == 90;
   for (size_t i = 0; i < sizeof variants / sizeof *variants; i++) {
     plan->variant = &variants[i];
-    if ((hopper || variants[i].family != IG_FAMILY_sm90) &&
+    if ((hopper || variants[i].family == IG_FAMILY_portable) &&
         variants[i].dtype == problem->args.q.dtype && variants[i].dim >= problem->dim &&
         variants[i].dim >= problem->dim_v) {
       return IG_OK;
@@ -42,6 +42,14 @@ static ig_status choose_variant(const ig_context *context, ig_attention_plan *pl
   }
   return ig_fail(IG_UNSUPPORTED, "attention.q: this build has no kernel for %s with dim %lld",
                  ig_dtype_name(problem->args.q.dtype), (long long)problem->dim);
+}
+
+void ig_widen_variant(ig_attention_plan *plan) {
+  /* The table lists the wide rows right after those of sm90. */
+  while (plan->variant->family == IG_FAMILY_sm90 ||
+         plan->variant->dtype != plan->problem.args.q.dtype) {
+    plan->variant++;
+  }
 }
 
 static bool is_moderate(double value) { return value >= 0x1p-13 && value <= 0x1p13; }
@@ -57,14 +65,18 @@ static bool fits_shaped_tier(const ig_attention_problem *problem) {
 
 static ig_tier tier_needed(const ig_attention_plan *plan, ig_pass pass) {
   const ig_attention *args = &plan->problem.args;
-  /* The portable plain tier masks before it scales. */
-  if (plan->variant->family == IG_FAMILY_portable && args->scale < 0) return IG_TIER_full;
+  const ig_family family = plan->variant->family;
+  /* The other families' plain tiers mask before they scale. */
+  if (family != IG_FAMILY_sm90 && args->scale < 0) return IG_TIER_full;
   if (ig_present(&args->bias) || (pass == IG_PASS_forward && ig_present(&args->max_logit))) {
     return IG_TIER_full;
   }
-  if (args->softcap != 0 || ig_present(&args->alibi)) {
-    return fits_shaped_tier(&plan->problem) ? IG_TIER_shaped : IG_TIER_full;
+  const bool shaped = args->softcap != 0 || ig_present(&args->alibi);
+  /* Every tier of the wide kernels takes blocks. */
+  if (ig_present(&args->block_mask) && family != IG_FAMILY_sm90_wide) {
+    return shaped || args->dropout != 0 ? IG_TIER_full : IG_TIER_sparse;
   }
+  if (shaped) return fits_shaped_tier(&plan->problem) ? IG_TIER_shaped : IG_TIER_full;
   return args->dropout != 0 ? IG_TIER_dropout : IG_TIER_plain;
 }
 
@@ -86,7 +98,7 @@ ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, i
 }
 
 void ig_note_variant(const ig_attention_plan *plan, ig_tier tier) {
-  static const char *const tiers[] = {"", " shaped", " dropout", " full"};
+  static const char *const tiers[] = {"", " sparse", " shaped", " dropout", " full"};
   if (!plan->dry) ig_note_kernels("%s%s", plan->variant->name, tiers[tier]);
 }
 
@@ -151,7 +163,10 @@ ig_score_terms ig_score_terms_of(const ig_attention_problem *problem) {
                   .threshold = ig_dropout_threshold(args->dropout),
                   .keep_scale = (float)(1 / (1 - args->dropout))},
       .bias = args->bias,
-      .alibi = args->alibi};
+      .alibi = args->alibi,
+      .blocks = {args->block_mask,
+                 {(int32_t)ig_clamp(args->block_q, 0, IG_MAX_SEQLEN),
+                  (int32_t)ig_clamp(args->block_k, 0, IG_MAX_SEQLEN)}}};
 }
 
 /* A minimax fit of tanh(x) / x up to x = 0.4, with a relative error of 1e-7. It is scaled to take a
@@ -176,13 +191,7 @@ ig_score_terms ig_terms_in_tier(const ig_attention_plan *plan, ig_tier tier) {
   return terms;
 }
 
-static ig_status refuse_unserved(const ig_attention *args) {
-  if (ig_present(&args->block_mask)) {
-    return ig_fail(IG_UNSUPPORTED, "attention.block_mask is not served on the GPU");
-  }
-  if (args->kv_splits > 1) {
-    return ig_fail(IG_UNSUPPORTED, "attention.kv_splits above 1 is not served on the GPU");
-  }
+static ig_status check_rows(const ig_attention *args) {
   if (args->q.shape[IG_AXIS_ROW] > IG_MAX_PACKED_ROWS ||
       args->k.shape[IG_AXIS_ROW] > IG_MAX_PACKED_ROWS) {
     return ig_fail(IG_UNSUPPORTED, "attention.q, attention.k: the GPU takes %d packed rows at most",
@@ -193,14 +202,14 @@ static ig_status refuse_unserved(const ig_attention *args) {
 
 ig_status ig_run_attention(const ig_context *context, const ig_attention_problem *problem,
                            size_t *query, ig_status (*enqueue)(ig_attention_plan *plan)) {
-  ig_attention_plan plan = {.problem = *problem, .faults = context->faults};
+  ig_attention_plan plan = {.problem = *problem, .faults = context->faults, .splits = {1}};
   IG_TRY(ig_device_open(context, &plan.device));
-  IG_TRY(refuse_unserved(&problem->args));
+  IG_TRY(check_rows(&problem->args));
   IG_TRY(choose_variant(context, &plan));
   plan.geometry = geometry_of(problem);
   plan.terms = ig_score_terms_of(problem);
   plan.sms_are_limited = context->max_sms == plan.device.sms;
-  plan.banded = problem->args.mask != IG_MASK_NONE;
+  plan.banded = problem->args.mask != IG_MASK_NONE || ig_present(&problem->args.block_mask);
 
   ig_attention_plan trial = plan;
   trial.dry = true;

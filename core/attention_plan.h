@@ -29,6 +29,7 @@ typedef struct {
   const ig_variant *variant;
   ig_geometry geometry;
   ig_score_terms terms;
+  ig_key_splits splits;
   bool sms_are_limited; /* by max_sms */
   bool banded;          /* the mask hides whole tiles, so work items differ in length */
 
@@ -58,6 +59,9 @@ ig_status ig_plan_launch_rows(ig_attention_plan *plan, const ig_kernel *kernel, 
 /* The variant's kernel for a pass and this call's options. Only plain kernels come in
  * several heights, all with the same bits, and `most_rows` picks among them. */
 ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, int most_rows);
+
+/* On Hopper, makes the plan's variant the wide one of its dtype, which serves any dims. */
+void ig_widen_variant(ig_attention_plan *plan);
 
 /* Adds the variant and the tier to ig_last_kernels. */
 void ig_note_variant(const ig_attention_plan *plan, ig_tier tier);

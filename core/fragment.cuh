@@ -65,6 +65,14 @@ IG_DEVICE uint32_t columns_in(int lane, Span span, int first_column) {
          ~columns_before(lane, span.begin - first_column);
 }
 
+/* Those that the band shows to `row`. With kTransposed the row is a key. */
+template <bool kTransposed>
+IG_DEVICE uint32_t columns_in_band(int lane, const Mask &mask, int row, int first_column) {
+  if constexpr (kTransposed) return columns_in(lane, mask.queries_of(row), first_column);
+  return columns_in(lane, mask.band_keys(row), first_column) |
+         columns_before(lane, mask.sink_end(row) - first_column);
+}
+
 IG_DEVICE bool has_bit(const uint32_t (&bits)[2], int i) {
   return (bits[half_of(i)] & (1U << (i / 4 * 2 + i % 2))) != 0;
 }

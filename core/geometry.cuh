@@ -86,7 +86,11 @@ struct KeyTiles {
 
   IG_DEVICE int count() const { return sinks + band.size(); }
   IG_DEVICE int at(int rank) const { return rank < sinks ? rank : rank - sinks + band.begin; }
-  IG_DEVICE int rank_of(int tile) const { return tile < sinks ? tile : tile - band.begin + sinks; }
+
+  IG_DEVICE Span ranks_of(const ig_key_splits &splits, int split, int tile_keys) const {
+    const int each = greater(tiles_for(count(), splits.count), splits.least_keys / tile_keys);
+    return {split * each, lesser((split + 1) * each, count())};
+  }
 };
 
 /* One sequence's mask. key_tiles and query_tiles agree: each lists a pair of tiles exactly if one
@@ -105,6 +109,12 @@ struct Mask {
   IG_DEVICE int key_end(int query) const { return clamp(query + high + 1, 0, keys); }
   IG_DEVICE Span band_keys(int query) const { return {greater(query + low, 0), key_end(query)}; }
   IG_DEVICE int sink_end(int query) const { return lesser(sink_keys, key_end(query)); }
+
+  /* Each of these queries has each of these keys within its band. */
+  IG_DEVICE bool band_holds(Span some_queries, Span some_keys) const {
+    return some_keys.end - 1 - some_queries.begin <= high &&
+           some_keys.begin - (some_queries.end - 1) >= low;
+  }
 
   IG_DEVICE Span queries_of(int key) const {
     const int end = key < sink_keys ? queries : clamp(key - low + 1, 0, queries);

@@ -12,6 +12,12 @@ struct RingPlace {
   int stage = 0;
   uint32_t lap = 0; /* modulo 2 */
 
+  /* For a side that counts its uses instead, which takes one register. */
+  static IG_DEVICE RingPlace after(uint32_t uses) {
+    static_assert((kStages & (kStages - 1)) == 0, "the count wraps");
+    return {static_cast<int>(uses % kStages), uses / kStages % 2};
+  }
+
   IG_DEVICE void advance() {
     if constexpr ((kStages & (kStages - 1)) == 0) {
       lap ^= static_cast<uint32_t>(stage + 1) / kStages;
@@ -28,9 +34,9 @@ struct Ring {
   using Place = RingPlace<kStages>;
   Barrier full[kStages], empty[kStages];
 
-  IG_DEVICE void init(int user_warps) {
+  IG_DEVICE void init(int user_warps, int fillers = 1) {
     IG_UNROLL for (int stage = 0; stage < kStages; stage++) {
-      ptx::barrier_init(&full[stage], 1);
+      ptx::barrier_init(&full[stage], fillers);
       ptx::barrier_init(&empty[stage], user_warps);
     }
   }

@@ -3,15 +3,20 @@
 #ifndef IG_CORE_SCORE_TERMS_CUH
 #define IG_CORE_SCORE_TERMS_CUH
 
+#include "core/block_mask.cuh"
 #include "core/dropout.cuh"
 #include "core/variants.h"
 
 namespace ig {
 
+constexpr IG_DEVICE bool takes_blocks(ig_tier tier) {
+  return tier == IG_TIER_sparse || tier == IG_TIER_full;
+}
+
 /* What all the scores of one head of one sequence share. */
 struct HeadTerms {
   ig_dropout_stream stream;
-  int64_t bias_offset;
+  int64_t bias_offset, blocks_offset;
   float slope;
 
   template <ig_tier kTier>
@@ -19,6 +24,7 @@ struct HeadTerms {
     if (kTier >= IG_TIER_dropout && terms.dropout.threshold != 0) {
       stream = dropout_stream(terms, sequence, head);
     }
+    if (takes_blocks(kTier)) blocks_offset = block_offset(terms.blocks, sequence, head);
     if (kTier != IG_TIER_shaped && kTier != IG_TIER_full) return;
     bias_offset = sequence * terms.bias.strides[0] + head * terms.bias.strides[1];
     const ig_tensor &alibi = terms.alibi;
@@ -76,8 +82,9 @@ IG_DEVICE void take_tanh(float (&values)[kCount], float scale) {
   }
 }
 
-/* A warp's fragment among a sequence's scores. With kTransposed its rows are keys. */
-template <bool kTransposed>
+/* A warp's fragment among a sequence's scores. With kTransposed its rows are keys. With kCrowded
+ * few registers are left for loads. */
+template <bool kTransposed, bool kCrowded = kTransposed>
 class ScorePlace {
  public:
   IG_DEVICE ScorePlace(const ig_geometry &geometry, const Sequence &sequence, int first_query,
@@ -131,7 +138,7 @@ class ScorePlace {
       offsets[half] = clamp(first_row_ + row_in_warp(lane, half), 0, rows_ - 1) * row_stride +
                       (first_column_ + lane % 4 * 2) * column_stride;
     }
-    if (!kTransposed && terms.bias_in_pairs != 0 && first_column_ + 2 * kCount <= columns_) {
+    if (!kCrowded && terms.bias_in_pairs != 0 && first_column_ + 2 * kCount <= columns_) {
       IG_UNROLL for (int i = 0; i < kCount; i += 2) {
         const auto pair =
             *reinterpret_cast<const Vector<Stored, 2> *>(bias + offsets[half_of(i)] + column_of(i));
@@ -140,8 +147,8 @@ class ScorePlace {
       }
       return;
     }
-    /* A batch of loads is in flight at once, and a backward has few registers for them. */
-    constexpr int kMost = kTransposed ? 16 : 32;
+    /* A batch of loads is in flight at once. */
+    constexpr int kMost = kCrowded ? 16 : 32;
     constexpr int kBatch = kCount % kMost == 0 ? kMost : kCount;
     const int left = columns_ - first_column_ - lane % 4 * 2;
     IG_UNROLL for (int first = 0; first < kCount; first += kBatch) {

@@ -2,7 +2,7 @@
 #ifndef IG_CORE_SCORE_TERMS_H
 #define IG_CORE_SCORE_TERMS_H
 
-#include "isograd.h"
+#include "core/block_mask.h"
 
 typedef struct {
   uint64_t seed, offset;
@@ -28,6 +28,7 @@ typedef struct {
   int32_t batch_start, head_start, q_start, k_start;
   ig_dropout dropout;
   ig_tensor bias, alibi;
+  ig_blocks blocks;
   ig_tanh_cubic cubic; /* all zeros, but for a softcap in the shaped tier */
 } ig_score_terms;
 

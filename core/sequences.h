@@ -6,7 +6,7 @@
 #include "core/attention_plan.h"
 #include "core/schedule.h"
 
-enum { IG_MOST_SCHEDULES = 2, IG_MOST_CLEARED = 3 };
+enum { IG_MOST_SCHEDULES = 3, IG_MOST_CLEARED = 3 };
 
 typedef struct {
   ig_tensor offsets[IG_SIDES], lengths[IG_SIDES];
@@ -32,6 +32,14 @@ typedef struct {
 } ig_clear_outside_params;
 
 bool ig_has_lengths(const ig_attention_problem *problem);
+
+/* The groups of `rows` rows in one head of a side, with a spare for each packed sequence. */
+int64_t ig_row_groups(const ig_geometry *geometry, ig_side side, int rows);
+
+/* How many blocks of 16 rows ig::for_row_blocks visits in one head. */
+static inline int64_t ig_row_blocks(const ig_geometry *geometry, ig_side side) {
+  return ig_row_groups(geometry, side, IG_WARP_ROWS);
+}
 
 /* Makes a schedule for each of `count` rules, at least one. If the call has lengths, it enqueues
  * their check, which sets the geometry's table and zeroes `tickets`. */

@@ -24,3 +24,17 @@ ig_status ig_map_rows(const ig_tensor *tensor, int longest, int box_rows, ig_til
       .box_rows = (uint32_t)box_rows};
   return ig_tile_map_encode(&layout, map);
 }
+
+ig_status ig_map_whole(const ig_tensor *tensor, int box_rows, ig_tile_map *map) {
+  const int64_t *shape = tensor->shape;
+  const int64_t *strides = tensor->strides;
+  const ig_tile_map_shape layout = {
+      .base = (uintptr_t)tensor->data,
+      .extents = {(uint64_t)shape[IG_AXIS_DIM], (uint64_t)shape[IG_AXIS_ROW],
+                  (uint64_t)shape[IG_AXIS_HEAD], 1, (uint64_t)shape[IG_AXIS_BATCH]},
+      .byte_strides = {(uint64_t)strides[IG_AXIS_ROW] * ELEMENT_BYTES,
+                       (uint64_t)strides[IG_AXIS_HEAD] * ELEMENT_BYTES, 0,
+                       (uint64_t)strides[IG_AXIS_BATCH] * ELEMENT_BYTES},
+      .box_rows = (uint32_t)box_rows};
+  return ig_tile_map_encode(&layout, map);
+}

@@ -10,4 +10,8 @@
  * (core/geometry.cuh) gives the coordinates. */
 ig_status ig_map_rows(const ig_tensor *tensor, int longest, int box_rows, ig_tile_map *map);
 
+/* A map of the tensor as it is. Its axes are the last, the rows, the heads, one of extent 1, and
+ * the batch. The tensor is not empty. */
+ig_status ig_map_whole(const ig_tensor *tensor, int box_rows, ig_tile_map *map);
+
 #endif

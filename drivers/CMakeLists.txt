@@ -1,2 +1,3 @@
 add_subdirectory(train)
 add_subdirectory(bench)
+add_subdirectory(examples)

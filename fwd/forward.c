@@ -1,27 +1,47 @@
-/* The part of the attention forward that both families share. */
+/* The part of the attention forward that all families share. */
 #include "fwd/forward.h"
 
 #include "core/backend.h"
 #include "core/report.h"
 #include "core/sequences.h"
 #include "core/staging.h"
+#include "fwd/key_splits.h"
 
 static bool takes_fast_stores(const ig_tensor *o) {
   if (o->dtype != IG_F32) return ig_rows_in_vectors(o);
   return ig_rows_empty(o) || (ig_rows_aligned(o, 8) && o->shape[IG_AXIS_DIM] % 2 == 0);
 }
 
+static ig_status write_o(ig_attention_plan *plan) {
+  static ig_forward_family *const families[] = {[IG_FAMILY_sm90] = ig_forward_sm90,
+                                                [IG_FAMILY_sm90_wide] = ig_forward_wide,
+                                                [IG_FAMILY_portable] = ig_forward_portable};
+  ig_forward_family *run = families[plan->variant->family];
+  ig_attention *args = &plan->problem.args;
+  const ig_forward_statistics statistics = {
+      .lse = args->lse, .max_logit = args->max_logit, .sink = args->sink};
+  if (plan->splits.count > 1) {
+    ig_merge_splits_params merge = ig_plan_merge(plan, &statistics);
+    args->o = merge.part_o;
+    IG_TRY(run(plan, &merge.parts));
+    return ig_merge_splits(plan, &merge);
+  }
+  const ig_tensor o = args->o;
+  if (takes_fast_stores(&o)) return run(plan, &statistics);
+  args->o = ig_staged_like(plan, &o);
+  IG_TRY(run(plan, &statistics));
+  return ig_copy_rows(plan, &args->o, &o, "o");
+}
+
 static ig_status enqueue(ig_attention_plan *plan) {
   ig_attention *args = &plan->problem.args;
+  plan->splits = ig_key_splits_of(plan);
+  if (plan->splits.count > 1 || ig_has_short_queries(&plan->problem)) ig_widen_variant(plan);
   IG_TRY(ig_stage_input(plan, &args->q, "q"));
   IG_TRY(ig_stage_input(plan, &args->k, "k"));
-  IG_TRY(ig_stage_input(plan, &args->v, "v"));
+  if (!ig_takes_transposed_values(plan)) IG_TRY(ig_stage_input(plan, &args->v, "v"));
   const ig_tensor o = args->o;
-  const bool staged = !takes_fast_stores(&o);
-  if (staged) args->o = ig_staged_like(plan, &o);
-  IG_TRY(plan->variant->family == IG_FAMILY_sm90 ? ig_forward_sm90(plan)
-                                                 : ig_forward_portable(plan));
-  if (staged) IG_TRY(ig_copy_rows(plan, &args->o, &o, "o"));
+  IG_TRY(write_o(plan));
   return ig_clear_outside(plan, (ig_cleared[]){{.tensor = o, .side = IG_QUERIES},
                                                ig_cleared_statistic(&args->lse),
                                                ig_cleared_statistic(&args->max_logit)});

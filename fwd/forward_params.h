@@ -6,6 +6,7 @@
 #include "core/portable/params.h"
 #include "core/schedule.h"
 #include "core/score_terms.h"
+#include "core/wide/params.h"
 
 enum { IG_FORWARD_QUERY_BOX = 64 };
 
@@ -20,6 +21,7 @@ typedef struct {
   ig_geometry geometry;
   ig_score_terms terms;
   ig_schedule schedule; /* a lane is a head; tile 0 holds a sequence's last queries */
+  ig_tile_table table;
   /* Counts the items drawn after each block's first. NULL: blocks take items in turn. */
   uint32_t *tickets;
   int32_t slabs, value_slabs; /* that hold columns of K, and of V */
@@ -30,11 +32,33 @@ typedef struct {
   uint32_t *tickets;
 } ig_forward_reset_params;
 
+/* What a row gives beside O. Any may be absent. */
+typedef struct {
+  ig_tensor lse, max_logit;
+  ig_tensor shift, sum; /* of a split: its LSE in two parts, so that a huge shift hides no sum */
+  ig_tensor sink;
+} ig_forward_statistics;
+
+/* In these two, split s of head h writes head s * heads_q + h. */
 typedef struct {
   ig_portable_inputs inputs;
   ig_portable_work work;
   ig_portable_output o;
-  ig_tensor lse, max_logit, sink;
+  ig_forward_statistics statistics;
 } ig_portable_forward_params;
+
+typedef struct {
+  ig_wide_params wide;
+  ig_forward_statistics statistics;
+} ig_wide_forward_params;
+
+typedef struct {
+  ig_tensor part_o, o;
+  ig_forward_statistics parts, whole;
+  ig_geometry geometry;
+  int64_t blocks;
+  int32_t splits;
+  int32_t natural; /* the shifts are not in base 2 */
+} ig_merge_splits_params;
 
 #endif

@@ -1,6 +1,7 @@
 /* Attention forward, from sm_80 on.
  * Math:  S = logits of Q K^T; LSE = log sum_j exp(S_j); O = exp(S - LSE) V. See docs/semantics.md.
- * Tiles: an item is kRows queries of one head and up to 128 columns of O. See docs/portable.md.
+ * Tiles: an item is kRows queries of one head, a split of their keys and up to 128 columns of O.
+ *        See docs/portable.md.
  * Warps: each of four holds a quarter of the queries, and all four load.
  * Order: key tiles ascend, summed in f32. P is rounded to the element type. */
 #ifndef IG_FWD_FORWARD_PORTABLE_CUH
@@ -10,12 +11,13 @@
 #include "core/portable/store.cuh"
 #include "core/portable/tiling.cuh"
 #include "fwd/outputs.cuh"
+#include "fwd/weights.cuh"
 
 namespace ig::portable {
 
 template <typename Element, int kDim, ig_tier kTier, int kRows>
 class Forward {
-  using Tiles = Tiling<Job::output, Element, kDim, kTier, kRows>;
+  using Tiles = Tiling<IG_JOB_output, Element, kDim, kTier, kRows>;
   using Shape = typename Tiles::Shape;
   using Feed = typename Tiles::Feed;
   using Item = QueryItem<Shape, kTier>;
@@ -46,61 +48,41 @@ class Forward {
 
   IG_DEVICE void run_item(Memory &memory) {
     clear(output_);
-    IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
-      float none[4] = {-kInfinity, -kInfinity, -kInfinity, -kInfinity};
-      softmax_[band].start(none, scale());
-    }
+    IG_UNROLL for (auto &softmax : softmax_) softmax.start_empty();
     Feed feed(params_.inputs, memory.feed, item_.first_column);
-    item_.for_steps(feed, [&](int first_key) {
+    item_.for_steps(feed, [&](int first_key, bool is_cut) {
       typename Shape::Scores scores;
       feed.dots(scores, IG_SCORE_OPERAND);
-      weigh(scores, first_key);
+      const Patch<Shape> patch(params_.inputs, item_.sequence, item_.terms, item_.first_row,
+                               first_key, is_cut);
+      forward::take_weights(scores, patch, softmax_, [&](int band, const float(&factor)[2]) {
+        IG_UNROLL for (int i = 0; i < Shape::kWidth / 2; i++) output_[band][i] *=
+            factor[half_of(i)];
+      });
       feed.add_passing(output_, scores, IG_VALUE_OPERAND);
     });
     ptx::sync_block();
     IG_UNROLL for (int band = 0; band < Shape::kBands; band++) { store(memory.outbox, band); }
   }
 
-  IG_DEVICE float scale() const { return params_.inputs.terms.scale_log2; }
-
-  /* Turns dot products into weights. */
-  IG_DEVICE void weigh(typename Shape::Scores &scores, int first_key) {
-    const Patch<Shape> patch(params_.inputs, item_.sequence, item_.terms, item_.first_row,
-                             first_key);
-    if constexpr (kFull) {
-      if (patch.terms().softcap != 0) take_tanh(scores[0], patch.terms().scale);
-      patch.make_logits(scores);
-    }
-    patch.apply_mask(scores);
-    IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
-      const auto rescale = softmax_[band].add(scores[band], scale());
-      if (!rescale.needed) continue;
-      IG_UNROLL for (int i = 0; i < Shape::kWidth / 2; i++) {
-        output_[band][i] *= rescale.factor[half_of(i)];
-      }
-    }
-    if constexpr (kFull) {
-      if (!patch.drops()) return;
-      uint32_t kept[2];
-      patch.draw_kept(kept);
-      hide(scores[0], kept, 0);
-    }
-  }
-
   IG_DEVICE void store(Outbox<Shape::kWidth> &outbox, int band) {
     const Rows &rows = item_.sequence.q;
-    const int head = item_.head;
+    const int head = item_.split * params_.inputs.geometry.heads_q + item_.head;
+    const ig_tensor &sink = params_.statistics.sink;
     const int row = item_.first_row + Shape::band_row(band);
     RowTotals totals = softmax_[band].totals();
-    if (params_.sink.ndim != 0) totals.add_sink(forward::load_sink(params_.sink, head));
+    if (sink.ndim != 0) totals.add_sink(forward::load_sink(sink, head));
     IG_UNROLL for (int i = 0; i < Shape::kWidth / 2; i++) {
       output_[band][i] *= totals.inverse[half_of(i)];
     }
     outbox.put(output_[band]);
     outbox.template store<Element>(params_.o, {rows, head, row}, item_.first_column);
-    if (item_.first_column != 0) return;
-    forward::store_statistic(params_.lse, rows, head, row, totals.lse);
-    if (kFull) forward::store_statistic(params_.max_logit, rows, head, row, totals.max_logit);
+    const int lane = lane_index();
+    IG_UNROLL for (int half = 0; half < 2; half++) {
+      const int own = row + row_in_warp(lane, half);
+      if (item_.first_column != 0 || lane % 4 != 0 || own >= rows.count) continue;
+      forward::store_statistics(params_.statistics, rows, head, own, totals, half);
+    }
   }
 
   const ig_portable_forward_params &params_;

@@ -2,8 +2,8 @@
 #include "core/report.h"
 #include "core/sequences.h"
 #include "core/tile_map.h"
+#include "core/tile_table.h"
 #include "fwd/forward.h"
-#include "fwd/forward_params.h"
 
 extern const ig_kernel ig_forward_reset;
 
@@ -23,7 +23,7 @@ static ig_status encode_maps(const ig_attention *args, ig_forward_params *params
   return ig_map_rows(&args->o, geometry->max_q, IG_WARP_ROWS, &params->o);
 }
 
-ig_status ig_forward_sm90(ig_attention_plan *plan) {
+ig_status ig_forward_sm90(ig_attention_plan *plan, const ig_forward_statistics *statistics) {
   const ig_attention *args = &plan->problem.args;
   const ig_chosen_kernel chosen =
       ig_choose_kernel(plan, IG_PASS_forward, most_rows(&plan->geometry));
@@ -36,13 +36,14 @@ ig_status ig_forward_sm90(ig_attention_plan *plan) {
                              .most_steps = INT32_MAX,
                              .group_steps = plan->banded ? sms / 2 : 0,
                              .last_items = plan->banded ? 3 * sms : 0};
-  ig_forward_params params = {.outputs = {args->o, args->lse, args->max_logit},
-                              .sink = args->sink,
+  ig_forward_params params = {.outputs = {args->o, statistics->lse, statistics->max_logit},
+                              .sink = statistics->sink,
                               .terms = ig_terms_in_tier(plan, chosen.tier),
                               .slabs = (int32_t)ig_tiles_for(plan->problem.dim, IG_SLAB),
                               .value_slabs = (int32_t)ig_tiles_for(plan->problem.dim_v, IG_SLAB)};
   uint32_t *tickets = ig_plan_take(plan, plan->banded || has_lengths, sizeof *tickets);
   IG_TRY(ig_plan_sequences(plan, 1, &rule, &params.schedule, tickets));
+  IG_TRY(ig_plan_tile_table(plan, IG_QUERIES, chosen.rows, IG_KEY_TILE, &params.table));
   const uint32_t items = params.schedule.most_items;
   if (plan->dry || items == 0) return IG_OK;
 

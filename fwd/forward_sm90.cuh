@@ -25,9 +25,16 @@ struct Item {
   KeyTiles tiles;
   float sink;
   HeadTerms terms;
+  TileRow row; /* only in the tiers that take blocks */
 
   /* Rows that see no key still take a step, over a tile that the mask then hides. */
   IG_DEVICE int key_tile(int step) const { return tiles.at(steps - 1 - step); }
+};
+
+/* In the tiers that take blocks, a step's key tile comes with its K. */
+struct Stop {
+  int key_tile;
+  int is_cut;
 };
 
 template <int kDim, int kRows>
@@ -44,6 +51,7 @@ struct Shared {
   Ring<2> q_ring;
   Ring<kStages> k_ring, v_ring;
   Item items[kItems];
+  Stop stops[2][kStages]; /* by lap, since K's stage is released while its stop is still in use */
 };
 
 template <int kDim, int kRows, ig_tier kTier>
@@ -71,10 +79,12 @@ class Loader {
       publish(item);
       const int head = item.head / (geometry.heads_q / geometry.heads_k);
       const int steps = item.steps;
+      int key_tile = 0;
       IG_NO_UNROLL for (int step = 0; step < steps; step++) {
         if (step == steps - 1) ticket = draw(ticket);
+        key_tile = takes_blocks(kTier) ? next_stop(item, step, key_tile) : item.key_tile(step);
         const BoxCorner corner =
-            item.sequence.k.corner(geometry.max_k, head, item.key_tile(step) * IG_KEY_TILE);
+            item.sequence.k.corner(geometry.max_k, head, key_tile * IG_KEY_TILE);
         load(shared_.k_ring, shared_.k, k_, params_.k, corner, params_.slabs);
         if (value_due) load_values(value_corner);
         /* Behind the first loads, which it would delay. The item's V shows it to the others. */
@@ -90,6 +100,17 @@ class Loader {
   }
 
  private:
+  IG_DEVICE int next_stop(const Item &item, int step, int key_tile) {
+    const KeyTiles &tiles = item.tiles;
+    if (step > 0) {
+      key_tile = item.row.last_before(tiles, key_tile);
+    } else if (item.row.count(tiles) > 0) {
+      key_tile = item.row.last_before(tiles, tiles.band.size() > 0 ? tiles.band.end : tiles.sinks);
+    }
+    shared_.stops[k_.lap][k_.stage] = {key_tile, item.row.cuts(key_tile) ? 1 : 0};
+    return key_tile;
+  }
+
   /* A sequence without keys has no box to load, and its step works on what the stage holds. */
   IG_DEVICE void load(Ring<Memory::kStages> &ring, Tile<IG_KEY_TILE, kDim> *tiles,
                       RingPlace<Memory::kStages> &place, const ig_tile_map &map, BoxCorner corner,
@@ -110,11 +131,12 @@ class Loader {
     return ptx::block_count() + ptx::atomic_add(params_.tickets, 1);
   }
 
-  /* Tiles count back from the last query, so a causal sequence's part tile is its cheapest. */
+  /* Tiles count back from the last query, so a causal sequence's part tile is its cheapest. With a
+   * block mask they are the table's. */
   IG_DEVICE bool describe(const WorkPlace &place, Item &item) const {
     const Sequence sequence = Sequence::find(params_.geometry, place.sequence);
-    const int end =
-        tiles_for(sequence.q.count, kWarpgroupRows) * kWarpgroupRows - place.tile * kRows;
+    const int unit = takes_blocks(kTier) && params_.table.words != nullptr ? kRows : kWarpgroupRows;
+    const int end = ((sequence.q.count + unit - 1) & -unit) - place.tile * kRows;
     if (end <= 0) return false;
     item.head = place.lane;
     item.sequence = sequence;
@@ -122,7 +144,10 @@ class Loader {
     const int first = greater(end - kRows, 0);
     const KeyTiles tiles = Mask::of(params_.geometry, sequence).key_tiles(first, end - first);
     item.tiles = tiles;
-    item.steps = greater(tiles.count(), 1);
+    if constexpr (takes_blocks(kTier)) {
+      item.row = TileRow::of(params_.table, place.sequence, place.lane, first / kRows);
+    }
+    item.steps = greater(takes_blocks(kTier) ? item.row.count(tiles) : tiles.count(), 1);
     item.terms.template find<kTier>(params_.terms, place.sequence, place.lane);
     return true;
   }
@@ -131,9 +156,13 @@ class Loader {
     shared_.q_ring.wait_empty(q_);
     published_++;
     const int idle = greater(-item.first_row, 0) / kWarpgroupRows;
-    const int bytes = (Memory::kGroups - idle) * Tile<kWarpgroupRows, kDim>::bytes(params_.slabs);
+    int end = Memory::kGroups;
+    if constexpr (takes_blocks(kTier)) {
+      end = lesser(end, tiles_for(item.sequence.q.count - item.first_row, kWarpgroupRows));
+    }
+    const int bytes = (end - idle) * Tile<kWarpgroupRows, kDim>::bytes(params_.slabs);
     Barrier *full = shared_.q_ring.expect(q_, bytes);
-    IG_NO_UNROLL for (int group = idle; group < Memory::kGroups; group++) {
+    IG_NO_UNROLL for (int group = idle; group < end; group++) {
       const int row = item.first_row + group * kWarpgroupRows;
       shared_.q[q_.stage][group].load(
           params_.q, item.sequence.q.corner(params_.geometry.max_q, item.head, row), params_.slabs,
@@ -154,6 +183,7 @@ class Warpgroup {
   using Memory = Shared<kDim, kRows>;
   using Scores = float[IG_KEY_TILE / 2];
   static constexpr bool kFull = kTier == IG_TIER_full;
+  static constexpr bool kSparse = takes_blocks(kTier);
   using Softmax = RunningSoftmax<kFull>;
 
  public:
@@ -183,20 +213,20 @@ class Warpgroup {
     const Item &work = item();
     steps_ = ptx::uniform(work.steps);
     if (steps_ == 0) return false;
-    /* The steps that lie in the band and need no mask. */
     const Span clear =
         Mask::of(params_.geometry, work.sequence)
             .clear_key_tiles(work.first_row + turns_.group * kWarpgroupRows, kWarpgroupRows);
     const Span band = work.tiles.band;
-    clear_steps_ = {ptx::uniform(band.end - clear.end),
-                    ptx::uniform(band.end - greater(clear.begin, band.begin))};
-    if (negates()) clear_steps_.end = 0;
+    const Span steps = {band.end - clear.end, band.end - greater(clear.begin, band.begin)};
+    clear_ = {ptx::uniform(kSparse ? clear.begin : steps.begin),
+              ptx::uniform(kSparse ? clear.end : steps.end)};
+    if (negates()) clear_.end = 0;
     return true;
   }
 
   IG_DEVICE void first_step() {
     Scores scores;
-    shared_.k_ring.wait_full(k_);
+    wait_for_keys();
     start_scores(scores);
     draw_kept(0);
     finish_product<0>(scores);
@@ -257,12 +287,21 @@ class Warpgroup {
   }
   IG_DEVICE int first_row(const Item &work) const { return work.first_row + warp_ * IG_WARP_ROWS; }
 
+  IG_DEVICE int key_tile(int step) const {
+    return kSparse ? stop_->key_tile : item().key_tile(step);
+  }
+
+  IG_DEVICE void wait_for_keys() {
+    shared_.k_ring.wait_full(k_);
+    if constexpr (kSparse) stop_ = &shared_.stops[k_.lap][k_.stage];
+  }
+
   /* While the products run. */
   IG_DEVICE void draw_kept(int step) {
     if (!drops()) return;
     const Item &work = item();
     KeepBits<IG_KEY_TILE, false>::draw(params_.terms, work.terms.stream, first_row(work),
-                                       work.key_tile(step) * IG_KEY_TILE, kept_);
+                                       key_tile(step) * IG_KEY_TILE, kept_);
   }
 
   IG_DEVICE void round_weights(Scores &weights) {
@@ -282,7 +321,7 @@ class Warpgroup {
 
   /* Returns with the scores ready and P V still running. */
   IG_DEVICE void start_both(Scores &scores, int step, bool add) {
-    shared_.k_ring.wait_full(k_);
+    wait_for_keys();
     turns_.take();
     start_scores(scores);
     start_output(add);
@@ -303,7 +342,7 @@ class Warpgroup {
 
   IG_DEVICE ScorePlace<false> place_of(int step) const {
     const Item &work = item();
-    return {params_.geometry, work.sequence, first_row(work), work.key_tile(step) * IG_KEY_TILE};
+    return {params_.geometry, work.sequence, first_row(work), key_tile(step) * IG_KEY_TILE};
   }
 
   IG_DEVICE void take_scores(Scores &scores, int step) {
@@ -320,7 +359,13 @@ class Warpgroup {
         place_of(step).add_alibi(scores, params_.terms, item().terms.slope);
       }
     }
-    if (!clear_steps_.holds(step)) apply_mask(scores, step);
+    if (!is_clear(step)) apply_mask(scores, step);
+  }
+
+  IG_DEVICE bool is_clear(int step) const {
+    if constexpr (!kSparse) return clear_.holds(step);
+    const Stop stop = *stop_;
+    return ptx::uniform(stop.is_cut == 0 && clear_.holds(stop.key_tile) ? 1 : 0) != 0;
   }
 
   IG_DEVICE void apply_mask(Scores &scores, int step) const {
@@ -329,13 +374,16 @@ class Warpgroup {
     }
     const Item &work = item();
     const Mask mask = Mask::of(params_.geometry, work.sequence);
-    const int first_key = work.key_tile(step) * IG_KEY_TILE;
+    const int first_key = key_tile(step) * IG_KEY_TILE;
     const int lane = lane_index();
     uint32_t visible[2];
     IG_UNROLL for (int half = 0; half < 2; half++) {
       const int query = first_row(work) + row_in_warp(lane, half);
-      visible[half] = columns_in(lane, mask.band_keys(query), first_key) |
-                      columns_before(lane, mask.sink_end(query) - first_key);
+      visible[half] = columns_in_band<false>(lane, mask, query, first_key);
+      if (kSparse && stop_->is_cut != 0) {
+        visible[half] &= columns_shown<false, IG_KEY_TILE>(
+            params_.terms.blocks, work.terms.blocks_offset, mask, query, first_key);
+      }
     }
     hide(scores, visible, -kInfinity);
   }
@@ -386,7 +434,8 @@ class Warpgroup {
   RingPlace<Memory::kStages> k_, v_;
   uint32_t received_ = 0;
   int steps_;
-  Span clear_steps_;
+  Span clear_; /* the steps, or with kSparse the key tiles, that the band leaves whole */
+  const Stop *stop_;
   Softmax softmax_;
   uint32_t kept_[2];
   Packed<IG_KEY_TILE> weights_;

@@ -23,6 +23,19 @@ IG_DEVICE void store_statistic(const ig_tensor &tensor, const Rows &rows, int he
       half == 0 ? values[0] : values[1];
 }
 
+/* One lane stores one of its two rows. */
+IG_DEVICE void store_statistics(const ig_forward_statistics &tensors, const Rows &rows, int head,
+                                int row, const RowTotals &totals, int half) {
+  const auto store = [&](const ig_tensor &tensor, float value) {
+    if (tensor.ndim == 0) return;
+    static_cast<float *>(tensor.data)[statistic_offset(tensor, rows, head, row)] = value;
+  };
+  store(tensors.lse, totals.lse[half]);
+  store(tensors.max_logit, totals.max_logit[half]);
+  store(tensors.shift, totals.shift[half]);
+  store(tensors.sum, totals.sum[half]);
+}
+
 /* An odd dim's last store reaches into the padding of a staged row. */
 template <int kCount>
 IG_DEVICE void store_wide(const ig_tensor &o, const Rows &rows, int head, int first_row,

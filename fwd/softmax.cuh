@@ -14,16 +14,28 @@ struct RowTotals {
   float inverse[2]; /* of the weights' sum; 0 for a row that saw no key */
   float lse[2];
   float max_logit[2]; /* only from natural logits */
+  float shift[2], sum[2];
+
+  /* `natural` tells the shift's base, as for RunningSoftmax. */
+  IG_DEVICE void set(int half, float row_shift, float row_sum, bool natural) {
+    shift[half] = row_shift;
+    sum[half] = row_sum;
+    inverse[half] = row_sum == 0 ? 0 : ptx::reciprocal(row_sum);
+    const float log = ptx::log2(row_sum);
+    lse[half] = natural ? ptx::fma(log, kLn2, row_shift) : (row_shift + log) * kLn2;
+  }
 
   /* One more logit, with no value. */
+  IG_DEVICE void add_sink(int half, float sink) {
+    const float top = ptx::max(ptx::max(lse[half], sink), -FLT_MAX);
+    const float keys = ptx::exp2((lse[half] - top) * kLog2E);
+    const float all = keys + ptx::exp2((sink - top) * kLog2E);
+    if (all != 0) inverse[half] *= keys * ptx::reciprocal(all);
+    lse[half] = ptx::fma(ptx::log2(all), kLn2, top);
+  }
+
   IG_DEVICE void add_sink(float sink) {
-    IG_UNROLL for (int half = 0; half < 2; half++) {
-      const float top = ptx::max(ptx::max(lse[half], sink), -FLT_MAX);
-      const float keys = ptx::exp2((lse[half] - top) * kLog2E);
-      const float all = keys + ptx::exp2((sink - top) * kLog2E);
-      if (all != 0) inverse[half] *= keys * ptx::reciprocal(all);
-      lse[half] = ptx::fma(ptx::log2(all), kLn2, top);
-    }
+    IG_UNROLL for (int half = 0; half < 2; half++) add_sink(half, sink);
   }
 };
 
@@ -75,17 +87,18 @@ class RunningSoftmax {
     weigh(scores, scale);
   }
 
+  /* New rows, before any tile. */
+  IG_DEVICE void start_empty() {
+    fill(top_, -kInfinity);
+    fill(shift_, -FLT_MAX);
+    fill(sum_, 0);
+  }
+
   IG_DEVICE RowTotals totals() const {
     RowTotals totals = {};
     IG_UNROLL for (int half = 0; half < 2; half++) {
-      const float sum = row_sum(sum_[half]);
-      totals.inverse[half] = sum == 0 ? 0 : ptx::reciprocal(sum);
-      if constexpr (kNatural) {
-        totals.lse[half] = ptx::fma(ptx::log2(sum), kLn2, shift_[half]);
-        totals.max_logit[half] = row_max(top_[half]);
-      } else {
-        totals.lse[half] = (shift_[half] + ptx::log2(sum)) * kLn2;
-      }
+      totals.set(half, shift_[half], row_sum(sum_[half]), kNatural);
+      if constexpr (kNatural) totals.max_logit[half] = row_max(top_[half]);
     }
     return totals;
   }

@@ -11,21 +11,20 @@
 
 namespace ig::portable {
 
-enum class Job { output, dq, dk_dv, d_bias };
-
 /* A block owns kOwnRows rows, kStepRows pass at a step, and it holds kColumns columns of each. */
-template <Job kJob, typename ElementType, int kOwnRows, int kStepRows, int kColumns>
+template <ig_job kJob, typename ElementType, int kOwnRows, int kStepRows, int kColumns>
 struct Shape {
   using Element = ElementType;
   static constexpr int kRows = kOwnRows;
   static constexpr int kStep = kStepRows;
   static constexpr int kWidth = kColumns;
   static constexpr int kBands = kRows / (kWarps * IG_WARP_ROWS);
-  static constexpr int kOwnSide = kJob == Job::dk_dv ? IG_KEYS : IG_QUERIES;
-  static constexpr int kPassingSide = kJob == Job::dk_dv ? IG_QUERIES : IG_KEYS;
-  static constexpr int kDotted = kJob == Job::output ? 1 : 2;
-  static constexpr int kFirstSummed = kJob == Job::output ? IG_VALUE_OPERAND : IG_SCORE_OPERAND;
-  static constexpr int kSummed = kJob == Job::d_bias ? 0 : (kJob == Job::dk_dv ? 2 : 1);
+  static constexpr int kOwnSide = kJob == IG_JOB_dk_dv ? IG_KEYS : IG_QUERIES;
+  static constexpr int kPassingSide = kJob == IG_JOB_dk_dv ? IG_QUERIES : IG_KEYS;
+  static constexpr bool kCrowded = kOwnSide == IG_KEYS;
+  static constexpr int kDotted = kJob == IG_JOB_output ? 1 : 2;
+  static constexpr int kFirstSummed = kJob == IG_JOB_output ? IG_VALUE_OPERAND : IG_SCORE_OPERAND;
+  static constexpr int kSummed = kJob == IG_JOB_d_bias ? 0 : (kJob == IG_JOB_dk_dv ? 2 : 1);
 
   using OwnTile = Tile<Element, kRows, kWidth>;
   using PassingTile = Tile<Element, kStep, kWidth>;

@@ -1,13 +1,15 @@
 #include "core/portable/plan.h"
 
 #include "core/staging.h"
+#include "core/tile_table.h"
 
 ig_work_rule ig_portable_rule(const ig_attention_plan *plan, ig_side side, int rows) {
   const ig_geometry *geometry = &plan->geometry;
   const uint32_t resident = 2 * plan->device.sms;
   return (ig_work_rule){.side = side,
                         .tile_rows = rows,
-                        .sequence_lanes = side == IG_KEYS ? geometry->heads_k : geometry->heads_q,
+                        .sequence_lanes = side == IG_KEYS ? geometry->heads_k
+                                                          : geometry->heads_q * plan->splits.count,
                         .tile_steps = 1,
                         .most_steps = INT32_MAX,
                         .group_steps = plan->banded ? resident / 2 : 0,
@@ -24,7 +26,17 @@ ig_portable_inputs ig_portable_inputs_of(const ig_attention_plan *plan) {
       .operands =
           {[IG_QUERIES] = {args->q, plan->problem.grads.d_o}, [IG_KEYS] = {args->k, args->v}},
       .geometry = plan->geometry,
-      .terms = plan->terms};
+      .terms = plan->terms,
+      .splits = plan->splits};
+}
+
+ig_status ig_portable_table(ig_attention_plan *plan, ig_job job, const ig_chosen_kernel *chosen,
+                            ig_portable_inputs *inputs) {
+  const ig_variant *variant = plan->variant;
+  const ig_side side = job == IG_JOB_dk_dv ? IG_KEYS : IG_QUERIES;
+  const int step =
+      ig_portable_step(job, variant->dtype == IG_F32, variant->dim, chosen->tier, chosen->rows);
+  return ig_plan_tile_table(plan, side, chosen->rows, step, &inputs->tables[side]);
 }
 
 ig_portable_output ig_portable_output_of(const ig_tensor *tensor, float scale, bool accumulate) {

@@ -17,6 +17,10 @@ static inline int64_t ig_portable_items(const ig_portable_work *work) {
 /* After ig_plan_sequences. */
 ig_portable_inputs ig_portable_inputs_of(const ig_attention_plan *plan);
 
+/* Enqueues the block mask's table for a job's items, and adds it to `inputs`. */
+ig_status ig_portable_table(ig_attention_plan *plan, ig_job job, const ig_chosen_kernel *chosen,
+                            ig_portable_inputs *inputs);
+
 ig_portable_output ig_portable_output_of(const ig_tensor *tensor, float scale, bool accumulate);
 
 /* For a kernel whose blocks take its items in turn. */

@@ -10,19 +10,13 @@ namespace ig::portable {
 
 constexpr int kMostSharedBytes = 99 * 1024;
 
-/* The longest step that fits the registers and the shared memory. */
-constexpr int step_rows(Job job, bool is_f32, int dim, ig_tier tier, int rows) {
-  if (is_f32) return job != Job::output && dim >= IG_PORTABLE_CHUNK ? 16 : 32;
-  const bool many_sums = rows > 64 || (dim > 64 && tier == IG_TIER_full);
-  return job == Job::dk_dv && many_sums ? 32 : 64;
-}
-
-template <Job kJob, typename Element, int kDim, ig_tier kTier, int kRows>
+template <ig_job kJob, typename Element, int kDim, ig_tier kTier, int kRows>
 struct Tiling {
   static constexpr bool kWide = kDim > IG_PORTABLE_CHUNK;
-  using Shape = portable::Shape<kJob, Element, kRows,
-                                step_rows(kJob, std::is_same_v<Element, float>, kDim, kTier, kRows),
-                                kWide ? int{IG_PORTABLE_CHUNK} : kDim>;
+  using Shape =
+      portable::Shape<kJob, Element, kRows,
+                      ig_portable_step(kJob, std::is_same_v<Element, float>, kDim, kTier, kRows),
+                      kWide ? int{IG_PORTABLE_CHUNK} : kDim>;
   using Feed = std::conditional_t<kWide, ChunkedFeed<Shape>, ResidentFeed<Shape>>;
 };
 
@@ -74,39 +68,50 @@ class Queue {
 template <typename Shape, ig_tier kTier>
 struct QueryItem {
   Sequence sequence;
-  int head, key_head, first_row, first_column;
-  KeyTiles tiles;
+  int head, key_head, split, first_row, first_column;
+  TileWalk tiles;
   HeadTerms terms;
 
   /* False if the sequence has no such tile. */
   IG_DEVICE bool describe(const ig_portable_inputs &inputs, const WorkPlace &place) {
     const ig_geometry &geometry = inputs.geometry;
     sequence = Sequence::find(geometry, place.sequence);
-    head = place.lane;
+    head = place.lane / inputs.splits.count;
+    split = place.lane % inputs.splits.count;
     key_head = head / (geometry.heads_q / geometry.heads_k);
     first_row = (tiles_for(sequence.q.count, Shape::kRows) - 1 - place.tile) * Shape::kRows;
     if (first_row < 0) return false;
-    tiles = Mask::of(geometry, sequence).key_tiles(first_row, Shape::kRows, Shape::kStep);
+    const KeyTiles seen =
+        Mask::of(geometry, sequence).key_tiles(first_row, Shape::kRows, Shape::kStep);
+    tiles = TileWalk::of(
+        TileRow::of(inputs.tables[IG_QUERIES], place.sequence, head, first_row / Shape::kRows),
+        seen, seen.ranks_of(inputs.splits, split, Shape::kStep));
     terms.find<kTier>(inputs.terms, place.sequence, head);
     return true;
   }
 
   IG_DEVICE Place own() const { return {sequence.q, head, first_row}; }
 
-  /* Calls visit(first_key) for each step, once the feed has begun it. */
+  /* Calls visit(first_key, is_cut) for each step, once the feed has begun it. */
   template <typename Feed, typename Visit>
   IG_DEVICE void for_steps(Feed &feed, Visit visit) const {
-    const int steps = tiles.count();
-    if (steps > 0) feed.start(step(0));
-    IG_NO_UNROLL for (int rank = 0; rank < steps; rank++) {
-      feed.begin_step(step(rank + 1), rank + 1 < steps);
-      visit(tiles.at(rank) * Shape::kStep);
+    int tile = walk().first();
+    if (walk().goes_on(tile)) feed.start(step(tile));
+    IG_NO_UNROLL while (walk().goes_on(tile)) {
+      const int next = walk().from(tile + 1);
+      feed.begin_step(step(next), walk().goes_on(next));
+      visit(tile * Shape::kStep, walk().row.cuts(tile));
+      tile = next;
     }
   }
 
  private:
-  IG_DEVICE Step step(int rank) const {
-    return {own(), {sequence.k, key_head, tiles.at(rank) * Shape::kStep}};
+  IG_DEVICE TileWalk walk() const {
+    return {takes_blocks(kTier) ? tiles.row : TileRow{}, tiles.range, tiles.gap};
+  }
+
+  IG_DEVICE Step step(int tile) const {
+    return {own(), {sequence.k, key_head, tile * Shape::kStep}};
   }
 };
 

@@ -4,7 +4,7 @@ endif()
 
 find_package(OpenMP REQUIRED COMPONENTS C)
 
-add_executable(isograd-bench attention.c check.c device.c kernels.cu main.c options.c plan.c
+add_executable(isograd-bench attention.c blocks.c check.c device.c kernels.cu main.c options.c plan.c
                              report.c rows.c sets.c timing.c)
 target_link_libraries(isograd-bench PRIVATE isograd_harness OpenMP::OpenMP_C ${CMAKE_DL_LIBS})
 target_compile_definitions(isograd-bench PRIVATE _GNU_SOURCE)

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "drivers/bench/blocks.h"
 #include "drivers/bench/check.h"
 #include "drivers/bench/device.h"
 #include "fuzz/harness/memory.h"
@@ -25,6 +26,7 @@ enum {
   D_BIAS,
   ALIBI,
   STARTS,
+  BLOCKS,
   BUFFERS
 };
 static bench_buffer buffers[BUFFERS];
@@ -34,6 +36,7 @@ typedef struct {
   ig_attention attention;
   ig_attention_grads grads;
   bench_pass pass;
+  double shown;    /* the share of the scores that a block mask leaves */
   int64_t *starts; /* on the host: each sequence's first row, if they were packed, and the end */
 } attention_call;
 
@@ -85,6 +88,13 @@ static void add_options(const bench_row *row, attention_call *call) {
         input(BIAS, ig_tensor4(NULL, attention->q.dtype, 1, row->heads, row->seq, row->seq));
     call->grads.d_bias = output(D_BIAS, attention->bias);
   }
+  if (row->block || row->canvas) {
+    const bench_blocks blocks = bench_blocks_new(row);
+    attention->block_mask = uploaded(BLOCKS, blocks.mask);
+    attention->block_q = attention->block_k = blocks.size;
+    call->shown = blocks.shown;
+    free(blocks.mask.data);
+  }
   if (row->alibi) attention->alibi = alibi_slopes(row->heads);
 }
 
@@ -93,29 +103,39 @@ static attention_call call_for(const bench_row *row) {
       .context = {.size = sizeof call.context, .backend = (ig_backend)row->backend},
       .attention = {.size = sizeof call.attention, .mask = (ig_mask)row->mask},
       .grads = {.size = sizeof call.grads},
+      .shown = 1,
       .starts = igh_calloc(row->batch + 1, sizeof *call.starts)};
   for (int64_t i = 0; i < row->batch; i++)
     call.starts[i + 1] = call.starts[i] + bench_row_length(row, i);
   int64_t batch = row->packed ? 1 : row->batch;
   int64_t seq = row->packed ? call.starts[row->batch] : row->seq;
   ig_dtype dtype = (ig_dtype)row->dtype;
-  ig_tensor queries = ig_tensor4(NULL, dtype, batch, seq, row->heads, row->dim);
+  int64_t seq_q = row->queries ? row->queries : seq;
+  int64_t dim_v = bench_row_dim_v(row);
+  ig_tensor queries = ig_tensor4(NULL, dtype, batch, seq_q, row->heads, row->dim);
   ig_tensor keys = ig_tensor4(NULL, dtype, batch, seq, row->kv_heads, row->dim);
+  ig_tensor values = ig_tensor4(NULL, dtype, batch, seq, row->kv_heads, dim_v);
+  ig_tensor results = ig_tensor4(NULL, dtype, batch, seq_q, row->heads, dim_v);
   call.attention.q = input(Q, queries);
   call.attention.k = input(K, keys);
-  call.attention.v = input(V, keys);
-  call.attention.o = output(O, queries);
-  call.attention.lse = output(LSE, ig_tensor3(NULL, IG_F32, batch, row->heads, seq));
-  call.grads.d_o = input(D_O, queries);
+  call.attention.v = row->values == BENCH_V_IS_K ? call.attention.k : input(V, values);
+  if (row->values == BENCH_V_TRANSPOSED) {
+    call.attention.v.strides[1] = 1;
+    call.attention.v.strides[2] = dim_v * seq;
+    call.attention.v.strides[3] = seq;
+  }
+  call.attention.o = output(O, results);
+  call.attention.lse = output(LSE, ig_tensor3(NULL, IG_F32, batch, row->heads, seq_q));
+  call.grads.d_o = input(D_O, results);
   call.grads.dq = output(DQ, queries);
   call.grads.dk = output(DK, keys);
-  call.grads.dv = output(DV, keys);
+  call.grads.dv = output(DV, values);
   add_options(row, &call);
   return call;
 }
 
-static double flops(const bench_row *row, bench_pass pass) {
-  return (pass == BENCH_FORWARD ? 1 : 2.5) * bench_row_forward_flops(row);
+static double flops(const bench_row *row, const attention_call *call) {
+  return (call->pass == BENCH_FORWARD ? 1 : 2.5) * call->shown * bench_row_forward_flops(row);
 }
 
 static ig_status reserve_workspace(attention_call *call) {
@@ -192,7 +212,7 @@ static void run_pass(attention_call *call, const bench_row *row, const bench_opt
   }
   if (*result->failure || !options->timed[call->pass]) return;
   if (bench_measure(enqueue_again, call, options, &result->time)) {
-    result->tflops = flops(row, call->pass) / result->time.gpu_us * 1e-6;
+    result->tflops = flops(row, call) / result->time.gpu_us * 1e-6;
   } else {
     bench_fail(result, "the host could not stay ahead of the GPU");
   }

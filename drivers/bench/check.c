@@ -11,7 +11,7 @@
 #include "fuzz/harness/element.h"
 #include "fuzz/harness/memory.h"
 
-enum { SAMPLES = 3, SAMPLE_ROWS = 2, MAX_BLOCKS = 20 };
+enum { SAMPLES = 3, SAMPLE_ROWS = 2, MAX_BLOCKS = 24 };
 
 /* For rows whose terms cancel, such as the first of a causal dQ: f32's noise on N(0, 1) inputs. */
 static const double error_floor = 1e-5;
@@ -73,6 +73,37 @@ static ig_tensor fetch(shard *owner, const ig_tensor *whole, part at) {
   return copy;
 }
 
+/* The same for one head of values that are stored as [batch, heads, dim, seq]. */
+static ig_tensor fetch_transposed(shard *owner, const ig_tensor *whole, part at) {
+  const int64_t *shape = whole->shape;
+  const ig_tensor stored =
+      ig_tensor3(whole->data, whole->dtype, shape[0] * shape[2], shape[3], shape[1]);
+  ig_tensor copy = fetch(
+      owner, &stored,
+      (part){
+          .rows = at.rows, .heads = {0, shape[3]}, .batch = at.batch * shape[2] + at.heads.first});
+  copy = ig_tensor4(copy.data, copy.dtype, 1, at.rows.count, 1, shape[3]);
+  copy.strides[1] = 1;
+  copy.strides[3] = at.rows.count;
+  return copy;
+}
+
+/* A shard starts within a block, so it gets a block for each score. */
+static void fetch_blocks(shard *owner, const ig_attention *whole, span queries, span keys) {
+  const ig_tensor all = on_host(owner, whole->block_mask, IG_U8);
+  BENCH_REQUIRE(
+      cudaMemcpy(all.data, whole->block_mask.data, bench_bytes(&all), cudaMemcpyDeviceToHost));
+  const ig_tensor own =
+      on_host(owner, ig_tensor4(NULL, IG_U8, 1, 1, queries.count, keys.count), IG_U8);
+  for (int64_t i = 0; i < queries.count * keys.count; i++) {
+    const int64_t row = (queries.first + i / keys.count) / whole->block_q;
+    const int64_t column = (keys.first + i % keys.count) / whole->block_k;
+    ((uint8_t *)own.data)[i] = ((const uint8_t *)all.data)[row * all.strides[2] + column];
+  }
+  owner->attention.block_mask = own;
+  owner->attention.block_q = owner->attention.block_k = 1;
+}
+
 /* Copies a part of [heads] or [1, heads] in f32. */
 static ig_tensor fetch_heads(shard *owner, const ig_tensor *whole, span heads) {
   ig_tensor copy = on_host(owner,
@@ -106,12 +137,13 @@ static shard shard_new(const ig_attention *whole, part queries, part keys) {
   shard own = {.attention = *whole, .grads = {.size = sizeof own.grads}};
   own.attention.q = fetch(&own, &whole->q, queries);
   own.attention.k = fetch(&own, &whole->k, keys);
-  own.attention.v = fetch(&own, &whole->v, keys);
+  own.attention.v = (whole->v.strides[3] == 1 ? fetch : fetch_transposed)(&own, &whole->v, keys);
   own.attention.o = fetch(&own, &whole->o, queries);
   own.attention.lse = fetch(&own, &whole->lse, queries);
   if (whole->sink.ndim) own.attention.sink = fetch_heads(&own, &whole->sink, queries.heads);
   if (whole->alibi.ndim) own.attention.alibi = fetch_heads(&own, &whole->alibi, queries.heads);
   if (whole->bias.ndim) own.attention.bias = fetch_scores(&own, &whole->bias, queries, keys.rows);
+  if (whole->block_mask.ndim) fetch_blocks(&own, whole, queries.rows, keys.rows);
   own.attention.cu_seqlens_q = own.attention.cu_seqlens_k = (ig_tensor){0};
   own.attention.max_seqlen_q = own.attention.max_seqlen_k = 0;
   own.attention.align = IG_ALIGN_TOP_LEFT;
@@ -186,7 +218,8 @@ static shard backward_shard(const whole_call *whole, part queries, part keys) {
   own.grads.d_o = fetch(&own, &whole->grads->d_o, queries);
   own.grads.dq = on_host(&own, own.attention.q, IG_F32);
   own.grads.dk = on_host(&own, own.attention.k, IG_F32);
-  own.grads.dv = on_host(&own, own.attention.v, IG_F32);
+  const int64_t *shape = own.attention.v.shape;
+  own.grads.dv = on_host(&own, ig_tensor4(NULL, IG_F32, 1, shape[1], shape[2], shape[3]), IG_F32);
   return own;
 }
 
@@ -225,6 +258,7 @@ static part keys_of(const whole_call *whole, int64_t sequence, int sample) {
 static part queries_of(const whole_call *whole, part keys) {
   int64_t group = whole->attention->q.shape[2] / whole->attention->k.shape[2];
   keys.heads = (span){keys.heads.first * group, group};
+  if (!whole->attention->cu_seqlens_q.ndim) keys.rows.count = whole->attention->q.shape[1];
   return keys;
 }
 

@@ -4,8 +4,8 @@
 
 #include "drivers/bench/result.h"
 
-/* The tensors are on the GPU, row-major without gaps. `starts`, on the host, holds the sums of the
- * sequences' lengths. Sets the result's error and failure. */
+/* The tensors are on the GPU, row-major without gaps, but V may be transposed. `starts`, on the
+ * host, holds the sums of the sequences' lengths. Sets the result's error and failure. */
 void bench_check(const ig_attention *attention, const ig_attention_grads *grads,
                  const int64_t *starts, bench_pass pass, bench_result *result);
 

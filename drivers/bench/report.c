@@ -47,6 +47,10 @@ static void print_table_row(const bench_options *options, const bench_row *row,
       printf(" | %16.1f %8.1f %7.1f", result->tflops, result->time.gpu_us, result->time.host_us);
     }
   }
+  if (row->queries && results[BENCH_FORWARD].tflops > 0) {
+    printf(" | forward %.0f GB/s",
+           bench_row_cache_bytes(row) / results[BENCH_FORWARD].time.gpu_us * 1e-3);
+  }
   printf(" | %s", kernels);
   bench_row_print_options(stdout, row);
   putchar('\n');

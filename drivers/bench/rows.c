@@ -9,8 +9,10 @@
 #include "fuzz/harness/random.h"
 
 enum { MAX_WORDS = 8, MAX_SIZE = 1 << 24, SHORTEST_PACKED = 64, LENGTHS_SEED = 1 };
+enum { AXES = 3, AXIS_BITS = 16 }; /* a double holds all three exactly */
 
-/* A value is one of `words`, or a real number from 0 to under `below`, or else a count. */
+/* A value is one of `words`, or a real number from 0 to under `below`, or counts along axes, as in
+ * 6x8x8, or else one count. */
 typedef struct {
   const char *key;
   size_t offset;
@@ -18,6 +20,7 @@ typedef struct {
   const char *choices;
   double below;
   bool option; /* 0 is off, and is not printed */
+  bool axes;
 } field;
 
 #define AT(member) offsetof(bench_row, member)
@@ -45,6 +48,13 @@ static const field fields[] = {
     {"sinks", AT(sinks), {"no", "yes"}, "yes or no", .option = true},
     {"alibi", AT(alibi), {"no", "yes"}, "yes or no", .option = true},
     {"bias", AT(bias), {"no", "yes"}, "yes or no", .option = true},
+    {"dv", AT(dim_v), .option = true},
+    {"q", AT(queries), .option = true},
+    {"v", AT(values), {"apart", "k", "transposed"}, "apart, k or transposed", .option = true},
+    {"block", AT(block), .option = true},
+    {"canvas", AT(canvas), .option = true, .axes = true},
+    {"tile", AT(tile), .option = true, .axes = true},
+    {"span", AT(span), .option = true, .axes = true},
     {"softcap", AT(softcap), .below = 1e6, .option = true},
     {"dropout", AT(dropout), .below = 1, .option = true},
 };
@@ -53,6 +63,20 @@ static const field *field_named(const char *key) {
   for (int i = 0; i < BENCH_COUNT(fields); i++)
     if (!strcmp(fields[i].key, key)) return &fields[i];
   errx(BENCH_EXIT_USAGE, "a row has no key '%s'; see --help", key);
+}
+
+int64_t bench_axis_of(int64_t axes, int axis) {
+  return axes >> AXIS_BITS * axis & ((1 << AXIS_BITS) - 1);
+}
+
+static int64_t parse_axes(const field *of, char *text) {
+  int64_t axes = 0;
+  for (int axis = 0; text; axis++) {
+    if (axis == AXES) errx(BENCH_EXIT_USAGE, "%s has more than %d axes", of->key, AXES);
+    axes |= bench_parse_number(of->key, strsep(&text, "x"), 1, (1 << AXIS_BITS) - 1)
+            << AXIS_BITS * axis;
+  }
+  return axes;
 }
 
 static int64_t parse_integer(const field *of, const char *text) {
@@ -84,6 +108,8 @@ bench_row bench_row_with(bench_row row, const char *text) {
     void *place = (char *)&row + named->offset;
     if (named->below > 0) {
       *(double *)place = parse_real(named, value ? value : "");
+    } else if (named->axes && value) {
+      *(int64_t *)place = parse_axes(named, value);
     } else {
       *(int64_t *)place = parse_integer(named, value ? value : "");
     }
@@ -92,15 +118,34 @@ bench_row bench_row_with(bench_row row, const char *text) {
   return row;
 }
 
+static void check_combination(const bench_row *row, const char *text) {
+  const bool plain = row->mask == IG_MASK_NONE && !row->packed;
+  const struct {
+    bool wrong;
+    const char *rule;
+  } rules[] = {
+      {row->heads % row->kv_heads != 0, "hk does not divide h"},
+      {row->window && row->mask != IG_MASK_CAUSAL, "a window needs mask=causal"},
+      {row->queries && (!plain || row->bias || row->alibi || row->block || row->canvas),
+       "q goes with no mask, packed, bias or alibi"},
+      {row->queries > row->seq, "q is over s"},
+      {(row->block || row->canvas) && !plain, "block and canvas go with no other mask, nor packed"},
+      {row->block && row->canvas, "block and canvas exclude each other"},
+      {!row->canvas != !row->tile || !row->canvas != !row->span,
+       "canvas, tile and span go together"},
+      {row->values == BENCH_V_IS_K && row->dim_v, "v=k goes with no dv"},
+      {row->values == BENCH_V_TRANSPOSED && row->packed, "v=transposed is not packed"}};
+  for (int i = 0; i < BENCH_COUNT(rules); i++)
+    if (rules[i].wrong) errx(BENCH_EXIT_USAGE, "in '%s', %s", text, rules[i].rule);
+}
+
 bench_row bench_row_parse(const char *text) {
   bench_row row = bench_row_with((bench_row){.batch = 1, .dtype = IG_BF16}, text);
   if (!row.seq || !row.heads || !row.dim)
     errx(BENCH_EXIT_USAGE, "the row '%s' needs s, h and d", text);
   if (!row.kv_heads) row.kv_heads = row.heads;
-  if (row.heads % row.kv_heads) errx(BENCH_EXIT_USAGE, "in '%s', hk does not divide h", text);
-  if (row.window && row.mask != IG_MASK_CAUSAL)
-    errx(BENCH_EXIT_USAGE, "in '%s', a window needs mask=causal", text);
-  double widest = fmax((double)(row.batch * row.dim), (double)(row.bias * row.seq));
+  check_combination(&row, text);
+  double widest = fmax((double)(row.batch * (row.dim + row.dim_v)), (double)(row.bias * row.seq));
   if ((double)(row.seq * row.heads) * widest > 0x1p40)
     errx(BENCH_EXIT_USAGE, "the row '%s' has tensors of over 2^40 elements", text);
   return row;
@@ -130,10 +175,16 @@ double bench_row_forward_flops(const bench_row *row) {
   double scores = 0;
   for (int64_t sequence = 0; sequence < row->batch; sequence++) {
     double length = (double)bench_row_length(row, sequence);
+    double queries = row->queries ? (double)row->queries : length;
     double keys = row->window ? fmin((double)row->window, length) : length;
-    scores += row->mask == IG_MASK_CAUSAL ? keys * (length - keys / 2) : length * length;
+    scores += row->mask == IG_MASK_CAUSAL ? keys * (length - keys / 2) : queries * length;
   }
-  return 4 * scores * (double)(row->heads * row->dim);
+  return 2 * scores * (double)(row->heads * (row->dim + bench_row_dim_v(row)));
+}
+
+double bench_row_cache_bytes(const bench_row *row) {
+  int64_t columns = row->dim + (row->values == BENCH_V_IS_K ? 0 : bench_row_dim_v(row));
+  return (double)(row->batch * row->seq * row->kv_heads * columns) * (row->dtype == IG_F32 ? 4 : 2);
 }
 
 static void print_fields(FILE *file, const bench_row *row, bool options) {
@@ -143,6 +194,9 @@ static void print_fields(FILE *file, const bench_row *row, bool options) {
     (void)fprintf(file, "%s%s=", i ? "," : "", fields[i].key);
     if (fields[i].choices) {
       (void)fputs(fields[i].words[(int)value], file);
+    } else if (fields[i].axes) {
+      for (int axis = 0; bench_axis_of((int64_t)value, axis); axis++)
+        (void)fprintf(file, "%s%d", axis ? "x" : "", (int)bench_axis_of((int64_t)value, axis));
     } else {
       (void)fprintf(file, "%.15g", value);
     }

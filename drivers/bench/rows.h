@@ -9,6 +9,8 @@
 
 #define BENCH_COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
+typedef enum { BENCH_V_APART, BENCH_V_IS_K, BENCH_V_TRANSPOSED } bench_values;
+
 typedef struct {
   int64_t batch, seq, heads, kv_heads, dim;
   int64_t mask;    /* an ig_mask: none or causal */
@@ -17,6 +19,12 @@ typedef struct {
   int64_t window;  /* the keys that a query sees; 0: all */
   int64_t packed;  /* `batch` sequences of mixed length, up to `seq` */
   int64_t sinks, alibi, bias;
+  int64_t dim_v;   /* 0: dim */
+  int64_t queries; /* 0: seq */
+  int64_t values;  /* a bench_values */
+  int64_t block;   /* of a random mask that shows a quarter of its blocks */
+  /* Sliding tiles. Each has up to three axes, which bench_axis_of unpacks. */
+  int64_t canvas, tile, span;
   double softcap, dropout;
 } bench_row;
 
@@ -29,7 +37,14 @@ bool bench_row_matches(const bench_row *row, const char *text);
 
 bool bench_rows_equal(const bench_row *a, const bench_row *b);
 int64_t bench_row_length(const bench_row *row, int64_t sequence);
+/* 0 past the last axis. */
+int64_t bench_axis_of(int64_t axes, int axis);
+static inline int64_t bench_row_dim_v(const bench_row *row) {
+  return row->dim_v ? row->dim_v : row->dim;
+}
+/* Both leave a block mask aside. The bytes are those of K and V. */
 double bench_row_forward_flops(const bench_row *row);
+double bench_row_cache_bytes(const bench_row *row);
 
 /* Prints the row in the form that bench_row_parse reads. */
 void bench_row_print(FILE *file, const bench_row *row);

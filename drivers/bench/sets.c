@@ -24,6 +24,30 @@ static const char *const dense[] = {"b=16,s=1024,h=32,d=64",
                                     "b=32,s=512,h=16,d=128,mask=causal",
                                     NULL};
 
+static const char *const d256[] = {"b=16,s=1024,h=8,d=256",
+                                   "b=4,s=4096,h=8,d=256",
+                                   "b=1,s=16384,h=8,d=256",
+                                   "b=16,s=1024,h=8,d=256,mask=causal",
+                                   "b=4,s=4096,h=8,d=256,mask=causal",
+                                   "b=1,s=16384,h=8,d=256,mask=causal",
+                                   NULL};
+static const char *const wide[] = {"b=1,s=8192,h=16,d=512", "b=1,s=8192,h=16,d=512,mask=causal",
+                                   "b=4,s=4096,h=16,d=192,dv=128,mask=causal", NULL};
+static const char *const sparse[] = {
+    "b=1,s=115200,h=24,d=128,canvas=30x48x80,tile=6x8x8,span=3x3x3",
+    "b=1,s=16384,h=16,d=128,block=128", "b=1,s=16384,h=16,d=128,block=64", NULL};
+static const char *const decode[] = {
+    "b=64,s=8192,h=64,hk=1,d=512,q=1,v=k", "b=64,s=8192,h=128,hk=1,d=512,q=1,v=k,sinks=yes",
+    "b=64,s=8192,h=32,hk=8,d=128,q=1",     "b=64,s=8192,h=32,hk=8,d=128,q=1,v=transposed",
+    "b=64,s=8192,h=32,hk=8,d=128,q=4",     "b=64,s=8192,h=64,hk=8,d=64,q=1",
+    "b=1,s=32768,h=32,hk=8,d=128,q=1",     NULL};
+
+static const struct {
+  const char *name;
+  const char *const *rows;
+} lists[] = {
+    {"dense", dense}, {"d256", d256}, {"wide", wide}, {"sparse", sparse}, {"decode", decode}};
+
 #define CAUSAL_D128 "b=4,s=4096,h=16,d=128,mask=causal"
 static const char *const plain[] = {"b=4,s=4096,h=32,d=64,mask=causal", "b=4,s=4096,h=16,d=128",
                                     "b=16,s=1024,h=16,d=128,mask=causal", CAUSAL_D128, NULL};
@@ -94,10 +118,13 @@ static bool is_in_set(const bench_target *target, const char *name) {
 }
 
 void bench_add_set(bench_options *options, const char *name) {
-  if (!strcmp(name, "dense")) {
-    for (const char *const *text = dense; *text; text++)
+  for (int i = 0; i < BENCH_COUNT(lists); i++) {
+    if (strcmp(name, lists[i].name) != 0) continue;
+    for (const char *const *text = lists[i].rows; *text; text++)
       bench_add_row(options, bench_row_parse(*text), false);
-  } else if (!strcmp(name, "variants")) {
+    return;
+  }
+  if (!strcmp(name, "variants")) {
     add_variants(options);
   } else {
     bool known = false;

@@ -15,7 +15,7 @@ static void interleave(igh_attention *run, igh_operand first, igh_interleave how
   first += 3 - count;
   ig_tensor shapes[3];
   for (int i = 0; i < count; i++) shapes[i] = igh_operand_shape(&run->c, first + i);
-  if (how == IGH_SEPARATE || !shapes[0].ndim) return;
+  if (how == IGH_SEPARATE || how == IGH_V_IN_K || !shapes[0].ndim) return;
   for (int i = 1; i < count; i++) {
     if (shapes[i].shape[1] != shapes[0].shape[1] || shapes[i].shape[3] != shapes[0].shape[3]) {
       igh_die("attention case", "interleaved tensors need the same rows and dim");
@@ -57,6 +57,10 @@ igh_attention *igh_attention_new(ig_backend backend, const igh_attention_case *c
     if (operand < IGH_FIRST_OUTPUT || (operand >= IGH_FIRST_GRADIENT && c->accumulate)) {
       set_up(run, operand);
     }
+  }
+  if (c->inputs == IGH_V_IN_K) {
+    run->attention.v = run->attention.k;
+    run->attention.v.shape[3] = igh_axis_extent(c, IGH_AXIS_DIM_V);
   }
   return run;
 }
@@ -121,55 +125,35 @@ bool igh_attention_wait(const igh_attention *run, igh_text *report) {
   return !error;
 }
 
-static bool collect_tensor(igh_tensor *tensor, igh_operand operand, bool is_result,
-                           igh_text *report) {
-  size_t bytes = is_result ? 0 : igh_tensor_bytes(tensor);
+static bool collect_tensor(igh_tensor *tensor, igh_operand operand, igh_text *report) {
+  size_t bytes = operand >= IGH_FIRST_OUTPUT ? 0 : igh_tensor_bytes(tensor);
   void *before = igh_calloc((int64_t)bytes, 1);
   if (bytes) memcpy(before, tensor->host, bytes);
   bool intact = igh_tensor_download(tensor);
   bool unchanged = !bytes || !memcmp(before, tensor->host, bytes);
   free(before);
   if (!intact) igh_say(report, "%s: written outside its elements\n", igh_operand_name(operand));
-  if (!unchanged) {
-    igh_say(report, "%s: %s was written\n", igh_operand_name(operand),
-            operand < IGH_FIRST_OUTPUT ? "an input" : "a refused call's output");
-  }
+  if (!unchanged) igh_say(report, "%s: an input was written\n", igh_operand_name(operand));
   return intact && unchanged;
 }
 
-/* Only the outputs before `results_end` may have changed. */
-static bool collect(igh_attention *run, igh_operand results_end, igh_text *report) {
+bool igh_attention_collect(igh_attention *run, igh_text *report) {
   bool right = true;
   for (igh_operand operand = 0; operand < IGH_OPERANDS; operand++) {
-    bool is_result = operand >= IGH_FIRST_OUTPUT && operand < results_end;
-    right &= collect_tensor(&run->tensors[operand], operand, is_result, report);
+    right &= collect_tensor(&run->tensors[operand], operand, report);
   }
   for (int pass = 0; pass < IGH_PASSES; pass++) {
     if (igh_workspace_is_intact(&run->workspaces[pass])) continue;
     igh_say(report, "%s: written outside the workspace\n", pass_names[pass]);
     right = false;
   }
-  int expected = run->has_bad_length && results_end > IGH_FIRST_OUTPUT ? IG_FAULT_BAD_LENGTH : 0;
+  int expected = run->has_bad_length ? IG_FAULT_BAD_LENGTH : 0;
   if (!igh_tensor_download(&run->faults) || igh_tensor_get(&run->faults, 0) != expected) {
     igh_say(report, "faults: %g, want %d and intact guards\n", igh_tensor_get(&run->faults, 0),
             expected);
     right = false;
   }
   return right;
-}
-
-bool igh_attention_collect(igh_attention *run, igh_text *report) {
-  return collect(run, IGH_OPERANDS, report);
-}
-
-bool igh_attention_refusal_is_clean(igh_attention *run, igh_pass pass, igh_text *report) {
-  /* The refusal may have come from the workspace query alone. */
-  ig_status status = enqueue(run, pass);
-  if (status != run->status) {
-    igh_say(report, "%s: but the call itself gives %s\n", pass_names[pass], ig_status_name(status));
-    return false;
-  }
-  return igh_attention_wait(run, report) && collect(run, igh_first_output(pass), report);
 }
 
 bool igh_attention_run(igh_attention *run, igh_text *report) {

@@ -52,8 +52,6 @@ bool igh_attention_call(igh_attention *run, igh_pass pass, igh_text *report);
 bool igh_attention_wait(const igh_attention *run, igh_text *report);
 /* Downloads everything. Guards and inputs must be unchanged, and the fault word right. */
 bool igh_attention_collect(igh_attention *run, igh_text *report);
-/* In place of the last two after a refused call: it is refused again, and has written nothing. */
-bool igh_attention_refusal_is_clean(igh_attention *run, igh_pass pass, igh_text *report);
 /* Puts a pass's outputs and workspace back as they were before it ran. */
 void igh_attention_reset(igh_attention *run, igh_pass pass);
 /* Call this after changing the lengths' mirrors. */

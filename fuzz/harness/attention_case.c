@@ -186,7 +186,7 @@ static void say_options(const ig_attention *options, igh_text *text) {
 }
 
 void igh_attention_describe(const igh_attention_case *c, igh_text *text) {
-  static const char *const interleaves[] = {"", "kv", "qkv"};
+  static const char *const interleaves[] = {"", "kv", "qkv", "v-in-k"};
   igh_say(text,
           "%s d%" PRId64 " B=%" PRId64 " Sq=%" PRId64 " Sk=%" PRId64 " H=%" PRId64 " Hkv=%" PRId64,
           igh_dtype_name(c->dtype), c->dim, c->sequences, c->seq_q, c->seq_k, c->heads_q,
@@ -196,6 +196,7 @@ void igh_attention_describe(const igh_attention_case *c, igh_text *text) {
   SAY_INTEGER(c, forward_only);
   SAY_INTEGER(c, no_lse);
   SAY_INTEGER(c, accumulate);
+  SAY_INTEGER(c, v_equals_k);
   if (c->inputs) igh_say(text, " inputs=%s", interleaves[c->inputs]);
   if (c->gradients) igh_say(text, " gradients=%s", interleaves[c->gradients]);
   for (igh_operand operand = 0; operand < IGH_OPERANDS; operand++) {

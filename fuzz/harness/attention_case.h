@@ -32,8 +32,9 @@ typedef struct {
   igh_layout layout;
 } igh_operand_case;
 
-/* Which tensors are slices of one, along the heads. It takes the first one's layout and dtype. */
-typedef enum { IGH_SEPARATE = 0, IGH_PACKED_KV, IGH_PACKED_QKV } igh_interleave;
+/* Which tensors are slices of one, along the heads. It takes the first one's layout and dtype.
+ * IGH_V_IN_K passes K's own memory as V, and needs v_equals_k. */
+typedef enum { IGH_SEPARATE = 0, IGH_PACKED_KV, IGH_PACKED_QKV, IGH_V_IN_K } igh_interleave;
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the fields are grouped to be read */
 typedef struct {
@@ -52,6 +53,7 @@ typedef struct {
   bool accumulate;
   igh_operand_case operands[IGH_OPERANDS];
   igh_interleave inputs, gradients;
+  bool v_equals_k; /* V's values are K's first columns. Neither has a zero stride */
 
   /* Values depend on the seed and on their place in a sequence and head, counted from these, so
    * cases of other shapes can hold the same sequence. */

@@ -111,6 +111,7 @@ void igh_attention_fill(const igh_attention *run, igh_operand operand, igh_tenso
     copy_integers(igh_operand_integers(c, operand), tensor);
     return;
   }
+  if (operand == IGH_V && c->v_equals_k) operand = IGH_K;
   const igh_operand_case *chosen = &c->operands[operand];
   /* Under a zero stride, a row outside one sequence can be inside another. */
   bool pads = operand < IGH_FIRST_OUTPUT && !chosen->layout.broadcast;

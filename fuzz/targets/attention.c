@@ -15,37 +15,10 @@ static void describe(const char *title, const igf_attention *call) {
   igh_attention_describe(&call->c, igf_call());
 }
 
-/* The only options that a device may refuse. */
-static bool has_unserved_options(const igh_attention_case *c) {
-  return c->operands[IGH_BLOCK_MASK].present || c->options.kv_splits > 1;
-}
-
-static igh_attention *new_run(const char *title, const igf_attention *call) {
+static igh_attention *run_call(const char *title, const igf_attention *call) {
   describe(title, call);
   igf_machine(call->schedule, call->sms, call->arch);
-  return igh_attention_new(call->backend, &call->c);
-}
-
-/* A forward that is refused for them must write nothing, and the call then goes on without them. */
-static void drop_unserved_options(igf_attention *call) {
-  const igh_text earlier = *igf_call();
-  igh_attention *run = new_run("attention", call);
-  igh_text report = {0};
-  if (!igh_attention_call(run, IGH_FORWARD, &report)) {
-    if (run->status != IG_UNSUPPORTED ||
-        !igh_attention_refusal_is_clean(run, IGH_FORWARD, &report)) {
-      igf_fail(report.data);
-    }
-    call->c.operands[IGH_BLOCK_MASK] = (igh_operand_case){0};
-    call->c.options.block_q = call->c.options.block_k = call->c.options.kv_splits = 0;
-  }
-  if (!igh_attention_wait(run, &report)) igf_fail(report.data);
-  igh_attention_free(run);
-  *igf_call() = earlier;
-}
-
-static igh_attention *run_call(const char *title, const igf_attention *call) {
-  igh_attention *run = new_run(title, call);
+  igh_attention *run = igh_attention_new(call->backend, &call->c);
   igh_text report = {0};
   bool right = igh_attention_call(run, IGH_FORWARD, &report) &&
                (call->c.forward_only || igh_attention_call(run, IGH_BACKWARD, &report)) &&
@@ -100,7 +73,6 @@ static bool keeps_its_bits(const igf_attention *first, const igh_attention *firs
 void igf_target(igf_input *input) {
   igf_attention call = {0};
   igf_draw_call(input, &call);
-  if (has_unserved_options(&call.c)) drop_unserved_options(&call);
   igh_attention *run = run_call("attention", &call);
   if (run->tensors[IGH_Q].count) igf_launched();
   igh_text report = {0};

@@ -16,6 +16,7 @@ typedef struct {
 /* The sm90 kernels have the most ways to go wrong, and wide ones are the slowest to simulate. */
 static int64_t weight_of(const variant *v) {
   if (v->family == IG_FAMILY_sm90) return 8;
+  if (v->family == IG_FAMILY_sm90_wide) return 6;
   return v->dim <= TILE ? 2 : 1;
 }
 
@@ -38,6 +39,14 @@ static void draw_head(igf_input *input, igf_attention *call) {
   const variant *v = draw_variant(input);
   c->dtype = v->dtype;
   c->dim = v->dim;
+  if (v->family == IG_FAMILY_sm90_wide) {
+    /* Each way to share out a head's slabs. */
+    static const int64_t dims[][2] = {{256}, {256}, {192, 128}, {136},
+                                      {512}, {320}, {64, 448},  {512, 8}};
+    const int64_t *pair = IGF_PICK(input, dims);
+    c->dim = pair[0];
+    c->dim_v = pair[1];
+  }
   if (v->family == IG_FAMILY_portable) call->backend = IG_CUDA_PORTABLE;
   if (igf_one_in(input, 12)) c->dtype = IGF_PICK(input, dtypes);
   if (igf_one_in(input, 8)) c->dim = igf_extent(input, 1, IGF_PICK(input, widest));
@@ -49,6 +58,20 @@ static int64_t spend(igf_input *input, int64_t *budget, int64_t most) {
   int64_t factor = igf_between(input, 1, least(*budget, most));
   *budget /= factor;
   return factor;
+}
+
+/* A few queries over many keys, with groups that fill part of a tile, or several. */
+static void draw_decode_sizes(igf_input *input, igh_attention_case *c, int64_t dim) {
+  c->seq_q = igf_one_in(input, 2) ? igf_between(input, 1, 16) : 1;
+  c->seq_k = 255 + igf_extent(input, 0, dim <= TILE ? 900 : 300);
+  c->sequences = igf_between(input, 1, 2);
+  c->heads_k = igf_one_in(input, 4) ? 2 : 1;
+  c->heads_q = c->heads_k * igf_between(input, 1, 6);
+  c->forward_only = !igf_one_in(input, 4);
+  if (c->forward_only && igf_one_in(input, 4)) {
+    c->heads_q = c->heads_k * igf_extent(input, 1, tiles(TILE + 1, c->seq_q));
+  }
+  c->v_equals_k = c->dim_v <= c->dim && igf_one_in(input, 3);
 }
 
 /* The budget counts pairs of a query tile and a key tile, for each 64 of the head's dim. */
@@ -78,6 +101,7 @@ static void draw_sizes(igf_input *input, igf_attention *call) {
     c->seq_q = igf_between(input, 1, 3);
     c->seq_k = least(c->seq_k, TILE);
   }
+  if (igf_one_in(input, 7)) draw_decode_sizes(input, c, dim);
   int64_t *emptiable[] = {&c->seq_q, &c->seq_k, &c->seq_k, &c->sequences, &c->heads_q};
   if (igf_one_in(input, 32)) *IGF_PICK(input, emptiable) = 0;
   if (!c->heads_q && igf_one_in(input, 2)) c->heads_k = 0;
@@ -142,8 +166,13 @@ static int64_t aim_at_edge(igf_input *input, int64_t reach, int64_t sum) {
   return reach / TILE * TILE + ((igf_between(input, -1, 1) - sum) % TILE + TILE) % TILE;
 }
 
+static int32_t draw_block(igf_input *input) {
+  static const int32_t usual[] = {64, 128, 128, 256, INT32_MAX};
+  return igf_one_in(input, 2) ? IGF_PICK(input, usual) : (int32_t)igf_extent(input, 1, 256);
+}
+
 static void draw_mask(igf_input *input, igf_attention *call) {
-  static const double hidden[] = {0.5, 0.1, 0.9, 1};
+  static const double hidden[] = {0.5, 0.5, 0.3, 0.1, 0.9, 1};
   igh_attention_case *c = &call->c;
   ig_attention *options = &c->options;
   options->mask = (ig_mask)igf_between(input, IG_MASK_NONE, IG_MASK_WINDOW);
@@ -156,15 +185,15 @@ static void draw_mask(igf_input *input, igf_attention *call) {
     }
     if (igf_one_in(input, 3)) options->sink_tokens = draw_reach(input, c->seq_k) & INT64_MAX;
   }
-  if (igf_one_in(input, 16)) {
-    options->block_q = (int32_t)igf_extent(input, 1, 256);
-    options->block_k = (int32_t)igf_extent(input, 1, 256);
+  if (igf_one_in(input, 5)) {
+    options->block_q = draw_block(input);
+    options->block_k = draw_block(input);
     c->operands[IGH_BLOCK_MASK].present = true;
     c->operands[IGH_BLOCK_MASK].unit_axes = (unsigned)igf_between(input, 0, 3);
     c->operands[IGH_BLOCK_MASK].hidden = IGF_PICK(input, hidden);
   }
   if (igf_one_in(input, 16)) options->kv_splits = 1;
-  if (igf_one_in(input, 24)) options->kv_splits = (int32_t)igf_extent(input, 2, 65);
+  if (igf_one_in(input, 12)) options->kv_splits = (int32_t)igf_extent(input, 2, 65);
 }
 
 /* Scores stay where the judge's bound holds: f32 has them to within 1, and dS fits f16. */
@@ -229,7 +258,7 @@ static void draw_dropout_and_place(igf_input *input, igf_attention *call) {
 
 static void draw_outputs(igf_input *input, igf_attention *call) {
   igh_attention_case *c = &call->c;
-  c->forward_only = igf_one_in(input, 8);
+  c->forward_only |= igf_one_in(input, 8);
   c->no_lse = c->forward_only && igf_one_in(input, 2);
   c->accumulate = igf_one_in(input, 6);
   for (int operand = IGH_DQ; operand <= IGH_DV; operand++) {
@@ -244,6 +273,7 @@ static void draw_outputs(igf_input *input, igf_attention *call) {
 static igh_interleave draw_interleave(igf_input *input, igf_attention *call, igh_operand first) {
   const igh_attention_case *c = &call->c;
   const igh_operand_case *three = &c->operands[first];
+  if (first == IGH_Q && c->v_equals_k) return igf_one_in(input, 3) ? IGH_SEPARATE : IGH_V_IN_K;
   if (!igf_one_in(input, 5) || (c->dim_v && c->dim_v != c->dim)) return IGH_SEPARATE;
   if (three[1].wide != three[2].wide || igf_has_zero_strides(c)) return IGH_SEPARATE;
   return c->seq_q == c->seq_k && three[0].wide == three[1].wide ? IGH_PACKED_QKV : IGH_PACKED_KV;
@@ -264,7 +294,8 @@ static void draw_layouts(igf_input *input, igf_attention *call, bool is_first) {
     unsigned rules = 0;
     if (is_loaded && !any_layout) rules |= IGF_ALIGNED_ROWS;
     if (is_gradient && !igf_one_in(input, 3)) rules |= IGF_ALIGNED_ROWS;
-    if (!is_first || operand >= IGH_FIRST_OUTPUT || (is_qkv && c->inputs)) rules |= IGF_DISTINCT;
+    if (!is_first || operand >= IGH_FIRST_OUTPUT || (is_qkv && (c->inputs || c->v_equals_k)))
+      rules |= IGF_DISTINCT;
     if ((is_qkv && c->inputs) || (is_gradient && c->gradients)) {
       shape.shape[2] = c->heads_q + 2 * c->heads_k;
     }
@@ -272,6 +303,14 @@ static void draw_layouts(igf_input *input, igf_attention *call, bool is_first) {
     unsigned broadcast = layout->broadcast;
     *layout = igf_layout(input, &shape, rules);
     layout->broadcast |= broadcast;
+  }
+  if (c->seq_q <= 16 && !c->inputs && igf_one_in(input, 3)) {
+    /* A cache of values that is stored transposed. */
+    igh_layout *layout = &c->operands[IGH_V].layout;
+    *layout = (igh_layout){.order = {0, 2, 3, 1},
+                           .pad = {[3] = -c->seq_k & 7},
+                           .broadcast = layout->broadcast,
+                           .flush_start = layout->flush_start};
   }
 }
 

@@ -131,7 +131,7 @@ static void check_odd_dims(const igt_variant *variant) {
     check_dims(c, variant->dim, dims[i]);
   }
   IGT_EACH_TIER(tier) {
-    const int64_t narrow[] = {1, 13, 40, variant->dim / 2};
+    const int64_t narrow[] = {1, 24, 13, 40, variant->dim / 2};
     igh_attention_case c = igt_with_options(igt_case(variant, 70, 135), tier);
     check_dims(c, narrow[tier], variant->dim);
     check_dims(c, variant->dim, narrow[tier]);

@@ -4,11 +4,11 @@
 #include "tests/attention/support.h"
 
 static void check_tier(ig_tier tier, igh_attention_case c) {
-  static const char *const suffixes[] = {"", " shaped", " dropout", " full"};
+  static const char *const suffixes[] = {"", " sparse", " shaped", " dropout", " full"};
   igh_attention *run = igt_run(&c);
   igt_expect_accurate(run);
   for (igh_pass pass = IGH_FORWARD; pass < IGH_PASSES && igt_backend() != IG_CPU; pass++) {
-    const igt_variant *variant = igt_variant_for(&c);
+    const igt_variant *variant = igt_variant_for(&c, pass);
     ig_pass kernel_pass = pass == IGH_FORWARD ? IG_PASS_forward : IG_PASS_backward;
     igh_text name = {0};
     igh_say(&name, "%s%s", variant->name, suffixes[igt_tier_serving(variant, kernel_pass, tier)]);
@@ -41,7 +41,7 @@ static void check_small_kernels(void) {
   igt_check(&c);
 }
 
-/* IG_CUDA hands these to the portable family too, which igt_call checks. */
+/* IG_CUDA hands these to the wide or the portable kernels, which igt_call checks. */
 static void check_hand_over(void) {
   igh_attention_case c = igt_bf16_case(129, 9, 9);
   igt_check(&c);

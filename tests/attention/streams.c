@@ -51,6 +51,7 @@ static void check_replays(igh_attention_case c) {
     run->c.cu_seqlens_q = run->c.cu_seqlens_k = starts[replay];
     run->c.rng[0] = replay / 2;
     run->c.rng[1] = replay;
+    run->c.data_seed = (uint64_t)replay; /* of the block mask too */
     refill(run);
     if (graph) memory->graph_launch(graph, stream);
     if (!graph) call_both(run);
@@ -68,7 +69,7 @@ static void check_replays(igh_attention_case c) {
   igh_attention_free(run);
 }
 
-IGT_TEST(a_graph_replays_with_new_lengths_and_seed) {
+IGT_TEST(a_graph_replays_with_new_lengths_blocks_and_seed) {
   IGT_EACH_TIER(tier) { check_replays(igt_with_options(igt_bf16_case(64, 512, 512), tier)); }
   IGT_EACH_VARIANT(variant) {
     ig_tier tier = igt_tier_in_turn(variant, 0);

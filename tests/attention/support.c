@@ -23,10 +23,10 @@ static void require(bool right, const igh_attention *run, const igh_text *report
 static void expect_variant(const igh_attention *run, igh_pass pass) {
   bool is_empty = !run->c.sequences || !run->tensors[IGH_Q].count || !run->tensors[IGH_K].count;
   if (is_empty || igt_backend() == IG_CPU) return;
-  const igt_variant *variant = igt_variant_for(&run->c);
+  const igt_variant *variant = igt_variant_for(&run->c, pass);
   const char *kernels = run->kernels[pass];
   bool right = strstr(kernels, variant->name) &&
-               (variant->family == IG_FAMILY_sm90 || !strstr(kernels, "sm90"));
+               (variant->family != IG_FAMILY_portable || !strstr(kernels, "sm90"));
   igh_text report = {0};
   igh_say(&report, "want %s\n", variant->name);
   igt_expect(right, run, "wrong kernels", &report);

@@ -10,7 +10,11 @@
    dim,                                                      \
    forward_rows,                                             \
    backward_rows},
-static const igt_variant variants[] = {IG_ATTENTION_VARIANTS(ROW)};
+/* The wide kernels share out narrower heads in other ways, so those are walked like variants. */
+#define NARROWER(dtype, dim) \
+  {"sm90_wide " #dtype " d512", IG_FAMILY_sm90_wide, IG_DTYPE_##dtype, dim, 128, 128},
+static const igt_variant variants[] = {NARROWER(bf16, 192) NARROWER(f16, 192) NARROWER(bf16, 256)
+                                           NARROWER(f16, 256) IG_ATTENTION_VARIANTS(ROW)};
 static const igt_variant *const variants_end = variants + sizeof variants / sizeof *variants;
 
 #define IG_KERNEL_ROW(pass, family, dtype, dim, tier, rows) \
@@ -74,10 +78,11 @@ static bool is_dealt(const igt_variant *variant) {
 }
 
 static bool is_walked(const igt_variant *variant, const char *chosen) {
-  if (variant->family != walked) return false;
+  if ((variant->family == IG_FAMILY_portable) != (walked == IG_FAMILY_portable)) return false;
   if (chosen) return !strcmp(chosen, "all") || !strcmp(chosen, strchr(variant->name, ' ') + 1);
   if (walk == IGT_ALL_ROWS) return true;
   if (variant->dim <= 128) return gpu_arch || is_dealt(variant);
+  if (variant->dim <= 192) return is_dealt(variant);
   return (gpu_arch || walk == IGT_WIDE_ROWS_TOO) && is_dealt(variant);
 }
 
@@ -104,13 +109,18 @@ const igt_variant *igt_variant_holding(ig_family family, const igh_attention_cas
   return v;
 }
 
-const igt_variant *igt_variant_for(const igh_attention_case *c) {
+const igt_variant *igt_variant_for(const igh_attention_case *c, igh_pass pass) {
   bool hopper = backend == IG_CUDA && (gpu_arch == 90 || !gpu_arch);
-  bool sm90 = hopper && c->dtype != IG_F32 && wider_dim(c) <= 128;
-  return igt_variant_holding(sm90 ? IG_FAMILY_sm90 : IG_FAMILY_portable, c);
+  if (!hopper || c->dtype == IG_F32) return igt_variant_holding(IG_FAMILY_portable, c);
+  int64_t keys = igh_axis_extent(c, IGH_AXIS_KEY);
+  bool decodes = (igh_axis_extent(c, IGH_AXIS_QUERY) <= 16 && keys >= 256) ||
+                 (c->options.kv_splits > 1 && keys > 64);
+  bool wide = wider_dim(c) > 128 || (pass == IGH_FORWARD && decodes);
+  return igt_variant_holding(wide ? IG_FAMILY_sm90_wide : IG_FAMILY_sm90, c);
 }
 
 ig_tier igt_tier_serving(const igt_variant *variant, ig_pass pass, ig_tier needed) {
+  if (variant->family == IG_FAMILY_sm90_wide && needed == IG_TIER_sparse) return IG_TIER_plain;
   for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++) {
     if (kernels[i].pass == pass && kernels[i].tier == needed &&
         !strcmp(kernels[i].variant, variant->name)) {
@@ -140,7 +150,17 @@ igh_attention_case igt_case(const igt_variant *variant, int64_t seq_q, int64_t s
   return c;
 }
 
+igh_attention_case igt_with_blocks(igh_attention_case c, int32_t block_q, int32_t block_k,
+                                   double hidden) {
+  c.options.block_q = block_q;
+  c.options.block_k = block_k;
+  c.operands[IGH_BLOCK_MASK].present = true;
+  c.operands[IGH_BLOCK_MASK].hidden = hidden;
+  return c;
+}
+
 igh_attention_case igt_in_tier(igh_attention_case c, ig_tier tier) {
+  if (tier == IG_TIER_sparse) return igt_with_blocks(c, 100, 64, 0);
   if (tier >= IG_TIER_dropout && c.options.dropout == 0) c.options.dropout = 1e-12;
   if ((tier == IG_TIER_shaped || tier == IG_TIER_full) && !c.operands[IGH_ALIBI].present) {
     c.operands[IGH_ALIBI] = (igh_operand_case){.present = true, .spread = 1e-20};
@@ -149,6 +169,7 @@ igh_attention_case igt_in_tier(igh_attention_case c, ig_tier tier) {
 }
 
 igh_attention_case igt_with_options(igh_attention_case c, ig_tier tier) {
+  if (tier == IG_TIER_sparse) c = igt_with_blocks(c, 128, 64, 0.4);
   igh_operand_case *o = c.operands;
   o[IGH_SINK].present = o[IGH_D_SINK].present = o[IGH_D_LSE].present = true;
   if (tier >= IG_TIER_dropout) {

@@ -1,8 +1,9 @@
 /* Runs each test on both kernel families, and walks a family's rows of core/variants.h.
  *
- * The suites are sm90 (IG_CUDA) and portable (IG_CUDA_PORTABLE), and for what only a GPU can run,
- * sm90_large and portable_large. A test loops over many cases, since each process pays for a CUDA
- * context. docs/accuracy.md says which rows a test walks, and how to choose others. */
+ * The suites are sm90 (IG_CUDA, with the wide rows) and portable (IG_CUDA_PORTABLE), and for what
+ * only a GPU can run, sm90_large and portable_large. A test loops over many cases, since each
+ * process pays for a CUDA context. docs/accuracy.md says which rows a test walks, and how to choose
+ * others. */
 #ifndef IGT_ATTENTION_VARIANTS_H
 #define IGT_ATTENTION_VARIANTS_H
 
@@ -35,7 +36,7 @@ enum { IGT_KEY_TILE = 128 };
 #define IGT_EACH_TIER(tier) for (ig_tier tier = IG_TIER_plain; tier <= IG_TIER_full; tier++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 const igt_variant *igt_next(const igt_variant *previous);
-/* On the simulator a row wider than 128 costs twenty of the others, so only quick tests walk it. */
+/* On the simulator a row wider than 192 costs twenty of the others, so only quick tests walk it. */
 typedef enum { IGT_USUAL_ROWS, IGT_WIDE_ROWS_TOO, IGT_ALL_ROWS } igt_walk;
 void igt_set_walk(igt_walk chosen);
 
@@ -43,7 +44,7 @@ ig_backend igt_backend(void);
 /* The first row of a family that holds a case's dtype and dims. */
 const igt_variant *igt_variant_holding(ig_family family, const igh_attention_case *c);
 /* The row that must serve a case on this test's backend. */
-const igt_variant *igt_variant_for(const igh_attention_case *c);
+const igt_variant *igt_variant_for(const igh_attention_case *c, igh_pass pass);
 
 /* One sequence and one head. */
 igh_attention_case igt_case(const igt_variant *variant, int64_t seq_q, int64_t seq_k);
@@ -53,6 +54,9 @@ igh_attention_case igt_bf16_case(int64_t dim, int64_t seq_q, int64_t seq_k);
 ig_tier igt_tier_serving(const igt_variant *variant, ig_pass pass, ig_tier needed);
 /* Deals a list's cases to the tiers, differently for each variant. */
 ig_tier igt_tier_in_turn(const igt_variant *variant, size_t index);
+/* Adds a block mask that hides that share of its blocks. */
+igh_attention_case igt_with_blocks(igh_attention_case c, int32_t block_q, int32_t block_k,
+                                   double hidden);
 /* Adds options too small to matter, so that a plain case needs this tier. */
 igh_attention_case igt_in_tier(igh_attention_case c, ig_tier tier);
 /* Adds every option that the tier serves, other than lengths and masks. */

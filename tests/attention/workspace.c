@@ -1,5 +1,6 @@
 /* For aligned inputs, a workspace is at most twice the gradients in f32, plus a tile for each
- * sequence and head whose keys can span several tiles, plus a broadcast bias gradient in f32. */
+ * sequence and head whose keys can span several tiles, plus a broadcast bias gradient in f32 and a
+ * block mask's tables. */
 #include "tests/attention/support.h"
 
 enum { FIXED_BYTES = 4096, SHORTEST_KEY_TILE = 16 };
@@ -11,9 +12,17 @@ static double f32_bytes(const igh_attention_case *c, igh_operand operand) {
   return bytes;
 }
 
+/* At most three tables, each with 12 bytes for 64 rows and 32 tiles of the other side. */
+static double table_bytes(const igh_attention_case *c) {
+  const ig_tensor mask = igh_operand_shape(c, IGH_BLOCK_MASK);
+  const int64_t rows = igh_axis_extent(c, IGH_AXIS_KEY);
+  const int64_t words = (rows / 64 + 1) * (rows / SHORTEST_KEY_TILE / 32 + 2);
+  return mask.ndim ? 3.0 * 12 * (double)(mask.shape[0] * mask.shape[1] * words) : 0;
+}
+
 static double bytes_aside(const igh_attention_case *c, igh_pass pass) {
   bool broadcast = pass == IGH_BACKWARD && c->operands[IGH_BIAS].unit_axes;
-  return FIXED_BYTES + (broadcast ? f32_bytes(c, IGH_D_BIAS) : 0);
+  return FIXED_BYTES + (broadcast ? f32_bytes(c, IGH_D_BIAS) : 0) + table_bytes(c);
 }
 
 /* Asks with NULL pointers, and checks the bound. */

@@ -1,0 +1,67 @@
+#include "core/wide/plan.h"
+
+#include "core/portable/plan.h"
+#include "core/report.h"
+#include "core/sequences.h"
+#include "core/tile_map.h"
+#include "core/tile_table.h"
+
+/* Sets the job's shape, and leaves room for its own rows. */
+static ig_work_rule shape_job(const ig_attention_plan *plan, const ig_wide_request *request,
+                              ig_wide_params *params, ig_wide_job *job) {
+  const ig_geometry *geometry = &plan->geometry;
+  const bool dots_values = request->job == IG_JOB_dq || request->job == IG_JOB_dk;
+  const bool owns_keys = request->job == IG_JOB_dk || request->job == IG_JOB_dv;
+  const int own = params->slabs[IG_SCORE_OPERAND] + dots_values * params->slabs[IG_VALUE_OPERAND];
+  const int summed = params->slabs[dots_values ? IG_SCORE_OPERAND : IG_VALUE_OPERAND];
+  job->tall = !request->has_few_rows && 2 * own <= IG_WIDE_OWN_SLABS;
+  job->parts = 1;
+  if (job->tall) job->parts = (int32_t)ig_tiles_for(summed, IG_WIDE_SUM_SLABS);
+  if (params->pack > 1) {
+    job->parts = (int32_t)ig_tiles_for((int64_t)geometry->max_q * params->pack, IG_WIDE_ROWS);
+  }
+  params->ring_slabs = (int32_t)ig_clamp(IG_WIDE_SLABS - (own << job->tall), 0, params->ring_slabs);
+  const uint32_t sms = plan->device.sms;
+  const int64_t heads = owns_keys ? geometry->heads_k : geometry->heads_q / params->pack;
+  return (ig_work_rule){
+      .side = owns_keys ? IG_KEYS : IG_QUERIES,
+      .tile_rows = IG_WIDE_ROWS << job->tall,
+      .sequence_lanes = ig_clamp(heads * job->parts * plan->splits.count, 0, UINT32_MAX),
+      .tile_steps = 1,
+      .most_steps = INT32_MAX,
+      .group_steps = plan->banded ? sms / 2 : 0,
+      .last_items = plan->banded ? 3 * sms : 0};
+}
+
+ig_status ig_wide_plan(ig_attention_plan *plan, int count, const ig_wide_request *requests,
+                       uint32_t *tickets, ig_wide_params *params) {
+  params->slabs[IG_SCORE_OPERAND] = (int32_t)ig_tiles_for(plan->problem.dim, IG_SLAB);
+  params->slabs[IG_VALUE_OPERAND] = (int32_t)ig_tiles_for(plan->problem.dim_v, IG_SLAB);
+  params->ring_slabs = IG_WIDE_SLABS;
+  ig_work_rule rules[IG_WIDE_MOST_JOBS] = {0};
+  ig_schedule schedules[IG_WIDE_MOST_JOBS];
+  for (int i = 0; i < count; i++)
+    rules[i] = shape_job(plan, &requests[i], params, &params->jobs[i]);
+  IG_TRY(ig_plan_sequences(plan, count, rules, schedules, tickets));
+  params->inputs = ig_portable_inputs_of(plan);
+  for (int i = 0; i < count; i++) {
+    ig_wide_job *job = &params->jobs[i];
+    job->schedule = schedules[i];
+    job->output = ig_portable_output_of(requests[i].output, requests[i].scale,
+                                        plan->problem.grads.accumulate);
+    if (i > 0 && rules[i].side == rules[i - 1].side && job->tall == job[-1].tall) {
+      job->table = job[-1].table;
+    } else {
+      IG_TRY(
+          ig_plan_tile_table(plan, rules[i].side, rules[i].tile_rows, IG_WIDE_ROWS, &job->table));
+    }
+  }
+  return IG_OK;
+}
+
+ig_status ig_wide_map(ig_side side, ig_operand operand, ig_wide_params *params) {
+  const ig_geometry *geometry = &params->inputs.geometry;
+  return ig_map_rows(&params->inputs.operands[side][operand],
+                     side == IG_KEYS ? geometry->max_k : geometry->max_q, IG_WIDE_ROWS,
+                     &params->maps[side][operand]);
+}

@@ -1,0 +1,7 @@
+add_executable(example-sliding-tile sliding_tile.c)
+target_link_libraries(example-sliding-tile PRIVATE isograd m)
+set_target_properties(example-sliding-tile PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(IG_DEVICE STREQUAL cuda)
+  target_compile_definitions(example-sliding-tile PRIVATE IG_EXAMPLE_CUDA)
+  target_link_libraries(example-sliding-tile PRIVATE CUDA::cudart_static)
+endif()

@@ -1,0 +1,32 @@
+/* A step of the softmax, for the portable and the wide forward. */
+#ifndef IG_FWD_WEIGHTS_CUH
+#define IG_FWD_WEIGHTS_CUH
+
+#include "core/score_terms.cuh"
+#include "fwd/softmax.cuh"
+
+namespace ig::forward {
+
+/* Turns dot products into weights. It calls rescale(band, factor) where the sums so far need it. */
+template <bool kFull, int kBands, int kCount, typename Patch, typename Rescale>
+IG_DEVICE void take_weights(float (&scores)[kBands][kCount], const Patch &patch,
+                            RunningSoftmax<kFull> (&softmax)[kBands], Rescale rescale) {
+  if constexpr (kFull) {
+    if (patch.terms().softcap != 0) take_tanh(scores[0], patch.terms().scale);
+    patch.make_logits(scores);
+  }
+  patch.apply_mask(scores);
+  IG_UNROLL for (int band = 0; band < kBands; band++) {
+    const auto change = softmax[band].add(scores[band], patch.terms().scale_log2);
+    if (change.needed) rescale(band, change.factor);
+  }
+  if constexpr (kFull) {
+    if (!patch.drops()) return;
+    uint32_t kept[2];
+    patch.draw_kept(kept);
+    hide(scores[0], kept, 0);
+  }
+}
+
+}  // namespace ig::forward
+#endif

@@ -1,0 +1,104 @@
+/* Block masks: any size of block, beside any other mask, and with no work for what they hide. */
+#include <math.h>
+#include <string.h>
+
+#include "tests/attention/support.h"
+
+IGT_TEST(blocks_of_any_size_per_head_and_per_batch) {
+  static const int32_t sizes[][2] = {{1, 1},   {64, 64},  {128, 128},      {7, 130},
+                                     {200, 3}, {64, 256}, {INT32_MAX, 16}, {16, INT32_MAX}};
+  static const double hidden[] = {0.5, 0.8, 0.3};
+  IGT_EACH_VARIANT(variant) {
+    for (size_t i = 0; i < IGT_COUNT(sizes); i++) {
+      igh_attention_case c = igt_case(variant, 150, 270);
+      if (i % 3 == 2) c = igt_with_options(c, IG_TIER_full);
+      c = igt_with_blocks(c, sizes[i][0], sizes[i][1], hidden[i % IGT_COUNT(hidden)]);
+      *(i % 2 ? &c.sequences : &c.heads_q) = 2;
+      c.operands[IGH_BLOCK_MASK].unit_axes = i / 2 % 4;
+      c.operands[IGH_BIAS].unit_axes = 3;
+      igt_check(&c);
+    }
+  }
+}
+
+/* A tile that the band sees and the blocks hide must not be waited for, nor the reverse. */
+IGT_TEST(blocks_on_top_of_a_band_and_lengths) {
+  static const int64_t starts_q[] = {0, 130, 130, 400};
+  static const int64_t starts_k[] = {0, 50, 60, 600};
+  static const ig_attention bands[] = {
+      {.mask = IG_MASK_CAUSAL},
+      {.mask = IG_MASK_WINDOW, .window_left = 100, .sink_tokens = 3},
+      {.mask = IG_MASK_WINDOW, .align = IG_ALIGN_TOP_LEFT, .window_left = 9, .window_right = 200}};
+  IGT_EACH_VARIANT(variant) {
+    for (size_t i = 0; i < IGT_COUNT(bands); i++) {
+      igh_attention_case c = igt_case(variant, 400, 600);
+      c.options = bands[i];
+      c = igt_with_blocks(c, 128, 128, 0.5);
+      c.data_seed = i;
+      c.sequences = 3;
+      c.heads_q = 2;
+      c.cu_seqlens_q = starts_q;
+      c.cu_seqlens_k = starts_k;
+      c.accumulate = i == 1;
+      igt_check(&c);
+    }
+  }
+}
+
+/* Rows of the table that are longer than a word, with whole words that are empty. */
+IGT_TEST(few_blocks_among_many) {
+  IGT_EACH_VARIANT(variant) {
+    igh_attention_case c = igt_with_blocks(igt_case(variant, 20, 9000), 128, 128, 0.93);
+    igt_check(&c);
+    c.seq_q = 9000;
+    c.seq_k = 20;
+    igt_check(&c);
+    c = igt_with_blocks(igt_case(variant, 140, 140), 64, 64, 1);
+    igt_check(&c);
+  }
+}
+
+static void show_alternate_blocks(igh_attention *run, int64_t parity) {
+  igh_tensor *mask = &run->tensors[IGH_BLOCK_MASK];
+  for (int64_t i = 0; i < mask->count; i++) {
+    igh_tensor_set(mask, i, i % mask->view.shape[3] % 2 == parity);
+  }
+  igh_tensor_upload(mask);
+}
+
+/* Any product with a hidden key would spread its NaN. */
+IGT_TEST(hidden_blocks_take_no_products) {
+  IGT_EACH_VARIANT(variant) {
+    igh_attention_case c = igt_with_blocks(igt_case(variant, 130, 512), 128, 128, 0);
+    igh_attention *want = igh_attention_new(igt_backend(), &c);
+    igh_attention *got = igh_attention_new(igt_backend(), &c);
+    show_alternate_blocks(want, 1);
+    show_alternate_blocks(got, 1);
+    for (igh_operand operand = IGH_K; operand <= IGH_V; operand++) {
+      igh_tensor *tensor = &got->tensors[operand];
+      for (int64_t i = 0; i < tensor->count; i++) {
+        if (i / c.dim / 128 % 2 == 0) igh_tensor_set(tensor, i, NAN);
+      }
+      igh_tensor_upload(tensor);
+    }
+    igt_finish(want);
+    igt_finish(got);
+    igt_expect_accurate(want);
+    igt_expect_same_bits(got, want);
+    igh_attention_free(got);
+    igh_attention_free(want);
+  }
+}
+
+IGT_LARGE_TEST(a_sparse_mask_on_a_full_gpu_gives_the_same_bits) {
+  IGT_EACH_VARIANT(variant) {
+    if (variant->dtype != IG_BF16) continue;
+    igh_attention_case c = igt_with_blocks(igt_case(variant, 2500, 2500), 192, 64, 0.85);
+    c.heads_q = 8;
+    c.heads_k = 4;
+    igh_attention *first = igt_run(&c);
+    igt_check_last_alone(first);
+    for (c.max_sms = 0; c.max_sms < 100; c.max_sms += 45) igt_check_same(&c, first);
+    igh_attention_free(first);
+  }
+}
