@@ -48,21 +48,21 @@ class Forward {
 
   IG_DEVICE void run_item(Memory &memory) {
     clear(output_);
-    IG_UNROLL for (auto &softmax : softmax_) softmax.start_empty();
+    IG_UNROLL for (int band = 0; band < Shape::kBands; band++) softmax_[band].start_empty();
     Feed feed(params_.inputs, memory.feed, item_.first_column);
     item_.for_steps(feed, [&](int first_key, bool is_cut) {
       typename Shape::Scores scores;
       feed.dots(scores, IG_SCORE_OPERAND);
       const Patch<Shape> patch(params_.inputs, item_.sequence, item_.terms, item_.first_row,
                                first_key, is_cut);
-      forward::take_weights(scores, patch, softmax_, [&](int band, const float(&factor)[2]) {
-        IG_UNROLL for (int i = 0; i < Shape::kWidth / 2; i++) output_[band][i] *=
-            factor[half_of(i)];
-      });
+      forward::take_weights(scores, patch, softmax_, output_);
       feed.add_passing(output_, scores, IG_VALUE_OPERAND);
     });
     ptx::sync_block();
-    IG_UNROLL for (int band = 0; band < Shape::kBands; band++) { store(memory.outbox, band); }
+    /* nvcc would not unroll a loop this large, and would put the sums in memory. */
+    static_assert(Shape::kBands <= 2);
+    store(memory.outbox, 0);
+    if constexpr (Shape::kBands > 1) store(memory.outbox, 1);
   }
 
   IG_DEVICE void store(Outbox<Shape::kWidth> &outbox, int band) {
@@ -80,8 +80,9 @@ class Forward {
     const int lane = lane_index();
     IG_UNROLL for (int half = 0; half < 2; half++) {
       const int own = row + row_in_warp(lane, half);
-      if (item_.first_column != 0 || lane % 4 != 0 || own >= rows.count) continue;
-      forward::store_statistics(params_.statistics, rows, head, own, totals, half);
+      if (item_.first_column == 0 && lane % 4 == 0 && own < rows.count) {
+        forward::store_statistics(params_.statistics, rows, head, own, totals, half);
+      }
     }
   }
 

@@ -30,11 +30,7 @@ class Forward {
 
   IG_DEVICE void weigh(typename Job::Scores &scores, typename Job::Scores & /*d_weights*/,
                        const Patch<Job> &patch, NoStats /*stats*/, Sums &sums) {
-    forward::take_weights(scores, patch, softmax_, [&](int /*band*/, const float(&factor)[2]) {
-      IG_UNROLL for (Fragment &sum : sums) {
-        IG_UNROLL for (int i = 0; i < IG_SLAB / 2; i++) sum[i] *= factor[half_of(i)];
-      }
-    });
+    forward::take_weights(scores, patch, softmax_, sums);
   }
 
   IG_DEVICE void store(Sums &sums) const {

@@ -7,10 +7,12 @@
 
 namespace ig::forward {
 
-/* Turns dot products into weights. It calls rescale(band, factor) where the sums so far need it. */
-template <bool kFull, int kBands, int kCount, typename Patch, typename Rescale>
+/* Turns dot products into weights. The fragments of `sums`, which it may rescale, belong to the
+ * bands in equal runs. */
+template <bool kFull, int kBands, int kCount, typename Patch, int kFragments, int kValues>
 IG_DEVICE void take_weights(float (&scores)[kBands][kCount], const Patch &patch,
-                            RunningSoftmax<kFull> (&softmax)[kBands], Rescale rescale) {
+                            RunningSoftmax<kFull> (&softmax)[kBands],
+                            float (&sums)[kFragments][kValues]) {
   if constexpr (kFull) {
     if (patch.terms().softcap != 0) take_tanh(scores[0], patch.terms().scale);
     patch.make_logits(scores);
@@ -18,7 +20,11 @@ IG_DEVICE void take_weights(float (&scores)[kBands][kCount], const Patch &patch,
   patch.apply_mask(scores);
   IG_UNROLL for (int band = 0; band < kBands; band++) {
     const auto change = softmax[band].add(scores[band], patch.terms().scale_log2);
-    if (change.needed) rescale(band, change.factor);
+    if (!change.needed) continue;
+    constexpr int kRun = kFragments / kBands;
+    IG_UNROLL for (int i = 0; i < kRun * kValues; i++) {
+      sums[band * kRun + i / kValues][i % kValues] *= change.factor[half_of(i)];
+    }
   }
   if constexpr (kFull) {
     if (!patch.drops()) return;

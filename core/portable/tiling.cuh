@@ -96,13 +96,16 @@ struct QueryItem {
   template <typename Feed, typename Visit>
   IG_DEVICE void for_steps(Feed &feed, Visit visit) const {
     int tile = walk().first();
-    if (walk().goes_on(tile)) feed.start(step(tile));
-    IG_NO_UNROLL while (walk().goes_on(tile)) {
+    if (!walk().goes_on(tile)) return;
+    feed.start(step(tile));
+    IG_NO_UNROLL do {
       const int next = walk().from(tile + 1);
       feed.begin_step(step(next), walk().goes_on(next));
       visit(tile * Shape::kStep, walk().row.cuts(tile));
       tile = next;
     }
+    while (walk().goes_on(tile))
+      ;
   }
 
  private:
