@@ -11,6 +11,7 @@ extern const ig_kernel ig_convert_dq;
 
 /* An item takes more heads of a GQA group only while it stays within this many steps. */
 enum { ITEM_STEPS = 128 };
+enum { MOST_RUN = 8 };
 
 typedef struct {
   ig_attention_plan *plan;
@@ -54,7 +55,9 @@ static ig_status order_work(backward_call *call) {
       .tile_steps = ig_clamp(ig_tiles_for(most_steps, key_tiles), main->item_heads, INT32_MAX),
       .most_steps = most_steps,
       .group_steps = plan->banded ? 4 * sms : 2 * sms,
-      .last_items = plan->banded ? 2 * sms : 0};
+      .last_items = plan->banded ? 2 * sms : 0,
+      /* The key tiles of one block meet the same queries, which then stay in L2. */
+      .run = ig_clamp(plan->problem.args.block_k / IG_KEY_TILE, 1, MOST_RUN)};
   return ig_plan_sequences(plan, 1, &rule, &main->schedule, NULL);
 }
 

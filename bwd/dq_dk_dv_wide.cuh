@@ -51,8 +51,10 @@ class Gradient {
   IG_DEVICE void store(Sums &sums) const {
     HeadRow rows[2];
     share_.find_rows<Job>(params_.wide, rows);
-    RowStore(Job::of(params_.wide).output, share_.item.own<Job>(), rows)
-        .template store<typename Job::Element>(sums, share_.slabs);
+    const ig_portable_output &output = Job::of(params_.wide).output;
+    RowStore(output, share_.item.own<Job>(), rows)
+        .template store<typename Job::Element>(sums, {output.scale, output.scale},
+                                               share_.run * IG_WIDE_RUN * IG_SLAB);
   }
 
  private:

@@ -118,7 +118,6 @@ class Loader {
       Item::Step next = item.step(step, params_.item_heads);
       if (has_blocks())
         next = {query_tile = item.row(params_).last_before(query_tile), item.first_head};
-      if constexpr (takes_blocks(kTier)) publish_turn(item, next);
       load_step(item, next);
       if (step > 0) continue;
       RingPlace<1> values = keys_;
@@ -134,8 +133,9 @@ class Loader {
     const ig_row_stats *stats =
         stats_of(params_.stats, params_.geometry, item.sequence, step.head, first_row);
     shared_.q_ring.load(shared_.q, q_, params_.q, corner, slabs());
-    /* The first key tile finds dO in DRAM, for which its two stages leave no time. */
-    if (item.key_tile == 0) Memory::QueryTile::prefetch(params_.d_o, corner);
+    /* The first key tile, or with blocks any, finds dO in DRAM. Its two stages leave no time. */
+    if (item.key_tile == 0 || has_blocks()) Memory::QueryTile::prefetch(params_.d_o, corner);
+    if constexpr (takes_blocks(kTier)) publish_turn(item, step);
 
     const bool is_cut = has_blocks() && item.row(params_).cuts(step.query_tile);
     const auto d_o = RingPlace<kGradStages>::after(steps_);

@@ -52,6 +52,11 @@ void ig_widen_variant(ig_attention_plan *plan) {
   }
 }
 
+/* The wide kernels skip tiles of 64 by 64, and the others of 128 keys. */
+static bool has_half_tile_blocks(const ig_attention *args) {
+  return (args->block_q | args->block_k) % IG_KEY_TILE == IG_KEY_TILE / 2;
+}
+
 static bool is_moderate(double value) { return value >= 0x1p-13 && value <= 0x1p13; }
 
 /* The shaped tier scales its scores by up to the seventh power of softcap / scale. Its LSE is in
@@ -206,6 +211,7 @@ ig_status ig_run_attention(const ig_context *context, const ig_attention_problem
   IG_TRY(ig_device_open(context, &plan.device));
   IG_TRY(check_rows(&problem->args));
   IG_TRY(choose_variant(context, &plan));
+  if (has_half_tile_blocks(&problem->args)) ig_widen_variant(&plan);
   plan.geometry = geometry_of(problem);
   plan.terms = ig_score_terms_of(problem);
   plan.sms_are_limited = context->max_sms == plan.device.sms;

@@ -7,6 +7,11 @@
 
 namespace ig {
 
+/* Of a word that is not 0. */
+IG_DEVICE int count_trailing_zeros(uint32_t bits) {
+  return 31 - ptx::count_leading_zeros(bits & (0 - bits));
+}
+
 /* The passing tiles that the block mask lets one owned tile meet. Without words, all of them. */
 struct TileRow {
   const ig_tile_word *words;
@@ -37,7 +42,7 @@ struct TileRow {
     if (words == nullptr) return tile;
     IG_NO_UNROLL for (; tile < end; tile = (tile | kLast) + 1) {
       const uint32_t bits = word_of(tile).seen & ~(bit_of(tile) - 1);
-      if (bits != 0) return (tile | kLast) - ptx::count_leading_zeros(bits & (0 - bits));
+      if (bits != 0) return (tile & ~kLast) + count_trailing_zeros(bits);
     }
     return tile;
   }

@@ -141,9 +141,10 @@ struct Mask {
   }
 
   /* Key tiles that all these queries see whole. */
-  IG_DEVICE Span clear_key_tiles(int first_query, int query_count) const {
-    return {tiles_for(band_keys(first_query + query_count - 1).begin, IG_KEY_TILE),
-            key_end(first_query) / IG_KEY_TILE};
+  IG_DEVICE Span clear_key_tiles(int first_query, int query_count,
+                                 int tile_keys = IG_KEY_TILE) const {
+    return {tiles_for(band_keys(first_query + query_count - 1).begin, tile_keys),
+            key_end(first_query) / tile_keys};
   }
 
   /* Query tiles in which every existing query sees all these keys. */

@@ -61,9 +61,7 @@ struct Ring {
   IG_DEVICE void wait_full(Place place) { ptx::barrier_wait(&full[place.stage], place.lap); }
 
   /* By a whole warp, once all its lanes have done with the stage. */
-  IG_DEVICE void release(int stage) {
-    if (ptx::elect_one()) ptx::barrier_arrive(&empty[stage]);
-  }
+  IG_DEVICE void release(int stage) { ptx::barrier_arrive_warp(&empty[stage]); }
 };
 
 /* Warpgroups take turns to start their matrix products, so that the tensor cores work for one while

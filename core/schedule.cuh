@@ -39,9 +39,14 @@ class WorkFinder {
       size = lesser(order.group, leading - first);
     }
     const uint32_t within = ticket - first * order.tiles;
-    const uint32_t lane = first + within % size;
+    uint32_t lane = first + within % size;
+    uint32_t tile = within / size;
+    if (order.run > 1 && tile < order.tiles / order.run * order.run) {
+      lane = first + within / order.run % size;
+      tile = tile / order.run * order.run + within % order.run;
+    }
     place = {static_cast<int>(lane / schedule.sequence_lanes),
-             static_cast<int>(lane % schedule.sequence_lanes), static_cast<int>(within / size)};
+             static_cast<int>(lane % schedule.sequence_lanes), static_cast<int>(tile)};
     if (schedule.classes != nullptr) {
       place.sequence = schedule.sorted[schedule.classes[class_].first_sequence + place.sequence];
     }

@@ -12,10 +12,12 @@
 
 /* Work items are (lane, tile) pairs, a lane being some heads of one sequence. Lanes go in groups,
  * and a group takes tile 0 of each of its lanes, then tile 1, and so on. Small groups stay in L2;
- * the last group may be larger, so that all blocks end on short items. */
+ * the last group may be larger, so that all blocks end on short items. A lane may take a run of
+ * tiles at each turn instead, where those read the same rows. */
 typedef struct {
   uint32_t lanes, tiles;
   uint32_t group, last_group;
+  uint32_t run;
 } ig_work_order;
 
 /* How a kernel cuts a sequence into items. */
@@ -27,6 +29,7 @@ typedef struct {
   uint32_t tile_steps, most_steps;
   uint32_t group_steps; /* the steps of one tile of each lane of a group */
   uint32_t last_items;  /* the least items in the last group */
+  uint32_t run;         /* 0 counts as 1 */
 } ig_work_rule;
 
 /* Sequences of nearly the same length. The shorter ones lack their last tiles. */
@@ -55,7 +58,7 @@ IG_SHARED_FUNCTION uint32_t ig_lanes_for(uint32_t total, uint32_t each, uint32_t
 IG_SHARED_FUNCTION ig_work_order ig_order_work(const ig_work_rule *rule, uint32_t sequences,
                                                uint32_t tiles) {
   const uint64_t steps = (uint64_t)tiles * rule->tile_steps;
-  ig_work_order order = {tiles > 0 ? sequences * rule->sequence_lanes : 0, tiles, 0, 0};
+  ig_work_order order = {tiles > 0 ? sequences * rule->sequence_lanes : 0, tiles, 0, 0, rule->run};
   order.group =
       ig_lanes_for(rule->group_steps, steps < rule->most_steps ? (uint32_t)steps : rule->most_steps,
                    1, order.lanes);

@@ -67,6 +67,7 @@ ig_status ig_forward_wide(ig_attention_plan *plan, const ig_forward_statistics *
   const uint32_t items = wide->jobs[0].schedule.most_items;
   if (plan->dry || items == 0) return IG_OK;
 
+  if (wide->pack == 1) IG_TRY(ig_wide_map(IG_QUERIES, IG_SCORE_OPERAND, wide));
   IG_TRY(ig_wide_map(IG_KEYS, IG_SCORE_OPERAND, wide));
   if (wide->values_transposed) {
     const ig_tensor by_key = transposed(problem->args.v);

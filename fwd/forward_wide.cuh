@@ -43,17 +43,15 @@ class Forward {
       const ig_tensor &sink = params_.statistics.sink;
       if (sink.ndim != 0) totals.add_sink(half, forward::load_sink(sink, rows[half].head));
       rows[half].head += item.split * wide.inputs.geometry.heads_q;
-      if (share_.slabs.begin == 0 && lane_index() % 4 == 0 &&
-          rows[half].row < item.sequence.q.count) {
+      if (share_.run == 0 && lane_index() % 4 == 0 && rows[half].row < item.sequence.q.count) {
         forward::store_statistics(params_.statistics, item.sequence.q, rows[half].head,
                                   rows[half].row, totals, half);
       }
     }
-    IG_UNROLL for (Fragment &sum : sums) {
-      IG_UNROLL for (int i = 0; i < IG_SLAB / 2; i++) sum[i] *= totals.inverse[half_of(i)];
-    }
-    RowStore(Job::of(wide).output, item.sequence.q, rows)
-        .template store<Element>(sums, share_.slabs);
+    const ig_portable_output &output = Job::of(wide).output;
+    IG_UNROLL for (float &inverse : totals.inverse) inverse *= output.scale;
+    RowStore(output, item.sequence.q, rows)
+        .template store<Element>(sums, totals.inverse, share_.run * IG_WIDE_RUN * IG_SLAB);
   }
 
  private:

@@ -15,7 +15,7 @@ enum {
   TILE_KEYS = 64, /* every forward's step divides this */
   /* A split reads this many keys for each row of O that it writes, within these bounds. */
   KEYS_FOR_A_ROW = 32,
-  LEAST_SPLIT_KEYS = 512,
+  LEAST_SPLIT_KEYS = 1024,
   MOST_SPLIT_KEYS = 2048
 };
 

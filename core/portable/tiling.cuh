@@ -98,14 +98,12 @@ struct QueryItem {
     int tile = walk().first();
     if (!walk().goes_on(tile)) return;
     feed.start(step(tile));
-    IG_NO_UNROLL do {
+    do {
       const int next = walk().from(tile + 1);
       feed.begin_step(step(next), walk().goes_on(next));
       visit(tile * Shape::kStep, walk().row.cuts(tile));
       tile = next;
-    }
-    while (walk().goes_on(tile))
-      ;
+    } while (walk().goes_on(tile));
   }
 
  private:

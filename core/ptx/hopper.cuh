@@ -42,6 +42,14 @@ IG_DEVICE void barrier_arrive(Barrier *barrier) {
                : "memory");
 }
 
+/* One arrival, by a whole warp. As a branch it could make ptxas take the warp for divergent. */
+IG_DEVICE void barrier_arrive_warp(Barrier *barrier) {
+  asm volatile(
+      "{.reg .pred p; elect.sync _|p, 0xffffffff; @p mbarrier.arrive.shared::cta.b64 _, [%0];}" ::
+          "r"(shared_address(barrier))
+      : "memory");
+}
+
 IG_DEVICE void barrier_arrive_expecting(Barrier *barrier, int bytes) {
   asm volatile(
       "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),

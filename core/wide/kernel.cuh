@@ -1,6 +1,6 @@
 /* The frame of the wide kernels, sm_90a. See docs/wide.md.
  * Tiles: an item owns 128 or 64 rows of one side and up to 256 output columns for each warpgroup.
- *        The other side passes 64 rows at a step, through a ring of 64 x 64 slabs.
+ *        The other side passes 64 rows at a step, through a ring of runs of 64 x 64 slabs.
  * Warps: one thread draws items and loads what passes, three warps bring the owned rows, and two
  *        warpgroups compute. These take turns at the arithmetic between their products, so that the
  *        tensor cores always have the other's. */
@@ -37,8 +37,8 @@ class Patch : public portable::Patch<Job> {
 /* A warp's share of an item. */
 struct Share {
   const Item &item;
-  int row;    /* the warpgroup's first, within the item */
-  Span slabs; /* of the output */
+  int row;        /* the warpgroup's first, within the item */
+  int run, slabs; /* of the output */
 
   template <typename Job>
   IG_DEVICE void find_rows(const ig_wide_params &params, HeadRow (&rows)[2]) const {
@@ -49,8 +49,10 @@ struct Share {
   }
 };
 
-template <typename Memory>
+template <typename Memory, bool kIsForward>
 class Warpgroup {
+  using Products = wide::Products<Memory, !kIsForward>;
+
  public:
   IG_DEVICE Warpgroup(const ig_wide_params &params, Memory &shared, int group)
       : params_(params), shared_(shared), turns_{group}, products_(params, shared) {
@@ -66,75 +68,120 @@ class Warpgroup {
    * stats, sums) leaves the step's weights in `scores`, and its store(sums) ends the item. */
   template <typename Job, typename Work, typename Params>
   IG_DEVICE void run(const Params &params) {
-    for (bool more = true; more; item_.advance()) {
-      shared_.item_ring.wait_full(item_);
-      const Item &item = shared_.items[item_.stage];
+    for (bool more = true; more; items_++) {
+      const auto place = RingPlace<kItems>::after(items_);
+      shared_.item_ring.wait_full(place);
+      const Item &item = shared_.items[place.stage];
       const int state = ptx::uniform(item.state);
       more = state != Item::ends_job;
       if (more) {
-        const bool tall = Job::of(params_).tall != 0;
-        const Share share = {
-            item, tall ? turns_.group * IG_WIDE_ROWS : 0,
-            tall ? Span{ptx::uniform(item.slabs.begin), ptx::uniform(item.slabs.end)}
-                 : Job::half_of_sum(params_, turns_.group)};
+        const int run = ptx::uniform(Job::summed_run(params_, item, turns_.group));
+        const Share share = {item, Job::of(params_).tall * turns_.group * IG_WIDE_ROWS, run,
+                             Job::summed_slabs(params_, run)};
         Work work(params, share);
         Sums sums = {};
         if (state == Item::has_steps) run_steps<Job>(work, share, sums);
-        work.store(sums);
+        if (share.slabs > 0) work.store(sums);
       }
       ptx::sync_warp();
-      shared_.item_ring.release(item_.stage);
+      shared_.item_ring.release(place.stage);
     }
   }
 
  private:
+  static constexpr int kNone = Products::kNone;
+
+  IG_DEVICE int step_stage() const { return RingPlace<kSteps>::after(steps_).stage; }
+
+  /* A step's sum runs on into the next step's dots. The loop begins with it, since ptxas serialises
+   * a product that is running at a loop's end. */
   template <typename Job, typename Work>
   IG_DEVICE void run_steps(Work &work, const Share &share, Sums &sums) {
     using Element = typename Job::Element;
+    Packed<IG_WIDE_ROWS> weights = {};
+    shared_.own_ring.wait_full(own_);
+    own_.advance();
+    int flags = 0;
+    IG_NO_UNROLL for (int summed = kNone;; steps_++) {
+      if (summed != kNone && Job::sums_transposed(params_)) {
+        products_.template start_sum<Element, Major::k>(sums, weights, summed, share.slabs);
+      } else if (summed != kNone) {
+        products_.template start_sum<Element, Major::mn>(sums, weights, summed, share.slabs);
+      }
+      if ((flags & Step::is_last) != 0) break;
+      shared_.step_ring.wait_full(RingPlace<kSteps>::after(steps_));
+      flags = ptx::uniform(shared_.steps[step_stage()].flags) >> turns_.group * Step::kGroupBits;
+      if ((flags & Step::is_seen) != 0) {
+        summed = weigh_step<Job>(work, share, flags, weights, sums);
+      } else {
+        skip_step<Job>(flags);
+        weights = {};
+        summed = kNone;
+      }
+    }
+    products_.finish();
+    IG_UNROLL for (auto &sum : sums) ptx::pin(sum);
+  }
+
+  /* Returns the stage of the run that the weights are for. */
+  template <typename Job, typename Work>
+  IG_DEVICE int weigh_step(Work &work, const Share &share, int flags, Packed<IG_WIDE_ROWS> &weights,
+                           Sums &sums) {
+    using Element = typename Job::Element;
+    const Step &step = shared_.steps[step_stage()];
     const int own = Job::own_slab(params_, turns_.group);
     const int score_slabs = params_.slabs[IG_SCORE_OPERAND];
     const bool reuses = Job::reuses_slabs(params_);
-    shared_.own_ring.wait_full(own_);
-    own_.advance();
-    IG_NO_UNROLL for (int flags = 0; (flags & Step::is_last) == 0; step_.advance()) {
-      typename Job::Scores scores;
-      typename Job::Scores d_weights;
-      if constexpr (Job::kDotsValues) {
-        products_.template dots<Element>(d_weights[0], own + score_slabs,
-                                         params_.slabs[IG_VALUE_OPERAND], {});
-      }
-      shared_.step_ring.wait_full(step_);
-      const Step &step = shared_.steps[step_.stage];
-      flags = ptx::uniform(step.flags);
-      const SlabPlace dotted = products_.template dots<Element>(scores[0], own, score_slabs,
-                                                                reuses ? share.slabs : Span{});
-      if ((flags & Step::is_last) != 0) shared_.own_ring.release(0);
+    typename Job::Scores scores;
+    typename Job::Scores d_weights;
+    if constexpr (Job::kDotsValues) {
+      products_.template start_dots<Element>(d_weights[0], own + score_slabs,
+                                             params_.slabs[IG_VALUE_OPERAND], kNone);
+    }
+    int stage = products_.template start_dots<Element>(scores[0], own, score_slabs,
+                                                       reuses ? share.run : kNone);
+    products_.finish();
+    ptx::pin(scores[0]);
+    if constexpr (Job::kDotsValues) ptx::pin(d_weights[0]);
+    IG_UNROLL for (auto &sum : sums) ptx::pin(sum);
+    if ((flags & Step::is_last) != 0) shared_.own_ring.release(0);
 
-      turns_.take();
-      work.weigh(scores, d_weights,
-                 Patch<Job>(params_, share.item, step, share.item.first_row + share.row, flags),
-                 shared_.stats[step_.stage], sums);
-      Packed<IG_WIDE_ROWS> weights;
-      weights.template round<Element>(scores[0]);
-      IG_UNROLL for (auto &words : weights.words) ptx::pin(words);
-      turns_.pass();
-      const int passing_rows = Job::sums_transposed(params_)
-                                   ? ptx::uniform(share.item.sequence.k.count - step.first_row)
-                                   : 0;
-      ptx::sync_warp();
-      shared_.step_ring.release(step_.stage);
+    if (Job::of(params_).takes_turns != 0) turns_.take();
+    work.weigh(scores, d_weights,
+               Patch<Job>(params_, share.item, step, share.item.first_row + share.row, flags),
+               shared_.stats[step_stage()], sums);
+    weights.template round<Element>(scores[0]);
+    if (Job::of(params_).takes_turns != 0) turns_.pass();
 
-      const Span loaded =
-          Job::of(params_).tall != 0 ? share.slabs : Span{0, params_.slabs[Job::kSummed]};
-      SlabPlace first = reuses ? dotted : products_.take(loaded, share.slabs);
-      first.advance(params_.ring_slabs, share.slabs.begin - (reuses ? 0 : loaded.begin));
-      const int count = share.slabs.size();
-      if (Job::sums_transposed(params_)) {
-        if (passing_rows < IG_WIDE_ROWS)
-          products_.clear_columns(first, count, passing_rows, turns_.group);
-        products_.template add<Element, Major::k>(sums, weights, first, count);
-      } else {
-        products_.template add<Element, Major::mn>(sums, weights, first, count);
+    if (!reuses) {
+      const bool has_other = Job::loaded_runs(params_) > 1;
+      if (has_other && share.run == 1) products_.skip();
+      stage = products_.take();
+      if (has_other && share.run == 0) products_.skip();
+    }
+    if (Job::sums_transposed(params_)) {
+      const int keys = ptx::uniform(share.item.sequence.k.count - step.first_row);
+      if (keys < IG_WIDE_ROWS) products_.clear_columns(stage, share.slabs, keys, turns_.group);
+    }
+    ptx::sync_warp();
+    shared_.step_ring.release(step_stage());
+    return stage;
+  }
+
+  /* For a step that only the other warpgroup sees. */
+  template <typename Job>
+  IG_DEVICE void skip_step(int flags) {
+    products_.finish();
+    shared_.step_ring.release(step_stage());
+    if ((flags & Step::is_last) != 0) shared_.own_ring.release(0);
+    int runs = tiles_for(params_.slabs[IG_SCORE_OPERAND], IG_WIDE_RUN) + Job::loaded_runs(params_);
+    if (Job::kDotsValues) runs += tiles_for(params_.slabs[IG_VALUE_OPERAND], IG_WIDE_RUN);
+    const int dotted = runs - Job::loaded_runs(params_);
+    IG_NO_UNROLL for (int run = 0; run < runs; run++) {
+      products_.skip();
+      if (run == dotted - 1 && Job::of(params_).takes_turns != 0) {
+        turns_.take();
+        turns_.pass();
       }
     }
   }
@@ -142,9 +189,8 @@ class Warpgroup {
   const ig_wide_params &params_;
   Memory &shared_;
   const Turns<kGroups> turns_;
-  Products<Memory> products_;
-  RingPlace<kItems> item_;
-  RingPlace<kSteps> step_;
+  Products products_;
+  uint32_t items_ = 0, steps_ = 0;
   RingPlace<1> own_;
 };
 
@@ -158,7 +204,8 @@ IG_DEVICE void run_jobs(const Params &params, EndStep end_step) {
   const int warp = warp_index();
   if (warp >= kWarpsInGroup) {
     ptx::grow_registers<232>();
-    Warpgroup<Memory> warpgroup(params.wide, shared, warp / kWarpsInGroup - 1);
+    Warpgroup<Memory, (Works::Job::kIsForward && ...)> warpgroup(params.wide, shared,
+                                                                 warp / kWarpsInGroup - 1);
     (warpgroup.template run<typename Works::Job, Works>(params), ...);
     warpgroup.finish();
     return;

@@ -3,6 +3,7 @@
 #include "core/portable/plan.h"
 #include "core/report.h"
 #include "core/sequences.h"
+#include "core/tensor.h"
 #include "core/tile_map.h"
 #include "core/tile_table.h"
 
@@ -15,12 +16,13 @@ static ig_work_rule shape_job(const ig_attention_plan *plan, const ig_wide_reque
   const int own = params->slabs[IG_SCORE_OPERAND] + dots_values * params->slabs[IG_VALUE_OPERAND];
   const int summed = params->slabs[dots_values ? IG_SCORE_OPERAND : IG_VALUE_OPERAND];
   job->tall = !request->has_few_rows && 2 * own <= IG_WIDE_OWN_SLABS;
-  job->parts = 1;
-  if (job->tall) job->parts = (int32_t)ig_tiles_for(summed, IG_WIDE_SUM_SLABS);
+  job->parts = job->tall && summed > IG_WIDE_RUN ? 2 : 1;
+  job->takes_turns = (job->tall || summed > IG_WIDE_RUN) && !ig_present(&plan->terms.blocks.mask);
   if (params->pack > 1) {
     job->parts = (int32_t)ig_tiles_for((int64_t)geometry->max_q * params->pack, IG_WIDE_ROWS);
   }
-  params->ring_slabs = (int32_t)ig_clamp(IG_WIDE_SLABS - (own << job->tall), 0, params->ring_slabs);
+  params->first_own_slab =
+      (int32_t)ig_clamp(IG_WIDE_SLABS - (own << job->tall), 0, params->first_own_slab);
   const uint32_t sms = plan->device.sms;
   const int64_t heads = owns_keys ? geometry->heads_k : geometry->heads_q / params->pack;
   return (ig_work_rule){
@@ -37,11 +39,15 @@ ig_status ig_wide_plan(ig_attention_plan *plan, int count, const ig_wide_request
                        uint32_t *tickets, ig_wide_params *params) {
   params->slabs[IG_SCORE_OPERAND] = (int32_t)ig_tiles_for(plan->problem.dim, IG_SLAB);
   params->slabs[IG_VALUE_OPERAND] = (int32_t)ig_tiles_for(plan->problem.dim_v, IG_SLAB);
-  params->ring_slabs = IG_WIDE_SLABS;
+  params->first_own_slab = IG_WIDE_SLABS;
   ig_work_rule rules[IG_WIDE_MOST_JOBS] = {0};
   ig_schedule schedules[IG_WIDE_MOST_JOBS];
   for (int i = 0; i < count; i++)
     rules[i] = shape_job(plan, &requests[i], params, &params->jobs[i]);
+  const int64_t widest =
+      plan->problem.dim > plan->problem.dim_v ? plan->problem.dim : plan->problem.dim_v;
+  params->run_slabs = (int32_t)ig_clamp(ig_tiles_for(widest, IG_SLAB), 1, IG_WIDE_RUN);
+  params->ring_runs = params->first_own_slab / params->run_slabs;
   IG_TRY(ig_plan_sequences(plan, count, rules, schedules, tickets));
   params->inputs = ig_portable_inputs_of(plan);
   for (int i = 0; i < count; i++) {
@@ -49,11 +55,10 @@ ig_status ig_wide_plan(ig_attention_plan *plan, int count, const ig_wide_request
     job->schedule = schedules[i];
     job->output = ig_portable_output_of(requests[i].output, requests[i].scale,
                                         plan->problem.grads.accumulate);
-    if (i > 0 && rules[i].side == rules[i - 1].side && job->tall == job[-1].tall) {
+    if (i > 0 && rules[i].side == rules[i - 1].side) {
       job->table = job[-1].table;
     } else {
-      IG_TRY(
-          ig_plan_tile_table(plan, rules[i].side, rules[i].tile_rows, IG_WIDE_ROWS, &job->table));
+      IG_TRY(ig_plan_tile_table(plan, rules[i].side, IG_WIDE_ROWS, IG_WIDE_ROWS, &job->table));
     }
   }
   return IG_OK;

@@ -17,7 +17,6 @@ typedef struct {
 ig_status ig_wide_plan(ig_attention_plan *plan, int count, const ig_wide_request *requests,
                        uint32_t *tickets, ig_wide_params *params);
 
-/* Encodes the maps of a side that passes. */
 ig_status ig_wide_map(ig_side side, ig_operand operand, ig_wide_params *params);
 
 #endif

@@ -9,6 +9,9 @@ namespace ig::wide {
 
 /* A lane's two rows of an output. */
 class RowStore {
+  static constexpr int kCount = IG_WIDE_RUN * IG_SLAB / 2;
+  using Values = float[kCount];
+
  public:
   IG_DEVICE RowStore(const ig_portable_output &output, const Rows &rows, const HeadRow (&own)[2])
       : output_(output) {
@@ -19,23 +22,21 @@ class RowStore {
     }
   }
 
-  /* The sums move down by a slab each time, so that the stores are compiled once. */
+  /* Stores each row's sums times its factor. */
   template <typename Element>
-  IG_DEVICE void store(Sums &sums, Span slabs) const {
+  IG_DEVICE void store(Sums &sums, const float (&factors)[2], int first_column) const {
     const ig_tensor &tensor = output_.tensor;
     const bool in_vectors = output_.in_vectors != 0 && tensor.shape[IG_AXIS_DIM] % 8 == 0;
-    IG_NO_UNROLL for (int slab = slabs.begin; slab < slabs.end; slab++) {
-      IG_UNROLL for (float &value : sums[0]) value *= output_.scale;
-      if (!in_vectors) {
-        store_elements(sums[0], slab * IG_SLAB);
-      } else if (tensor.dtype == IG_F32) {
-        store_pairs(sums[0], slab * IG_SLAB);
-      } else {
-        store_rounded<Element>(sums[0], slab * IG_SLAB);
-      }
-      IG_UNROLL for (int next = 1; next < IG_WIDE_SUM_SLABS; next++) {
-        IG_UNROLL for (int i = 0; i < IG_SLAB / 2; i++) sums[next - 1][i] = sums[next][i];
-      }
+    Values values;
+    IG_UNROLL for (int i = 0; i < kCount; i++) {
+      values[i] = sums[i / IG_SLAB][i % IG_SLAB] * factors[half_of(i)];
+    }
+    if (!in_vectors) {
+      store_elements(values, first_column);
+    } else if (tensor.dtype == IG_F32) {
+      store_pairs(values, first_column);
+    } else {
+      store_rounded<Element>(values, first_column);
     }
   }
 
@@ -53,41 +54,48 @@ class RowStore {
     }
   }
 
+  IG_DEVICE int dim() const { return static_cast<int>(output_.tensor.shape[IG_AXIS_DIM]); }
+
   template <typename Element>
-  IG_DEVICE void store_rounded(const Fragment &values, int first_column) const {
+  IG_DEVICE void store_rounded(const Values &values, int first_column) const {
     const int lane = lane_index();
-    IG_UNROLL for (int vector = 0; vector < 4; vector++) {
-      const int first = vector / 2 * 16 + vector % 2 * 2;
+    const int column = first_column + lane % 4 * 8;
+    Element *data = static_cast<Element *>(output_.tensor.data) + column;
+    IG_UNROLL for (int vector = 0; vector < kCount / 8; vector++) {
+      const int half = vector % 2;
+      const int across = vector / 2 * 32;
+      if (vector % 8 == 0 && first_column + across >= dim()) break;
       Vector<uint32_t, 4> words = {};
       IG_UNROLL for (int j = 0; j < 4; j++) {
-        words.at[j] = ptx::pack<Element>(values[first + 4 * j], values[first + 4 * j + 1]);
+        const int i = across / 2 + 4 * j + 2 * half;
+        words.at[j] = ptx::pack<Element>(values[i], values[i + 1]);
       }
       transpose(words.at, lane);
-      const int column = first_column + first / 4 * 8 + lane % 4 * 8;
-      if (column >= columns_[half_of(first)]) continue;
-      *reinterpret_cast<Vector<uint32_t, 4> *>(static_cast<Element *>(output_.tensor.data) +
-                                               starts_[half_of(first)] + column) = words;
+      if (across < columns_[half] - column) {
+        *reinterpret_cast<Vector<uint32_t, 4> *>(data + starts_[half] + across) = words;
+      }
     }
   }
 
-  IG_DEVICE void store_pairs(const Fragment &values, int first_column) const {
-    const int own_column = first_column + lane_index() % 4 * 2;
-    IG_UNROLL for (int i = 0; i < IG_SLAB / 2; i += 2) {
-      const int column = own_column + i / 4 * 8;
-      if (column >= columns_[half_of(i)]) continue;
-      *reinterpret_cast<Vector<float, 2> *>(static_cast<float *>(output_.tensor.data) +
-                                            starts_[half_of(i)] +
-                                            column) = {{values[i], values[i + 1]}};
+  IG_DEVICE void store_pairs(const Values &values, int first_column) const {
+    const int column = first_column + lane_index() % 4 * 2;
+    float *data = static_cast<float *>(output_.tensor.data) + column;
+    IG_UNROLL for (int i = 0; i < kCount; i += 2) {
+      const int across = i / 4 * 8;
+      if (across < columns_[half_of(i)] - column) {
+        *reinterpret_cast<Vector<float, 2> *>(data + starts_[half_of(i)] +
+                                              across) = {{values[i], values[i + 1]}};
+      }
     }
   }
 
-  /* It leaves `values` undefined. */
-  IG_DEVICE void store_elements(Fragment &values, int first_column) const {
+  /* The values move down after each 16 columns, so that the stores are compiled once. */
+  IG_DEVICE void store_elements(Values &values, int first_column) const {
     const ig_tensor &tensor = output_.tensor;
-    IG_NO_UNROLL for (int first = first_column + lane_index() % 4 * 2;
-                      first < first_column + IG_SLAB; first += 8) {
-      IG_UNROLL for (int i = 0; i < 4; i++) {
-        const int column = first + i % 2;
+    const int end = lesser(first_column + 2 * kCount, dim());
+    IG_NO_UNROLL for (int first = first_column; first < end; first += 16) {
+      IG_UNROLL for (int i = 0; i < 8; i++) {
+        const int column = first + lane_index() % 4 * 2 + i / 4 * 8 + i % 2;
         if (column >= columns_[half_of(i)]) continue;
         const int64_t offset = starts_[half_of(i)] + column * tensor.strides[IG_AXIS_DIM];
         if (output_.accumulate == 0) {
@@ -96,7 +104,7 @@ class RowStore {
           store_element(tensor, offset, values[i] + load_element(tensor, offset));
         }
       }
-      IG_UNROLL for (int i = 4; i < IG_SLAB / 2; i++) values[i - 4] = values[i];
+      IG_UNROLL for (int i = 8; i < kCount; i++) values[i - 8] = values[i];
     }
   }
 

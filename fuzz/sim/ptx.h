@@ -90,6 +90,9 @@ void grow_registers() {
 void barrier_init(Barrier *barrier, int arrivals);
 inline void fence_barrier_init() {}
 void barrier_arrive(Barrier *barrier);
+inline void barrier_arrive_warp(Barrier *barrier) {
+  if (elect_one()) barrier_arrive(barrier);
+}
 void barrier_arrive_expecting(Barrier *barrier, int bytes);
 void barrier_wait(Barrier *barrier, uint32_t parity);
 

@@ -63,7 +63,7 @@ static int64_t spend(igf_input *input, int64_t *budget, int64_t most) {
 /* A few queries over many keys, with groups that fill part of a tile, or several. */
 static void draw_decode_sizes(igf_input *input, igh_attention_case *c, int64_t dim) {
   c->seq_q = igf_one_in(input, 2) ? igf_between(input, 1, 16) : 1;
-  c->seq_k = 255 + igf_extent(input, 0, dim <= TILE ? 900 : 300);
+  c->seq_k = 255 + igf_extent(input, 0, dim <= TILE ? 1100 : 300);
   c->sequences = igf_between(input, 1, 2);
   c->heads_k = igf_one_in(input, 4) ? 2 : 1;
   c->heads_q = c->heads_k * igf_between(input, 1, 6);

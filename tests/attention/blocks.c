@@ -1,6 +1,5 @@
 /* Block masks: any size of block, beside any other mask, and with no work for what they hide. */
 #include <math.h>
-#include <string.h>
 
 #include "tests/attention/support.h"
 
@@ -33,7 +32,7 @@ IGT_TEST(blocks_on_top_of_a_band_and_lengths) {
     for (size_t i = 0; i < IGT_COUNT(bands); i++) {
       igh_attention_case c = igt_case(variant, 400, 600);
       c.options = bands[i];
-      c = igt_with_blocks(c, 128, 128, 0.5);
+      c = igt_with_blocks(c, i == 2 ? 64 : 128, i == 0 ? 256 : 128, 0.5);
       c.data_seed = i;
       c.sequences = 3;
       c.heads_q = 2;
@@ -58,42 +57,48 @@ IGT_TEST(few_blocks_among_many) {
   }
 }
 
-static void show_alternate_blocks(igh_attention *run, int64_t parity) {
+static void show_odd_blocks(igh_attention *run) {
   igh_tensor *mask = &run->tensors[IGH_BLOCK_MASK];
   for (int64_t i = 0; i < mask->count; i++) {
-    igh_tensor_set(mask, i, i % mask->view.shape[3] % 2 == parity);
+    igh_tensor_set(mask, i, (double)(i % mask->view.shape[3] % 2));
   }
   igh_tensor_upload(mask);
 }
 
 /* Any product with a hidden key would spread its NaN. */
+static void check_hidden_keys(const igt_variant *variant, int32_t block) {
+  const igh_attention_case c = igt_with_blocks(igt_case(variant, 130, 512), block, block, 0);
+  igh_attention *want = igh_attention_new(igt_backend(), &c);
+  igh_attention *got = igh_attention_new(igt_backend(), &c);
+  show_odd_blocks(want);
+  show_odd_blocks(got);
+  for (igh_operand operand = IGH_K; operand <= IGH_V; operand++) {
+    igh_tensor *tensor = &got->tensors[operand];
+    for (int64_t i = 0; i < tensor->count; i++) {
+      if (i / c.dim / block % 2 == 0) igh_tensor_set(tensor, i, NAN);
+    }
+    igh_tensor_upload(tensor);
+  }
+  igt_finish(want);
+  igt_finish(got);
+  igt_expect_accurate(want);
+  igt_expect_same_bits(got, want);
+  igh_attention_free(got);
+  igh_attention_free(want);
+}
+
 IGT_TEST(hidden_blocks_take_no_products) {
   IGT_EACH_VARIANT(variant) {
-    igh_attention_case c = igt_with_blocks(igt_case(variant, 130, 512), 128, 128, 0);
-    igh_attention *want = igh_attention_new(igt_backend(), &c);
-    igh_attention *got = igh_attention_new(igt_backend(), &c);
-    show_alternate_blocks(want, 1);
-    show_alternate_blocks(got, 1);
-    for (igh_operand operand = IGH_K; operand <= IGH_V; operand++) {
-      igh_tensor *tensor = &got->tensors[operand];
-      for (int64_t i = 0; i < tensor->count; i++) {
-        if (i / c.dim / 128 % 2 == 0) igh_tensor_set(tensor, i, NAN);
-      }
-      igh_tensor_upload(tensor);
-    }
-    igt_finish(want);
-    igt_finish(got);
-    igt_expect_accurate(want);
-    igt_expect_same_bits(got, want);
-    igh_attention_free(got);
-    igh_attention_free(want);
+    check_hidden_keys(variant, 64);
+    check_hidden_keys(variant, 128);
   }
 }
 
 IGT_LARGE_TEST(a_sparse_mask_on_a_full_gpu_gives_the_same_bits) {
   IGT_EACH_VARIANT(variant) {
     if (variant->dtype != IG_BF16) continue;
-    igh_attention_case c = igt_with_blocks(igt_case(variant, 2500, 2500), 192, 64, 0.85);
+    igh_attention_case c = igt_with_blocks(igt_case(variant, 2500, 2500), 384, 256, 0.7);
+    if (variant->dim == 64) c = igt_with_blocks(c, 192, 64, 0.85);
     c.heads_q = 8;
     c.heads_k = 4;
     igh_attention *first = igt_run(&c);

@@ -42,11 +42,11 @@ IGT_TEST(a_group_of_any_size_is_packed_into_rows) {
 
 IGT_TEST(key_splits_serve_every_option_and_length) {
   static const int64_t used_q[] = {2, 5, 0};
-  static const int64_t used_k[] = {0, 600, 70};
+  static const int64_t used_k[] = {0, 1100, 70};
   static const int32_t splits[] = {0, 2, 5, INT32_MAX, 3};
   IGT_EACH_VARIANT(variant) {
     IGT_EACH_TIER(tier) {
-      igh_attention_case c = igt_with_options(igt_case(variant, 5, 600), tier);
+      igh_attention_case c = igt_with_options(igt_case(variant, 5, 1100), tier);
       c.sequences = 3;
       c.heads_q = 2;
       c.seqlens_q = used_q;

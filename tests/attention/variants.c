@@ -115,7 +115,10 @@ const igt_variant *igt_variant_for(const igh_attention_case *c, igh_pass pass) {
   int64_t keys = igh_axis_extent(c, IGH_AXIS_KEY);
   bool decodes = (igh_axis_extent(c, IGH_AXIS_QUERY) <= 16 && keys >= 256) ||
                  (c->options.kv_splits > 1 && keys > 64);
-  bool wide = wider_dim(c) > 128 || (pass == IGH_FORWARD && decodes);
+  int32_t q = c->options.block_q;
+  int32_t k = c->options.block_k;
+  bool half_tiles = q % 64 == 0 && k % 64 == 0 && (q % 128 || k % 128);
+  bool wide = wider_dim(c) > 128 || half_tiles || (pass == IGH_FORWARD && decodes);
   return igt_variant_holding(wide ? IG_FAMILY_sm90_wide : IG_FAMILY_sm90, c);
 }
 
@@ -169,7 +172,7 @@ igh_attention_case igt_in_tier(igh_attention_case c, ig_tier tier) {
 }
 
 igh_attention_case igt_with_options(igh_attention_case c, ig_tier tier) {
-  if (tier == IG_TIER_sparse) c = igt_with_blocks(c, 128, 64, 0.4);
+  if (tier == IG_TIER_sparse) c = igt_with_blocks(c, 128, 48, 0.4);
   igh_operand_case *o = c.operands;
   o[IGH_SINK].present = o[IGH_D_SINK].present = o[IGH_D_LSE].present = true;
   if (tier >= IG_TIER_dropout) {
