@@ -107,22 +107,28 @@ class Loader {
     shared_.turn_ring.expect(place, 0);
   }
 
+  IG_DEVICE BoxCorner key_corner(const Item &item) const {
+    return item.sequence.k.corner(params_.geometry.max_k, item.key_head,
+                                  item.key_tile * IG_KEY_TILE);
+  }
+
   /* In the order in which the buffers come free. */
   IG_DEVICE void load_item(const Item &item) {
-    const BoxCorner keys =
-        item.sequence.k.corner(params_.geometry.max_k, item.key_head, item.key_tile * IG_KEY_TILE);
-    Memory::KeyTile::prefetch(params_.k, keys);
-    Memory::KeyTile::prefetch(params_.v, keys);
+    Memory::KeyTile::prefetch(params_.k, key_corner(item));
+    Memory::KeyTile::prefetch(params_.v, key_corner(item));
     int query_tile = item.query_tiles.end;
     IG_NO_UNROLL for (int step = 0; step < item.steps; step++) {
       Item::Step next = item.step(step, params_.item_heads);
       if (has_blocks())
         next = {query_tile = item.row(params_).last_before(query_tile), item.first_head};
       load_step(item, next);
-      if (step > 0) continue;
-      RingPlace<1> values = keys_;
-      shared_.v_ring.load(&shared_.v, values, params_.v, keys, value_slabs());
-      shared_.k_ring.load(&shared_.k, keys_, params_.k, keys, slabs());
+      if (step == 0) {
+        RingPlace<1> values = keys_;
+        shared_.v_ring.load(&shared_.v, values, params_.v, key_corner(item), value_slabs());
+        shared_.k_ring.load(&shared_.k, keys_, params_.k, key_corner(item), slabs());
+      }
+      if constexpr (takes_blocks(kTier)) publish_turn(item, next);
+      steps_++;
     }
   }
 
@@ -135,7 +141,6 @@ class Loader {
     shared_.q_ring.load(shared_.q, q_, params_.q, corner, slabs());
     /* The first key tile, or with blocks any, finds dO in DRAM. Its two stages leave no time. */
     if (item.key_tile == 0 || has_blocks()) Memory::QueryTile::prefetch(params_.d_o, corner);
-    if constexpr (takes_blocks(kTier)) publish_turn(item, step);
 
     const bool is_cut = has_blocks() && item.row(params_).cuts(step.query_tile);
     const auto d_o = RingPlace<kGradStages>::after(steps_);
@@ -149,7 +154,6 @@ class Loader {
         shared_.d_o_ring.expect(d_o, Memory::QueryTile::bytes(value_slabs()) + stats_bytes);
     shared_.d_o[d_o.stage].load(params_.d_o, corner, value_slabs(), full);
     ptx::bulk_load(shared_.stats[d_o.stage], stats, stats_bytes, full);
-    steps_++;
   }
 
   const ig_dq_dk_dv_params &params_;

@@ -36,8 +36,10 @@ class Tile {
   IG_DEVICE void load(const ig_tensor &tensor, const Place &place, int first_column) {
     constexpr int kPassRows = IG_PORTABLE_THREADS / kRowThreads;
     constexpr int kPassColumns = kRowThreads * kVector;
-    const auto row = static_cast<int>(ptx::thread_index() / kRowThreads);
-    const int column = static_cast<int>(ptx::thread_index() % kRowThreads) * kVector;
+    /* With a fresh lane index, no address stays in registers while the products run. */
+    const int thread = (ptx::thread_index() & -kWarpSize) + lane_index();
+    const auto row = static_cast<int>(thread / kRowThreads);
+    const int column = static_cast<int>(thread % kRowThreads) * kVector;
     const int rows = place.rows.count - place.first_row;
     const int columns = static_cast<int>(tensor.shape[IG_AXIS_DIM]) - first_column;
     const int64_t row_bytes = tensor.strides[IG_AXIS_ROW] * kBytes;

@@ -98,12 +98,12 @@ struct QueryItem {
     int tile = walk().first();
     if (!walk().goes_on(tile)) return;
     feed.start(step(tile));
-    do {
+    IG_NO_UNROLL for (bool more = true; more; more = walk().goes_on(tile)) {
       const int next = walk().from(tile + 1);
       feed.begin_step(step(next), walk().goes_on(next));
       visit(tile * Shape::kStep, walk().row.cuts(tile));
       tile = next;
-    } while (walk().goes_on(tile));
+    }
   }
 
  private:
