@@ -50,6 +50,7 @@ struct Shared {
   /* In the tiers that take blocks, the loader reads the tables for the couriers. */
   Turn turns[kTurns];
   Ring<kTurns> turn_ring;
+  ig_tile_word word; /* that holds the query tile: the couriers' acquires keep it out of L1 */
 
   IG_DEVICE void init() {
     item_ring.init(kComputeWarps + kSlots);
@@ -97,6 +98,12 @@ class Loader {
     return takes_blocks(kTier) && params_.tables[IG_KEYS].words != nullptr;
   }
 
+  IG_DEVICE int next_tile(const Item &item, int tile) {
+    const int next = last_seen(shared_.word, tile, bit_of(tile) - 1);
+    if ((next ^ tile) >= IG_WORD_TILES) shared_.word = item.row(params_).word_of(next);
+    return next;
+  }
+
   IG_DEVICE void publish_turn(const Item &item, Item::Step step) {
     const Turn turn = Turn::of<kRows>(
         params_.geometry, item, step,
@@ -117,10 +124,10 @@ class Loader {
     Memory::KeyTile::prefetch(params_.k, key_corner(item));
     Memory::KeyTile::prefetch(params_.v, key_corner(item));
     int query_tile = item.query_tiles.end;
+    if (has_blocks()) shared_.word = item.row(params_).word_of(query_tile);
     IG_NO_UNROLL for (int step = 0; step < item.steps; step++) {
       Item::Step next = item.step(step, params_.item_heads);
-      if (has_blocks())
-        next = {query_tile = item.row(params_).last_before(query_tile), item.first_head};
+      if (has_blocks()) next = {query_tile = next_tile(item, query_tile), item.first_head};
       load_step(item, next);
       if (step == 0) {
         RingPlace<1> values = keys_;
@@ -142,7 +149,7 @@ class Loader {
     /* The first key tile, or with blocks any, finds dO in DRAM. Its two stages leave no time. */
     if (item.key_tile == 0 || has_blocks()) Memory::QueryTile::prefetch(params_.d_o, corner);
 
-    const bool is_cut = has_blocks() && item.row(params_).cuts(step.query_tile);
+    const bool is_cut = has_blocks() && (shared_.word.whole & bit_of(step.query_tile)) == 0;
     const auto d_o = RingPlace<kGradStages>::after(steps_);
     shared_.d_o_ring.wait_empty(d_o);
     const int stats_bytes = pad_stats(shared_.stats[d_o.stage], rows.count - first_row);

@@ -68,7 +68,10 @@ struct Turn {
                            TileRow row) {
     const KeyTiles tiles =
         Mask::of(geometry, item.sequence).key_tiles(step.query_tile * kRows, kRows);
-    return {step, row.rank_of(tiles, item.key_tile), row.count(tiles)};
+    const auto in = [&](TileRow known) {
+      return Turn{step, known.rank_of(tiles, item.key_tile), known.count(tiles)};
+    };
+    return row.words != nullptr ? in(row) : in({}); /* one test, and not one for each load */
   }
 };
 

@@ -12,6 +12,14 @@ IG_DEVICE int count_trailing_zeros(uint32_t bits) {
   return 31 - ptx::count_leading_zeros(bits & (0 - bits));
 }
 
+IG_DEVICE uint32_t bit_of(int tile) { return 1U << (tile & (IG_WORD_TILES - 1)); }
+
+/* The last seen tile among some bits of the word that holds `tile`, or else of the words before. */
+IG_DEVICE int last_seen(const ig_tile_word &word, int tile, uint32_t bits) {
+  bits &= word.seen;
+  return bits != 0 ? (tile | (IG_WORD_TILES - 1)) - ptx::count_leading_zeros(bits) : word.last;
+}
+
 /* The passing tiles that the block mask lets one owned tile meet. Without words, all of them. */
 struct TileRow {
   const ig_tile_word *words;
@@ -50,15 +58,13 @@ struct TileRow {
   /* The last before `tile`. There is one. */
   IG_DEVICE int last_before(int tile) const {
     if (words == nullptr) return tile - 1;
-    IG_NO_UNROLL for (tile--;; tile = (tile & ~kLast) - 1) {
-      const uint32_t bits = word_of(tile).seen & (2 * bit_of(tile) - 1);
-      if (bits != 0) return (tile | kLast) - ptx::count_leading_zeros(bits);
-    }
+    return last_seen(word_of(tile), tile, bit_of(tile) - 1);
   }
 
-  /* The same questions about the tiles that the band leaves too. */
+  /* The same questions about the tiles that the band leaves too. They have no branch, so that
+   * their loads are in flight together. */
   IG_DEVICE int count(Span tiles) const {
-    return tiles.size() == 0 ? 0 : count_before(tiles.end) - count_before(tiles.begin);
+    return count_before(tiles.end) - count_before(tiles.begin);
   }
 
   IG_DEVICE int count(const KeyTiles &tiles) const {
@@ -66,8 +72,8 @@ struct TileRow {
   }
 
   IG_DEVICE int rank_of(const KeyTiles &tiles, int tile) const {
-    if (tile < tiles.sinks) return count_before(tile);
-    return count_before(tiles.sinks) + count_before(tile) - count_before(tiles.band.begin);
+    const int gap = count_before(tiles.band.begin) - count_before(tiles.sinks);
+    return count_before(tile) - (tile < tiles.sinks ? 0 : gap);
   }
 
   IG_DEVICE int last_before(const KeyTiles &tiles, int tile) const {
@@ -75,13 +81,12 @@ struct TileRow {
     return tile >= tiles.sinks && tile < tiles.band.begin ? last_before(tiles.sinks) : tile;
   }
 
- private:
-  static constexpr int kLast = IG_WORD_TILES - 1;
-
   IG_DEVICE const ig_tile_word &word_of(int tile) const {
     return words[static_cast<uint32_t>(tile) / IG_WORD_TILES];
   }
-  static IG_DEVICE uint32_t bit_of(int tile) { return 1U << (tile & kLast); }
+
+ private:
+  static constexpr int kLast = IG_WORD_TILES - 1;
 };
 
 /* The tiles of a range that pass an item, ascending: those of a row, but for a gap. */

@@ -23,6 +23,7 @@ IG_DEVICE void make_row(const ig_tile_table_params &params, int64_t index) {
   const Span own = blocks_under(static_cast<int>(index - plane * params.own_tiles), params.own_rows,
                                 params.own_length, params.blocks.size[params.own_side]);
   int before = 0;
+  int last = -1;
   IG_NO_UNROLL for (int word = 0; word < params.table.row_words; word++) {
     const Span passing =
         blocks_under(word * IG_WORD_TILES + lane_index(), params.passing_rows,
@@ -36,9 +37,10 @@ IG_DEVICE void make_row(const ig_tile_table_params &params, int64_t index) {
         hides |= !visible;
       }
     }
-    const ig_tile_word made = {ptx::ballot(shows), ptx::ballot(shows && !hides), before};
+    const ig_tile_word made = {ptx::ballot(shows), ptx::ballot(shows && !hides), before, last};
     if (lane_index() == 0) params.table.words[index * params.table.row_words + word] = made;
     before += ptx::count_ones(made.seen);
+    last = last_seen(made, word * IG_WORD_TILES, UINT32_MAX);
   }
 }
 

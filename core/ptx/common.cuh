@@ -117,12 +117,19 @@ IG_DEVICE void store_release(uint32_t *word, uint32_t value) {
   asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
 }
 
-/* Spins until an acquiring load finds `value`. */
+/* Spins until a load finds `value`, and acquires. Each acquire empties L1, so Hopper does one. */
 IG_DEVICE void wait_until_equal(const uint32_t *word, uint32_t value) {
   uint32_t seen;
+#if __CUDA_ARCH__ >= 900
+  do {
+    asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(word) : "memory");
+  } while (seen != value);
+  asm volatile("fence.acquire.gpu;" ::: "memory");
+#else
   do {
     asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(word) : "memory");
   } while (seen != value);
+#endif
 }
 
 /* ---- Arithmetic. The build forbids the compiler to fuse, so every fma is written out. ---- */

@@ -2,8 +2,7 @@
  * Tiles: an item owns 128 or 64 rows of one side and up to 256 output columns for each warpgroup.
  *        The other side passes 64 rows at a step, through a ring of runs of 64 x 64 slabs.
  * Warps: one thread draws items and loads what passes, three warps bring the owned rows, and two
- *        warpgroups compute. These take turns at the arithmetic between their products, so that the
- *        tensor cores always have the other's. */
+ *        warpgroups compute, mostly by turns. */
 #ifndef IG_CORE_WIDE_KERNEL_CUH
 #define IG_CORE_WIDE_KERNEL_CUH
 
@@ -91,6 +90,16 @@ class Warpgroup {
  private:
   static constexpr int kNone = Products::kNone;
 
+  template <typename Job>
+  IG_DEVICE void take_turn(ig_wide_turns at) const {
+    if (Job::of(params_).turns == at) turns_.take();
+  }
+
+  template <typename Job>
+  IG_DEVICE void pass_turn(ig_wide_turns at) const {
+    if (Job::of(params_).turns == at) turns_.pass();
+  }
+
   IG_DEVICE int step_stage() const { return RingPlace<kSteps>::after(steps_).stage; }
 
   /* A step's sum runs on into the next step's dots. The loop begins with it, since ptxas serialises
@@ -103,6 +112,7 @@ class Warpgroup {
     own_.advance();
     int flags = 0;
     IG_NO_UNROLL for (int summed = kNone;; steps_++) {
+      take_turn<Job>(IG_TURNS_products);
       if (summed != kNone && Job::sums_transposed(params_)) {
         products_.template start_sum<Element, Major::k>(sums, weights, summed, share.slabs);
       } else if (summed != kNone) {
@@ -119,6 +129,7 @@ class Warpgroup {
         summed = kNone;
       }
     }
+    pass_turn<Job>(IG_TURNS_products);
     products_.finish();
     IG_UNROLL for (auto &sum : sums) ptx::pin(sum);
   }
@@ -140,18 +151,19 @@ class Warpgroup {
     }
     int stage = products_.template start_dots<Element>(scores[0], own, score_slabs,
                                                        reuses ? share.run : kNone);
+    pass_turn<Job>(IG_TURNS_products);
     products_.finish();
     ptx::pin(scores[0]);
     if constexpr (Job::kDotsValues) ptx::pin(d_weights[0]);
     IG_UNROLL for (auto &sum : sums) ptx::pin(sum);
     if ((flags & Step::is_last) != 0) shared_.own_ring.release(0);
 
-    if (Job::of(params_).takes_turns != 0) turns_.take();
+    take_turn<Job>(IG_TURNS_arithmetic);
     work.weigh(scores, d_weights,
                Patch<Job>(params_, share.item, step, share.item.first_row + share.row, flags),
                shared_.stats[step_stage()], sums);
     weights.template round<Element>(scores[0]);
-    if (Job::of(params_).takes_turns != 0) turns_.pass();
+    pass_turn<Job>(IG_TURNS_arithmetic);
 
     if (!reuses) {
       const bool has_other = Job::loaded_runs(params_) > 1;
@@ -171,6 +183,7 @@ class Warpgroup {
   /* For a step that only the other warpgroup sees. */
   template <typename Job>
   IG_DEVICE void skip_step(int flags) {
+    pass_turn<Job>(IG_TURNS_products);
     products_.finish();
     shared_.step_ring.release(step_stage());
     if ((flags & Step::is_last) != 0) shared_.own_ring.release(0);
@@ -179,9 +192,9 @@ class Warpgroup {
     const int dotted = runs - Job::loaded_runs(params_);
     IG_NO_UNROLL for (int run = 0; run < runs; run++) {
       products_.skip();
-      if (run == dotted - 1 && Job::of(params_).takes_turns != 0) {
-        turns_.take();
-        turns_.pass();
+      if (run == dotted - 1) {
+        take_turn<Job>(IG_TURNS_arithmetic);
+        pass_turn<Job>(IG_TURNS_arithmetic);
       }
     }
   }

@@ -13,6 +13,9 @@ enum {
   IG_WIDE_MOST_JOBS = 3
 };
 
+/* What the warpgroups take turns at, so that one's arithmetic overlaps the other's products. */
+typedef enum { IG_TURNS_none, IG_TURNS_products, IG_TURNS_arithmetic } ig_wide_turns;
+
 /* A lane is a head, a key split and a part, of which the part changes fastest. */
 typedef struct {
   ig_schedule schedule;
@@ -20,7 +23,7 @@ typedef struct {
    * Otherwise they share 64 rows and take a run each, and a part is 64 packed rows. */
   int32_t tall;
   int32_t parts;
-  int32_t takes_turns; /* both warpgroups work at nearly every step */
+  int32_t turns; /* an ig_wide_turns */
   ig_tile_table table;
   ig_portable_output output;
 } ig_wide_job;

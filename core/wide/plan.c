@@ -7,17 +7,18 @@
 #include "core/tile_map.h"
 #include "core/tile_table.h"
 
+static bool dots_values(ig_job job) { return job == IG_JOB_dq || job == IG_JOB_dk; }
+
 /* Sets the job's shape, and leaves room for its own rows. */
 static ig_work_rule shape_job(const ig_attention_plan *plan, const ig_wide_request *request,
                               ig_wide_params *params, ig_wide_job *job) {
   const ig_geometry *geometry = &plan->geometry;
-  const bool dots_values = request->job == IG_JOB_dq || request->job == IG_JOB_dk;
+  const bool both = dots_values(request->job);
   const bool owns_keys = request->job == IG_JOB_dk || request->job == IG_JOB_dv;
-  const int own = params->slabs[IG_SCORE_OPERAND] + dots_values * params->slabs[IG_VALUE_OPERAND];
-  const int summed = params->slabs[dots_values ? IG_SCORE_OPERAND : IG_VALUE_OPERAND];
+  const int own = params->slabs[IG_SCORE_OPERAND] + both * params->slabs[IG_VALUE_OPERAND];
+  const int summed = params->slabs[both ? IG_SCORE_OPERAND : IG_VALUE_OPERAND];
   job->tall = !request->has_few_rows && 2 * own <= IG_WIDE_OWN_SLABS;
   job->parts = job->tall && summed > IG_WIDE_RUN ? 2 : 1;
-  job->takes_turns = (job->tall || summed > IG_WIDE_RUN) && !ig_present(&plan->terms.blocks.mask);
   if (params->pack > 1) {
     job->parts = (int32_t)ig_tiles_for((int64_t)geometry->max_q * params->pack, IG_WIDE_ROWS);
   }
@@ -33,6 +34,24 @@ static ig_work_rule shape_job(const ig_attention_plan *plan, const ig_wide_reque
       .most_steps = INT32_MAX,
       .group_steps = plan->banded ? sms / 2 : 0,
       .last_items = plan->banded ? 3 * sms : 0};
+}
+
+static int64_t runs_of(const ig_wide_params *params, ig_operand operand) {
+  return ig_tiles_for(params->slabs[operand], IG_WIDE_RUN);
+}
+
+/* A turn at the products is a step's sum and the next one's dots. The ring must hold all of their
+ * runs, since the other warpgroup has yet to use them. */
+static ig_wide_turns turns_for(const ig_wide_params *params, ig_job kind, const ig_wide_job *job) {
+  const int64_t summed = runs_of(params, dots_values(kind) ? IG_SCORE_OPERAND : IG_VALUE_OPERAND);
+  if (ig_present(&params->inputs.terms.blocks.mask) || (!job->tall && summed == 1)) {
+    return IG_TURNS_none; /* the warpgroups see different steps */
+  }
+  const int64_t scored = runs_of(params, IG_SCORE_OPERAND);
+  int64_t runs = scored + (job->tall ? 1 : summed);
+  if (params->values_are_keys) runs = 2 * scored;
+  if (dots_values(kind)) runs = 2 * scored + runs_of(params, IG_VALUE_OPERAND);
+  return runs <= params->ring_runs ? IG_TURNS_products : IG_TURNS_arithmetic;
 }
 
 ig_status ig_wide_plan(ig_attention_plan *plan, int count, const ig_wide_request *requests,
@@ -53,6 +72,7 @@ ig_status ig_wide_plan(ig_attention_plan *plan, int count, const ig_wide_request
   for (int i = 0; i < count; i++) {
     ig_wide_job *job = &params->jobs[i];
     job->schedule = schedules[i];
+    job->turns = turns_for(params, requests[i].job, job);
     job->output = ig_portable_output_of(requests[i].output, requests[i].scale,
                                         plan->problem.grads.accumulate);
     if (i > 0 && rules[i].side == rules[i - 1].side) {

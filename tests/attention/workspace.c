@@ -12,12 +12,12 @@ static double f32_bytes(const igh_attention_case *c, igh_operand operand) {
   return bytes;
 }
 
-/* At most three tables, each with 12 bytes for 64 rows and 32 tiles of the other side. */
+/* At most three tables, each with 16 bytes for 64 rows and 32 tiles of the other side. */
 static double table_bytes(const igh_attention_case *c) {
   const ig_tensor mask = igh_operand_shape(c, IGH_BLOCK_MASK);
   const int64_t rows = igh_axis_extent(c, IGH_AXIS_KEY);
   const int64_t words = (rows / 64 + 1) * (rows / SHORTEST_KEY_TILE / 32 + 2);
-  return mask.ndim ? 3.0 * 12 * (double)(mask.shape[0] * mask.shape[1] * words) : 0;
+  return mask.ndim ? 3.0 * 16 * (double)(mask.shape[0] * mask.shape[1] * words) : 0;
 }
 
 static double bytes_aside(const igh_attention_case *c, igh_pass pass) {
