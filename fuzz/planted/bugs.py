@@ -112,7 +112,7 @@ BUGS = [
         "mask-edge",
         "A tile with one hidden score skips its mask",
         "core/geometry.cuh",
-        {"key_end(first_query) / IG_KEY_TILE": "key_end(first_query + 1) / IG_KEY_TILE"},
+        {"key_end(first_query) / tile_keys": "key_end(first_query + 1) / tile_keys"},
     ),
     Bug(
         "unwritten-rows",
@@ -131,6 +131,24 @@ BUGS = [
         "The order of dK and dV follows the number of multiprocessors",
         "bwd/backward_sm90.c",
         {"ITEM_STEPS / tiles": "plan->device.sms / tiles"},
+    ),
+    Bug(
+        "hidden-split",
+        "dQ waits for a key tile that the block mask hides",
+        "bwd/work.cuh",
+        {"row.words != nullptr ? in(row) : in({});": "row.words != nullptr ? in({}) : in(row);"},
+    ),
+    Bug(
+        "early-release",
+        "A wide kernel frees a run before the product that reads it has ended",
+        "core/wide/products.cuh",
+        {"ptx::wgmma_wait<1>();": ""},
+    ),
+    Bug(
+        "split-gap",
+        "Key splits round down, and lose the last tiles",
+        "core/geometry.cuh",
+        {"tiles_for(count(), splits.count)": "count() / splits.count"},
     ),
     Bug(
         "gather-id",

@@ -66,10 +66,13 @@ static void draw_decode_sizes(igf_input *input, igh_attention_case *c, int64_t d
   c->seq_k = 255 + igf_extent(input, 0, dim <= TILE ? 1100 : 300);
   c->sequences = igf_between(input, 1, 2);
   c->heads_k = igf_one_in(input, 4) ? 2 : 1;
-  c->heads_q = c->heads_k * igf_between(input, 1, 6);
-  c->forward_only = !igf_one_in(input, 4);
+  c->heads_q = c->heads_k * igf_between(input, 1, dim <= TILE ? 4 : 2);
+  c->forward_only = !igf_one_in(input, 4) || dim > TILE;
   if (c->forward_only && igf_one_in(input, 4)) {
-    c->heads_q = c->heads_k * igf_extent(input, 1, tiles(TILE + 1, c->seq_q));
+    c->sequences = c->heads_k = 1;
+    c->seq_q = igf_between(input, 4, 16);
+    c->seq_k = least(c->seq_k, 300);
+    c->heads_q = igf_between(input, 1, tiles(TILE + 1, c->seq_q));
   }
   c->v_equals_k = c->dim_v <= c->dim && igf_one_in(input, 3);
 }

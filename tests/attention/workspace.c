@@ -87,6 +87,17 @@ static void check_sizes(igh_attention_case c) {
   if (c.heads_q == c.heads_k) expect_tenfold(with_size(c, 2, 1000), with_size(c, 2, 10000));
 }
 
+IGT_TEST(the_splits_of_short_queries_keep_the_bound) {
+  igt_set_walk(IGT_ALL_ROWS);
+  IGT_EACH_VARIANT(variant) {
+    for (int64_t keys = 256; keys <= 1 << 24; keys *= 4) {
+      igh_attention_case c = igt_case(variant, 16, keys);
+      c.heads_q = 128;
+      checked_bytes(&c, IGH_FORWARD);
+    }
+  }
+}
+
 IGT_TEST(the_workspace_keeps_its_bound_and_grows_with_the_tokens) {
   enum { PACKED = 1, GROUPED = 2, NARROW = 4, ACCUMULATE = 8, KINDS = 16 };
   static const int64_t unread[1001];

@@ -51,6 +51,11 @@ CASES = {
     "sink tokens": Case(WINDOW | {"sink_tokens": 4}),
     "padded": Case(CAUSAL, storage="padded", **MIXED),
     "packed": Case(CAUSAL, storage="packed", **MIXED),
+    **{
+        f"blocks {q}, {k}": Case(CAUSAL | {"block_q": q, "block_k": k}, ("block_mask",))
+        for q, k in ((16, 48), (64, 64))
+    },
+    "key splits": Case(CAUSAL | {"kv_splits": 2}, ("sink",), heads_k=1),
     "sinks": Case(WINDOW, ("sink",)),
     "dropout": Case(DROPOUT),
     "dropout, device seed": Case(DROPOUT, ("rng",)),
@@ -67,7 +72,7 @@ CASES = {
     },
     **{
         f"dims {dim}, {dim_v}": Case(CAUSAL, dim=dim, dim_v=dim_v)
-        for dim, dim_v in ((1, 1), (40, 40), (80, 96), (128, 128), (192, 128), (512, 512))
+        for dim, dim_v in ((1, 1), (40, 40), (80, 96), (128, 128), (192, 128), (256, 256), (512, 512))
     },
     "everything": Case(
         WINDOW | DROPOUT | {"softcap": 5.0},
@@ -107,6 +112,10 @@ def make_inputs(case, dtype):
         name: torch.randn(shape, generator=generator).to(kind)
         for name, (shape, kind) in kinds.items()
     }
+    if "block_mask" in case.given:
+        blocks = (-(-QUERIES // case.options["block_q"]), -(-KEYS // case.options["block_k"]))
+        draws = torch.rand((SEQUENCES, HEADS, *blocks), generator=generator)
+        inputs["block_mask"] = (draws < 0.6).to(torch.uint8)
     if "alibi" in inputs:
         inputs["alibi"] = inputs["alibi"].abs() / 16
     return inputs

@@ -44,8 +44,7 @@ def check(library, backend, dtype, case, expected):
     inputs = make_inputs(case, dtype)
     got, keep, kernels = run(library, backend, case, inputs)
     on_hopper = backend == "cuda" and torch.cuda.get_device_capability() == (9, 0)
-    sm90 = on_hopper and max(case.dim, case.dim_v) <= 128
-    if not all(("sm90" if sm90 else "portable") in names for names in kernels):
+    if not all(("sm90" if on_hopper else "portable") in names for names in kernels):
         return float("inf"), f"kernels {kernels}"
     # The families share one answer, so they must export one mask too.
     if dtype not in expected:

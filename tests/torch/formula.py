@@ -22,6 +22,10 @@ def scores(case, inputs, sequence, q, k):
         s = s + inputs["bias"].expand(SEQUENCES, -1, -1, -1)[sequence, :, :queries, :keys]
     if "alibi" in inputs:
         s = s - inputs["alibi"][sequence, :, None, None] * (pq - pk).abs()
+    if "block_mask" in inputs:
+        rows = torch.arange(queries)[:, None] // option("block_q")
+        columns = torch.arange(keys) // option("block_k")
+        s = s.masked_fill(inputs["block_mask"][sequence][:, rows, columns] == 0, HIDDEN)
     if option("mask"):
         s = s.masked_fill(pk > pq + option("window_right", 0), HIDDEN)
     if "window_left" in case.options:
