@@ -39,7 +39,7 @@ class Row:
         kinds = cls.__annotations__  # an option that is off is left out, so bool("yes") will do
         pairs = [pair.split("=") for pair in entry["text"].split(",")]
         if unknown := [key for key, _ in pairs if key not in kinds]:
-            sys.exit(f"compare.py: no peer is set up for {unknown[0]}; './run bench' times that row")
+            sys.exit(f"compare.py: no peer takes {unknown[0]}; './run bench' times that row")
         values = {key: kinds[key](value) for key, value in pairs}
         return cls(tuple(entry["lengths"]), entry["forward_flops"], **values)
 

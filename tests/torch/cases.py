@@ -39,6 +39,7 @@ TOP_LEFT = {"align": 1}
 DROPOUT = {"dropout": 0.2, "seed": 7, "offset": 9}
 STARTS = {**TOP_LEFT, "batch_start": 3, "head_start": 5, "q_start": 70, "k_start": 9}
 MIXED = {"used_q": (70, 33), "used_k": (131, 19)}
+DIMS = ((1, 1), (40, 40), (80, 96), (128, 128), (192, 128), (256, 256), (512, 512))
 EVERY_TENSOR = ("sink", "bias", "alibi", "rng", "d_lse", "max_logit")
 
 CASES = {
@@ -70,10 +71,7 @@ CASES = {
         f"bias {shape}": Case(given=("bias",), bias_shape=shape)
         for shape in product((SEQUENCES, 1), (HEADS, 1), (QUERIES, 1), (KEYS,))
     },
-    **{
-        f"dims {dim}, {dim_v}": Case(CAUSAL, dim=dim, dim_v=dim_v)
-        for dim, dim_v in ((1, 1), (40, 40), (80, 96), (128, 128), (192, 128), (256, 256), (512, 512))
-    },
+    **{f"dims {dim}, {dim_v}": Case(CAUSAL, dim=dim, dim_v=dim_v) for dim, dim_v in DIMS},
     "everything": Case(
         WINDOW | DROPOUT | {"softcap": 5.0},
         EVERY_TENSOR,
