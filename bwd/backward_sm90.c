@@ -48,6 +48,7 @@ static ig_status order_work(backward_call *call) {
   const uint32_t sms = plan->device.sms;
   const int64_t most_steps = tiles * main->item_heads;
   const int64_t key_tiles = ig_clamp(ig_tiles_for(geometry->max_k, IG_KEY_TILE), 1, INT32_MAX);
+  const uint32_t band_steps = (sparse ? 3 : 4) * sms;
   /* The key tiles of one block meet the same queries, which then stay in L2. */
   const uint32_t run = ig_clamp(plan->problem.args.block_k / IG_KEY_TILE, 1, MOST_RUN);
   const ig_work_rule rule = {
@@ -56,7 +57,7 @@ static ig_status order_work(backward_call *call) {
       .sequence_lanes = geometry->heads_k * main->group_parts,
       .tile_steps = ig_clamp(ig_tiles_for(most_steps, key_tiles), main->item_heads, INT32_MAX),
       .most_steps = most_steps,
-      .group_steps = (plan->banded ? 4 * sms : 2 * sms) * (run > 1 ? 2 : 1),
+      .group_steps = plan->banded ? band_steps : 2 * sms,
       .last_items = plan->banded ? 2 * sms : 0,
       .run = run};
   return ig_plan_sequences(plan, 1, &rule, &main->schedule, NULL);

@@ -71,9 +71,7 @@ class Warpgroup {
 
   IG_DEVICE bool is_clear(int step) const {
     if constexpr (!takes_blocks(kTier)) return clear_steps_.holds(step);
-    const StepTerms &terms = step_terms();
-    const bool in_band = item().clear[turns_.group].holds(terms.first_query / kRows);
-    return ptx::uniform(in_band && terms.is_cut == 0 ? 1 : 0) != 0;
+    return ptx::uniform(step_terms().is_masked[turns_.group] ? 1 : 0) == 0;
   }
 
   IG_DEVICE void first_step() {
@@ -211,11 +209,12 @@ class Warpgroup {
   IG_DEVICE void weigh_products(Scores &scores, Scores &d_weights, int step,
                                 const uint32_t (&kept)[2]) {
     const int lane = lane_index();
+    const bool clear = is_clear(step); /* while the products run */
     finish_product<1>(scores);
     with_column_stats(shared_.stats[d_o_.stage], &ig_row_stats::lse, lane, [&](int i, float lse) {
       scores[i] = ptx::exp2(ptx::fma(scores[i], params_.terms.scale_log2, -lse));
     });
-    if (!is_clear(step)) apply_mask(scores);
+    if (!clear) apply_mask(scores);
     finish_product<0>(d_weights);
     with_column_stats(
         shared_.stats[d_o_.stage], &ig_row_stats::delta, lane, [&](int i, float delta) {
@@ -286,7 +285,7 @@ class Warpgroup {
       const int key = first_key() + row_in_warp(lane, half);
       const StepTerms &terms = step_terms();
       visible[half] = columns_in_band<true>(lane, mask, key, terms.first_query);
-      if (takes_blocks(kTier) && terms.is_cut != 0) {
+      if (takes_blocks(kTier) && terms.is_cut) {
         visible[half] &= columns_shown<true, kRows>(params_.terms.blocks, terms.head.blocks_offset,
                                                     mask, key, terms.first_query);
       }

@@ -19,7 +19,9 @@ constexpr int kTurns = 4;
 /* What the warpgroups need to know of a step, beside its statistics. */
 struct StepTerms {
   int first_query;
-  int is_cut; /* by the block mask */
+  /* In the tiers that take blocks: whether they hide some scores, and whether anything hides some
+   * of each warpgroup's. */
+  bool is_cut, is_masked[kGroups];
   HeadTerms head;
 };
 
@@ -149,13 +151,17 @@ class Loader {
     /* The first key tile, or with blocks any, finds dO in DRAM. Its two stages leave no time. */
     if (item.key_tile == 0 || has_blocks()) Memory::QueryTile::prefetch(params_.d_o, corner);
 
-    const bool is_cut = has_blocks() && (shared_.word.whole & bit_of(step.query_tile)) == 0;
     const auto d_o = RingPlace<kGradStages>::after(steps_);
     shared_.d_o_ring.wait_empty(d_o);
     const int stats_bytes = pad_stats(shared_.stats[d_o.stage], rows.count - first_row);
     StepTerms &terms = shared_.steps[d_o.stage];
     terms.first_query = first_row;
-    if constexpr (takes_blocks(kTier)) terms.is_cut = is_cut ? 1 : 0;
+    if constexpr (takes_blocks(kTier)) {
+      terms.is_cut = has_blocks() && (shared_.word.whole & bit_of(step.query_tile)) == 0;
+      IG_UNROLL for (int group = 0; group < kGroups; group++) {
+        terms.is_masked[group] = terms.is_cut || !item.clear[group].holds(step.query_tile);
+      }
+    }
     terms.head.find<kTier>(params_.terms, item.sequence.index, step.head);
     Barrier *full =
         shared_.d_o_ring.expect(d_o, Memory::QueryTile::bytes(value_slabs()) + stats_bytes);

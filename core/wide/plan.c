@@ -32,8 +32,8 @@ static ig_work_rule shape_job(const ig_attention_plan *plan, const ig_wide_reque
       .sequence_lanes = ig_clamp(heads * job->parts * plan->splits.count, 0, UINT32_MAX),
       .tile_steps = 1,
       .most_steps = INT32_MAX,
-      .group_steps = plan->banded ? sms / 2 : 0,
-      .last_items = plan->banded ? 3 * sms : 0};
+      .group_steps = plan->banded ? sms / 8 : 0,
+      .last_items = plan->banded ? 3 * sms / 2 : 0};
 }
 
 static int64_t runs_of(const ig_wide_params *params, ig_operand operand) {
@@ -48,8 +48,9 @@ static ig_wide_turns turns_for(const ig_wide_params *params, ig_job kind, const 
     return IG_TURNS_none; /* the warpgroups see different steps */
   }
   const int64_t scored = runs_of(params, IG_SCORE_OPERAND);
-  int64_t runs = scored + (job->tall ? 1 : summed);
-  if (params->values_are_keys) runs = 2 * scored;
+  /* These turns are too short to hide a load, unless another run is on its way. */
+  int64_t runs = scored + (job->tall ? 1 : summed) + 1;
+  if (params->values_are_keys) runs = 2 * scored + 1;
   if (dots_values(kind)) runs = 2 * scored + runs_of(params, IG_VALUE_OPERAND);
   return runs <= params->ring_runs ? IG_TURNS_products : IG_TURNS_arithmetic;
 }
