@@ -26,8 +26,14 @@ struct TileRow {
 
   static IG_DEVICE TileRow of(const ig_tile_table &table, int sequence, int head, int own_tile) {
     if (table.words == nullptr) return {};
+    auto row = static_cast<uint32_t>(own_tile);
+    if (table.shared_block != 0) {
+      const uint32_t first = row * table.own_rows;
+      const uint32_t block = first / table.shared_block;
+      row = 2 * block + (first + table.own_rows > (block + 1) * table.shared_block ? 1 : 0);
+    }
     return {table.words + sequence * table.sequence_stride + head * table.head_stride +
-            int64_t{own_tile} * table.row_words};
+            int64_t{row} * table.row_words};
   }
 
   IG_DEVICE bool shows(int tile) const {

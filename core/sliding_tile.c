@@ -10,7 +10,7 @@ enum { AXES = 3 };
 typedef struct {
   int rank;
   int64_t extent[AXES], tile[AXES], tiles[AXES];
-  int64_t tile_count, canvas_tokens, tokens, block;
+  int64_t tile_count, canvas_tokens, tokens, block, blocks;
 } tiled_canvas;
 
 typedef struct {
@@ -65,6 +65,7 @@ static ig_status check_canvas(const ig_canvas *canvas, tiled_canvas *tiled) {
   IG_TRY(ig_check_limit("canvas.text_tokens", given.text_tokens,
                         IG_MAX_SEQLEN - tiled->canvas_tokens));
   tiled->tokens = tiled->canvas_tokens + given.text_tokens;
+  tiled->blocks = (tiled->tokens + tiled->block - 1) / tiled->block;
   return IG_OK;
 }
 
@@ -100,8 +101,8 @@ ig_status ig_sliding_tile_shape(const ig_canvas *canvas, ig_sliding_tile_sizes *
   IG_TRY(check_canvas(canvas, &tiled));
   if (sizes == NULL)
     return ig_fail(IG_INVALID_ARGUMENT, "sizes is NULL; expected a place for them");
-  *sizes = (ig_sliding_tile_sizes){tiled.tokens, (tiled.tokens + tiled.block - 1) / tiled.block,
-                                   (int32_t)tiled.block};
+  *sizes =
+      (ig_sliding_tile_sizes){(int32_t)tiled.tokens, (int32_t)tiled.blocks, (int32_t)tiled.block};
   return IG_OK;
 }
 
@@ -167,7 +168,7 @@ ig_status ig_sliding_tile_mask(const ig_canvas *canvas, const ig_tensor *windows
                                      .axes = {{"heads", IG_ANY_EXTENT}, {"axes", tiled.rank}}};
   IG_TRY(check_tensor(&call, windows, &sizes_rule, &sizes));
   const int64_t heads = sizes.shape[0];
-  const int64_t blocks = (tiled.tokens + tiled.block - 1) / tiled.block;
+  const int64_t blocks = tiled.blocks;
   ig_tensor mask = {0};
   const ig_tensor_rule mask_rule = {
       "block_mask", IG_TYPE(IG_U8), IG_WRITTEN,

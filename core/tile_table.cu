@@ -11,17 +11,24 @@ IG_DEVICE Span blocks_under(int tile, int tile_rows, int length, int block_rows)
   return {first / block_rows, tiles_for(lesser(first + tile_rows, length), block_rows)};
 }
 
+IG_DEVICE Span own_blocks(const ig_tile_table_params &params, int row) {
+  const int size = params.blocks.size[params.own_side];
+  if (params.table.shared_block == 0) {
+    return blocks_under(row, params.table.own_rows, params.own_length, size);
+  }
+  return {row / 2, lesser((row + 1) / 2 + 1, tiles_for(params.own_length, size))};
+}
+
 IG_DEVICE void make_row(const ig_tile_table_params &params, int64_t index) {
   const ig_tensor &mask = params.blocks.mask;
   const bool of_keys = params.own_side == IG_KEYS;
-  const int64_t plane = index / params.own_tiles;
+  const int64_t plane = index / params.plane_rows;
   const auto *blocks = static_cast<const uint8_t *>(mask.data) +
                        plane / mask.shape[1] * mask.strides[0] +
                        plane % mask.shape[1] * mask.strides[1];
   const int64_t own_stride = mask.strides[of_keys ? 3 : 2];
   const int64_t passing_stride = mask.strides[of_keys ? 2 : 3];
-  const Span own = blocks_under(static_cast<int>(index - plane * params.own_tiles), params.own_rows,
-                                params.own_length, params.blocks.size[params.own_side]);
+  const Span own = own_blocks(params, static_cast<int>(index - plane * params.plane_rows));
   int before = 0;
   int last = -1;
   IG_NO_UNROLL for (int word = 0; word < params.table.row_words; word++) {

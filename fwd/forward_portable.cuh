@@ -75,8 +75,10 @@ class Forward {
     IG_UNROLL for (int i = 0; i < Shape::kWidth / 2; i++) {
       output_[band][i] *= totals.inverse[half_of(i)];
     }
-    outbox.put(output_[band]);
-    outbox.template store<Element>(params_.o, {rows, head, row}, item_.first_column);
+    if (forward::needs_o(params_.inputs.splits, totals)) {
+      outbox.put(output_[band]);
+      outbox.template store<Element>(params_.o, {rows, head, row}, item_.first_column);
+    }
     const int lane = lane_index();
     IG_UNROLL for (int half = 0; half < 2; half++) {
       const int own = row + row_in_warp(lane, half);

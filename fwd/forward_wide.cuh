@@ -48,6 +48,7 @@ class Forward {
                                   rows[half].row, totals, half);
       }
     }
+    if (!forward::needs_o(wide.inputs.splits, totals)) return;
     const ig_portable_output &output = Job::of(wide).output;
     IG_UNROLL for (float &inverse : totals.inverse) inverse *= output.scale;
     RowStore(output, item.sequence.q, rows)

@@ -19,6 +19,7 @@ class Row {
   IG_DEVICE void merge() const {
     const ig_tensor &o = params_.o;
     const auto columns = static_cast<int>(o.shape[IG_AXIS_DIM]);
+    const int splits = count_used();
     const float shift = largest(params_.parts.shift);
     const float max_logit =
         params_.whole.max_logit.ndim != 0 ? largest(params_.parts.max_logit) : 0;
@@ -26,7 +27,7 @@ class Row {
                       first += kWarpSize * kLaneColumns) {
       float values[kLaneColumns] = {};
       RowTotals totals = {};
-      const float sum = add_splits(first, shift, values);
+      const float sum = add_splits(splits, first, shift, values);
       totals.set(0, shift, sum, params_.natural != 0);
       totals.max_logit[0] = max_logit;
       if (params_.whole.sink.ndim != 0) totals.add_sink(0, load_sink(params_.whole.sink, head_));
@@ -48,11 +49,12 @@ class Row {
         tensor.data)[statistic_offset(tensor, rows_, head_of(split), row_)];
   }
 
-  /* By the whole warp. */
-  IG_DEVICE float largest(const ig_tensor &tensor) const {
+  /* By the whole warp: the largest of value(split). */
+  template <typename Value>
+  IG_DEVICE float largest_of(Value value) const {
     float top = -kInfinity;
     for (int split = lane_index(); split < params_.splits; split += kWarpSize) {
-      top = ptx::max(top, statistic(tensor, split));
+      top = ptx::max(top, value(split));
     }
     IG_UNROLL for (int lanes = 1; lanes < kWarpSize; lanes *= 2) {
       top = ptx::max(top, ptx::shuffle_xor(top, lanes));
@@ -60,24 +62,38 @@ class Row {
     return top;
   }
 
-  /* Returns the sum of the weights. */
-  IG_DEVICE float add_splits(int column, float top, float (&values)[kLaneColumns]) const {
+  IG_DEVICE float largest(const ig_tensor &tensor) const {
+    return largest_of([&](int split) { return statistic(tensor, split); });
+  }
+
+  /* The splits up to the last that saw a key. */
+  IG_DEVICE int count_used() const {
+    return static_cast<int>(largest_of([&](int split) {
+      return statistic(params_.parts.sum, split) != 0 ? static_cast<float>(split + 1) : 0.0F;
+    }));
+  }
+
+  /* Returns the sum of the weights. A split that saw no key may have left its O unwritten. */
+  IG_DEVICE float add_splits(int splits, int column, float top,
+                             float (&values)[kLaneColumns]) const {
     const ig_tensor &parts = params_.part_o;
     const float to_log2 = params_.natural != 0 ? kLog2E : 1;
     float total = 0;
-    IG_NO_UNROLL for (int first = 0; first < params_.splits; first += kSplitsAtOnce) {
+    IG_NO_UNROLL for (int first = 0; first < splits; first += kSplitsAtOnce) {
       Vector<float, kLaneColumns> part[kSplitsAtOnce];
       float weight[kSplitsAtOnce];
+      bool counts[kSplitsAtOnce];
       IG_UNROLL for (int i = 0; i < kSplitsAtOnce; i++) {
-        const int split = lesser(first + i, params_.splits - 1);
+        const int split = lesser(first + i, splits - 1);
         part[i] = *reinterpret_cast<const Vector<float, kLaneColumns> *>(
             static_cast<const float *>(parts.data) +
             row_offset(parts, rows_, head_of(split), row_) + column);
-        weight[i] = statistic(params_.parts.sum, split) *
-                    ptx::exp2((statistic(params_.parts.shift, split) - top) * to_log2);
+        const float sum = statistic(params_.parts.sum, split);
+        weight[i] = sum * ptx::exp2((statistic(params_.parts.shift, split) - top) * to_log2);
+        counts[i] = first + i < splits && sum != 0;
       }
       IG_UNROLL for (int i = 0; i < kSplitsAtOnce; i++) {
-        if (first + i >= params_.splits) continue;
+        if (!counts[i]) continue;
         total += weight[i];
         IG_UNROLL for (int at = 0; at < kLaneColumns; at++) {
           values[at] = ptx::fma(weight[i], part[i].at[at], values[at]);

@@ -23,6 +23,12 @@ IG_DEVICE void store_statistic(const ig_tensor &tensor, const Rows &rows, int he
       half == 0 ? values[0] : values[1];
 }
 
+/* By a warp. The merge passes over a split's rows that saw no key, so their O need not be stored.
+ */
+IG_DEVICE bool needs_o(const ig_key_splits &splits, const RowTotals &totals) {
+  return splits.count == 1 || ptx::any(totals.sum[0] != 0 || totals.sum[1] != 0);
+}
+
 /* One lane stores one of its two rows. */
 IG_DEVICE void store_statistics(const ig_forward_statistics &tensors, const Rows &rows, int head,
                                 int row, const RowTotals &totals, int half) {

@@ -21,7 +21,7 @@ class Walk {
     IG_NO_UNROLL for (int group = 0; group < kGroups; group++) {
       sights_[group] = sight_of<Job>(params, mask, item, group);
     }
-    range_ = range_of<Job>(params, mask, item);
+    find_range<Job>(params, mask, item);
     const int ratio = Job::kOwnsKeys ? geometry.heads_q / geometry.heads_k : 1;
     head_ = item.head * ratio;
     last_head_ = head_ + ratio - 1;
@@ -31,7 +31,8 @@ class Walk {
 
   IG_DEVICE Stop next(const ig_tile_table &table, int sequence) {
     IG_NO_UNROLL while (left_ == 0) {
-      if (++word_ * IG_WORD_TILES >= range_.end) {
+      if (gap_.holds(++word_ * IG_WORD_TILES)) word_ = gap_.end / IG_WORD_TILES;
+      if (word_ * IG_WORD_TILES >= range_.end) {
         if (head_ >= last_head_ || range_.size() == 0) return {};
         head_++;
         word_ = range_.begin / IG_WORD_TILES;
@@ -92,21 +93,24 @@ class Walk {
     }
   }
 
-  /* The tiles outside which nothing passes. */
   template <typename Job>
-  IG_DEVICE Span range_of(const ig_wide_params &params, const Mask &mask, const Item &item) const {
+  IG_DEVICE void find_range(const ig_wide_params &params, const Mask &mask, const Item &item) {
     if constexpr (Job::kOwnsKeys) {
       const Span first = sights_[0].seen.band;
       const Span second = sights_[1].seen.band;
-      return {first.size() > 0 ? first.begin : second.begin, greater(first.end, second.end)};
+      range_ = {first.size() > 0 ? first.begin : second.begin, greater(first.end, second.end)};
+      gap_ = {};
     } else {
-      const Span queries =
-          queries_in(item, 0, IG_WIDE_ROWS << Job::of(params).tall, Job::pack(params));
-      const KeyTiles seen = mask.key_tiles(queries.begin, queries.size(), IG_WIDE_ROWS);
+      /* Packed rows take the splits of all their queries, so that packing changes no bit. */
+      const int rows = IG_WIDE_ROWS << Job::of(params).tall;
+      const KeyTiles seen =
+          mask.key_tiles(Job::pack(params) > 1 ? 0 : item.first_row, rows, IG_WIDE_ROWS);
       const Span ranks = Job::kIsForward
                              ? seen.ranks_of(params.inputs.splits, item.split, IG_WIDE_ROWS)
                              : Span{0, seen.count()};
-      return TileWalk::of({}, seen, ranks).range;
+      const TileWalk walk = TileWalk::of({}, seen, ranks);
+      range_ = walk.range;
+      gap_ = walk.gap;
     }
   }
 
@@ -130,7 +134,7 @@ class Walk {
 
   Sight sights_[kGroups];
   Word words_[kGroups];
-  Span range_;
+  Span range_, gap_; /* the tiles outside which none passes, and those after the sink tokens */
   int head_, last_head_, word_;
   uint32_t left_; /* the word's tiles that have yet to pass */
 };

@@ -170,7 +170,7 @@ static int64_t aim_at_edge(igf_input *input, int64_t reach, int64_t sum) {
 }
 
 static int32_t draw_block(igf_input *input) {
-  static const int32_t usual[] = {64, 128, 128, 256, INT32_MAX};
+  static const int32_t usual[] = {64, 128, 128, 256, 520, INT32_MAX};
   return igf_one_in(input, 2) ? IGF_PICK(input, usual) : (int32_t)igf_extent(input, 1, 256);
 }
 

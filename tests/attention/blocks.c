@@ -57,6 +57,53 @@ IGT_TEST(few_blocks_among_many) {
   }
 }
 
+/* Tiles within one large block share a row of the table, and those across its edge do not. */
+IGT_TEST(blocks_that_hold_many_tiles) {
+  IGT_EACH_VARIANT(variant) {
+    for (int32_t size = 1024; size <= 1100; size += 76) {
+      igh_attention_case c = igt_with_blocks(igt_case(variant, 2300, 10), size, 5, 0.5);
+      igt_check(&c);
+      c = igt_with_blocks(igt_case(variant, 20, 2300), 10, size, 0.5);
+      igt_check(&c);
+    }
+  }
+}
+
+/* A block past a sequence's end may show a tile, whose hidden NaN then reaches the results. That
+ * must not depend on whether the batch has rows there. */
+static igh_attention *run_with_hidden_nan(const igt_variant *variant, int64_t sequences) {
+  static const int64_t starts_q[] = {0, 40, 168};
+  static const int64_t starts_k[] = {0, 256, 260};
+  igh_attention_case c = igt_case(variant, starts_q[sequences], starts_k[sequences]);
+  c = igt_with_blocks(c, 8, 128, 0);
+  c.sequences = sequences;
+  c.cu_seqlens_q = starts_q;
+  c.cu_seqlens_k = starts_k;
+  c.options.max_seqlen_q = 128;
+  c.options.max_seqlen_k = 256;
+  igh_attention *run = igh_attention_new(igt_backend(), &c);
+  for (int64_t block = 0; block < 5; block++) {
+    igh_tensor_set(&run->tensors[IGH_BLOCK_MASK], 2 * block + 1, 0);
+  }
+  igh_tensor_set(&run->tensors[IGH_V], 200 * c.dim, NAN);
+  igh_tensor_upload(&run->tensors[IGH_BLOCK_MASK]);
+  igh_tensor_upload(&run->tensors[IGH_V]);
+  igt_finish(run);
+  return run;
+}
+
+IGT_TEST(the_tiles_taken_do_not_follow_the_batch) {
+  IGT_EACH_VARIANT(variant) {
+    igh_attention *alone = run_with_hidden_nan(variant, 1);
+    igh_attention *whole = run_with_hidden_nan(variant, 2);
+    igh_text report = {0};
+    igt_expect(igh_attention_same_sequences(alone, whole, &report), alone, "bits differ in a batch",
+               &report);
+    igh_attention_free(whole);
+    igh_attention_free(alone);
+  }
+}
+
 static void show_odd_blocks(igh_attention *run) {
   igh_tensor *mask = &run->tensors[IGH_BLOCK_MASK];
   for (int64_t i = 0; i < mask->count; i++) {

@@ -77,6 +77,27 @@ IGT_TEST(long_queries_take_key_splits_too) {
   }
 }
 
+/* A mask for each head prevents packing. */
+IGT_TEST(packing_changes_no_bit) {
+  igh_attention_case c = igt_with_blocks(decode_case(64, 16, 520, 9), 16, 100, 0);
+  c.options.kv_splits = 2;
+  c.operands[IGH_O].wide = true;
+  igh_attention *want = igt_run(&c);
+  c.operands[IGH_BLOCK_MASK].unit_axes = 3;
+  igt_check_same(&c, want);
+  igh_attention_free(want);
+}
+
+/* Whole words of tiles lie between the sink tokens and the window. */
+IGT_TEST(sink_tokens_far_from_the_window) {
+  for (int32_t splits = 1; splits <= 3; splits++) {
+    igh_attention_case c = decode_case(64, 2, 7000, 2);
+    c.options = (ig_attention){
+        .mask = IG_MASK_WINDOW, .window_left = 900, .sink_tokens = 70, .kv_splits = splits};
+    igt_check(&c);
+  }
+}
+
 /* LSE alone could not tell the splits' sums apart. */
 IGT_TEST(unequal_splits_keep_their_weights_under_a_huge_logit) {
   igh_attention_case c = decode_case(64, 1, 330, 2);

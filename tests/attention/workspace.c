@@ -87,6 +87,22 @@ static void check_sizes(igh_attention_case c) {
   if (c.heads_q == c.heads_k) expect_tenfold(with_size(c, 2, 1000), with_size(c, 2, 10000));
 }
 
+IGT_TEST(large_blocks_need_small_tables) {
+  const ig_context context = {.size = sizeof context, .backend = igt_backend()};
+  const ig_tensor rows = ig_tensor4(NULL, IG_BF16, 1, 1 << 24, 1, 256);
+  const ig_attention attention = {sizeof attention,
+                                  rows,
+                                  rows,
+                                  rows,
+                                  rows,
+                                  .block_mask = ig_tensor4(NULL, IG_U8, 1, 1, 2, 2),
+                                  .block_q = 10000000,
+                                  .block_k = 10000000};
+  size_t bytes = 0;
+  cr_assert_eq(ig_attention_forward_workspace(&context, &attention, &bytes), IG_OK);
+  cr_expect_lt(bytes, 1 << 20);
+}
+
 IGT_TEST(the_splits_of_short_queries_keep_the_bound) {
   igt_set_walk(IGT_ALL_ROWS);
   IGT_EACH_VARIANT(variant) {
