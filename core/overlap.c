@@ -2,6 +2,7 @@
  * NP-hard in general. In layouts cut from one array each stride leaves one or two candidates. */
 #include "core/overlap.h"
 
+#include "core/divisor.h"
 #include "core/tensor.h"
 
 enum { MAX_TERMS = 9 }; /* the axes of two tensors, and the bytes within their elements */
@@ -53,20 +54,11 @@ static void simplify(sum *all) {
   }
 }
 
-static uint64_t common_divisor(uint64_t one, uint64_t other) {
-  while (other != 0) {
-    const uint64_t rest = one % other;
-    one = other;
-    other = rest;
-  }
-  return one;
-}
-
 /* The upper terms give a multiple of their common divisor; the lower ones must give the rest. */
 static bool remainders_fit(const sum *all, int top, uint64_t target) {
   uint64_t divisor = 0;
   for (int i = top; i >= 0 && divisor != 1; i--) {
-    divisor = common_divisor(all->terms[i].stride, divisor);
+    divisor = ig_common_divisor(all->terms[i].stride, divisor);
     if (target % divisor > all->below[i]) return false;
   }
   return true;

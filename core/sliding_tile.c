@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "core/check.h"
+#include "core/divisor.h"
 #include "core/report.h"
 
 enum { AXES = 3 };
@@ -20,15 +21,6 @@ typedef struct {
 } canvas_tile;
 
 static int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
-
-static int64_t common_divisor(int64_t a, int64_t b) {
-  while (b != 0) {
-    const int64_t rest = a % b;
-    a = b;
-    b = rest;
-  }
-  return a;
-}
 
 static ig_status check_axis(const ig_canvas *given, int axis, int rank) {
   const int64_t values[] = {given->extent[axis], given->tile[axis]};
@@ -57,7 +49,7 @@ static ig_status check_canvas(const ig_canvas *canvas, tiled_canvas *tiled) {
     tiled->tile[axis] = tile;
     tiled->tiles[axis] = (extent + tile - 1) / tile;
     tiled->tile_count *= tiled->tiles[axis];
-    tiled->block *= common_divisor(extent, tile);
+    tiled->block *= (int64_t)ig_common_divisor(extent, tile);
     tiled->canvas_tokens *= extent;
     IG_TRY(ig_check_limit("the product of canvas.extent", tiled->canvas_tokens, IG_MAX_SEQLEN));
   }

@@ -55,7 +55,7 @@ static void check_canvas(ig_canvas canvas, int rank, int32_t block) {
   for (int64_t i = 0; i < sizes.tokens; i++) {
     wrong += to_canvas[to_tiles[i]] != i || (i >= text && to_tiles[i] != i);
     for (int64_t j = 0; j < sizes.tokens; j++) {
-      for (int head = 0; head < HEADS; head++) {
+      for (int64_t head = 0; head < HEADS; head++) {
         const bool sees =
             i >= text || j >= text || token_sees(&canvas, windows[head], to_tiles[i], to_tiles[j]);
         wrong += blocks[(head * sizes.blocks + i / block) * sizes.blocks + j / block] != sees;
