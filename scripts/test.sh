@@ -12,8 +12,7 @@ count_results() {
 run_suite() {
   local report=$1/tests/$2.tap status=0 passes failures skips
   : >"$report"
-  CRITERION_OUTPUTS=tap:$report quietly ctest --test-dir "$1" --tests-regex "^$2\$" \
-    --output-on-failure || status=$?
+  quietly ctest --test-dir "$1" --tests-regex "^$2\$" --output-on-failure || status=$?
   read -r passes failures skips < <(count_results "$report")
   # A suite that dies or reports no test is a failure too.
   if ((failures == 0 && (status != 0 || passes + skips == 0))); then failures=1; fi

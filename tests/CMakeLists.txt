@@ -7,7 +7,8 @@ function(ig_add_suite name)
   set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(test_${name} PRIVATE isograd PkgConfig::Criterion m)
-  add_test(NAME ${name} COMMAND test_${name})
+  # ./run test reads the report. Given CRITERION_OUTPUTS instead, Criterion leaks, and ASan fails it.
+  add_test(NAME ${name} COMMAND test_${name} --tap=${PROJECT_BINARY_DIR}/tests/${name}.tap)
 endfunction()
 
 add_library(curand_draws OBJECT curand/draws.cpp)
