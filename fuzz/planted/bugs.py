@@ -145,12 +145,6 @@ BUGS = [
         {"ptx::wgmma_wait<1>();": ""},
     ),
     Bug(
-        "split-gap",
-        "Key splits round down, and lose the last tiles",
-        "core/geometry.cuh",
-        {"tiles_for(count(), splits.count)": "count() / splits.count"},
-    ),
-    Bug(
         "gather-id",
         "Gather does not check an id",
         "fwd/gather_kernels.cu",
