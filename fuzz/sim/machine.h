@@ -130,7 +130,7 @@ void count_bytes(Block &block, Barrier *barrier, int bytes);
 
 /* memory.cpp */
 unsigned char *take_shared(uint32_t bytes);
-void give_back_shared(unsigned char *shared, uint32_t bytes);
+void release_shared(unsigned char *shared, uint32_t bytes);
 /* The offset of a range in the running block's shared memory; a finding if it is not inside. */
 uint32_t shared_offset(const void *pointer, size_t bytes, size_t alignment, const char *what);
 void require_aligned(const void *pointer, size_t alignment, const char *what);

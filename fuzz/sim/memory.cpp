@@ -27,7 +27,7 @@ unsigned char *take_shared(uint32_t bytes) {
   return static_cast<unsigned char *>(std::memset(shared, kPoison, bytes));
 }
 
-void give_back_shared(unsigned char *shared, uint32_t bytes) {
+void release_shared(unsigned char *shared, uint32_t bytes) {
   spare_shared(bytes).push_back(shared);
 }
 

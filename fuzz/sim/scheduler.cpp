@@ -151,7 +151,7 @@ void end_warp(Warp &warp) {
   Block &block = *warp.block;
   if (--block.live_warps > 0) return release_if_complete(block, 0);
   if (block.copies_in_flight > 0) finding("exit while a bulk copy still needs shared memory");
-  give_back_shared(block.shared, block.shared_bytes);
+  release_shared(block.shared, block.shared_bytes);
   current = nullptr;
   auto &resident = grid->resident;
   resident.erase(std::find(resident.begin(), resident.end(), block.shared_from_this()));
