@@ -11,7 +11,7 @@ extern const ig_kernel ig_convert_dq;
 
 /* An item takes more heads of a GQA group only while it stays within this many steps. */
 enum { ITEM_STEPS = 128 };
-enum { MOST_RUN = 8 };
+enum { MOST_RUN = 8, PHASES = 4 };
 
 typedef struct {
   ig_attention_plan *plan;
@@ -48,18 +48,21 @@ static ig_status order_work(backward_call *call) {
   const uint32_t sms = plan->device.sms;
   const int64_t most_steps = tiles * main->item_heads;
   const int64_t key_tiles = ig_clamp(ig_tiles_for(geometry->max_k, IG_KEY_TILE), 1, INT32_MAX);
-  const uint32_t band_steps = (sparse ? 3 : 4) * sms;
+  /* As under a causal mask, where each key tile meets fewer queries than the one before. */
+  const bool shortens = plan->banded && !sparse && tiles * call->chosen.rows >= geometry->max_q;
   /* The key tiles of one block meet the same queries, which then stay in L2. */
   const uint32_t run = ig_clamp(plan->problem.args.block_k / IG_KEY_TILE, 1, MOST_RUN);
+  const uint32_t band_steps = (sparse ? 3 * run : 4) * sms;
   const ig_work_rule rule = {
       .side = IG_KEYS,
       .tile_rows = IG_KEY_TILE,
       .sequence_lanes = geometry->heads_k * main->group_parts,
       .tile_steps = ig_clamp(ig_tiles_for(most_steps, key_tiles), main->item_heads, INT32_MAX),
       .most_steps = most_steps,
-      .group_steps = plan->banded ? band_steps : 2 * sms,
-      .last_items = plan->banded ? 2 * sms : 0,
-      .run = run};
+      .group_steps = plan->banded ? band_steps : 3 * sms / 2,
+      .last_items = plan->banded ? sms : 0,
+      .run = run,
+      .phases = shortens ? PHASES : 1};
   return ig_plan_sequences(plan, 1, &rule, &main->schedule, NULL);
 }
 

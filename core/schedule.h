@@ -13,11 +13,15 @@
 /* Work items are (lane, tile) pairs, a lane being some heads of one sequence. Lanes go in groups,
  * and a group takes tile 0 of each of its lanes, then tile 1, and so on. Small groups stay in L2;
  * the last group may be larger, so that all blocks end on short items. A lane may take a run of
- * tiles at each turn instead, where those read the same rows. */
+ * tiles at each turn instead, where those read the same rows.
+ * Where items wait for their lane's tile before and get shorter with each tile, blocks that start
+ * together would also end together, and wait again. So groups can be staggered: a group's tiles are
+ * cut into phases, and the next group starts after the first phase. */
 typedef struct {
   uint32_t lanes, tiles;
   uint32_t group, last_group;
   uint32_t run;
+  uint32_t phase_tiles;
 } ig_work_order;
 
 /* How a kernel cuts a sequence into items. */
@@ -30,6 +34,7 @@ typedef struct {
   uint32_t group_steps; /* the steps of one tile of each lane of a group */
   uint32_t last_items;  /* the least items in the last group */
   uint32_t run;         /* 0 counts as 1 */
+  uint32_t phases;      /* at most; group_steps counts all their groups. 0 counts as 1 */
 } ig_work_rule;
 
 /* Sequences of nearly the same length. The shorter ones lack their last tiles. */
@@ -58,10 +63,20 @@ IG_SHARED_FUNCTION uint32_t ig_lanes_for(uint32_t total, uint32_t each, uint32_t
 IG_SHARED_FUNCTION ig_work_order ig_order_work(const ig_work_rule *rule, uint32_t sequences,
                                                uint32_t tiles) {
   const uint64_t steps = (uint64_t)tiles * rule->tile_steps;
-  ig_work_order order = {tiles > 0 ? sequences * rule->sequence_lanes : 0, tiles, 0, 0, rule->run};
+  ig_work_order order = {
+      tiles > 0 ? sequences * rule->sequence_lanes : 0, tiles, 0, 0, rule->run, tiles};
   order.group =
       ig_lanes_for(rule->group_steps, steps < rule->most_steps ? (uint32_t)steps : rule->most_steps,
                    1, order.lanes);
+  if (rule->phases > 1 && order.lanes > 0) {
+    const uint32_t most = order.group < rule->phases ? order.group : rule->phases;
+    order.phase_tiles = (tiles + most - 1) / most;
+    const uint32_t phases = (tiles + order.phase_tiles - 1) / order.phase_tiles;
+    order.group = (order.group + phases / 2) / phases;
+  } else if (order.run > 1 && order.lanes > 0) { /* few large groups, so even them out */
+    const uint32_t groups = (order.lanes + order.group - 1) / order.group;
+    order.group = (order.lanes + groups - 1) / groups;
+  }
   order.last_group = ig_lanes_for(rule->last_items, tiles, order.group, order.lanes);
   return order;
 }

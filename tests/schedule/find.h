@@ -1,0 +1,17 @@
+/* The kernels' own WorkFinder, for a test in C. */
+#ifndef IGT_SCHEDULE_FIND_H
+#define IGT_SCHEDULE_FIND_H
+
+#include "core/schedule.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* False once the work has run out. */
+bool igt_find_work(const ig_work_order *order, uint32_t ticket, int *lane, int *tile);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
