@@ -3,7 +3,7 @@
  * Tiles: a work item keeps 128 keys and their dK and dV, while tiles of kRows queries pass.
  * Warps: one thread draws items and loads, and three deliver gradients. Two warpgroups hold 64 keys
  *        each and work on transposed scores, so P and dS are register operands for dV and dK. They
- *        take turns: one starts its five products while the other does its arithmetic. dQ needs the
+ *        take turns: one starts its products while the other does its arithmetic. dQ needs the
  *        dS of both, so the first warpgroup computes its half of dQ a step late.
  * Order: see bwd/work.cuh. P and dS are rounded to the element type; all sums are f32. */
 #ifndef IG_BWD_DQ_DK_DV_SM90_CUH
@@ -56,6 +56,13 @@ class Warpgroup {
  private:
   IG_DEVICE const Item &item() const { return shared_.items[item_.stage]; }
   IG_DEVICE bool leads() const { return turns_.group == 0; }
+  IG_DEVICE bool has_dq(int step) const { return step + turns_.group > 1; }
+
+  IG_DEVICE RingPlace<kQueryStages> next_queries() const {
+    RingPlace<kQueryStages> next = q_;
+    next.advance();
+    return next;
+  }
 
   IG_DEVICE void find_clear_steps() {
     const Item &work = item();
@@ -82,6 +89,7 @@ class Warpgroup {
     shared_.v_ring.wait_full(keys_);
     keys_.advance();
     if (!leads()) turns_.take();
+    shared_.q_ring.wait_full(q_);
     start_scores(scores, q_);
     start_d_weights(d_weights);
     turns_.pass();
@@ -94,9 +102,12 @@ class Warpgroup {
     QueryGradient dq;
     turns_.take();
     start_dq(dq, step + turns_.group);
+    /* These waits cost nothing here, where the next product could not start yet. */
+    const Packing packing = has_dq(step) ? sender_.open() : Packing::split;
+    shared_.q_ring.wait_full(next_queries());
     start_dv_dk(step - 1);
     finish_product<2>(dq);
-    if (step + turns_.group > 1) sender_.send(dq, 0, params_.sums[IG_DQ]);
+    if (has_dq(step)) sender_.write(packing, dq, 0, params_.sums[IG_DQ]);
 
     /* The scores fit only in dQ's registers, and ptxas needs to be shown that. */
     if constexpr (kRows == IG_SLAB) {
@@ -109,13 +120,12 @@ class Warpgroup {
   }
 
   IG_DEVICE void next_scores(Scores &scores, int step) {
-    RingPlace<kQueryStages> next = q_;
-    next.advance();
-    start_scores(scores, next);
+    start_scores(scores, next_queries());
+    turns_.pass();
     finish_dv_dk<1>();
     Scores d_weights;
     start_d_weights(d_weights);
-    turns_.pass();
+    if (has_dq(step)) sender_.close();
     weigh(scores, d_weights, step);
   }
 
@@ -130,7 +140,7 @@ class Warpgroup {
     if (leads()) turns_.pass();
     finish_product<2>(dq);
     if (!leads()) shared_.k_ring.release(0);
-    if (steps + turns_.group > 1) sender_.send(dq, 0, params_.sums[IG_DQ]);
+    if (has_dq(steps)) sender_.send(dq, 0, params_.sums[IG_DQ]);
     finish_dv_dk<0>();
     if (!leads()) return;
     turns_.take();
@@ -146,7 +156,6 @@ class Warpgroup {
   }
 
   IG_DEVICE void start_scores(Scores &scores, RingPlace<kQueryStages> place) {
-    shared_.q_ring.wait_full(place);
     start_product<Element, kDim>(scores, own_keys(shared_.k),
                                  operand<Major::k>(shared_.q[place.stage]));
   }
@@ -186,7 +195,7 @@ class Warpgroup {
   }
 
   IG_DEVICE int first_key() const { return item().key_tile * IG_KEY_TILE + warp_ * IG_WARP_ROWS; }
-  IG_DEVICE const StepTerms &step_terms() const { return shared_.steps[d_o_.stage]; }
+  IG_DEVICE const StepTerms &step_terms() const { return shared_.steps[d_o_.lap][d_o_.stage]; }
   IG_DEVICE bool drops() const {
     return kTier >= IG_TIER_dropout && params_.terms.dropout.threshold != 0;
   }
@@ -238,7 +247,7 @@ class Warpgroup {
     const ig_score_terms &terms = params_.terms;
     finish_product<1>(scores);
     if (kFull && terms.softcap != 0) take_tanh(scores, terms.scale);
-    if (!kFull && terms.softcap != 0) cap_scores(scores, terms.cubic);
+    if (!kFull && terms.softcap != 0) cap_scores(scores, largest_size(scores), terms.cubic);
     finish_product<0>(d_weights);
     if (drops()) hide(d_weights, kept, 0);
     with_column_stats(shared_.stats[d_o_.stage], &ig_row_stats::delta, lane_index(),

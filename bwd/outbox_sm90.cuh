@@ -73,12 +73,22 @@ class Sender {
   /* Sends one slab of a product. */
   template <int kCount>
   IG_DEVICE void send(const float (&product)[kCount], int slab, const ig_gradient_sum &sum) {
+    write(open(), product, slab, sum);
+    close();
+  }
+
+  /* The same in three parts. */
+  IG_DEVICE Packing open() {
     SlotSignals &signals = signals_[slot_];
-    SlotRows &rows = slots_[slot_][warp_];
-    const int lane = lane_index();
     ptx::barrier_wait(&signals.open[group_], laps_ >> slot_ & 1U);
-    const auto packing = static_cast<Packing>(ptx::uniform(static_cast<int>(signals.packing)));
-    const PairPlaces places(lane);
+    return static_cast<Packing>(ptx::uniform(static_cast<int>(signals.packing)));
+  }
+
+  template <int kCount>
+  IG_DEVICE void write(Packing packing, const float (&product)[kCount], int slab,
+                       const ig_gradient_sum &sum) {
+    SlotRows &rows = slots_[slot_][warp_];
+    const PairPlaces places(lane_index());
     float totals[kPieceValues];
     IG_UNROLL for (int i = 0; i < kPieceValues; i++) totals[i] = product[slab * kPieceValues + i];
     if (packing == Packing::split) {
@@ -99,9 +109,13 @@ class Sender {
       rounded.template round<Element>(totals);
       rows.rounded.write(0, rounded);
     }
+  }
+
+  /* Its fence waits for the writes, so other work should come between. */
+  IG_DEVICE void close() {
     ptx::fence_async_shared();
     ptx::sync_warp();
-    if (ptx::elect_one()) ptx::barrier_arrive(&signals.filled);
+    ptx::barrier_arrive_warp(&signals_[slot_].filled);
     laps_ ^= 1U << slot_;
     slot_ += slot_ + kGroups < kSlots ? kGroups : kGroups - kSlots;
   }

@@ -42,7 +42,7 @@ struct Shared {
   Tile<IG_KEY_TILE, kRows> d_scores[2]; /* transposed */
   Slot slots[kSlots];
   Stats stats[kGradStages];
-  StepTerms steps[kGradStages];
+  StepTerms steps[2][kGradStages]; /* by lap, so that they are written before dO comes free */
   Item items[kItems];
   Ring<kItems> item_ring;
   Ring<1> k_ring, v_ring;
@@ -83,7 +83,7 @@ class Loader {
       WorkPlace work;
       bool more = false;
       do {
-        more = finder.find(params_.schedule, ptx::atomic_add(params_.tickets, 1), work);
+        more = finder.find<true>(params_.schedule, ptx::atomic_add(params_.tickets, 1), work);
       } while (more && !item.describe<kRows, takes_blocks(kTier)>(params_, work));
       if (!more) item.steps = -1;
       shared_.item_ring.expect(place, 0);
@@ -152,9 +152,7 @@ class Loader {
     if (item.key_tile == 0 || has_blocks()) Memory::QueryTile::prefetch(params_.d_o, corner);
 
     const auto d_o = RingPlace<kGradStages>::after(steps_);
-    shared_.d_o_ring.wait_empty(d_o);
-    const int stats_bytes = pad_stats(shared_.stats[d_o.stage], rows.count - first_row);
-    StepTerms &terms = shared_.steps[d_o.stage];
+    StepTerms &terms = shared_.steps[d_o.lap][d_o.stage];
     terms.first_query = first_row;
     if constexpr (takes_blocks(kTier)) {
       terms.is_cut = has_blocks() && (shared_.word.whole & bit_of(step.query_tile)) == 0;
@@ -163,6 +161,9 @@ class Loader {
       }
     }
     terms.head.find<kTier>(params_.terms, item.sequence.index, step.head);
+    const int rows_left = rows.count - first_row;
+    shared_.d_o_ring.wait_empty(d_o);
+    const int stats_bytes = pad_stats(shared_.stats[d_o.stage], rows_left);
     Barrier *full =
         shared_.d_o_ring.expect(d_o, Memory::QueryTile::bytes(value_slabs()) + stats_bytes);
     shared_.d_o[d_o.stage].load(params_.d_o, corner, value_slabs(), full);
