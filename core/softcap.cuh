@@ -12,10 +12,10 @@ IG_DEVICE float cap_small_score(float score, const ig_tanh_cubic &cubic) {
 }
 
 /* Replaces each dot product by a multiple of its capped logit. No score's bits depend on which way
- * its warp went. */
+ * its warp went. `size` is largest_size(scores). */
 template <int kCount>
-IG_DEVICE void cap_scores(float (&scores)[kCount], const ig_tanh_cubic &cubic) {
-  if (!ptx::any(largest_size(scores) > cubic.limit)) {
+IG_DEVICE void cap_scores(float (&scores)[kCount], float size, const ig_tanh_cubic &cubic) {
+  if (!ptx::any(size > cubic.limit)) {
     IG_UNROLL for (int i = 0; i < kCount; i++) { scores[i] = cap_small_score(scores[i], cubic); }
     return;
   }

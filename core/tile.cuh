@@ -49,6 +49,13 @@ struct alignas(1024) Tile {
     }
   }
 
+  /* A warp reads 16 rows, from a multiple of 16, and the columns 16 * step and on. */
+  IG_DEVICE void read(int first_row, int step, uint32_t (&words)[4]) const {
+    const int lane = lane_index();
+    const int chunk = (lane / 16 ^ lane % 8) ^ (2 * (step % 4));
+    ptx::load_matrices(words, &chunks[step / 4][first_row + lane % 16][chunk]);
+  }
+
   /* A warp writes its 16 rows, from `first_row`, a multiple of 16. */
   IG_DEVICE void write(int first_row, const Packed<kColumns> &packed) {
     const int lane = lane_index();
@@ -104,6 +111,25 @@ IG_DEVICE void start_product(float (&sums)[kCount], Packed<kDepth> &a, Operand<k
     ptx::wgmma<Element, kB>(sums, a.words[step], b.at(step), add || step > 0);
   }
   ptx::wgmma_commit();
+}
+
+/* One warp's 16 rows of a b^T, without the rest of its warpgroup. Slower than wgmma. */
+template <typename Element, int kRowsA, int kRowsB, int kDepth>
+IG_DEVICE void multiply_in_warp(float (&sums)[kRowsB / 2], const Tile<kRowsA, kDepth> &a,
+                                int first_row, const Tile<kRowsB, kDepth> &b) {
+  fill(sums, 0);
+  IG_NO_UNROLL for (int step = 0; step < kDepth / 16; step++) {
+    uint32_t left[4];
+    a.read(first_row, step, left);
+    IG_UNROLL for (int row = 0; row < kRowsB; row += 16) {
+      uint32_t right[4];
+      b.read(row, step, right);
+      IG_UNROLL for (int half = 0; half < 2; half++) {
+        ptx::mma<Element>(reinterpret_cast<float(&)[4]>(sums[row / 2 + 4 * half]), left,
+                          right[half], right[half + 2]);
+      }
+    }
+  }
 }
 
 /* Waits for the product into `sums`, after which kLater others were started. */

@@ -183,6 +183,7 @@ class Warpgroup {
   using Memory = Shared<kDim, kRows>;
   using Scores = float[IG_KEY_TILE / 2];
   static constexpr bool kFull = kTier == IG_TIER_full;
+  static constexpr bool kShapesLogits = kFull || kTier == IG_TIER_shaped;
   static constexpr bool kSparse = takes_blocks(kTier);
   using Softmax = RunningSoftmax<kFull>;
 
@@ -230,17 +231,14 @@ class Warpgroup {
     start_scores(scores);
     draw_kept(0);
     finish_product<0>(scores);
-    take_scores(scores, 0);
-    softmax_.start(scores, scale());
+    start_softmax(scores);
     round_weights(scores);
   }
 
   IG_DEVICE void next_step(int step) {
     Scores scores;
     start_both(scores, step, step > 1);
-    take_scores(scores, step);
-    const typename Softmax::Rescale rescale = softmax_.add(scores, scale());
-    keep_softmax_ahead();
+    const typename Softmax::Rescale rescale = add_scores(scores, step);
     finish_output();
     round_weights(scores);
     if (rescale.needed) {
@@ -248,13 +246,48 @@ class Warpgroup {
     }
   }
 
+  /* A guess would often fail under a bias or ALiBi. Where it fails, K must still be there. */
+  IG_DEVICE typename Softmax::Rescale add_scores(Scores &scores, int step) {
+    if constexpr (kShapesLogits) {
+      release_keys(step);
+      const float size = size_to_cap(scores);
+      if (caps() && is_clear(step) && add_capped(scores, size)) return {false, {1, 1}};
+      shape_scores(scores, step, size);
+      if (!is_clear(step)) apply_mask(scores, step);
+      const auto rescale = softmax_.add(scores, scale());
+      keep_softmax_ahead();
+      return rescale;
+    } else {
+      const bool clear = is_clear(step);
+      const auto rescale = softmax_.add_guessing(scores, scale(), clear, [&](bool again) {
+        if (again) {
+          multiply_in_warp<Element>(scores, shared_.q[q_.stage][turns_.group],
+                                    warp_ % kWarpsInGroup * IG_WARP_ROWS, shared_.k[k_.stage]);
+        }
+        return clear ? Skipped{} : apply_mask(scores, step);
+      });
+      release_keys(step);
+      return rescale;
+    }
+  }
+
+  /* Where the scores are small, the cap's arithmetic can run between the exponentials. */
+  IG_DEVICE bool add_capped(Scores &scores, float size) {
+    const ig_tanh_cubic &cubic = params_.terms.cubic;
+    const float bound = cap_small_score(size, cubic) * 1.001F; /* rounding may reorder scores */
+    if (ptx::any(size > cubic.limit || softmax_.is_moved_by(bound, scale()))) return false;
+    IG_UNROLL for (float &score : scores) score = cap_small_score(score, cubic);
+    softmax_.add_bounded(scores, scale());
+    keep_softmax_ahead();
+    return true;
+  }
+
   /* The first step of an item, beside the last P V of the item before. */
   IG_DEVICE void step_across(const Item &done, bool summed) {
     Scores scores;
     const Softmax former = softmax_;
     start_both(scores, 0, summed);
-    take_scores(scores, 0);
-    softmax_.start(scores, scale());
+    start_softmax(scores);
     const RowTotals totals = totals_of(former, done);
     keep_softmax_ahead();
     finish_output();
@@ -279,9 +312,8 @@ class Warpgroup {
   }
 
   IG_DEVICE float scale() const { return __builtin_fabsf(params_.terms.scale_log2); }
-  IG_DEVICE bool negates() const {
-    return kTier != IG_TIER_shaped && !kFull && params_.terms.scale_log2 < 0;
-  }
+  IG_DEVICE bool negates() const { return !kShapesLogits && params_.terms.scale_log2 < 0; }
+  IG_DEVICE bool caps() const { return kTier == IG_TIER_shaped && params_.terms.cubic.gain != 0; }
   IG_DEVICE bool drops() const {
     return kTier >= IG_TIER_dropout && params_.terms.dropout.threshold != 0;
   }
@@ -345,21 +377,33 @@ class Warpgroup {
     return {params_.geometry, work.sequence, first_row(work), key_tile(step) * IG_KEY_TILE};
   }
 
-  IG_DEVICE void take_scores(Scores &scores, int step) {
+  IG_DEVICE void release_keys(int step) {
     shared_.k_ring.release(k_.stage);
     k_.advance();
     if (step == steps_ - 1) shared_.q_ring.release(q_.stage);
+  }
+
+  IG_DEVICE void start_softmax(Scores &scores) {
+    release_keys(0);
+    shape_scores(scores, 0, size_to_cap(scores));
+    softmax_.start(scores, scale(), is_clear(0) ? Skipped{} : apply_mask(scores, 0));
+  }
+
+  IG_DEVICE float size_to_cap(const Scores &scores) const {
+    return caps() ? largest_size(scores) : 0;
+  }
+
+  IG_DEVICE void shape_scores(Scores &scores, int step, float size) const {
     if constexpr (kFull) {
       if (params_.terms.softcap != 0) take_tanh(scores, params_.terms.scale);
       place_of(step).template make_logits<Element>(scores, params_.terms, item().terms);
     } else if constexpr (kTier == IG_TIER_shaped) {
       /* With an else, ptxas gives the results registers of their own. */
-      if (params_.terms.cubic.gain != 0) cap_scores(scores, params_.terms.cubic);
+      if (caps()) cap_scores(scores, size, params_.terms.cubic);
       if (params_.terms.alibi.ndim != 0) {
         place_of(step).add_alibi(scores, params_.terms, item().terms.slope);
       }
     }
-    if (!is_clear(step)) apply_mask(scores, step);
   }
 
   IG_DEVICE bool is_clear(int step) const {
@@ -368,7 +412,7 @@ class Warpgroup {
     return ptx::uniform(stop.is_cut == 0 && clear_.holds(stop.key_tile) ? 1 : 0) != 0;
   }
 
-  IG_DEVICE void apply_mask(Scores &scores, int step) const {
+  IG_DEVICE Skipped apply_mask(Scores &scores, int step) const {
     if (negates()) {
       IG_UNROLL for (int i = 0; i < IG_KEY_TILE / 2; i++) scores[i] = -scores[i];
     }
@@ -385,7 +429,9 @@ class Warpgroup {
             params_.terms.blocks, work.terms.blocks_offset, mask, query, first_key);
       }
     }
+    if constexpr (!kShapesLogits) return hide_by_halves(scores, visible);
     hide(scores, visible, -kInfinity);
+    return {};
   }
 
   IG_DEVICE void store(const Item &done, RowTotals totals) {
