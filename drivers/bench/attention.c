@@ -98,6 +98,16 @@ static void add_options(const bench_row *row, attention_call *call) {
   if (row->alibi) attention->alibi = alibi_slopes(row->heads);
 }
 
+static ig_tensor laid_out(const bench_row *row, int64_t batch, int64_t seq, int64_t heads,
+                          int64_t dim) {
+  ig_tensor tensor = ig_tensor4(NULL, (ig_dtype)row->dtype, batch, seq, heads, dim);
+  if (row->bhsd) {
+    tensor.strides[1] = dim;
+    tensor.strides[2] = seq * dim;
+  }
+  return tensor;
+}
+
 static attention_call call_for(const bench_row *row) {
   attention_call call = {
       .context = {.size = sizeof call.context, .backend = (ig_backend)row->backend},
@@ -109,13 +119,12 @@ static attention_call call_for(const bench_row *row) {
     call.starts[i + 1] = call.starts[i] + bench_row_length(row, i);
   int64_t batch = row->packed ? 1 : row->batch;
   int64_t seq = row->packed ? call.starts[row->batch] : row->seq;
-  ig_dtype dtype = (ig_dtype)row->dtype;
   int64_t seq_q = row->queries ? row->queries : seq;
   int64_t dim_v = bench_row_dim_v(row);
-  ig_tensor queries = ig_tensor4(NULL, dtype, batch, seq_q, row->heads, row->dim);
-  ig_tensor keys = ig_tensor4(NULL, dtype, batch, seq, row->kv_heads, row->dim);
-  ig_tensor values = ig_tensor4(NULL, dtype, batch, seq, row->kv_heads, dim_v);
-  ig_tensor results = ig_tensor4(NULL, dtype, batch, seq_q, row->heads, dim_v);
+  ig_tensor queries = laid_out(row, batch, seq_q, row->heads, row->dim);
+  ig_tensor keys = laid_out(row, batch, seq, row->kv_heads, row->dim);
+  ig_tensor values = laid_out(row, batch, seq, row->kv_heads, dim_v);
+  ig_tensor results = laid_out(row, batch, seq_q, row->heads, dim_v);
   call.attention.q = input(Q, queries);
   call.attention.k = input(K, keys);
   call.attention.v = row->values == BENCH_V_IS_K ? call.attention.k : input(V, values);

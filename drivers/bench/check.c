@@ -56,20 +56,26 @@ static ig_tensor on_host(shard *owner, ig_tensor like, ig_dtype dtype) {
 
 /* Copies a part of [batch, seq, heads, dim], or of [batch, heads, seq], to the host. */
 static ig_tensor fetch(shard *owner, const ig_tensor *whole, part at) {
-  span outer = whole->ndim == 4 ? at.rows : at.heads;
-  span inner = whole->ndim == 4 ? at.heads : at.rows;
-  ig_tensor like = whole->ndim == 4 ? ig_tensor4(NULL, whole->dtype, 1, outer.count, inner.count,
-                                                 whole->shape[3])
-                                    : ig_tensor3(NULL, whole->dtype, 1, outer.count, inner.count);
+  const bool has_dim = whole->ndim == 4;
+  const span outer = has_dim ? at.rows : at.heads;
+  const span inner = has_dim ? at.heads : at.rows;
+  ig_tensor like =
+      has_dim ? ig_tensor4(NULL, whole->dtype, 1, outer.count, inner.count, whole->shape[3])
+              : ig_tensor3(NULL, whole->dtype, 1, outer.count, inner.count);
   ig_tensor copy = on_host(owner, like, whole->dtype);
   const int64_t *strides = whole->strides;
-  int64_t first = at.batch * strides[0] + outer.first * strides[1] + inner.first * strides[2] +
-                  at.first_row * strides[whole->ndim == 4 ? 1 : 2];
-  size_t bytes = igh_dtype_bytes(whole->dtype);
-  size_t width = (size_t)copy.strides[1] * bytes;
-  BENCH_REQUIRE(cudaMemcpy2D(copy.data, width, (const char *)whole->data + (size_t)first * bytes,
-                             (size_t)strides[1] * bytes, width, (size_t)outer.count,
-                             cudaMemcpyDeviceToHost));
+  const int64_t first = at.batch * strides[0] + outer.first * strides[1] +
+                        inner.first * strides[2] + at.first_row * strides[has_dim ? 1 : 2];
+  const int64_t bytes = (int64_t)igh_dtype_bytes(whole->dtype);
+  const int64_t runs =
+      strides[2] == copy.strides[2] && strides[1] >= copy.strides[1] ? 1 : inner.count;
+  const int64_t width = copy.strides[1] / runs * bytes;
+  for (int64_t run = 0; run < runs; run++) {
+    BENCH_REQUIRE(cudaMemcpy2D((char *)copy.data + run * width, (size_t)(copy.strides[1] * bytes),
+                               (const char *)whole->data + (first + run * strides[2]) * bytes,
+                               (size_t)(strides[1] * bytes), (size_t)width, (size_t)outer.count,
+                               cudaMemcpyDeviceToHost));
+  }
   return copy;
 }
 

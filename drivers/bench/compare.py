@@ -10,12 +10,13 @@ from functools import cache, partial
 from pathlib import Path
 
 import binding
+import recorded
 import targets
 import torch
 from peers import FA3_MODULE, ISOGRAD, Pass, Peer, all_peers
 from plan import DIRECTIONS, Plan, Row
 from problem import Problem, require_finite
-from table import Result, failures, markdown
+from table import Result, failures, markdown, summary
 from timing import Timer
 
 
@@ -31,8 +32,10 @@ def make_parser() -> argparse.ArgumentParser:
         add(f"--{direction}", action="store_true", help=f"time the {direction} alone")
     add("--repeats", type=int, default=11, metavar="N", help="timed calls for each median (11)")
     add("--rest", type=int, default=20, metavar="MS", help="idle time before a measurement (20)")
+    add("--sustain", type=float, default=0, metavar="S", help="time S seconds of unbroken calls")
     add("--no-check", action="store_true", help="time without checking the results")
     add("--json", type=argparse.FileType("w"), metavar="FILE", help="also save the results")
+    add("--chart", type=Path, metavar="FILE", help="also draw the tables; needs Matplotlib")
     add("--build", type=Path, default=binding.BUILD, metavar="DIR", help="(build/cuda)")
     add("--library", type=Path, metavar="FILE", help="another libisograd.so than the build's")
     return parser
@@ -106,15 +109,36 @@ def describe(options: argparse.Namespace) -> str:
     ]
     for package in importlib.metadata.distributions(name="flash_attn_3"):
         parts.append(f"FlashAttention-3 {package.version}")
-    parts.append(f"median of {options.repeats}")
+    sustained = f"mean over {options.sustain:g} seconds of unbroken calls"
+    parts.append(sustained if options.sustain else f"median of {options.repeats}")
     return ", ".join(parts) + (", results NOT CHECKED." if options.no_check else ".")
+
+
+def print_tables(
+    rows: list[Row], peers: dict[str, Peer], results: list[Result], *, recorded_too: bool
+) -> list[Result]:
+    """Print a table for each pass, and their summary. Return the results in them."""
+    results = [result for result in results if result.row in rows]
+    deterministic = {peer.name: peer.deterministic for peer in peers.values()}
+    deterministic |= {name: "determ." in name for name in recorded.STAND_INS.values()}
+    for direction in dict.fromkeys(result.direction for result in results):
+        note = ""
+        if recorded_too and "fa3" not in peers:
+            stand_ins, note = recorded.scaled(results, direction)
+            results += stand_ins
+        print(f"\n{markdown(rows, deterministic, results, direction)}\n{note}".rstrip())
+    if text := summary(rows, deterministic, results):
+        print("\n" + text)
+    return results
 
 
 def main() -> int:
     parser = make_parser()
     options, row_flags = parser.parse_known_args()
-    if options.repeats < 1 or options.rest < 0:
-        parser.error("--repeats is at least 1, and --rest at least 0")
+    if options.repeats < 1 or options.rest < 0 or not 0 <= options.sustain <= 600:
+        parser.error("--repeats is at least 1, --rest at least 0, and --sustain from 0 to 600")
+    if options.chart and not importlib.util.find_spec("matplotlib"):
+        parser.error("--chart needs Matplotlib: pip install matplotlib")
     try:
         plan = Plan(options.build, row_flags)
         library = binding.load(options.library or options.build / "libisograd.so")
@@ -126,7 +150,7 @@ def main() -> int:
 
     directions = [name for name in DIRECTIONS if getattr(options, name)] or list(DIRECTIONS)
     setup = describe(options)
-    timer = Timer(options.repeats, options.rest)
+    timer = Timer(options.repeats, options.rest, options.sustain)
     results: list[Result] = []
     for number, row in enumerate(plan.rows, 1):
         print(f"{number}/{len(plan.rows)} {row}", file=sys.stderr)
@@ -146,8 +170,7 @@ def main() -> int:
             measure(problem, peer, timer, own, checked=not options.no_check)
 
     print(setup)
-    for name in directions if plan.tabled else ():
-        print("\n" + markdown(plan.tabled, list(peers.values()), results, name))
+    tabled = print_tables(plan.tabled, peers, results, recorded_too=not options.sustain)
     if plan.targets:
         print("\n" + targets.markdown(plan.targets, peers, results))
     if notes := failures([result for result in results if result.row not in plan.tabled]):
@@ -155,6 +178,10 @@ def main() -> int:
     if options.json:
         with options.json as file:
             json.dump({"setup": setup, "results": [asdict(r) for r in results]}, file, indent=1)
+    if options.chart and any(result.tflops for result in tabled):
+        import chart
+
+        chart.draw(options.chart, plan.tabled, tabled, torch.cuda.get_device_name())
     return int(any(result.failure for result in results if result.peer == ISOGRAD))
 
 

@@ -51,6 +51,7 @@ static const field fields[] = {
     {"dv", AT(dim_v), .option = true},
     {"q", AT(queries), .option = true},
     {"v", AT(values), {"apart", "k", "transposed"}, "apart, k or transposed", .option = true},
+    {"layout", AT(bhsd), {"bshd", "bhsd"}, "bshd or bhsd", .option = true},
     {"block", AT(block), .option = true},
     {"canvas", AT(canvas), .option = true, .axes = true},
     {"tile", AT(tile), .option = true, .axes = true},

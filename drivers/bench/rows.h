@@ -22,6 +22,7 @@ typedef struct {
   int64_t dim_v;   /* 0: dim */
   int64_t queries; /* 0: seq */
   int64_t values;  /* a bench_values */
+  int64_t bhsd;    /* the layout: heads come before rows */
   int64_t block;   /* of a random mask that shows a quarter of its blocks */
   /* Sliding tiles. Each has up to three axes, which bench_axis_of unpacks. */
   int64_t canvas, tile, span;

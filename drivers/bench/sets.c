@@ -24,6 +24,16 @@ static const char *const dense[] = {"b=16,s=1024,h=32,d=64",
                                     "b=32,s=512,h=16,d=128,mask=causal",
                                     NULL};
 
+static const char *const odd[] = {"b=16,s=777,h=32,d=64,mask=causal",
+                                  "b=4,s=3000,h=32,d=64,mask=causal",
+                                  "b=1,s=12345,h=32,d=64",
+                                  "b=16,s=777,h=16,d=128",
+                                  "b=4,s=3000,h=16,d=128,mask=causal",
+                                  "b=1,s=12345,h=16,d=128,mask=causal",
+                                  "b=4,s=4096,h=32,d=64,dtype=f16",
+                                  "b=4,s=4096,h=16,d=128,mask=causal,dtype=f16",
+                                  NULL};
+
 static const char *const d256[] = {"b=16,s=1024,h=8,d=256",
                                    "b=4,s=4096,h=8,d=256",
                                    "b=1,s=16384,h=8,d=256",
@@ -34,7 +44,7 @@ static const char *const d256[] = {"b=16,s=1024,h=8,d=256",
 static const char *const wide[] = {"b=1,s=8192,h=16,d=512", "b=1,s=8192,h=16,d=512,mask=causal",
                                    "b=4,s=4096,h=16,d=192,dv=128,mask=causal", NULL};
 static const char *const sparse[] = {
-    "b=1,s=115200,h=24,d=128,canvas=30x48x80,tile=6x8x8,span=3x3x3",
+    "b=1,s=115200,h=24,d=128,canvas=30x48x80,tile=6x8x8,span=3x3x3,layout=bhsd",
     "b=1,s=16384,h=16,d=128,block=128", "b=1,s=16384,h=16,d=128,block=64", NULL};
 static const char *const decode[] = {
     "b=64,s=8192,h=64,hk=1,d=512,q=1,v=k", "b=64,s=8192,h=128,hk=1,d=512,q=1,v=k,sinks=yes",
@@ -45,8 +55,8 @@ static const char *const decode[] = {
 static const struct {
   const char *name;
   const char *const *rows;
-} lists[] = {
-    {"dense", dense}, {"d256", d256}, {"wide", wide}, {"sparse", sparse}, {"decode", decode}};
+} lists[] = {{"dense", dense}, {"odd", odd},       {"d256", d256},
+             {"wide", wide},   {"sparse", sparse}, {"decode", decode}};
 
 #define CAUSAL_D128 "b=4,s=4096,h=16,d=128,mask=causal"
 static const char *const plain[] = {"b=4,s=4096,h=32,d=64,mask=causal", "b=4,s=4096,h=16,d=128",

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from peers import ISOGRAD, Peer
-from plan import Row
+from peers import ISOGRAD
+from plan import DIRECTIONS, Row
 
 Rates = dict[Row, float]
+Peers = dict[str, bool]  # by name, whether each is deterministic
 SHAPE_HEAD = ["B", "S", "H/Hkv", "D", "mask", "dtype"]
 
 
@@ -29,17 +30,20 @@ def _best(columns: list[Rates]) -> Rates:
     return {row: max(rates.get(row, 0) for rates in columns) for row in rows}
 
 
-def _columns(peers: list[Peer], results: list[Result], direction: str) -> dict[str, Rates]:
+def _columns(peers: Peers, results: list[Result], direction: str) -> dict[str, Rates]:
+    """Return a column for each implementation that was tried, and for the best of each kind."""
+    results = [result for result in results if result.direction == direction]
     columns = {
-        peer.name: {r.row: r.tflops for r in results if r.peer == peer.name and r.tflops}
+        peer: {r.row: r.tflops for r in results if r.peer == peer and r.tflops}
         for peer in peers
+        if any(result.peer == peer for result in results)
     }
     groups: dict[str, list[Rates]] = {}
-    for peer in peers:
-        if peer.name != ISOGRAD:
-            kind = "determ." if peer.deterministic else "unordered"
+    for peer, rates in columns.items():
+        if peer != ISOGRAD:
+            kind = "determ." if peers[peer] else "unordered"
             title = "best peer" if direction == "forward" else f"best {kind}"
-            groups.setdefault(title, []).append(columns[peer.name])
+            groups.setdefault(title, []).append(rates)
     return columns | {title: _best(group) for title, group in groups.items() if len(group) > 1}
 
 
@@ -79,11 +83,10 @@ def failures(results: list[Result]) -> list[str]:
     ]
 
 
-def markdown(rows: list[Row], peers: list[Peer], results: list[Result], direction: str) -> str:
+def markdown(rows: list[Row], peers: Peers, results: list[Result], direction: str) -> str:
     """Return one pass's table, followed by its failures."""
     results = [r for r in results if r.direction == direction and r.row in rows]
-    tried = {result.peer for result in results}
-    columns = _columns([peer for peer in peers if peer.name in tried], results, direction)
+    columns = _columns(peers, results, direction)
     ours = columns.get(ISOGRAD, {})
     lines = [
         shape_cells(row) + [_cell(rates, ours, [row]) for rates in columns.values()] for row in rows
@@ -97,3 +100,25 @@ def markdown(rows: list[Row], peers: list[Peer], results: list[Result], directio
     title = f"{direction.capitalize()}, TFLOP/s. In brackets, isograd's speed over that column's."
     table = grid([*SHAPE_HEAD, *columns], lines)
     return "\n".join([title, "", table, "", *notes, *failures(results)]).rstrip()
+
+
+def summary(rows: list[Row], peers: Peers, results: list[Result]) -> str:
+    """Compare both passes together with the peer that is fastest at both, if unordered."""
+    times: dict[tuple[Row, str], list[float]] = {}
+    for r in results:
+        if r.tflops and (r.peer == ISOGRAD or not peers[r.peer]):
+            times.setdefault((r.row, r.peer), []).append(r.row.flops(r.direction) / r.tflops)
+    sums = {key: sum(own) for key, own in times.items() if len(own) == len(DIRECTIONS)}
+    ratios = {
+        row: min(rivals) / sums[row, ISOGRAD]
+        for row in rows
+        if (row, ISOGRAD) in sums
+        if (rivals := [sums[row, p] for p in peers if p != ISOGRAD and (row, p) in sums])
+    }
+    if not ratios:
+        return ""
+    worst = min(ratios, key=lambda row: ratios[row])
+    return (
+        f"Forward plus backward, over each row's fastest unordered peer: "
+        f"{geometric_mean(ratios.values()):.2f}x, and at worst {ratios[worst]:.2f}x ({worst})."
+    )

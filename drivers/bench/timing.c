@@ -7,6 +7,7 @@
 #include "drivers/bench/device.h"
 
 enum { FLUSH_BYTES = 256 << 20, WARM_UPS = 2, LEAST_LEAD = 16, MOST_LEAD = 256 };
+enum { HOST_QUEUE_US = 20000 };
 
 static void flush_l2(void) {
   static bench_buffer buffer;
@@ -37,7 +38,6 @@ static bool burst(void (*call)(const void *), const void *argument, int repeats,
   cudaEvent_t starts[BENCH_MAX_REPEATS];
   cudaEvent_t ends[BENCH_MAX_REPEATS];
   double gpu_us[BENCH_MAX_REPEATS];
-  double host_us[BENCH_MAX_REPEATS];
   for (int i = 0; i < repeats; i++) {
     BENCH_REQUIRE(cudaEventCreate(&starts[i]));
     BENCH_REQUIRE(cudaEventCreate(&ends[i]));
@@ -48,9 +48,7 @@ static bool burst(void (*call)(const void *), const void *argument, int repeats,
   for (int i = 0; i < repeats; i++) {
     flush_l2();
     BENCH_REQUIRE(cudaEventRecord(starts[i], NULL));
-    double before = now_us();
     call(argument);
-    host_us[i] = now_us() - before;
     BENCH_REQUIRE(cudaEventRecord(ends[i], NULL));
     if (cudaEventQuery(starts[i]) != cudaErrorNotReady) ahead = false;
   }
@@ -63,15 +61,30 @@ static bool burst(void (*call)(const void *), const void *argument, int repeats,
     BENCH_REQUIRE(cudaEventDestroy(starts[i]));
     BENCH_REQUIRE(cudaEventDestroy(ends[i]));
   }
-  *time = (bench_time){bench_median(gpu_us, repeats), bench_median(host_us, repeats)};
+  time->gpu_us = bench_median(gpu_us, repeats);
   return ahead;
+}
+
+/* Calls in a row, as a training loop makes them, until the GPU has HOST_QUEUE_US of work. */
+static double host_time(void (*call)(const void *), const void *argument, double gpu_us) {
+  double host_us[BENCH_MAX_REPEATS];
+  int count = 0;
+  do {
+    double before = now_us();
+    call(argument);
+    host_us[count++] = now_us() - before;
+  } while (count < BENCH_MAX_REPEATS && (count < 3 || count * gpu_us < HOST_QUEUE_US));
+  bench_require(cudaDeviceSynchronize(), "a timed call");
+  return bench_median(host_us, count);
 }
 
 bool bench_measure(void (*call)(const void *argument), const void *argument,
                    const bench_options *options, bench_time *time) {
   for (int lead = LEAST_LEAD; lead <= MOST_LEAD; lead *= 4) {
     usleep((useconds_t)options->rest_ms * 1000);
-    if (burst(call, argument, options->repeats, lead, time)) return true;
+    if (!burst(call, argument, options->repeats, lead, time)) continue;
+    time->host_us = host_time(call, argument, time->gpu_us);
+    return true;
   }
   return false;
 }

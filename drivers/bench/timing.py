@@ -1,5 +1,6 @@
 """The timing method of timing.c, for any call that enqueues on PyTorch's current stream."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -17,9 +18,10 @@ SLOW_REPEATS = 3
 class Timer:
     """Times calls on the GPU alone."""
 
-    def __init__(self, repeats: int, rest_ms: int) -> None:
+    def __init__(self, repeats: int, rest_ms: int, sustain: float = 0) -> None:
         self._repeats = repeats
         self._rest_ms = rest_ms
+        self._sustain = sustain
         self._flush_l2 = torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device="cuda").zero_
 
     def microseconds(self, call: Callable[[], object], *, may_wait: bool = False) -> float:
@@ -35,8 +37,18 @@ class Timer:
             time.sleep(self._rest_ms / 1000)
             times, ahead = self._burst(call, lead, 0 if slow else WARM_UPS, repeats)
             if ahead or may_wait:
-                return statistics.median(times)
+                median = statistics.median(times)
+                return self._sustained(call, median) if self._sustain else median
         raise TimeoutError("the host could not stay ahead of the GPU")
+
+    def _sustained(self, call: Callable[[], object], about_us: float) -> float:
+        """Return the mean time of unbroken calls, with no flush. The host's time counts too."""
+        count = math.ceil(self._sustain * 1e6 / about_us)
+        before = time.perf_counter()
+        for _ in range(count):
+            call()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - before) * 1e6 / count
 
     def _burst(
         self, call: Callable[[], object], lead: int, warm_ups: int, repeats: int
