@@ -1,6 +1,6 @@
 target_sources(isograd_objects PRIVATE report.c tensor.c workspace.c)
-target_sources(isograd_objects PRIVATE api.c check_attention.c check_rows.c check_struct.c
-                                       check_tensor.c overlap.c sliding_tile.c)
+target_sources(isograd_objects PRIVATE api.c check_attention.c check_merge.c check_rows.c
+                                       check_struct.c check_tensor.c overlap.c sliding_tile.c)
 target_link_libraries(isograd_objects PUBLIC m)
 
 if(IG_DEVICE STREQUAL none)

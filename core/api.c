@@ -104,6 +104,15 @@ ig_status ig_attention_dropout_mask(const ig_context *context, const ig_attentio
   return run(&call.context, &problem, &checked_keep);
 }
 
+ig_status ig_attention_merge(const ig_context *context, const ig_merge *merge) {
+  ig_call call;
+  ig_merge_problem problem;
+  IG_TRY(begin(&call, IG_CALL_WITHOUT_WORKSPACE, context));
+  IG_TRY(ig_check_merge(&call, merge, &problem));
+  IG_TRY(ig_check_overlaps(&call));
+  return (on_cpu(&call) ? ig_reference_merge : ig_device_merge)(&call.context, &problem);
+}
+
 ig_status ig_gather(const ig_context *context, const ig_rows *rows) {
   ig_call call;
   ig_rows_problem problem;

@@ -36,6 +36,7 @@ ig_status ig_check_backward(ig_call *call, const ig_attention *attention,
                             const ig_attention_grads *grads, ig_attention_problem *problem);
 ig_status ig_check_dropout_mask(ig_call *call, const ig_attention *attention, const ig_tensor *keep,
                                 ig_attention_problem *problem, ig_tensor *checked_keep);
+ig_status ig_check_merge(ig_call *call, const ig_merge *merge, ig_merge_problem *problem);
 /* Gather reads the table and writes the values; scatter-add does the opposite. */
 ig_status ig_check_rows(ig_call *call, const ig_rows *rows, ig_access table_access,
                         ig_rows_problem *problem);

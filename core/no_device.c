@@ -33,6 +33,11 @@ ig_status ig_device_dropout_mask(const ig_context *context, const ig_attention_p
   return ig_device_preload();
 }
 
+ig_status ig_device_merge(const ig_context *context, const ig_merge_problem *problem) {
+  (void)context, (void)problem;
+  return ig_device_preload();
+}
+
 ig_status ig_device_gather(const ig_context *context, const ig_rows_problem *problem) {
   (void)context, (void)problem;
   return ig_device_preload();

@@ -26,4 +26,9 @@ typedef struct {
   int64_t table_rows, count, width;
 } ig_rows_problem;
 
+typedef struct {
+  ig_merge args;
+  int64_t rows; /* batch times queries times heads */
+} ig_merge_problem;
+
 #endif

@@ -1,3 +1,5 @@
+add_subdirectory(parallel)
 add_subdirectory(train)
 add_subdirectory(bench)
 add_subdirectory(examples)
+add_subdirectory(llmc)
