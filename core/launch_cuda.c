@@ -1,13 +1,13 @@
 /* core/launch.h on the CUDA runtime. */
 #include <cudaTypedefs.h>
 #include <cuda_runtime_api.h>
-#include <stdatomic.h>
+#include <pthread.h>
 
 #include "core/backend.h"
 #include "core/launch.h"
 #include "core/report.h"
 
-enum { DEFAULT_SHARED_LIMIT = 48 * 1024, HOPPER = 90 };
+enum { DEFAULT_SHARED_LIMIT = 48 * 1024, HOPPER = 90, RECENT_KERNELS = 32 };
 
 static const ig_kernel *first_kernel;
 
@@ -55,56 +55,105 @@ ig_status ig_device_preload(void) {
   return IG_OK;
 }
 
-ig_status ig_launch(const ig_device *device, const ig_kernel *kernel, int blocks,
-                    const void *params, ig_launch_order order) {
+/* Asking the runtime for the driver's functions spares users a link to libcuda. */
+static struct {
+  PFN_cuCtxGetId_v12000 context_id;
+  PFN_cuLaunchKernelEx_v11060 launch;
+  PFN_cuTensorMapEncodeTiled_v12000 encode;
+} driver;
+
+static void find_driver_functions(void) {
+  const struct {
+    const char *name;
+    void **place;
+  } functions[] = {{"cuCtxGetId", (void **)&driver.context_id},
+                   {"cuLaunchKernelEx", (void **)&driver.launch},
+                   {"cuTensorMapEncodeTiled", (void **)&driver.encode}};
+  for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) {
+    (void)cudaGetDriverEntryPointByVersion(functions[i].name, functions[i].place, 12000,
+                                           cudaEnableDefault, NULL);
+  }
+}
+
+/* The runtime numbers its errors as the driver does. */
+static ig_status check_driver(CUresult result, const char *what) {
+  return check((cudaError_t)result, what);
+}
+
+/* Comes before any other call to the driver. No two contexts of a process ever have one id. */
+static ig_status enter_context(unsigned long long *id) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  (void)pthread_once(&once, find_driver_functions);
+  if (!driver.context_id || !driver.launch || !driver.encode) {
+    return ig_fail(IG_CUDA_ERROR, "the NVIDIA driver lacks functions of CUDA 12.0");
+  }
+  if (driver.context_id(NULL, id) == CUDA_SUCCESS) return IG_OK;
+  /* A thread that has not used CUDA yet has no context. */
+  int ordinal = 0;
+  IG_TRY(check(cudaGetDevice(&ordinal), "GPU"));
+  IG_TRY(check(cudaSetDevice(ordinal), "GPU"));
+  return check_driver(driver.context_id(NULL, id), "GPU");
+}
+
+/* A kernel whose shared memory is allowed in a context. Remembering that, and launching through the
+ * driver, saves a tenth of a call's host time. */
+typedef struct {
+  const ig_kernel *kernel;
+  unsigned long long context;
+  cudaKernel_t handle;
+} ready_kernel;
+
+static ig_status make_ready(const ig_kernel *kernel, cudaKernel_t *handle) {
+  static _Thread_local ready_kernel recent[RECENT_KERNELS];
+  static _Thread_local int oldest;
+  ready_kernel ready = {kernel};
+  IG_TRY(enter_context(&ready.context));
+  for (const ready_kernel *known = recent; known < recent + RECENT_KERNELS; known++) {
+    *handle = known->handle;
+    if (known->kernel == kernel && known->context == ready.context) return IG_OK;
+  }
+  IG_TRY(check(cudaGetKernel(&ready.handle, kernel->entry), kernel->name));
   if (kernel->shared_bytes > DEFAULT_SHARED_LIMIT) {
     IG_TRY(check(cudaFuncSetAttribute(kernel->entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                       kernel->shared_bytes),
                  kernel->name));
   }
-  cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
-                                 .val.programmaticStreamSerializationAllowed = 1};
-  const cudaLaunchConfig_t config = {
-      .gridDim = {(unsigned)blocks, 1, 1},
-      .blockDim = {(unsigned)kernel->threads, 1, 1},
-      .dynamicSmemBytes = (size_t)kernel->shared_bytes,
-      .stream = device->stream,
-      .attrs = &overlap,
-      .numAttrs = order == IG_OVERLAP_PREVIOUS && device->arch == HOPPER};
-  void *arguments[] = {(void *)params};
-  return check(cudaLaunchKernelExC(&config, kernel->entry, arguments), kernel->name);
-}
-
-/* Asking the runtime for the driver's function spares users a link to libcuda. */
-static ig_status find_encoder(PFN_cuTensorMapEncodeTiled_v12000 *encoder) {
-  static _Atomic(PFN_cuTensorMapEncodeTiled_v12000) cached;
-  *encoder = atomic_load(&cached);
-  if (*encoder != NULL) return IG_OK;
-  IG_TRY(check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", (void **)encoder, 12000,
-                                                cudaEnableDefault, NULL),
-               "cuTensorMapEncodeTiled"));
-  if (*encoder == NULL) return ig_fail(IG_CUDA_ERROR, "the driver lacks cuTensorMapEncodeTiled");
-  atomic_store(&cached, *encoder);
+  recent[oldest] = ready;
+  oldest = (oldest + 1) % RECENT_KERNELS;
+  *handle = ready.handle;
   return IG_OK;
 }
 
+ig_status ig_launch(const ig_device *device, const ig_kernel *kernel, int blocks,
+                    const void *params, ig_launch_order order) {
+  cudaKernel_t handle = NULL;
+  IG_TRY(make_ready(kernel, &handle));
+  CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                               .value.programmaticStreamSerializationAllowed = 1};
+  const CUlaunchConfig config = {
+      .gridDimX = (unsigned)blocks,
+      .gridDimY = 1,
+      .gridDimZ = 1,
+      .blockDimX = (unsigned)kernel->threads,
+      .blockDimY = 1,
+      .blockDimZ = 1,
+      .sharedMemBytes = (unsigned)kernel->shared_bytes,
+      .hStream = device->stream,
+      .attrs = &overlap,
+      .numAttrs = order == IG_OVERLAP_PREVIOUS && device->arch == HOPPER};
+  void *arguments[] = {(void *)params};
+  return check_driver(driver.launch(&config, (CUfunction)handle, arguments, NULL), kernel->name);
+}
+
 ig_status ig_tile_map_encode(const ig_tile_map_shape *shape, ig_tile_map *map) {
-  PFN_cuTensorMapEncodeTiled_v12000 encode = NULL;
-  IG_TRY(find_encoder(&encode));
+  unsigned long long context = 0;
+  IG_TRY(enter_context(&context));
   const cuuint32_t box[IG_TILE_MAP_RANK] = {64, shape->box_rows, 1, 1, 1};
   const cuuint32_t steps[IG_TILE_MAP_RANK] = {1, 1, 1, 1, 1};
-  CUresult result = CUDA_SUCCESS;
-  for (int attempt = 0; attempt < 2; attempt++) {
-    result = encode((CUtensorMap *)map, CU_TENSOR_MAP_DATA_TYPE_UINT16, IG_TILE_MAP_RANK,
+  return check_driver(
+      driver.encode((CUtensorMap *)map, CU_TENSOR_MAP_DATA_TYPE_UINT16, IG_TILE_MAP_RANK,
                     (void *)shape->base, shape->extents, shape->byte_strides, box, steps,
                     CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                    CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    if (result != CUDA_ERROR_INVALID_CONTEXT) break;
-    /* A thread that has not used CUDA yet has no driver context. */
-    int ordinal = 0;
-    IG_TRY(check(cudaGetDevice(&ordinal), "GPU"));
-    IG_TRY(check(cudaSetDevice(ordinal), "GPU"));
-  }
-  if (result == CUDA_SUCCESS) return IG_OK;
-  return ig_fail(IG_CUDA_ERROR, "cuTensorMapEncodeTiled failed with error %d", (int)result);
+                    CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+      "cuTensorMapEncodeTiled");
 }

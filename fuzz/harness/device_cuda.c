@@ -79,6 +79,8 @@ static void *capture_end(void *stream) {
 
 static void graph_launch(void *graph, void *stream) { REQUIRE(cudaGraphLaunch(graph, stream)); }
 
+static void reset(void) { REQUIRE(cudaDeviceReset()); }
+
 const igh_memory *igh_device_memory(void) {
   static const igh_memory device = {.alloc = device_alloc,
                                     .free = device_free,
@@ -93,6 +95,7 @@ const igh_memory *igh_device_memory(void) {
                                     .capture_begin = capture_begin,
                                     .capture_end = capture_end,
                                     .graph_launch = graph_launch,
-                                    .graph_free = graph_free};
+                                    .graph_free = graph_free,
+                                    .reset = reset};
   return &device;
 }

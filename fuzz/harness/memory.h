@@ -34,6 +34,7 @@ typedef struct {
   void *(*capture_end)(void *stream);
   void (*graph_launch)(void *graph, void *stream);
   void (*graph_free)(void *graph);
+  void (*reset)(void); /* destroys the device's context, and all that it holds; NULL likewise */
 
   /* Fences (region.h). These are NULL for plain memory. */
   size_t page_bytes;

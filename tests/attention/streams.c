@@ -163,6 +163,14 @@ IGT_LARGE_TEST(two_streams_and_two_threads_share_a_full_gpu) {
   }
 }
 
+/* The library remembers which kernels it has prepared, and a new context knows nothing of that. */
+IGT_LARGE_TEST(a_call_works_after_the_device_is_reset) {
+  const igh_attention_case c = igt_bf16_case(128, 200, 200);
+  igt_check(&c);
+  igh_memory_of(igt_backend())->reset();
+  igt_check(&c);
+}
+
 /* An input is NaN, or a length -1, until it arrives on the stream behind a long run of fills. */
 static void check_late_input(const igh_attention *want, igh_operand operand, igh_pass pass) {
   enum { DELAY_BYTES = 64 << 20, DELAY_FILLS = 100 };
