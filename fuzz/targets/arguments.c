@@ -40,6 +40,8 @@ static ig_status dispatch(igf_entry entry, void *const *parts, bool query, size_
                    : ig_attention_backward(context, attention, grads);
     case IGF_DROPOUT_MASK:
       return ig_attention_dropout_mask(context, attention, parts[IGF_KEEP]);
+    case IGF_MERGE:
+      return ig_attention_merge(context, parts[IGF_PAIR]);
     case IGF_GATHER:
       return ig_gather(context, parts[IGF_ROWS]);
     default:
@@ -88,8 +90,9 @@ static void describe_operand(const igf_arguments *a, const igf_operand *operand,
 }
 
 static void describe(const igf_arguments *a, igh_text *text) {
-  static const char *const names[IGF_ENTRIES] = {"attention_forward", "attention_backward",
-                                                 "attention_dropout_mask", "gather", "scatter_add"};
+  static const char *const names[IGF_ENTRIES] = {
+      "attention_forward", "attention_backward", "attention_dropout_mask", "gather",
+      "scatter_add",       "attention_merge"};
   igh_say(text, "ig_%s, backend %d, workspace %+" PRId64 " bytes, seed %" PRIu64 "\n",
           names[a->entry], (int)a->context.backend, a->workspace_surplus, a->seed);
   for (const igf_struct *part = a->parts; part < a->parts + IGF_PARTS; part++) {

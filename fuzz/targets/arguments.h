@@ -10,11 +10,20 @@ typedef enum {
   IGF_DROPOUT_MASK,
   IGF_GATHER,
   IGF_SCATTER_ADD,
+  IGF_MERGE,
   IGF_ENTRIES
 } igf_entry;
 
 /* The pointers that calls take. */
-typedef enum { IGF_CONTEXT, IGF_ATTENTION, IGF_GRADS, IGF_KEEP, IGF_ROWS, IGF_PARTS } igf_part;
+typedef enum {
+  IGF_CONTEXT,
+  IGF_ATTENTION,
+  IGF_GRADS,
+  IGF_KEEP,
+  IGF_ROWS,
+  IGF_PAIR,
+  IGF_PARTS
+} igf_part;
 
 typedef struct {
   const char *name;
@@ -55,6 +64,7 @@ typedef struct {
   ig_attention_grads grads;
   ig_tensor keep;
   ig_rows rows;
+  ig_merge merge;
   ig_tensor workspace, faults;
 
   igf_struct parts[IGF_PARTS];
@@ -69,7 +79,7 @@ typedef struct {
 } igf_arguments;
 
 static inline bool igf_has_workspace(igf_entry entry) {
-  return entry != IGF_DROPOUT_MASK && entry != IGF_GATHER;
+  return entry != IGF_DROPOUT_MASK && entry != IGF_GATHER && entry != IGF_MERGE;
 }
 
 /* Fills zeroed arguments, all but the pointers to memory and the workspace's size. */

@@ -107,6 +107,17 @@ static void draw_rows(igf_input *input, igf_arguments *a) {
   if (igf_one_in(input, 3)) t->rng = ig_tensor1(NULL, IG_I64, 2);
 }
 
+static void draw_merge(igf_input *input, igf_arguments *a) {
+  const int64_t batch = small_size(input, a);
+  const int64_t rows = small_size(input, a);
+  const int64_t heads = small_size(input, a);
+  const int64_t dim = small_size(input, a);
+  ig_merge *t = &a->merge;
+  t->o = t->o_a = ig_tensor4(NULL, float_type(input), batch, rows, heads, dim);
+  t->o_b = ig_tensor4(NULL, float_type(input), batch, rows, heads, dim);
+  t->lse = t->lse_a = t->lse_b = ig_tensor3(NULL, IG_F32, batch, heads, rows);
+}
+
 static void list_operand(igf_arguments *a, const char *name, ig_tensor *view, bool written) {
   a->operands[a->operand_count] = (igf_operand){name, view, written, .home = a->operand_count};
   a->operand_count++;
@@ -135,13 +146,19 @@ static void list_rows(igf_arguments *a) {
   READ(rows.ids), READ(rows.weights), READ(rows.rng);
 }
 
+static void list_merge(igf_arguments *a) {
+  WRITTEN(merge.o, true), WRITTEN(merge.lse, true);
+  READ(merge.o_a), READ(merge.lse_a), READ(merge.o_b), READ(merge.lse_b);
+}
+
 static void list_parts(igf_arguments *a, bool of_rows) {
 #define PART(field, taken) (igf_struct){#field, &a->field, sizeof a->field, taken}
   a->parts[IGF_CONTEXT] = PART(context, true);
-  a->parts[IGF_ATTENTION] = PART(attention, !of_rows);
+  a->parts[IGF_ATTENTION] = PART(attention, a->entry < IGF_GATHER);
   a->parts[IGF_GRADS] = PART(grads, a->entry == IGF_BACKWARD);
   a->parts[IGF_KEEP] = PART(keep, a->entry == IGF_DROPOUT_MASK);
   a->parts[IGF_ROWS] = PART(rows, of_rows);
+  a->parts[IGF_PAIR] = PART(merge, a->entry == IGF_MERGE);
 #undef PART
   for (int part = 0; part < IGF_PARTS; part++) {
     if (part != IGF_KEEP) *(size_t *)a->parts[part].fields = a->parts[part].bytes;
@@ -264,10 +281,15 @@ void igf_draw_arguments(igf_input *input, igf_arguments *a) {
   if (igf_has_workspace(a->entry)) a->workspace = ig_tensor1(NULL, IG_U8, 0);
   if (!igf_one_in(input, 4)) a->faults = ig_tensor1(NULL, IG_I32, 1);
   WRITTEN(workspace, true), WRITTEN(faults, true);
-  const bool of_rows = a->entry >= IGF_GATHER;
+  const bool of_rows = a->entry == IGF_GATHER || a->entry == IGF_SCATTER_ADD;
   list_parts(a, of_rows);
-  (of_rows ? list_rows : list_attention)(a);
-  (of_rows ? draw_rows : draw_attention)(input, a);
+  if (a->entry == IGF_MERGE) {
+    list_merge(a);
+    draw_merge(input, a);
+  } else {
+    (of_rows ? list_rows : list_attention)(a);
+    (of_rows ? draw_rows : draw_attention)(input, a);
+  }
   for (int64_t left = igf_extent(input, 0, MOST_DAMAGES); left > 0; left--) {
     a->valid = false;
     damage(input, a);

@@ -112,6 +112,17 @@ static ig_backend memory_backend(const igf_arguments *a) {
   return a->context.backend == IG_CPU ? IG_CPU : IG_CUDA;
 }
 
+/* A merge may work in place. Its outputs are listed, and so placed, before its inputs. */
+static bool is_merged_in_place(const igf_arguments *a, const igf_operand *operand) {
+  const ig_tensor *view = operand->view;
+  const ig_tensor *output = view->ndim == 4 ? &a->merge.o : &a->merge.lse;
+  const size_t bytes = (size_t)view->ndim * sizeof *view->shape;
+  return a->entry == IGF_MERGE && !operand->written && view->data == output->data &&
+         view->dtype == output->dtype && view->ndim == output->ndim &&
+         memcmp(view->shape, output->shape, bytes) == 0 &&
+         memcmp(view->strides, output->strides, bytes) == 0;
+}
+
 void igf_give_memory(igf_arguments *a) {
   igh_random random = {a->seed};
   for (int i = 0; i < a->operand_count; i++) {
@@ -130,7 +141,8 @@ void igf_give_memory(igf_arguments *a) {
     igf_block *block = &a->blocks[operand->home];
     operand->view->data = igh_region_data(&block->region) + (operand->shift - block->low);
     if (i == IGF_WORKSPACE) use_bytes(operand, block, a->workspace.data, a->workspace.shape[0]);
-    if (i != IGF_WORKSPACE) place_elements(operand, block, &random);
+    if (i != IGF_WORKSPACE && !is_merged_in_place(a, operand))
+      place_elements(operand, block, &random);
   }
   for (int i = 0; i < a->operand_count; i++) {
     if (a->blocks[i].before) upload_block(&a->blocks[i]);
