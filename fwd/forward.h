@@ -15,4 +15,10 @@ ig_forward_family ig_forward_sm90, ig_forward_wide, ig_forward_portable;
 /* Whether the wide forward reads this V as it is, although its rows are not contiguous. */
 bool ig_takes_transposed_values(const ig_attention_plan *plan);
 
+/* On Hopper, blocks draw items of unequal cost from a counter in the workspace. The second call
+ * sets `tickets` to that counter, zeroed, unless each block has one item at most. */
+uint32_t *ig_plan_tickets(ig_attention_plan *plan);
+ig_status ig_start_tickets(ig_attention_plan *plan, uint32_t *counter, uint32_t items,
+                           uint32_t **tickets);
+
 #endif

@@ -5,8 +5,6 @@
 #include "core/tile_table.h"
 #include "fwd/forward.h"
 
-extern const ig_kernel ig_forward_reset;
-
 /* A taller tile is faster, unless much of it would be hidden or past the sequence's end. */
 static int most_rows(const ig_geometry *geometry) {
   const int64_t band = (int64_t)geometry->high - geometry->low;
@@ -27,7 +25,6 @@ ig_status ig_forward_sm90(ig_attention_plan *plan, const ig_forward_statistics *
   const ig_attention *args = &plan->problem.args;
   const ig_chosen_kernel chosen =
       ig_choose_kernel(plan, IG_PASS_forward, most_rows(&plan->geometry));
-  const bool has_lengths = ig_has_lengths(&plan->problem);
   const uint32_t sms = plan->device.sms;
   const ig_work_rule rule = {.side = IG_QUERIES,
                              .tile_rows = chosen.rows,
@@ -41,7 +38,7 @@ ig_status ig_forward_sm90(ig_attention_plan *plan, const ig_forward_statistics *
                               .terms = ig_terms_in_tier(plan, chosen.tier),
                               .slabs = (int32_t)ig_tiles_for(plan->problem.dim, IG_SLAB),
                               .value_slabs = (int32_t)ig_tiles_for(plan->problem.dim_v, IG_SLAB)};
-  uint32_t *tickets = ig_plan_take(plan, plan->banded || has_lengths, sizeof *tickets);
+  uint32_t *tickets = ig_plan_tickets(plan);
   IG_TRY(ig_plan_sequences(plan, 1, &rule, &params.schedule, tickets));
   IG_TRY(ig_plan_tile_table(plan, IG_QUERIES, chosen.rows, IG_KEY_TILE, &params.table));
   const uint32_t items = params.schedule.most_items;
@@ -51,9 +48,6 @@ ig_status ig_forward_sm90(ig_attention_plan *plan, const ig_forward_statistics *
   params.needs_previous = plan->has_launched;
   IG_TRY(encode_maps(args, &params));
   ig_note_variant(plan, chosen.tier);
-  if ((plan->banded || has_lengths) && items > sms) params.tickets = tickets;
-  if (params.tickets != NULL && !has_lengths) {
-    IG_TRY(ig_plan_launch(plan, &ig_forward_reset, 1, &(ig_forward_reset_params){tickets}));
-  }
+  IG_TRY(ig_start_tickets(plan, tickets, items, &params.tickets));
   return ig_plan_launch(plan, chosen.kernel, ig_clamp(items, 1, sms), &params);
 }

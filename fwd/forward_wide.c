@@ -10,8 +10,6 @@
 #include "fwd/forward.h"
 #include "fwd/key_splits.h"
 
-extern const ig_kernel ig_forward_reset;
-
 /* Packed rows are counted in an int. */
 enum { MOST_PACKED_HEADS = 1 << 20 };
 
@@ -59,8 +57,7 @@ ig_status ig_forward_wide(ig_attention_plan *plan, const ig_forward_statistics *
                                    .statistics = *statistics};
   ig_wide_params *wide = &params.wide;
   wide->values_are_keys = !wide->values_transposed && values_are_keys(problem);
-  const bool has_lengths = ig_has_lengths(problem);
-  uint32_t *tickets = ig_plan_take(plan, plan->banded || has_lengths, sizeof *tickets);
+  uint32_t *tickets = ig_plan_tickets(plan);
   const ig_wide_request request = {IG_JOB_output, &problem->args.o, plan->terms.dropout.keep_scale,
                                    ig_has_short_queries(problem)};
   IG_TRY(ig_wide_plan(plan, 1, &request, tickets, wide));
@@ -78,10 +75,6 @@ ig_status ig_forward_wide(ig_attention_plan *plan, const ig_forward_statistics *
   ig_note_variant(plan, chosen.tier);
   if (wide->pack > 1) ig_note_kernels("pack %d heads", wide->pack);
   if (wide->values_are_keys) ig_note_kernels("v is k");
-  const uint32_t sms = plan->device.sms;
-  if ((plan->banded || has_lengths) && items > sms) wide->tickets = tickets;
-  if (wide->tickets != NULL && !has_lengths) {
-    IG_TRY(ig_plan_launch(plan, &ig_forward_reset, 1, &(ig_forward_reset_params){tickets}));
-  }
-  return ig_plan_launch(plan, chosen.kernel, ig_clamp(items, 1, sms), &params);
+  IG_TRY(ig_start_tickets(plan, tickets, items, &wide->tickets));
+  return ig_plan_launch(plan, chosen.kernel, ig_clamp(items, 1, plan->device.sms), &params);
 }
