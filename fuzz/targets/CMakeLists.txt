@@ -26,6 +26,7 @@ function(ig_add_fuzzer name)
 endfunction()
 
 ig_add_fuzzer(attention attention.c attention_draw.c)
+ig_add_fuzzer(canvas canvas.c)
 ig_add_fuzzer(merge merge.c)
 ig_add_fuzzer(rows rows.c)
 ig_add_fuzzer(arguments arguments.c arguments_draw.c arguments_memory.c)

@@ -3,34 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "isograd.h"
+#include "fuzz/harness/canvas.h"
 
 enum { HEADS = 3, MOST_TOKENS = 400 };
-
-/* A window slides inward until it lies within the axis. */
-static bool axis_sees(int64_t tiles, int64_t window, int64_t query, int64_t key) {
-  if (window >= tiles) return true;
-  int64_t first = query - window / 2;
-  while (first < 0) first++;
-  while (first + window > tiles) first--;
-  return first <= key && key < first + window;
-}
-
-static bool token_sees(const ig_canvas *canvas, const int64_t window[3], int64_t query,
-                       int64_t key) {
-  for (int axis = 2; axis >= 0; axis--) {
-    const int64_t extent = canvas->extent[axis];
-    const int64_t tile = canvas->tile[axis];
-    if (extent == 0) continue;
-    if (!axis_sees((extent + tile - 1) / tile, window[axis], query % extent / tile,
-                   key % extent / tile)) {
-      return false;
-    }
-    query /= extent;
-    key /= extent;
-  }
-  return true;
-}
 
 static void check_canvas(ig_canvas canvas, int rank, int32_t block) {
   static const int64_t windows[HEADS][3] = {{3, 1, 2}, {2, 3, 3}, {INT64_MAX, 4, 1}};
@@ -56,8 +31,8 @@ static void check_canvas(ig_canvas canvas, int rank, int32_t block) {
     wrong += to_canvas[to_tiles[i]] != i || (i >= text && to_tiles[i] != i);
     for (int64_t j = 0; j < sizes.tokens; j++) {
       for (int64_t head = 0; head < HEADS; head++) {
-        const bool sees =
-            i >= text || j >= text || token_sees(&canvas, windows[head], to_tiles[i], to_tiles[j]);
+        const bool sees = i >= text || j >= text ||
+                          igh_token_sees(&canvas, windows[head], to_tiles[i], to_tiles[j]);
         wrong += blocks[(head * sizes.blocks + i / block) * sizes.blocks + j / block] != sees;
       }
     }
