@@ -7,7 +7,8 @@
 enum { AXES = 3, MOST_TOKENS = 150, MOST_HEADS = 2 };
 
 static igh_tensor drawn(igf_input *input, ig_tensor like) {
-  const igh_layout layout = igf_layout(input, &like, IGF_DISTINCT);
+  igh_layout layout = igf_layout(input, &like, IGF_DISTINCT);
+  layout.far_bytes = 0; /* only the device's memory is sparse */
   return igh_tensor_new(IG_CPU, like, &layout);
 }
 
@@ -27,6 +28,7 @@ static ig_canvas draw_canvas(igf_input *input, int rank) {
     room /= canvas.extent[axis];
     igh_say(igf_call(), " %d/%d", (int)canvas.extent[axis], (int)canvas.tile[axis]);
   }
+  igh_say(igf_call(), "\n");
   return canvas;
 }
 
@@ -41,7 +43,7 @@ void igf_target(igf_input *input) {
   igh_tensor there = drawn(input, ig_tensor1(NULL, index_type(input), sizes.tokens));
   igh_tensor back = drawn(input, ig_tensor1(NULL, index_type(input), sizes.tokens));
   int64_t spans[MOST_HEADS][AXES] = {{0}};
-  igh_say(igf_call(), ", windows");
+  igh_say(igf_call(), "  windows");
   for (int64_t i = 0; i < windows.count; i++) {
     const int64_t span = igf_one_in(input, 8) ? INT32_MAX : igf_between(input, 1, 6);
     spans[i / rank][i % rank] = span;
