@@ -75,7 +75,7 @@ static void expect_sums(const igh_tensor *table, sum *sums) {
   for (int64_t i = 0; i < table->count; i++) {
     const sum want = sums[i];
     const double got = igh_tensor_get(table, i);
-    const double allowed = want.terms * FLT_EPSILON * want.magnitude + rounding * fabs(want.value);
+    const double allowed = want.magnitude * want.terms * FLT_EPSILON + rounding * fabs(want.value);
     if (want.terms ? fabs(got - want.value) <= allowed : got == want.value) continue;
     cr_assert_fail("[%d] is %g, not %g, of %d terms", (int)i, got, want.value, want.terms);
   }
