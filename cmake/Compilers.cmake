@@ -32,11 +32,27 @@ if(IG_FUZZ AND NOT IG_DEVICE STREQUAL cuda)
 endif()
 
 if(IG_DEVICE STREQUAL cuda)
-  set(CMAKE_CUDA_ARCHITECTURES 80 90-real CACHE STRING "GPUs of the kernels that are not Hopper's")
+  if(NOT DEFINED ENV{CUDACXX})
+    # The CUDA Toolkit's installer leaves nvcc off the PATH.
+    find_program(CMAKE_CUDA_COMPILER nvcc PATHS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES bin)
+    if(NOT CMAKE_CUDA_COMPILER)
+      message(FATAL_ERROR "isograd's GPU kernels need the CUDA Toolkit, and nvcc was not found. "
+                          "Give its path in CMAKE_CUDA_COMPILER, or configure with "
+                          "-DIG_DEVICE=none for the CPU reference alone.")
+    endif()
+  endif()
+  if(PROJECT_IS_TOP_LEVEL)
+    set(CMAKE_CUDA_ARCHITECTURES 80 90-real CACHE STRING "GPUs of the kernels that are not Hopper's")
+  endif()
   set(CMAKE_CUDA_STANDARD 17)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
   enable_language(CXX CUDA)
+  if(NOT PROJECT_IS_TOP_LEVEL)
+    # The parent keeps its own list, which by nvcc's default is too old for the kernels.
+    set(IG_CUDA_ARCHITECTURES 80 90-real CACHE STRING "GPUs of the kernels that are not Hopper's")
+    set(CMAKE_CUDA_ARCHITECTURES ${IG_CUDA_ARCHITECTURES})
+  endif()
   if(IG_FUZZ)
     # Kernels are compiled as in any GPU build, but only clang can link libFuzzer.
     set(CMAKE_CUDA_HOST_LINK_LAUNCHER ${CMAKE_CXX_COMPILER})
@@ -49,6 +65,11 @@ endif()
 
 set(IG_CUDA_INCLUDE_DIRS "" CACHE STRING "Where cuRAND's headers are; empty: in the CUDA Toolkit")
 if(NOT IG_CUDA_INCLUDE_DIRS)
-  find_package(CUDAToolkit REQUIRED)
+  find_package(CUDAToolkit)
+  if(NOT CUDAToolkit_FOUND)
+    message(FATAL_ERROR "isograd needs cuRAND's headers for dropout, even on the CPU, and found no "
+                        "CUDA Toolkit. Give their folder in IG_CUDA_INCLUDE_DIRS; "
+                        "${PROJECT_SOURCE_DIR}/docs/install.md says how to get them alone.")
+  endif()
   set_property(CACHE IG_CUDA_INCLUDE_DIRS PROPERTY VALUE "${CUDAToolkit_INCLUDE_DIRS}")
 endif()

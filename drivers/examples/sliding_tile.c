@@ -1,5 +1,6 @@
 /* Training steps with sliding-tile attention: the tokens of a small video learn to make their
  * self-attention give a target. With IG_EXAMPLE_CUDA it runs on the GPU, in managed memory. */
+#include <err.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,24 +23,18 @@ static bool finish(void) { return true; }
 
 enum { HEADS = 2, DIM = 64, WIDTH = HEADS * DIM, STEPS = 3, WORKSPACE_BYTES = 16 << 20 };
 
-static void require(bool done, const char *message) {
-  if (done) return;
-  (void)fprintf(stderr, "%s\n", message);
-  exit(EXIT_FAILURE);
+static void check(ig_status status) {
+  if (status != IG_OK) errx(1, "%s", ig_last_error());
 }
-
-static void check(ig_status status) { require(status == IG_OK, ig_last_error()); }
 
 /* Gives a row-major tensor memory, of four bytes an element whatever its type. */
 static ig_tensor made(ig_tensor tensor) {
   tensor.data = allocate((size_t)(tensor.shape[0] * tensor.strides[0]) * 4);
-  require(tensor.data != NULL, "no memory, or no GPU");
+  if (tensor.data == NULL) errx(1, "no memory, or no GPU");
   return tensor;
 }
 
-static ig_tensor as_rows(ig_tensor heads) {
-  return ig_tensor2(heads.data, heads.dtype, heads.shape[1], WIDTH);
-}
+static ig_tensor as_rows(ig_tensor x) { return ig_tensor2(x.data, x.dtype, x.shape[1], WIDTH); }
 
 static void gather(ig_tensor table, ig_tensor ids, ig_tensor values) {
   check(ig_gather(&context, &(ig_rows){sizeof(ig_rows), table, ids, values}));
@@ -84,7 +79,7 @@ int main(void) {
     gather(learned, to_tiles, as_rows(x));
     check(ig_attention_forward(&context, &attention));
     gather(as_rows(attention.o), to_canvas, errors);
-    require(finish(), "the GPU failed");
+    if (!finish()) errx(1, "the GPU failed");
     double loss = 0;
     for (int i = 0; i < tokens * WIDTH; i++) {
       const double error = ((float *)errors.data)[i] -= (float)(i % DIM) / DIM;
@@ -100,6 +95,5 @@ int main(void) {
       check(ig_scatter_add(&context, &update));
     }
   }
-  require(finish(), "the GPU failed");
-  return EXIT_SUCCESS;
+  if (!finish()) errx(1, "the GPU failed");
 }

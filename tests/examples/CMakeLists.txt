@@ -1,6 +1,10 @@
-if(NOT TARGET example-sliding-tile)
+if(NOT IG_BUILD_DRIVERS)
   return()
 endif()
 
-ig_add_suite(examples sliding_tile.c)
-add_dependencies(test_examples example-sliding-tile)
+ig_add_suite(examples examples.c)
+get_directory_property(examples DIRECTORY ${PROJECT_SOURCE_DIR}/drivers/examples BUILDSYSTEM_TARGETS)
+add_dependencies(test_examples ${examples})
+if(IG_DEVICE STREQUAL cuda)
+  target_compile_definitions(test_examples PRIVATE IGT_REAL_GPU)
+endif()

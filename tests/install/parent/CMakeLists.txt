@@ -1,0 +1,31 @@
+# A plain C project that fetches isograd. Neither may feel the other's settings.
+cmake_minimum_required(VERSION 3.25)
+project(parent LANGUAGES C)
+enable_testing()
+
+include_directories(.)
+add_compile_options(-Wfloat-equal -Werror)
+set_source_files_properties(../consumer.c PROPERTIES COMPILE_OPTIONS -Wno-float-equal)
+set(CMAKE_C_FLAGS "${CMAKE_C_FLAGS} -ffast-math -flto")
+foreach(package IN ITEMS Boost MPI PkgConfig Python Python3)
+  set(CMAKE_DISABLE_FIND_PACKAGE_${package} ON)
+endforeach()
+
+include(FetchContent)
+FetchContent_Declare(isograd GIT_REPOSITORY ${URL} GIT_TAG ${COMMIT})
+get_directory_property(before CACHE_VARIABLES)
+FetchContent_MakeAvailable(isograd)
+
+get_directory_property(added CACHE_VARIABLES)
+list(REMOVE_ITEM added ${before})
+list(FILTER added INCLUDE REGEX "^(BUILD_|CMAKE_(C_|INSTALL_|BUILD_|POSITION_)|CPACK_)")
+if(added)
+  message(FATAL_ERROR "isograd set its parent's ${added}")
+endif()
+
+add_executable(consumer-shared ../consumer.c)
+add_executable(consumer-static ../consumer.c)
+target_link_libraries(consumer-shared PRIVATE isograd::isograd)
+target_link_libraries(consumer-static PRIVATE isograd::isograd_static)
+get_target_property(version isograd VERSION)
+set_property(SOURCE ../consumer.c PROPERTY COMPILE_DEFINITIONS PACKAGE_VERSION="${version}")
