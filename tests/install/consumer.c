@@ -4,8 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* The library has functions of these names inside. It must neither clash with these nor call them.
- */
+/* The library has inner functions of these names. It must not clash with these, or call them. */
 void ig_fail(void) { errx(1, "the library called the program's ig_fail"); }
 void cudaGetDevice(void) { errx(1, "the library called the program's cudaGetDevice"); }
 
