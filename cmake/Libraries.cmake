@@ -48,4 +48,9 @@ ig_add_library(isograd_static STATIC ${PROJECT_BINARY_DIR}/isograd.o)
 set_target_properties(isograd_static PROPERTIES LINKER_LANGUAGE C)
 # As flags, since a parent project may have a target named m or rt.
 list(TRANSFORM IG_STATIC_DEPENDENCIES PREPEND -l)
+if(OpenMP_omp_LIBRARY)
+  # Clang's OpenMP library lies off the linker's path.
+  cmake_path(GET OpenMP_omp_LIBRARY PARENT_PATH folder)
+  list(PREPEND IG_STATIC_DEPENDENCIES -L${folder})
+endif()
 target_link_libraries(isograd_static INTERFACE ${IG_STATIC_DEPENDENCIES})

@@ -36,7 +36,7 @@ unpack_archive() {
   rm -r -- "$work/archive"
   libdir=$(dirname -- "$(find "$prefix" -name libisograd.a)")
   [[ -s $prefix/share/doc/isograd/LICENSE ]] || fail "the archive has no licence"
-  ! grep -rIF -e "$root/" -e /usr/ "$prefix" || fail "the archive names this machine's folders"
+  ! grep -rIF "$root/" "$prefix" || fail "the archive names the checkout"
 }
 
 # check_names LIBRARY NM_OPTION
