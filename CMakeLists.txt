@@ -15,6 +15,8 @@ option(IG_WARNINGS_ARE_ERRORS "Fail on compiler warnings and slow kernel code" O
 
 if(NOT PROJECT_IS_TOP_LEVEL)
   include(cmake/Subproject.cmake)
+elseif(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
 endif()
 include(cmake/Compilers.cmake)
 
