@@ -10,7 +10,7 @@ target_link_libraries(isograd_comm PUBLIC isograd PRIVATE MPI::MPI_C)
 
 if(IG_DEVICE STREQUAL cuda)
   target_sources(isograd_comm PRIVATE comm_cuda.c)
-  target_compile_definitions(isograd_comm PRIVATE COMM_HAS_CUDA)
+  target_compile_definitions(isograd_comm PUBLIC COMM_HAS_CUDA)
   target_link_libraries(isograd_comm PRIVATE CUDA::cudart_static)
 
   find_path(IG_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
@@ -24,3 +24,16 @@ if(IG_DEVICE STREQUAL cuda)
     message(STATUS "No NCCL: GPUs will talk through MPI alone")
   endif()
 endif()
+
+add_library(isograd_context_parallel STATIC group.c heads.c memory.c ring.c)
+target_link_libraries(isograd_context_parallel PUBLIC isograd_comm)
+if(IG_DEVICE STREQUAL cuda)
+  target_link_libraries(isograd_context_parallel PRIVATE CUDA::cudart_static)
+endif()
+
+add_library(isograd_parallel_trial STATIC trial.c verdict.c)
+target_link_libraries(isograd_parallel_trial PUBLIC isograd_context_parallel isograd_harness)
+
+add_executable(isograd-parallel main.c options.c)
+set_target_properties(isograd-parallel PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_libraries(isograd-parallel PRIVATE isograd_parallel_trial)

@@ -22,6 +22,9 @@ __attribute__((noreturn, format(printf, 1, 2))) void comm_abort(const char *form
 /* For one that every rank meets, such as a bad option: rank 0 prints it, and all exit with 1. */
 __attribute__((noreturn, format(printf, 1, 2))) void comm_refuse(const char *format, ...);
 
+/* Zeroed host memory for free(); never NULL. */
+void *comm_calloc(size_t count, size_t size);
+
 /* Deals a machine's GPUs to its ranks in turn, and makes this rank's the current one. Every rank
  * calls it, before it uses CUDA. Where there is no GPU it does nothing. */
 void comm_choose_gpu(void);

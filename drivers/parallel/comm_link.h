@@ -18,7 +18,4 @@ comm_link *comm_open_host(void);
 comm_link *comm_open_staged(void *stream);
 comm_link *comm_open_nccl(void *stream);
 
-/* Zeroed host memory for free(); never NULL. */
-void *comm_calloc(size_t count, size_t size);
-
 #endif
