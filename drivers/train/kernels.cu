@@ -179,7 +179,7 @@ __global__ void gelu_backward_kernel(bf16 *gradient, const bf16 *in, int64_t cou
 }
 
 __global__ void cross_entropy_kernel(float *losses, bf16 *d_logits, const float *logits,
-                                     const int32_t *targets, int64_t rows) {
+                                     const int32_t *targets, int64_t rows, int64_t all_rows) {
   static_assert(TRAIN_VOCABULARY == kWarpStride, "a warp holds exactly one row");
   const int64_t row = thread_index() / kWarp;
   if (row >= rows) return;
@@ -199,9 +199,18 @@ __global__ void cross_entropy_kernel(float *losses, bf16 *d_logits, const float 
   if (lane() == 0) losses[row] = logf(total) + (top - logits[row * TRAIN_VOCABULARY + target]);
   for (int i = 0; i < kPack; i++) {
     const float wanted = lane() * kPack + i == target ? 1 : 0;
-    x.at[i] = (x.at[i] / total - wanted) / static_cast<float>(rows);
+    x.at[i] = (x.at[i] / total - wanted) / static_cast<float>(all_rows);
   }
   store(d_logits + thread_index() * kPack, x);
+}
+
+__global__ void add_kernel(float *sums, const float *values, int64_t count) {
+  const int64_t at = thread_index() * kPack;
+  if (at >= count) return;
+  const Pack added = load(values + at);
+  Pack x = load(sums + at);
+  for (int i = 0; i < kPack; i++) x.at[i] += added.at[i];
+  store(sums + at, x);
 }
 
 __device__ __align__(16) float partial_sums[kSumBlocks];
@@ -294,9 +303,12 @@ void train_set_kernels(train_ops *ops) {
     launch("gelu_backward", gelu_backward_kernel, count / kPack, gradient, in, count);
   };
   ops->cross_entropy = [](void *losses, void *d_logits, const void *logits, const int32_t *targets,
-                          int64_t rows) {
+                          int64_t rows, int64_t all_rows) {
     launch("cross_entropy", cross_entropy_kernel, rows * kWarp, losses, d_logits, logits, targets,
-           rows);
+           rows, all_rows);
+  };
+  ops->add = [](void *sums, const void *values, int64_t count) {
+    launch("add", add_kernel, count / kPack, sums, values, count);
   };
   ops->sum = [](void *out, const void *values, int64_t count, bool squares) {
     launch("sum", partial_sum_kernel, int64_t{kSumBlocks} * kThreads, values, count, squares);

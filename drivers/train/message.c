@@ -28,16 +28,24 @@ void train_print_escaped(FILE *out, const char *bytes, size_t count, bool keep_l
   }
 }
 
+void train_print_error(const char *line) {
+  (void)fflush(stdout);
+  (void)fputs("isograd-train: ", stderr);
+  train_print_escaped(stderr, line, strlen(line), false);
+  (void)fputc('\n', stderr);
+}
+
+static void (*failure_handler)(const char *line) = train_print_error;
+
+void train_handle_failures(void (*handler)(const char *line)) { failure_handler = handler; }
+
 void train_fail(const char *format, ...) {
   char line[8192];
   va_list arguments;
   va_start(arguments, format);
   (void)vsnprintf(line, sizeof line, format, arguments);
   va_end(arguments);
-  (void)fflush(stdout);
-  (void)fputs("isograd-train: ", stderr);
-  train_print_escaped(stderr, line, strlen(line), false);
-  (void)fputc('\n', stderr);
+  failure_handler(line);
   exit(EXIT_FAILURE);
 }
 

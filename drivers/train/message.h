@@ -16,6 +16,10 @@ void train_print_escaped(FILE *out, const char *bytes, size_t count, bool keep_l
 /* Prints one line on stderr and exits with status 1. */
 __attribute__((noreturn, format(printf, 1, 2))) void train_fail(const char *format, ...);
 
+/* Gives train_fail's line to `handler` instead of train_print_error. */
+void train_handle_failures(void (*handler)(const char *line));
+void train_print_error(const char *line);
+
 /* Zeroed host memory for free(); never NULL. */
 void *train_calloc(size_t count, size_t size);
 

@@ -6,6 +6,7 @@
 
 #include "fuzz/harness/element.h"
 #include "fuzz/harness/random.h"
+#include "hash.h"
 #include "message.h"
 
 enum { ALIGNMENT = 256, CHUNK = 1 << 16 };
@@ -56,6 +57,15 @@ int64_t train_padded_sink_count(const train_model *model) {
   return (count + TRAIN_COUNT_UNIT - 1) / TRAIN_COUNT_UNIT * TRAIN_COUNT_UNIT;
 }
 
+static int64_t rank_count(const train_model *model) {
+  return model->sizes.share.ranks ? model->sizes.share.ranks : 1;
+}
+
+int64_t train_gradient_slice(const train_model *model) {
+  const int64_t unit = rank_count(model) * TRAIN_COUNT_UNIT;
+  return (model->parameter_count + unit - 1) / unit * TRAIN_COUNT_UNIT;
+}
+
 typedef struct {
   char *base; /* NULL only measures */
   size_t bytes;
@@ -82,7 +92,7 @@ static size_t place_buffers(train_model *model) {
   arena memory = {model->memory, 0};
 
   model->master = take(&memory, wide, parameters);
-  model->gradients = take(&memory, wide, parameters);
+  model->gradients = take(&memory, wide, rank_count(model) * train_gradient_slice(model));
   model->mean = take(&memory, wide, parameters);
   model->variance = take(&memory, wide, parameters);
   model->weights = take(&memory, narrow, parameters);
@@ -193,14 +203,17 @@ void train_model_free(train_model *model) {
   free(model);
 }
 
-uint64_t train_model_hash(const train_model *model) {
-  const size_t bytes = (size_t)model->parameter_count * igh_dtype_bytes(model->ops->wide);
+uint64_t train_hash_buffer(const train_ops *ops, uint64_t hash, const void *buffer, size_t bytes) {
   unsigned char chunk[CHUNK];
-  uint64_t hash = 0xcbf29ce484222325;
   for (size_t at = 0; at < bytes; at += CHUNK) {
     const size_t count = bytes - at < CHUNK ? bytes - at : CHUNK;
-    model->ops->download(chunk, (const char *)model->master + at, count);
-    for (size_t i = 0; i < count; i++) hash = (hash ^ chunk[i]) * 0x100000001b3;
+    ops->download(chunk, (const char *)buffer + at, count);
+    hash = train_hash(hash, chunk, count);
   }
   return hash;
+}
+
+uint64_t train_model_hash(const train_model *model) {
+  const size_t bytes = (size_t)model->parameter_count * igh_dtype_bytes(model->ops->wide);
+  return train_hash_buffer(model->ops, TRAIN_HASH_START, model->master, bytes);
 }

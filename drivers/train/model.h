@@ -5,13 +5,25 @@
 
 #include "ops.h"
 
+/* A model's place in a batch that is split over ranks. All zero if it has the whole batch. */
+typedef struct {
+  int64_t before, after; /* the sequences of lower and of higher ranks */
+  int64_t ranks;
+} train_share;
+
 typedef struct {
   int64_t layers, heads, width, context, batch;
-  int64_t kv_heads; /* divides heads; 0: as many */
-  int64_t window;   /* the bytes that a query sees, its own included; 0: all before it */
-  bool sinks;       /* a learned logit for each head of each layer */
-  double dropout;   /* of attention's weights, in training */
+  int64_t kv_heads;  /* divides heads; 0: as many */
+  int64_t window;    /* the bytes that a query sees, its own included; 0: all before it */
+  bool sinks;        /* a learned logit for each head of each layer */
+  double dropout;    /* of attention's weights, in training */
+  train_share share; /* `batch` counts this rank's sequences alone */
 } train_sizes;
+
+/* The tokens of a step, over all ranks. */
+static inline int64_t train_step_tokens(train_sizes sizes) {
+  return (sizes.share.before + sizes.batch + sizes.share.after) * sizes.context;
+}
 
 /* Where a [rows, columns] matrix starts in each of the model's flat parameter arrays. */
 typedef struct {
@@ -51,6 +63,7 @@ typedef struct {
   int32_t *inputs, *targets; /* [tokens] */
   int32_t *document_starts;  /* [documents + 1], among the batch's tokens */
   int64_t documents;         /* 0: the batch is not packed */
+  int64_t batch_start;       /* the sequences, or the documents, of lower ranks */
   int64_t step;              /* of the batch; with the seed, it chooses what dropout drops */
   void *angles;              /* wide [context, head_dim] */
   train_normed final;
@@ -69,6 +82,11 @@ train_model *train_model_new(const train_ops *ops, train_sizes sizes, uint64_t s
 void train_model_free(train_model *model);
 /* FNV-1a of the master weights' bytes. */
 uint64_t train_model_hash(const train_model *model);
+/* Continues `hash` over bytes in the backend's memory. */
+uint64_t train_hash_buffer(const train_ops *ops, uint64_t hash, const void *buffer, size_t bytes);
+
+/* The gradients are padded with zeros, to a slice of this many elements for each rank. */
+int64_t train_gradient_slice(const train_model *model);
 
 /* The elements that the sinks take up in each parameter array. */
 int64_t train_padded_sink_count(const train_model *model);
@@ -88,7 +106,7 @@ void train_predict(train_model *model, int64_t sequences, int64_t length);
 void train_forward(train_model *model);
 /* After train_forward: the sum of the losses against targets, into a wide scalar. */
 void train_loss(train_model *model, void *sum);
-/* After train_loss: the gradients of the mean loss. */
+/* After train_loss: this rank's part of the gradients of the step's mean loss. */
 void train_backward(train_model *model);
 /* One step of AdamW with clipping; `step` counts from 1. */
 void train_update(train_model *model, int64_t step, double rate);

@@ -72,9 +72,11 @@ typedef struct {
   void (*gelu)(void *out, const void *in, int64_t count);
   void (*gelu_backward)(void *gradient, const void *in, int64_t count); /* in place */
 
-  /* Each row's wide loss from its wide logits, and the narrow gradient of the mean loss. */
+  /* Each row's wide loss from its wide logits, and the narrow gradient of the mean loss over
+   * `all_rows`, of which these are some. */
   void (*cross_entropy)(void *losses, void *d_logits, const void *logits, const int32_t *targets,
-                        int64_t rows);
+                        int64_t rows, int64_t all_rows);
+  void (*add)(void *sums, const void *values, int64_t count); /* wide: sums += values */
   /* Wide: out[0] = the sum of the values, or of their squares. Any count. */
   void (*sum)(void *out, const void *values, int64_t count, bool squares);
   void (*adamw)(const train_adamw *update);

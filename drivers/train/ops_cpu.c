@@ -123,7 +123,7 @@ static void gelu_backward(void *gradient, const void *in, int64_t count) {
 }
 
 static void cross_entropy(void *losses, void *d_logits, const void *logits, const int32_t *targets,
-                          int64_t rows) {
+                          int64_t rows, int64_t all_rows) {
   for (int64_t row = 0; row < rows; row++) {
     const real *x = (const real *)logits + row * TRAIN_VOCABULARY;
     real *dx = (real *)d_logits + row * TRAIN_VOCABULARY;
@@ -136,9 +136,13 @@ static void cross_entropy(void *losses, void *d_logits, const void *logits, cons
     }
     ((real *)losses)[row] = (real)(log(total) + (top - x[targets[row]]));
     for (int i = 0; i < TRAIN_VOCABULARY; i++) {
-      dx[i] = (real)((dx[i] / total - (i == targets[row])) / (double)rows);
+      dx[i] = (real)((dx[i] / total - (i == targets[row])) / (double)all_rows);
     }
   }
+}
+
+static void add(void *sums, const void *values, int64_t count) {
+  for (int64_t i = 0; i < count; i++) ((real *)sums)[i] += ((const real *)values)[i];
 }
 
 static void sum(void *out, const void *values, int64_t count, bool squares) {
@@ -184,6 +188,7 @@ const train_ops *REAL_OPS(void) {
       .gelu = gelu,
       .gelu_backward = gelu_backward,
       .cross_entropy = cross_entropy,
+      .add = add,
       .sum = sum,
       .adamw = adamw,
   };

@@ -71,7 +71,9 @@ static void multiply(const train_product *p) {
 
 const char *train_gpu_name(const char **why_not) {
   static struct cudaDeviceProp properties;
-  const cudaError_t error = cudaGetDeviceProperties(&properties, 0);
+  int device = 0;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaGetDeviceProperties(&properties, device);
   if (error != cudaSuccess) {
     *why_not = error == cudaErrorInsufficientDriver ? "no NVIDIA driver, or one too old"
                                                     : cudaGetErrorString(error);

@@ -1,69 +1,15 @@
 #include "options.h"
 
-#include <ctype.h>
-#include <errno.h>
-#include <getopt.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
+#include "flags.h"
 #include "message.h"
+#include "metadata.h"
 
-enum { DEFAULT_HEAD_DIM = 64, MAX_BATCH_TOKENS = 1 << 24 };
-
-/* The flags that take a whole number come first. */
-enum { STEPS, SEED, LAYERS, WIDTH, HEADS, CONTEXT, BATCH, SAMPLE, KV_HEADS, WINDOW, NUMBERS };
-enum { BACKEND = NUMBERS, LEARNING_RATE, HELP, SINKS, DROPOUT, DOCUMENTS, DELIMITER, FLAGS };
-
-/* The limits keep every byte count far inside 64 bits. */
-static const struct {
-  const char *name, *meaning;
-  uint64_t least, most, on_gpu, on_cpu;
-} numbers[NUMBERS] = {
-    [STEPS] = {"steps", "optimiser steps", 1, 1000000000, 400, 1500},
-    [SEED] = {"seed", "of the weights, the batches and the sample", 0, UINT64_MAX, 1, 1},
-    [LAYERS] = {"layers", "transformer blocks", 1, 1024, 12, 2},
-    [WIDTH] = {"width", "of the residual stream", 2, 65536, 768, 128},
-    [HEADS] = {"heads", "width / 64 unless given, or 1 if that is not whole", 1, 32768, 12, 2},
-    [CONTEXT] = {"context", "bytes in a sequence", 1, MAX_BATCH_TOKENS, 1024, 64},
-    [BATCH] = {"batch", "sequences in a step", 1, MAX_BATCH_TOKENS, 16, 8},
-    [SAMPLE] = {"sample", "bytes to generate at the end", 0, 1000000, 300, 300},
-    [KV_HEADS] = {"kv-heads", "a divisor of --heads; as many unless given", 1, 32768, 12, 2},
-    [WINDOW] = {"window", "bytes that attention sees; 0 for the whole context", 0, MAX_BATCH_TOKENS,
-                0, 0},
-};
-
-static void print_help(void) {
-  puts(
-      "Usage: isograd-train [FILE] [options]\n\n"
-      "Trains a byte-level GPT on FILE, or on a part of Newton's Opticks. The same command\n"
-      "on the same machine ends in the same weights, bit for bit.\n\n"
-      "  --backend cpu|cuda  the GPU if there is one, unless given\n"
-      "  --learning-rate X   the peak rate; 0.5 / width unless given\n"
-      "  --sinks             learn an attention sink for each head\n"
-      "  --dropout X         the chance to drop an attention weight; 0 unless given\n"
-      "  --documents         pack documents, which blank lines divide and attention stays within\n"
-      "  --delimiter TEXT    the same, for documents that end in TEXT\n"
-      "  --help              print this\n");
-  printf("%-72s %5s %5s\n", "", "cuda", "cpu");
-  for (int i = 0; i < NUMBERS; i++) {
-    printf("  --%s N%*s%-50s %5" PRIu64 " %5" PRIu64 "\n", numbers[i].name,
-           16 - (int)strlen(numbers[i].name), "", numbers[i].meaning, numbers[i].on_gpu,
-           numbers[i].on_cpu);
-  }
-}
-
-static uint64_t parse_number(int flag, const char *text) {
-  char *end = NULL;
-  errno = 0;
-  const uint64_t value = strtoull(text, &end, 10);
-  if (!isdigit((unsigned char)text[0]) || *end || errno || value < numbers[flag].least ||
-      value > numbers[flag].most) {
-    train_fail("--%s takes a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'",
-               numbers[flag].name, numbers[flag].least, numbers[flag].most, text);
-  }
-  return value;
-}
+enum { DEFAULT_HEAD_DIM = 64 };
 
 static double parse_rate(const char *text) {
   char *end = NULL;
@@ -81,40 +27,6 @@ static double parse_dropout(const char *text) {
     train_fail("--dropout takes a number from 0 to below 1, such as 0.1, not '%s'", text);
   }
   return chance;
-}
-
-/* Collects each flag's text in `given`, and returns the path or NULL. */
-static const char *split_arguments(int argc, char **argv, const char *given[FLAGS]) {
-  enum { FIRST_CODE = 256 }; /* above every short option */
-  struct option flags[FLAGS + 1] = {
-      [BACKEND] = {"backend", required_argument, NULL, FIRST_CODE + BACKEND},
-      [LEARNING_RATE] = {"learning-rate", required_argument, NULL, FIRST_CODE + LEARNING_RATE},
-      [HELP] = {"help", no_argument, NULL, 'h'},
-      [SINKS] = {"sinks", no_argument, NULL, FIRST_CODE + SINKS},
-      [DROPOUT] = {"dropout", required_argument, NULL, FIRST_CODE + DROPOUT},
-      [DOCUMENTS] = {"documents", no_argument, NULL, FIRST_CODE + DOCUMENTS},
-      [DELIMITER] = {"delimiter", required_argument, NULL, FIRST_CODE + DELIMITER},
-  };
-  for (int i = 0; i < NUMBERS; i++) {
-    flags[i] = (struct option){numbers[i].name, required_argument, NULL, FIRST_CODE + i};
-  }
-  for (int code = 0; (code = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
-    if (code == 'h') {
-      print_help();
-      exit(EXIT_SUCCESS);
-    }
-    if (code == ':') train_fail("%s needs a value", argv[optind - 1]);
-    if (code == '?' && optopt >= FIRST_CODE)
-      train_fail("--%s takes no value", flags[optopt - FIRST_CODE].name);
-    if (code == '?' && optopt && optopt != 'h')
-      train_fail("unknown option -%c; see --help", optopt);
-    if (code == '?') train_fail("unknown option %s; see --help", argv[optind - 1]);
-    given[code - FIRST_CODE] = optarg ? optarg : "";
-  }
-  if (argc - optind > 1) {
-    train_fail("one file at most, not both '%s' and '%s'", argv[optind], argv[optind + 1]);
-  }
-  return optind < argc ? argv[optind] : NULL;
 }
 
 static void choose_backend(train_options *options, const char *backend) {
@@ -142,36 +54,150 @@ static void check_sizes(train_sizes sizes, bool on_gpu) {
   }
 }
 
-train_options train_parse_options(int argc, char **argv) {
-  const char *given[FLAGS] = {0};
-  train_options options = {.path = split_arguments(argc, argv, given)};
-  choose_backend(&options, given[BACKEND]);
+static int64_t number(const train_options *options, const train_arguments *arguments, int flag) {
+  return (int64_t)train_flag_number(arguments, flag, options->gpu != NULL);
+}
 
-  uint64_t values[NUMBERS];
-  for (int i = 0; i < NUMBERS; i++) {
-    values[i] = options.gpu ? numbers[i].on_gpu : numbers[i].on_cpu;
-    if (given[i]) values[i] = parse_number(i, given[i]);
-  }
+/* ---- Settings: what a checkpoint keeps ---- */
+
+/* `options` with the settings of `arguments`. */
+static train_options with_settings(train_options options, const train_arguments *arguments) {
+  const char *const *given = arguments->given;
+  train_sizes *sizes = &options.sizes;
+  *sizes = (train_sizes){.layers = number(&options, arguments, LAYERS),
+                         .heads = number(&options, arguments, HEADS),
+                         .width = number(&options, arguments, WIDTH),
+                         .context = number(&options, arguments, CONTEXT),
+                         .batch = number(&options, arguments, BATCH),
+                         .kv_heads = number(&options, arguments, KV_HEADS),
+                         .window = number(&options, arguments, WINDOW),
+                         .sinks = given[SINKS] != NULL,
+                         .dropout = given[DROPOUT] ? parse_dropout(given[DROPOUT]) : 0};
   if (!given[HEADS]) {
-    values[HEADS] = values[WIDTH] % DEFAULT_HEAD_DIM ? 1 : values[WIDTH] / DEFAULT_HEAD_DIM;
+    sizes->heads = sizes->width % DEFAULT_HEAD_DIM ? 1 : sizes->width / DEFAULT_HEAD_DIM;
   }
-  options.sizes = (train_sizes){.layers = (int64_t)values[LAYERS],
-                                .heads = (int64_t)values[HEADS],
-                                .width = (int64_t)values[WIDTH],
-                                .context = (int64_t)values[CONTEXT],
-                                .batch = (int64_t)values[BATCH],
-                                .kv_heads = (int64_t)values[given[KV_HEADS] ? KV_HEADS : HEADS],
-                                .window = (int64_t)values[WINDOW],
-                                .sinks = given[SINKS] != NULL,
-                                .dropout = given[DROPOUT] ? parse_dropout(given[DROPOUT]) : 0};
+  if (!given[KV_HEADS]) sizes->kv_heads = sizes->heads;
   options.documents = given[DOCUMENTS] || given[DELIMITER];
   options.delimiter = given[DELIMITER];
   if (options.delimiter && !*options.delimiter) train_fail("--delimiter takes at least one byte");
-  options.steps = (int64_t)values[STEPS];
-  options.sample_bytes = (int64_t)values[SAMPLE];
-  options.seed = values[SEED];
+  options.steps = number(&options, arguments, STEPS);
+  options.sample_bytes = number(&options, arguments, SAMPLE);
+  options.save_every = number(&options, arguments, SAVE_EVERY);
+  options.seed = train_flag_number(arguments, SEED, options.gpu != NULL);
   options.learning_rate =
-      given[LEARNING_RATE] ? parse_rate(given[LEARNING_RATE]) : 0.5 / (double)values[WIDTH];
+      given[LEARNING_RATE] ? parse_rate(given[LEARNING_RATE]) : 0.5 / (double)sizes->width;
+  return options;
+}
+
+json_t *train_settings(const train_options *options) {
+  const train_sizes sizes = options->sizes;
+  const int64_t numbers[] = {
+      [STEPS] = options->steps,
+      [LAYERS] = sizes.layers,
+      [WIDTH] = sizes.width,
+      [HEADS] = sizes.heads,
+      [CONTEXT] = sizes.context,
+      [BATCH] = sizes.batch,
+      [SAMPLE] = options->sample_bytes,
+      [KV_HEADS] = sizes.kv_heads,
+      [WINDOW] = sizes.window,
+      [SAVE_EVERY] = options->save_every,
+  };
+  json_t *settings = json_object();
+  for (int flag = 0; flag <= SAVE_EVERY; flag++) {
+    train_put_number(settings, train_flag_name(flag),
+                     flag == SEED ? options->seed : (uint64_t)numbers[flag]);
+  }
+  train_put_bytes(settings, "backend", options->gpu ? "cuda" : "cpu");
+  train_put_real(settings, "learning-rate", options->learning_rate);
+  train_put_real(settings, "dropout", sizes.dropout);
+  if (sizes.sinks) train_put_bytes(settings, "sinks", "true");
+  if (options->documents) train_put_bytes(settings, "documents", "true");
+  if (options->delimiter) train_put_bytes(settings, "delimiter", options->delimiter);
+  return settings;
+}
+
+/* Reads the checkpoint's settings into `saved`, and uses them for the flags that are absent. */
+static void inherit(train_arguments *arguments, train_arguments *saved, json_t *metadata) {
+  for (int flag = 0; flag <= DELIMITER; flag++) {
+    const char *name = train_flag_name(flag);
+    if (json_object_get(metadata, name)) saved->given[flag] = train_get_bytes(metadata, name);
+    if (!arguments->given[flag]) arguments->given[flag] = saved->given[flag];
+  }
+}
+
+/* Compares values, not their spelling. */
+static void refuse_conflicts(const train_options *options, const train_arguments *saved) {
+  const train_options original = with_settings(*options, saved);
+  json_t *before = train_settings(&original);
+  json_t *now = train_settings(options);
+  /* From the last, so that --delimiter is named and not the --documents that it implies. */
+  for (int flag = DELIMITER; flag >= 0; flag--) {
+    const char *name = train_flag_name(flag);
+    if (flag == SAMPLE || flag == SAVE_EVERY) continue; /* they change no weight */
+    if (strcmp(train_get(before, name), train_get(now, name)) == 0) continue;
+    if (!saved->given[flag]) {
+      train_fail("--%s conflicts with %s, whose run is without it; leave it out", name,
+                 options->resumed.path);
+    }
+    train_fail("--%s conflicts with %s, whose run has --%s %s; leave it out", name,
+               options->resumed.path, name, saved->given[flag]);
+  }
+  json_decref(before);
+  json_decref(now);
+}
+
+/* ---- The rest ---- */
+
+static bool is_same_file(const char *one, const char *other) {
+  struct stat a;
+  struct stat b;
+  return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+static void choose_saving(train_options *options, const train_arguments *arguments) {
+  const char *const *given = arguments->given;
+  options->stop_after = number(options, arguments, STOP_AFTER);
+  options->save = given[SAVE] ? given[SAVE] : given[RESUME];
+  options->overwrite =
+      given[OVERWRITE] || (given[RESUME] && is_same_file(given[RESUME], options->save));
+  const int need_a_file[] = {SAVE_EVERY, STOP_AFTER, OVERWRITE};
+  for (size_t i = 0; i < sizeof need_a_file / sizeof *need_a_file; i++) {
+    if (options->save || !given[need_a_file[i]]) continue;
+    train_fail("--%s needs --save FILE", train_flag_name(need_a_file[i]));
+  }
+  if (given[SAVE] && !*given[SAVE]) train_fail("--save takes a file name");
+}
+
+static train_transport parse_transport(const char *name) {
+  if (!name) return TRAIN_ANY_TRANSPORT;
+  if (strcmp(name, "mpi") == 0) return TRAIN_MPI;
+  if (strcmp(name, "nccl") != 0) train_fail("--transport takes mpi or nccl, not '%s'", name);
+  return TRAIN_NCCL;
+}
+
+train_options train_parse_options(int argc, char **argv) {
+  train_arguments arguments = train_split_arguments(argc, argv);
+  train_options options = {.path = arguments.path,
+                           .transport = parse_transport(arguments.given[TRANSPORT])};
+  static train_arguments saved; /* the options point into it */
+  const char *resume = arguments.given[RESUME];
+  if (resume) {
+    if (!*resume) train_fail("--resume takes a file name");
+    options.resumed = train_checkpoint_open(resume);
+    const char *why_not = NULL;
+    if (!arguments.given[BACKEND] &&
+        strcmp(train_get(options.resumed.metadata, "backend"), "cuda") == 0 &&
+        !train_gpu_name(&why_not)) {
+      train_fail("%s was trained on a GPU, and there is none to use (%s); give --backend cpu",
+                 resume, why_not);
+    }
+    inherit(&arguments, &saved, options.resumed.metadata);
+  }
+  choose_backend(&options, arguments.given[BACKEND]);
+  options = with_settings(options, &arguments);
+  if (resume) refuse_conflicts(&options, &saved);
   check_sizes(options.sizes, options.gpu != NULL);
+  choose_saving(&options, &arguments);
   return options;
 }

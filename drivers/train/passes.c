@@ -90,6 +90,7 @@ static ig_attention attention_of(const train_model *model, int64_t index, pass_s
       .dropout = pass.dropout,
       .seed = model->seed,
       .offset = (uint64_t)(model->step * sizes.layers + index),
+      .batch_start = model->batch_start,
   };
   if (pass.packed) {
     attention.cu_seqlens_q = ig_tensor1(model->document_starts, IG_I32, model->documents + 1);
@@ -255,7 +256,8 @@ void train_forward(train_model *model) { forward(model, training_pass(model)); }
 
 void train_loss(train_model *model, void *sum) {
   const int64_t tokens = batch_tokens(model);
-  model->ops->cross_entropy(model->losses, model->d_logits, model->logits, model->targets, tokens);
+  model->ops->cross_entropy(model->losses, model->d_logits, model->logits, model->targets, tokens,
+                            train_step_tokens(model->sizes));
   model->ops->sum(sum, model->losses, tokens, false);
 }
 

@@ -101,6 +101,23 @@ double train_bigram_entropy(train_text text) {
   return total / (double)(text.length - 1);
 }
 
+/* Where the next sequence starts. */
+static int64_t draw_place(igh_random *random, train_text text, int64_t context) {
+  return igh_random_between(random, 0, text.length - context - 1);
+}
+
+/* Draws the sequences of lower ranks. Returns how many the library would count in them: packed,
+ * each document is one. */
+static int64_t skip_sequences(igh_random *random, train_text text, train_sizes sizes) {
+  int64_t count = sizes.share.before;
+  for (int64_t row = 0; row < sizes.share.before; row++) {
+    const int64_t first = draw_place(random, text, sizes.context);
+    if (!text.documents) continue;
+    for (int64_t i = 1; i < sizes.context; i++) count += starts_document(text, first + i);
+  }
+  return count;
+}
+
 void train_load_batch(train_model *model, train_text text, uint64_t seed, int64_t step) {
   const int64_t context = model->sizes.context;
   const int64_t tokens = model->sizes.batch * context;
@@ -111,8 +128,9 @@ void train_load_batch(train_model *model, train_text text, uint64_t seed, int64_
   int32_t *starts = targets + tokens;
   model->step = step;
   model->documents = 0;
+  model->batch_start = skip_sequences(&random, text, model->sizes);
   for (int64_t row = 0; row < tokens; row += context) {
-    const int64_t first = igh_random_between(&random, 0, text.length - context - 1);
+    const int64_t first = draw_place(&random, text, context);
     for (int64_t i = 0; i < context; i++) {
       inputs[row + i] = text.bytes[first + i];
       targets[row + i] = text.bytes[first + i + 1];

@@ -24,8 +24,8 @@ void train_text_free(train_text text);
 /* In nats: the least loss on this text for a model that sees only the byte before. */
 double train_bigram_entropy(train_text text);
 
-/* Sets the model's inputs, targets and documents. They depend on the text, sizes, seed and step
- * alone. */
+/* Sets the model's inputs, targets and documents to its share of the step's batch, which depends
+ * on the text, sizes, seed and step alone. */
 void train_load_batch(train_model *model, train_text text, uint64_t seed, int64_t step);
 
 #endif

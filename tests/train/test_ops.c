@@ -116,7 +116,13 @@ static void try_cross_entropy(trial *t) {
   void *logits = wide(t, "logits", t->variant ? 60 : 2);
   void *targets = new_buffer(t, "targets", IG_I32, t->rows, 0, 0);
   void *losses = new_buffer(t, "losses", t->ops->wide, t->rows, 0, UNWRITTEN);
-  t->ops->cross_entropy(losses, narrow(t, "d_logits", UNWRITTEN), logits, targets, t->rows);
+  t->ops->cross_entropy(losses, narrow(t, "d_logits", UNWRITTEN), logits, targets, t->rows,
+                        t->rows + 5);
+}
+
+static void try_add(trial *t) {
+  void *values = wide(t, "values", 1);
+  t->ops->add(wide(t, "sums", 1), values, t->rows * t->width);
 }
 
 /* The largest count makes the GPU's threads loop. */
@@ -211,6 +217,7 @@ TEST_OP(add_norm_backward, 2)
 TEST_OP(gelu, 2)
 TEST_OP(gelu_backward, 2)
 TEST_OP(cross_entropy, 2)
+TEST_OP(add, 1)
 TEST_OP(sum, 2)
 TEST_OP(adamw, 2)
 
