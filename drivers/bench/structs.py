@@ -1,0 +1,1 @@
+../pytorch/isograd/structs.py

@@ -1,0 +1,92 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+from isograd import embedding, flash_attn_func, flash_attn_varlen_func
+from support import small_inputs
+
+BAD_ARGUMENTS = [
+    ({"q": torch.zeros(24, 4, 64)}, ValueError, "q has 3 axes"),
+    ({"q": torch.zeros(2, 24, 3, 64)}, ValueError, "expected a divisor of heads_q, 3"),
+    ({"k": torch.zeros(2, 40, 2, 64).half()}, ValueError, "k.dtype is f16; expected f32"),
+    ({"k": torch.zeros(2, 40, 2, 64).short()}, ValueError, "k is torch.int16"),
+    ({"v": torch.zeros(2, 40, 2, 513)}, NotImplementedError, "the limits are 1 to 512"),
+    ({"sinks": torch.zeros(())}, ValueError, "sink has 0 axes"),
+    ({"sinks": torch.zeros(2)}, ValueError, r"sink.shape\[0\] \(heads_q\) is 2"),
+    ({"bias": torch.zeros(24, 40).bool()}, ValueError, "bias is torch.bool"),
+    ({"bias": torch.zeros(24, 39)}, ValueError, r"\(seq_k\) is 39; expected 40"),
+    ({"bias": torch.zeros(1, 1, 1, 24, 40)}, ValueError, "bias has 5 axes"),
+    ({"alibi_slopes": torch.ones(4, requires_grad=True)}, NotImplementedError, "no gradient"),
+    ({"dropout_p": 1.0}, ValueError, "dropout is 1"),
+    ({"softcap": float("nan")}, ValueError, "softcap is nan"),
+]
+
+
+@pytest.mark.parametrize(("change", "error", "words"), BAD_ARGUMENTS)
+def test_a_bad_argument_is_named(change, error, words):
+    with pytest.raises(error, match=words):
+        flash_attn_func(**small_inputs(torch.float32, "cpu") | change)
+
+
+@pytest.mark.parametrize("name", ["q", "k", "sinks", "bias"])
+def test_tensors_on_two_devices_are_refused(gpu, name):
+    inputs = small_inputs(torch.float32, gpu)
+    with pytest.raises(ValueError, match=r"is on (cpu|cuda:0); expected"):
+        flash_attn_func(**inputs | {name: inputs[name].cpu()})
+
+
+def test_a_second_derivative_is_refused():
+    inputs = small_inputs(torch.float32, "cpu")
+    (dq,) = torch.autograd.grad(flash_attn_func(**inputs).sum(), inputs["q"], create_graph=True)
+    with pytest.raises(RuntimeError, match="no autograd formula"):
+        dq.sum().backward()
+
+
+def test_a_paged_cache_is_refused():
+    rows, offsets = torch.zeros(6, 1, 8), torch.tensor([0, 6])
+    with pytest.raises(NotImplementedError, match="block_table"):
+        flash_attn_varlen_func(rows, rows, rows, offsets, offsets, 6, 6, block_table=offsets)
+
+
+@pytest.mark.parametrize("offsets", [[-1, 2, 6], [0, 3, 2], [0, 3, 7], [0, 5, 6], None], ids=str)
+def test_bad_lengths_raise_on_the_cpu(offsets):
+    rows, offsets = torch.zeros(6, 1, 8), offsets and torch.tensor(offsets)
+    with pytest.raises(ValueError, match="cu_seqlens_q and cu_seqlens_k must"):
+        flash_attn_varlen_func(rows, rows, rows, offsets, offsets, 4, 4)
+
+
+@pytest.mark.parametrize(
+    ("ids", "options", "error", "words"),
+    [
+        ([5], {}, IndexError, "outside the embedding's 5 rows"),
+        ([-1], {}, IndexError, "outside the embedding's 5 rows"),
+        ([0.0], {}, ValueError, "ids.dtype is f32"),
+        ([0], {"padding_idx": 5}, ValueError, "padding_idx is 5"),
+        ([0], {"sparse": True}, NotImplementedError, "sparse"),
+        ([0], {"max_norm": 1.0}, NotImplementedError, "max_norm"),
+    ],
+)
+def test_a_bad_embedding_call_is_named(ids, options, error, words):
+    with pytest.raises(error, match=words):
+        embedding(torch.tensor(ids), torch.zeros(5, 8), **options)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        ("embedding(ids, rows[:, 0])", "outside the embedding's 6 rows"),
+        ("flash_attn_varlen_func(rows, rows, rows, ids, ids, 7, 7)", "cu_seqlens_k must"),
+    ],
+    ids=["ids", "lengths"],
+)
+def test_bad_data_trips_a_device_assertion(gpu, call, words):
+    # In a process of its own, since the assertion ends CUDA's context.
+    program = f"""
+import torch, isograd
+rows, ids = torch.zeros(6, 1, 8, device="{gpu}"), torch.tensor([0, 7], device="{gpu}")
+isograd.{call}
+torch.cuda.synchronize()
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.returncode != 0 and words in result.stderr + result.stdout, result.stderr
