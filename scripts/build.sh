@@ -39,11 +39,12 @@ check_preset() {
     die "unknown preset '$1'; the presets are: ${presets//$'\n'/ }"
 }
 
-# configure PRESET PARTS, where PARTS is library, drivers or everything.
+# configure PRESET PARTS, where PARTS is library, drivers, ranks (drivers with MPI) or everything.
 configure() {
   local preset=$1 parts=$2 drivers=OFF tests=OFF headers=
   local packages=(cmake ninja-build gcc libc6-dev)
-  [[ $parts == library ]] || drivers=ON packages+=(pkg-config libopenblas-dev)
+  [[ $parts == library ]] || drivers=ON packages+=(pkg-config libopenblas-dev libjansson-dev)
+  [[ ! $parts =~ ^(ranks|everything)$ ]] || packages+=(libopenmpi-dev openmpi-bin)
   [[ $parts != everything ]] || tests=ON packages+=(libcriterion-dev)
   # The simulator, which every preset's tests include.
   [[ $preset =~ ^(cpu|cuda)$ && $parts != everything ]] || packages+=(g++ libboost-context-dev)

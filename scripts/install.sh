@@ -29,6 +29,9 @@ has_package() {
     llvm) has_program llvm-cov ;;
     libcriterion-dev) pkg-config --exists criterion ;;
     libopenblas-dev) pkg-config --exists openblas ;;
+    libjansson-dev) pkg-config --exists jansson ;;
+    libopenmpi-dev) has_program mpicc && mpicc -E -include mpi.h - </dev/null ;;
+    openmpi-bin) has_program mpirun ;;
     libomp-dev) clang -fopenmp -E -include omp.h - </dev/null ;;
     python3-pip) python3 -m pip --version ;;
     *) has_program "$1" ;;

@@ -15,6 +15,9 @@ add_library(curand_draws OBJECT curand/draws.cpp)
 target_include_directories(curand_draws PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(curand_draws SYSTEM PRIVATE ${IG_CUDA_INCLUDE_DIRS})
 
+add_library(test_script OBJECT script/script.c)
+target_link_libraries(test_script PUBLIC PkgConfig::Criterion)
+
 add_subdirectory(api)
 add_subdirectory(reference)
 add_subdirectory(attention)

@@ -1,72 +1,5 @@
-/* The program, run as a user runs it, in a scratch folder of its own. */
-#include <libgen.h>
-#include <limits.h>
-#include <math.h>
-#include <regex.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include "gpu.h"
-
-#define TINY "train --backend cpu --layers 1 --width 16 --context 8 --batch 4 --steps 5 "
-#define EVERY_OPTION " --heads 4 --kv-heads 2 --sinks --dropout 0.1 --documents "
-
-typedef struct {
-  int status;
-  char text[1 << 14]; /* stdout and stderr */
-} outcome;
-
-/* Runs a shell script in which `train` is the program, which lies one folder above this test. */
-static outcome run(const char *script) {
-  char self[PATH_MAX] = {0};
-  cr_assert_gt(readlink("/proc/self/exe", self, sizeof self - 1), 0);
-  setenv("TESTS", dirname(self), 1);
-  setenv("SCRIPT", script, 1);
-  setenv("OMP_NUM_THREADS", "1", 1); /* the tests already run side by side */
-  // NOLINTNEXTLINE(cert-env33-c): the scripts are this file's own
-  FILE *pipe = popen(
-      "exec 2>&1; train() { \"$TESTS/../isograd-train\" \"$@\"; };"
-      "scratch=$(mktemp -d) && trap 'rm -r \"$scratch\"' EXIT &&"
-      "cd \"$scratch\" && eval \"$SCRIPT\"",
-      "r");
-  cr_assert_not_null(pipe);
-  outcome result = {0};
-  cr_assert_lt(fread(result.text, 1, sizeof result.text - 1, pipe), sizeof result.text - 1);
-  const int status = pclose(pipe);
-  result.status = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
-  return result;
-}
-
-static outcome run_training(const char *script) {
-  const outcome result = run(script);
-  regex_t last_line;
-  regcomp(&last_line, "\nfinal loss [0-9]+\\.[0-9]+ weights [0-9a-f]{16}\n$", REG_EXTENDED);
-  cr_assert(result.status == 0 && regexec(&last_line, result.text, 0, NULL, 0) == 0,
-            "%s\nstatus %d:\n%s", script, result.status, result.text);
-  regfree(&last_line);
-  return result;
-}
-
-static const char *after(const outcome *result, const char *label) {
-  const char *found = strstr(result->text, label);
-  cr_assert_not_null(found, "no '%s' in:\n%s", label, result->text);
-  return found + strlen(label);
-}
-
-static double number_after(const outcome *result, const char *label) {
-  return strtod(after(result, label), NULL);
-}
-
-static void expect_refusal(const char *script, const char *reason) {
-  const outcome result = run(script);
-  const char *line_end = strchr(result.text, '\n');
-  cr_expect(result.status == 1 && strstr(result.text, reason) && line_end && !line_end[1],
-            "%s\nwanted one line with '%s'; status %d:\n%s", script, reason, result.status,
-            result.text);
-}
+/* The program, run as a user runs it. */
+#include "training.h"
 
 static void expect_below_bigram_entropy(const outcome *result) {
   cr_expect_lt(number_after(result, "\nfinal loss "), number_after(result, "bigram entropy "), "%s",
@@ -204,23 +137,12 @@ Test(command, the_cpu_learns_the_text_to_below_its_bigram_entropy) {
   expect_below_bigram_entropy(&result);
 }
 
-static void expect_close_losses(const char *on_gpu, const char *on_cpu) {
-  const outcome gpu = run_training(on_gpu);
-  const outcome cpu = run_training(on_cpu);
-  for (int step = 1; step <= 8; step++) {
-    char label[32];
-    (void)snprintf(label, sizeof label, "step %d/8  loss ", step);
-    cr_assert(fabs(number_after(&gpu, label) - number_after(&cpu, label)) < 0.02, "%s\n%s",
-              gpu.text, cpu.text);
-  }
-}
-
 Test(gpu_command, the_first_losses_agree_with_the_cpu) {
   skip_without_gpu();
 #define SMALL " --layers 2 --width 128 --context 128 --batch 4 --steps 8 --sample 0"
-  expect_close_losses("train --backend cuda" SMALL, "train --backend cpu" SMALL);
+  expect_close_losses("train --backend cuda" SMALL, "train --backend cpu" SMALL, 0.02);
   expect_close_losses("train --backend cuda --window 32" EVERY_OPTION SMALL,
-                      "train --backend cpu --window 32" EVERY_OPTION SMALL);
+                      "train --backend cpu --window 32" EVERY_OPTION SMALL, 0.02);
 }
 
 static void expect_to_learn_and_repeat(const char *script) {
