@@ -4,7 +4,17 @@ import isograd
 import torch
 import transformers
 from support import assert_accurate
+from transformers.masking_utils import eager_mask
 
+
+def eager_mask_within_f32(*arguments, **options):
+    """Some eager softmaxes are in f32, where f64's lowest value would make padded rows NaN."""
+    mask = eager_mask(*arguments, **options)
+    is_f64 = mask is not None and mask.dtype == torch.float64
+    return mask.clamp(min=torch.finfo(torch.float32).min) if is_f64 else mask
+
+
+transformers.AttentionMaskInterface.register("eager", eager_mask_within_f32)
 isograd.register_transformers()
 
 TOKENS, WINDOW, VOCABULARY = 40, 9, 64
@@ -23,11 +33,14 @@ SIZES = {
 }
 FAMILIES = {
     "llama": {},
-    # Each token takes both experts, or a rounding could change its route.
+    # Each token takes every expert, or a rounding could change its route. With fewer heads or
+    # experts, eager's largest error in the sinks or the router is too few samples for a bound.
     "gpt_oss": {
         "sliding_window": WINDOW,
-        "num_local_experts": 2,
-        "num_experts_per_tok": 2,
+        "num_attention_heads": 16,
+        "intermediate_size": 16,
+        "num_local_experts": 16,
+        "num_experts_per_tok": 16,
         "experts_implementation": "eager",
     },
     "gemma2": {"sliding_window": WINDOW, "attn_logit_softcapping": 0.5},

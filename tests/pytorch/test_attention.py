@@ -46,7 +46,9 @@ def test_each_option_follows_the_formula(device, dtype, name, rows):
     assert_follows(partial(flash_attn_func, **options), partial(plain_attention, **options), inputs)
 
 
-@pytest.mark.parametrize("bias", [(2, 4, 24, 40), (4, 24, 40), (2, 1, 1, 40), (40,), (4, 1, 1)], ids=str)
+@pytest.mark.parametrize(
+    "bias", [(2, 4, 24, 40), (4, 24, 40), (2, 1, 1, 40), (40,), (4, 1, 1)], ids=str
+)
 def test_sinks_and_a_broadcast_bias_get_gradients(device, dtype, bias):
     inputs = small_inputs(dtype, device) | random(torch.float32, device, bias=bias)
     assert_follows(flash_attn_func, plain_attention, inputs)

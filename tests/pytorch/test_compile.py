@@ -94,7 +94,9 @@ def test_one_graph_serves_every_length_under_autocast(device):
 
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
     for lengths, stance in (([0, 7, 19], "default"), ([0, 9, 12, 35], "fail_on_recompile")):
-        inputs = random(torch.float32, device, **dict.fromkeys("qkv", (lengths[-1], 4, 64)), sinks=4)
+        inputs = random(
+            torch.float32, device, **dict.fromkeys("qkv", (lengths[-1], 4, 64)), sinks=4
+        )
         fixed = {"offsets": torch.tensor(lengths, device=device), "longest": lengths[-1] - 2}
         with torch.compiler.set_stance(stance):
             got = differentiate(partial(compiled, **fixed), inputs)

@@ -142,7 +142,9 @@ def test_an_encoder_decoder_with_a_learned_bias_is_eagers(device):
         torch.manual_seed(0)
         sizes = {"d_model": 32, "d_kv": 16, "d_ff": 32, "num_layers": 1, "num_heads": 2}
         config = transformers.T5Config(vocab_size=64, dropout_rate=0.0, **sizes)
-        model = transformers.AutoModelForSeq2SeqLM.from_config(config, attn_implementation=attention)
+        model = transformers.AutoModelForSeq2SeqLM.from_config(
+            config, attn_implementation=attention
+        )
         inputs = {"input_ids": token_ids(3, TOKENS), "decoder_input_ids": token_ids(3, 11)}
         return train_step(model.to(*where), **inputs, attention_mask=PADDINGS["right"].long())
 

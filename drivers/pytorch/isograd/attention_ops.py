@@ -51,7 +51,7 @@ def wide_type(q: torch.Tensor) -> torch.dtype:
 
 
 def _describe(problem: Problem, **results: torch.Tensor) -> structs.Attention:
-    tensors = dict(zip(Problem._fields[:_TENSORS], problem, strict=False))
+    tensors: dict[str, Any] = dict(zip(Problem._fields[:_TENSORS], problem, strict=False))
     numbers = dict(zip(Problem._fields[_TENSORS:], problem[_TENSORS:], strict=True))
     if (visible := tensors.pop("visible")) is not None:
         # Unlike a bias of -inf, a block mask lets the kernels skip the tiles that it hides.

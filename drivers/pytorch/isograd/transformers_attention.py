@@ -90,7 +90,9 @@ def attention_forward(
     can_pack = bias is None and visible is None
     if offsets[0] is not None and not can_pack:
         if q.shape[1] != k.shape[1]:
-            raise NotImplementedError("isograd does not support cu_seq_lens with a mask and a cache")
+            raise NotImplementedError(
+                "isograd does not support cu_seq_lens with a mask and a cache"
+            )
         offsets, documents = (None, None), _documents_at(offsets[0], q)
     if documents is not None and offsets[0] is None:
         if can_pack and not is_tracing(documents):
