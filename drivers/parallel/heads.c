@@ -62,23 +62,23 @@ static void exchange(split s, direction way, ig_tensor by_rows, ig_tensor by_hea
   /* What passes between two ranks, in units of one row of one head over the batch. */
   const size_t unit =
       (size_t)(by_rows.shape[0] * by_rows.shape[3]) * cp_element_bytes(by_rows.dtype);
-  int *own_rows = comm_calloc((size_t)s.group->size, sizeof(int));
-  int *own_heads = comm_calloc((size_t)s.group->size, sizeof(int));
+  int *packed_units = comm_calloc((size_t)s.group->size, sizeof(int));
+  int *whole_units = comm_calloc((size_t)s.group->size, sizeof(int));
   for (int rank = 0; rank < s.group->size; rank++) {
-    own_rows[rank] = (int)(by_rows.shape[1] * head_count(s, by_rows.shape[2], rank));
-    own_heads[rank] = (int)(row_count(s, rank) * by_heads.shape[2]);
+    packed_units[rank] = (int)(by_rows.shape[1] * head_count(s, by_rows.shape[2], rank));
+    whole_units[rank] = (int)(row_count(s, rank) * by_heads.shape[2]);
   }
   void *packed = cp_allocate(s.group, cp_bytes(by_rows));
   if (way == TO_HEADS) {
     copy_packed(s, way, by_rows, packed);
-    comm_all_to_all_rows(s.group->link, packed, own_rows, by_heads.data, own_heads, unit);
+    comm_all_to_all_rows(s.group->link, packed, packed_units, by_heads.data, whole_units, unit);
   } else {
-    comm_all_to_all_rows(s.group->link, by_heads.data, own_heads, packed, own_rows, unit);
+    comm_all_to_all_rows(s.group->link, by_heads.data, whole_units, packed, packed_units, unit);
     copy_packed(s, way, by_rows, packed);
   }
   cp_free(s.group, packed);
-  free(own_rows);
-  free(own_heads);
+  free(packed_units);
+  free(whole_units);
 }
 
 static ig_tensor to_heads(split s, ig_tensor by_rows) {

@@ -49,15 +49,15 @@ static void copy_shard(cp_group *group, const cp_trial *trial, int rank, ig_tens
 static void move_shard(cp_group *group, const cp_trial *trial, igh_operand operand, int rank,
                        const igh_attention *whole, ig_tensor own) {
   const bool is_input = operand < IGH_FIRST_OUTPUT;
-  const size_t own_bytes = group->rank == rank ? cp_bytes(own) : 0;
+  const size_t at_rank = group->rank == rank ? cp_bytes(own) : 0;
   const int peer = whole ? rank : 0;
   const ig_tensor shard = whole ? new_shard(group, trial, operand, rank) : own;
-  const size_t bytes = whole ? cp_bytes(shard) : 0;
+  const size_t at_root = whole ? cp_bytes(shard) : 0;
   if (is_input) {
     if (whole) copy_shard(group, trial, rank, whole->tensors[operand].view, shard, false);
-    comm_send_receive(group->link, shard.data, bytes, peer, own.data, own_bytes, peer);
+    comm_send_receive(group->link, shard.data, at_root, peer, own.data, at_rank, peer);
   } else {
-    comm_send_receive(group->link, own.data, own_bytes, peer, shard.data, bytes, peer);
+    comm_send_receive(group->link, own.data, at_rank, peer, shard.data, at_root, peer);
     if (whole) copy_shard(group, trial, rank, whole->tensors[operand].view, shard, true);
   }
   if (whole) cp_free(group, shard.data);
