@@ -22,13 +22,7 @@ static ig_status check(cudaError_t error, const char *what) {
   return ig_fail(IG_CUDA_ERROR, "%s: %s", what, cudaGetErrorString(error));
 }
 
-ig_status ig_device_open(const ig_context *context, ig_device *device) {
-  int ordinal = 0;
-  const cudaError_t error = cudaGetDevice(&ordinal);
-  if (error != cudaSuccess) {
-    return ig_fail(IG_NO_DEVICE, "context.backend asks for a GPU, and CUDA finds none: %s",
-                   cudaGetErrorString(error));
-  }
+static ig_status describe_gpu(int ordinal, ig_device *device) {
   int major = 0;
   int minor = 0;
   int sms = 0;
@@ -39,8 +33,24 @@ ig_status ig_device_open(const ig_context *context, ig_device *device) {
     return ig_fail(IG_UNSUPPORTED, "the GPU is sm_%d%d; the kernels need sm_80 or later", major,
                    minor);
   }
-  if (context->max_sms > 0 && context->max_sms < sms) sms = context->max_sms;
-  *device = (ig_device){.arch = 10 * major + minor, .sms = sms, .stream = context->stream};
+  *device = (ig_device){.arch = 10 * major + minor, .sms = sms};
+  return IG_OK;
+}
+
+ig_status ig_device_open(const ig_context *context, ig_device *device) {
+  static _Thread_local ig_device last;
+  static _Thread_local int last_ordinal = -1;
+  int ordinal = 0;
+  const cudaError_t error = cudaGetDevice(&ordinal);
+  if (error != cudaSuccess) {
+    return ig_fail(IG_NO_DEVICE, "context.backend asks for a GPU, and CUDA finds none: %s",
+                   cudaGetErrorString(error));
+  }
+  if (ordinal != last_ordinal) IG_TRY(describe_gpu(ordinal, &last));
+  last_ordinal = ordinal;
+  *device = last;
+  device->stream = context->stream;
+  if (context->max_sms > 0 && context->max_sms < last.sms) device->sms = context->max_sms;
   return IG_OK;
 }
 
@@ -95,15 +105,15 @@ static ig_status enter_context(unsigned long long *id) {
   return check_driver(driver.context_id(NULL, id), "GPU");
 }
 
-/* A kernel whose shared memory is allowed in a context. Remembering that, and launching through the
- * driver, saves a tenth of a call's host time. */
+/* A kernel whose shared memory is allowed in a context, and its handle there. Looking either up at
+ * every launch would cost host time. */
 typedef struct {
   const ig_kernel *kernel;
   unsigned long long context;
-  cudaKernel_t handle;
+  cudaFunction_t handle;
 } ready_kernel;
 
-static ig_status make_ready(const ig_kernel *kernel, cudaKernel_t *handle) {
+static ig_status make_ready(const ig_kernel *kernel, cudaFunction_t *handle) {
   static _Thread_local ready_kernel recent[RECENT_KERNELS];
   static _Thread_local int oldest;
   ready_kernel ready = {kernel};
@@ -112,7 +122,7 @@ static ig_status make_ready(const ig_kernel *kernel, cudaKernel_t *handle) {
     *handle = known->handle;
     if (known->kernel == kernel && known->context == ready.context) return IG_OK;
   }
-  IG_TRY(check(cudaGetKernel(&ready.handle, kernel->entry), kernel->name));
+  IG_TRY(check(cudaGetFuncBySymbol(&ready.handle, kernel->entry), kernel->name));
   if (kernel->shared_bytes > DEFAULT_SHARED_LIMIT) {
     IG_TRY(check(cudaFuncSetAttribute(kernel->entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                       kernel->shared_bytes),
@@ -126,7 +136,7 @@ static ig_status make_ready(const ig_kernel *kernel, cudaKernel_t *handle) {
 
 ig_status ig_launch(const ig_device *device, const ig_kernel *kernel, int blocks,
                     const void *params, ig_launch_order order) {
-  cudaKernel_t handle = NULL;
+  cudaFunction_t handle = NULL;
   IG_TRY(make_ready(kernel, &handle));
   CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                .value.programmaticStreamSerializationAllowed = 1};
@@ -142,7 +152,7 @@ ig_status ig_launch(const ig_device *device, const ig_kernel *kernel, int blocks
       .attrs = &overlap,
       .numAttrs = order == IG_OVERLAP_PREVIOUS && device->arch == HOPPER};
   void *arguments[] = {(void *)params};
-  return check_driver(driver.launch(&config, (CUfunction)handle, arguments, NULL), kernel->name);
+  return check_driver(driver.launch(&config, handle, arguments, NULL), kernel->name);
 }
 
 ig_status ig_tile_map_encode(const ig_tile_map_shape *shape, ig_tile_map *map) {
