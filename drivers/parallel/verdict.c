@@ -1,6 +1,7 @@
 /* Compares the ranks' results with those of one process. */
 #include <math.h>
 
+#include "fuzz/harness/hash.h"
 #include "trial.h"
 
 cp_gap cp_gap_between(const igh_tensor *got, const igh_tensor *want) {
@@ -40,14 +41,11 @@ bool cp_results_match(const cp_trial *trial, const igh_attention *together,
   return false;
 }
 
-/* FNV-1a */
 uint64_t cp_results_hash(const igh_attention *run) {
-  uint64_t hash = 0xcbf29ce484222325;
+  uint64_t hash = IGH_HASH_START;
   for (int operand = IGH_FIRST_OUTPUT; operand < IGH_OPERANDS; operand++) {
     const igh_tensor *tensor = &run->tensors[operand];
-    const unsigned char *bytes = tensor->host;
-    const size_t count = tensor->count ? igh_tensor_bytes(tensor) : 0;
-    for (size_t i = 0; i < count; i++) hash = (hash ^ bytes[i]) * 0x100000001b3;
+    if (tensor->count) hash = igh_hash(hash, tensor->host, igh_tensor_bytes(tensor));
   }
   return hash;
 }

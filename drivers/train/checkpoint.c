@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "hash.h"
+#include "fuzz/harness/hash.h"
 #include "message.h"
 #include "metadata.h"
 
@@ -52,7 +52,7 @@ static tensor_list list_tensors(const train_model *model) {
 }
 
 static uint64_t hash_tensors(const train_ops *ops, tensor_list list) {
-  uint64_t hash = TRAIN_HASH_START;
+  uint64_t hash = IGH_HASH_START;
   for (size_t i = 0; i < list.count; i++) {
     hash = train_hash_buffer(ops, hash, list.at[i].data, train_tensor_bytes(&list.at[i]));
   }

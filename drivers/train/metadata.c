@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "hash.h"
+#include "fuzz/harness/hash.h"
 #include "message.h"
 
 void train_put_number(json_t *metadata, const char *key, uint64_t value) {
@@ -59,7 +59,7 @@ uint64_t train_metadata_checksum(json_t *metadata) {
     const char *key = json_object_iter_key(at);
     const char *value = train_get(metadata, key);
     if (strcmp(key, "checksum") == 0) continue;
-    sum += train_hash(train_hash(TRAIN_HASH_START, key, strlen(key) + 1), value, strlen(value));
+    sum += igh_hash(igh_hash(IGH_HASH_START, key, strlen(key) + 1), value, strlen(value));
   }
   return sum;
 }

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "fuzz/harness/element.h"
+#include "fuzz/harness/hash.h"
 #include "fuzz/harness/random.h"
-#include "hash.h"
 #include "message.h"
 
 enum { ALIGNMENT = 256, CHUNK = 1 << 16 };
@@ -208,12 +208,12 @@ uint64_t train_hash_buffer(const train_ops *ops, uint64_t hash, const void *buff
   for (size_t at = 0; at < bytes; at += CHUNK) {
     const size_t count = bytes - at < CHUNK ? bytes - at : CHUNK;
     ops->download(chunk, (const char *)buffer + at, count);
-    hash = train_hash(hash, chunk, count);
+    hash = igh_hash(hash, chunk, count);
   }
   return hash;
 }
 
 uint64_t train_model_hash(const train_model *model) {
   const size_t bytes = (size_t)model->parameter_count * igh_dtype_bytes(model->ops->wide);
-  return train_hash_buffer(model->ops, TRAIN_HASH_START, model->master, bytes);
+  return train_hash_buffer(model->ops, IGH_HASH_START, model->master, bytes);
 }

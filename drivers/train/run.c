@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "hash.h"
+#include "fuzz/harness/hash.h"
 #include "message.h"
 #include "metadata.h"
 
@@ -35,8 +35,7 @@ static void record_text(json_t *record, const char *path, train_text text) {
     free(absolute);
   }
   train_put_number(record, "text_bytes", (uint64_t)text.length);
-  train_put_hash(record, "text_hash",
-                 train_hash(TRAIN_HASH_START, text.bytes, (size_t)text.length));
+  train_put_hash(record, "text_hash", igh_hash(IGH_HASH_START, text.bytes, (size_t)text.length));
 }
 
 static void read_text(train_run *run) {
