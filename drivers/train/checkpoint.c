@@ -159,17 +159,19 @@ train_progress train_checkpoint_load(const train_safetensors *checkpoint, train_
 
   const tensor_list list = list_tensors(model);
   char *chunk = train_calloc(CHUNK_BYTES, 1);
+  uint64_t hash = IGH_HASH_START;
   for (const train_tensor *tensor = list.at; tensor < list.at + list.count; tensor++) {
     train_safetensors_seek(checkpoint, tensor);
     for (size_t at = 0; at < train_tensor_bytes(tensor); at += CHUNK_BYTES) {
       train_safetensors_read(checkpoint, chunk, chunk_at(tensor, at));
+      hash = igh_hash(hash, chunk, chunk_at(tensor, at));
       model->ops->upload((char *)tensor->data + at, chunk, chunk_at(tensor, at));
     }
   }
   if (json_object_size(checkpoint->header) != list.count + 1) {
     train_fail("%s is edited: it has tensors that its model does not", checkpoint->path);
   }
-  if (!stores_hash(checkpoint, "tensor_hash", hash_tensors(model->ops, list))) {
+  if (!stores_hash(checkpoint, "tensor_hash", hash)) {
     train_fail("%s is damaged or edited: its tensors do not match their hash", checkpoint->path);
   }
   model->ops->to_narrow(model->weights, model->master, model->sinks.offset);
