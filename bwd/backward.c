@@ -4,12 +4,35 @@
 #include <math.h>
 
 #include "core/backend.h"
+#include "core/portable/plan.h"
 #include "core/report.h"
 #include "core/sequences.h"
 #include "core/staging.h"
 #include "core/tensor.h"
 
 extern const ig_kernel ig_ograd_dot_o_kernel, ig_sum_sink_gradient;
+extern const ig_kernel ig_large_lse_bf16, ig_large_lse_f16, ig_large_lse_f32;
+
+/* The host cannot know whether an LSE is large, so the grid is one that starts and ends quickly. */
+static ig_status find_large_lses(ig_attention_plan *plan, ig_tier tier,
+                                 const ig_ograd_dot_o_params *first) {
+  static const ig_kernel *const kernels[] = {
+      [IG_F32] = &ig_large_lse_f32, [IG_F16] = &ig_large_lse_f16, [IG_BF16] = &ig_large_lse_bf16};
+  const ig_attention *args = &plan->problem.args;
+  const ig_geometry *geometry = &plan->geometry;
+  ig_large_lse_params params = {
+      .inputs = ig_portable_inputs_of(plan),
+      .stats = first->stats,
+      .sink = args->sink,
+      .sink_parts = first->sink_parts,
+      .sink_blocks = first->blocks,
+      .items = ig_row_groups(geometry, IG_QUERIES, IG_LARGE_LSE_ROWS) * geometry->heads_q,
+      .faults = plan->faults,
+      .shaped = tier == IG_TIER_shaped && ig_present(&args->alibi)};
+  params.inputs.tables[IG_QUERIES] = first->table;
+  const int64_t blocks = ig_clamp(params.items, 0, 3 * (int64_t)plan->device.sms);
+  return ig_portable_launch(plan, kernels[args->q.dtype], blocks, &params);
+}
 
 ig_status ig_ograd_dot_o(ig_attention_plan *plan, ig_tier tier, ig_ograd_dot_o_params *params) {
   const ig_attention *args = &plan->problem.args;
@@ -21,17 +44,26 @@ ig_status ig_ograd_dot_o(ig_attention_plan *plan, ig_tier tier, ig_ograd_dot_o_p
   params->o = args->o;
   params->d_o = grads->d_o;
   params->lse = args->lse;
+  params->lse_low = args->lse_low;
   params->d_lse = grads->d_lse;
   params->geometry = plan->geometry;
   params->lse_factor = tier == IG_TIER_full ? 1 : (float)M_LOG2E;
   params->vectors = args->o.dtype != IG_F32 && ig_rows_in_vectors(&args->o);
-  params->stats = (ig_stats_table){ig_plan_take(plan, pairs, heads * sizeof(ig_row_stats)), pairs};
+  ig_stats_table *stats = &params->stats;
+  stats->pairs = ig_plan_take(plan, pairs, heads * sizeof(ig_row_stats));
+  stats->large = ig_plan_take(plan, pairs, heads * 4 * sizeof(float));
+  stats->per_head = pairs;
   if (ig_present(&grads->d_sink)) {
     params->sink = args->sink;
     params->sink_parts = ig_plan_take(plan, blocks, heads * sizeof *params->sink_parts);
   }
   if (plan->layout.overflowed) return IG_OK; /* the call is refused for that */
-  IG_TRY(ig_plan_launch_rows(plan, &ig_ograd_dot_o_kernel, blocks * heads, params));
+  const int64_t most_blocks =
+      ig_clamp(ig_tiles_for(blocks * heads, IG_ROW_KERNEL_THREADS / 32), 1, IG_MOST_LARGE_FLAGS);
+  stats->large_flags = ig_plan_take(plan, most_blocks, sizeof *stats->large_flags);
+  stats->flag_count = (int32_t)ig_clamp(most_blocks, 1, plan->device.sms);
+  IG_TRY(ig_plan_launch(plan, &ig_ograd_dot_o_kernel, stats->flag_count, params));
+  if (!ig_present(&args->lse_low)) IG_TRY(find_large_lses(plan, tier, params));
   if (!ig_present(&grads->d_sink) || heads == 0) return IG_OK;
   const ig_sum_sink_params sum = {grads->d_sink, params->sink_parts, blocks, grads->accumulate};
   return ig_plan_launch(plan, &ig_sum_sink_gradient, ig_clamp(heads, 1, plan->device.sms), &sum);
@@ -52,8 +84,9 @@ static ig_status enqueue(ig_attention_plan *plan) {
   IG_TRY(families[plan->variant->family](plan, &stats));
   if (ig_present(&grads->d_bias)) IG_TRY(ig_bias_gradient(plan, &stats));
   if (grads->accumulate) return IG_OK;
-  return ig_clear_outside(
-      plan, (ig_cleared[]){{grads->dq, IG_QUERIES}, {grads->dk, IG_KEYS}, {grads->dv, IG_KEYS}});
+  return ig_clear_outside(plan,
+                          (ig_cleared[IG_MOST_CLEARED]){
+                              {grads->dq, IG_QUERIES}, {grads->dk, IG_KEYS}, {grads->dv, IG_KEYS}});
 }
 
 ig_status ig_device_backward(const ig_context *context, const ig_attention_problem *problem,

@@ -12,13 +12,20 @@ enum { IG_PIECE_ROWS = 64 }; /* a piece of a gradient is that many rows of one s
 
 /* What the backward needs to know of two neighbouring queries: the least that a bulk copy moves. */
 typedef struct {
-  alignas(16) float lse[2]; /* in the tier's units; +inf adds to no gradient */
-  float delta[2];           /* D */
+  alignas(
+      16) float lse[2]; /* in the tier's units; +inf adds to no gradient; -0 marks a large one */
+  float delta[2];       /* D */
 } ig_row_stats;
+
+enum { IG_MOST_LARGE_FLAGS = 256 };
 
 typedef struct {
   ig_row_stats *pairs; /* [heads_q][per_head] */
+  float *large;        /* [heads_q][per_head][2][2]: a marked row's LSE, and its low part */
   int64_t per_head;
+  /* One for each block of OGradDotO, which sets it if it has marked a row. */
+  uint32_t *large_flags;
+  int32_t flag_count;
 } ig_stats_table;
 
 /* Where the splits of one gradient are summed, in f32. */
@@ -36,14 +43,14 @@ typedef struct {
 enum { IG_DQ, IG_DK, IG_DV, IG_GRADIENTS };
 
 typedef struct {
+  ig_tile_table table; /* the family's table of the queries */
   /* From a family that adds splits of dQ. */
   ig_tensor dq; /* if present, rows that no split will reach are zeroed */
   int32_t tile_rows;
-  ig_tile_table table;
   uint32_t *counters; /* to be zeroed */
   int64_t counter_count;
 
-  ig_tensor o, d_o, lse, d_lse;
+  ig_tensor o, d_o, lse, lse_low, d_lse;
   ig_tensor sink;    /* only if its gradient is wanted */
   float *sink_parts; /* [heads_q][blocks] */
   int64_t blocks;
@@ -52,6 +59,19 @@ typedef struct {
   float lse_factor;
   int32_t vectors; /* o and d_o have one 16-bit type and take 16-byte loads */
 } ig_ograd_dot_o_params;
+
+enum { IG_LARGE_LSE_ROWS = 64 };
+
+typedef struct {
+  ig_portable_inputs inputs;
+  ig_stats_table stats;
+  ig_tensor sink;
+  float *sink_parts; /* OGradDotO's, or NULL */
+  int64_t sink_blocks;
+  int64_t items;
+  uint32_t *faults;
+  int32_t shaped; /* the family's kernel adds ALiBi ahead of the scale */
+} ig_large_lse_params;
 
 typedef struct {
   ig_tensor d_sink;

@@ -12,9 +12,6 @@ ig_status ig_backward_portable(ig_attention_plan *plan, ig_stats_table *stats) {
                                 [IG_KEYS] = ig_portable_rule(plan, IG_KEYS, chosen.rows)};
   ig_schedule schedules[IG_SIDES];
   IG_TRY(ig_plan_sequences(plan, IG_SIDES, rules, schedules, NULL));
-  ig_ograd_dot_o_params first = {0};
-  IG_TRY(ig_ograd_dot_o(plan, chosen.tier, &first));
-  *stats = first.stats;
 
   const float scale = (float)problem->scale;
   const int64_t widest = problem->dim > problem->dim_v ? problem->dim : problem->dim_v;
@@ -25,10 +22,12 @@ ig_status ig_backward_portable(ig_attention_plan *plan, ig_stats_table *stats) {
       .outputs = {[IG_DQ] = ig_portable_output_of(&grads->dq, scale, grads->accumulate),
                   [IG_DK] = ig_portable_output_of(&grads->dk, scale, grads->accumulate),
                   [IG_DV] = ig_portable_output_of(&grads->dv, plan->terms.dropout.keep_scale,
-                                                  grads->accumulate)},
-      .stats = first.stats};
+                                                  grads->accumulate)}};
   IG_TRY(ig_portable_table(plan, IG_JOB_dq, &chosen, &params.inputs));
   IG_TRY(ig_portable_table(plan, IG_JOB_dk_dv, &chosen, &params.inputs));
+  ig_ograd_dot_o_params first = {.table = params.inputs.tables[IG_QUERIES]};
+  IG_TRY(ig_ograd_dot_o(plan, chosen.tier, &first));
+  *stats = params.stats = first.stats;
   ig_note_variant(plan, chosen.tier);
   return ig_portable_launch(
       plan, chosen.kernel,

@@ -31,6 +31,8 @@ class Warpgroup {
         sender_(shared.slots, shared.signals, warp) {}
 
   IG_DEVICE void run() {
+    ptx::wait_previous_kernel();
+    has_large_rows_ = ptx::uniform(has_large_rows(params_.stats) ? 1 : 0) != 0;
     for (;; item_.advance()) {
       shared_.item_ring.wait_full(item_);
       const int steps = ptx::uniform(item().steps);
@@ -220,6 +222,7 @@ class Warpgroup {
     const int lane = lane_index();
     const bool clear = is_clear(step); /* while the products run */
     finish_product<1>(scores);
+    lower_large(scores);
     with_column_stats(shared_.stats[d_o_.stage], &ig_row_stats::lse, lane, [&](int i, float lse) {
       scores[i] = ptx::exp2(ptx::fma(scores[i], params_.terms.scale_log2, -lse));
     });
@@ -268,6 +271,7 @@ class Warpgroup {
     } else if (terms.alibi.ndim != 0) {
       place.add_alibi(scores, terms, step_terms().head.slope);
     }
+    lower_large(scores);
     /* Or LSE would be loaded along with D, and no registers are left to keep it. */
     const auto lane = static_cast<int>(ptx::opaque(lane_index()));
     with_column_stats(shared_.stats[d_o_.stage], &ig_row_stats::lse, lane, [&](int i, float lse) {
@@ -279,6 +283,13 @@ class Warpgroup {
     round_d_scores(d_weights, step);
     if (drops()) hide(scores, kept, 0);
     weights_.template round<Element>(scores);
+  }
+
+  /* Looking for marks at every step would cost the ordinary call shared memory's bandwidth. */
+  IG_DEVICE void lower_large(Scores &scores) const {
+    if (!has_large_rows_) return;
+    lower_large_columns<kTier == IG_TIER_full>(scores, shared_.stats[d_o_.stage],
+                                               step_terms().large, params_.terms);
   }
 
   IG_DEVICE void round_d_scores(const Scores &d_scores, int step) {
@@ -312,6 +323,7 @@ class Warpgroup {
   RingPlace<kQueryStages> q_;
   RingPlace<kGradStages> d_o_;
   Span clear_steps_;
+  bool has_large_rows_;
   Packed<kRows> weights_, d_scores_;
   float dk_[kDim / 2], dv_[kDim / 2];
 };

@@ -73,6 +73,7 @@ struct Backward {
       auto &shared = ptx::shared_memory<Memory>();
       const ig_row_stats *source =
           stats_of(params.stats, params.wide.inputs.geometry, item.sequence, head, first_query);
+      shared.stats[place.stage].large = backward::large_lses_of(params.stats, source);
       auto &pairs = shared.stats[place.stage].pairs;
       const int bytes = backward::pad_stats(pairs, item.sequence.q.count - first_query);
       ptx::bulk_load(pairs, source, bytes, shared.step_ring.expect(place, bytes));

@@ -3,7 +3,9 @@
  *        sink's gradient is the sum of -exp(sink - LSE) * D.
  * Warps: a warp takes 16 rows of one head, with eight lanes to a row.
  * Order: a lane adds its eight columns of each slab, ascending; lanes fold by xor 1, 2 and 4.
- * It also zeroes the counters of the ordered sums, and the rows of dQ that see no key. */
+ * It also zeroes the counters of the ordered sums, and the rows of dQ that see no key, and marks
+ * the rows whose LSE is large. */
+#include "bwd/large_rows.cuh"
 #include "bwd/scratch.cuh"
 #include "core/element.cuh"
 
@@ -43,18 +45,27 @@ class RowBlock {
     const bool counts = lse != -kInfinity;
     if (counts && params_.d_lse.ndim != 0) delta -= statistic(params_.d_lse, row);
     const bool first_copy = lane_index() % kRowLanes < kLaneRows;
+    const bool large = counts && is_large(lse);
+    const bool has_low = params_.lse_low.ndim != 0;
+    const float low = large && has_low ? statistic(params_.lse_low, row) : 0;
     if (row / 2 * 2 < sequence_.q.count) {
       ig_row_stats *stats = stats_of(params_.stats, params_.geometry, sequence_, head_, row);
-      if (first_copy) {
-        stats->lse[row % 2] = counts ? lse * params_.lse_factor : kInfinity;
+      if (first_copy && large) {
+        stats->lse[row % 2] = backward::kLargeMark;
+        backward::large_lses_of(params_.stats, stats)[row % 2] = {lse, low};
+        ptx::atomic_or(&params_.stats.large_flags[ptx::block_index()], 1);
+      } else if (first_copy) {
+        /* Adding 0 turns a -0, which would be the mark, into 0. */
+        stats->lse[row % 2] = counts ? ptx::fma(lse, params_.lse_factor, 0) : kInfinity;
       } else {
         stats->delta[row % 2] = counts ? delta : 0;
       }
     }
-    const ig_tensor &sinks = params_.sink;
-    if (sinks.ndim == 0) return 0;
-    const float sink = static_cast<const float *>(sinks.data)[head_ * sinks.strides[0]];
-    return warp_sum(counts && first_copy ? -ptx::exp2((sink - lse) * kLog2E) * delta : 0.0F);
+    if (params_.sink.ndim == 0) return 0;
+    const float sink = load_sink(params_.sink, head_);
+    /* A large row without a low part gets its term along with its LSE, from the next kernel. */
+    const bool adds = counts && first_copy && (has_low || !large);
+    return warp_sum(adds ? backward::sink_term(sink, {lse, low}, delta) : 0.0F);
   }
 
   IG_DEVICE void zero_dq() const {
@@ -131,6 +142,8 @@ class RowBlock {
 
 IG_DEVICE void ograd_dot_o(const ig_ograd_dot_o_params &params) {
   follow_previous_kernel();
+  if (ptx::thread_index() == 0) params.stats.large_flags[ptx::block_index()] = 0;
+  ptx::sync_block();
   const int64_t threads = int64_t{ptx::block_count()} * IG_ROW_KERNEL_THREADS;
   for (int64_t i = ptx::block_index() * IG_ROW_KERNEL_THREADS + ptx::thread_index();
        i < params.counter_count; i += threads) {

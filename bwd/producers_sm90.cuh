@@ -3,6 +3,7 @@
 #define IG_BWD_PRODUCERS_SM90_CUH
 
 #include "bwd/column_stats.cuh"
+#include "bwd/large_rows.cuh"
 #include "bwd/outbox_sm90.cuh"
 #include "core/ring.cuh"
 #include "core/score_terms.cuh"
@@ -23,6 +24,7 @@ struct StepTerms {
    * of each warpgroup's. */
   bool is_cut, is_masked[kGroups];
   HeadTerms head;
+  const Lse *large;
 };
 
 template <int kDim, int kRows>
@@ -154,6 +156,7 @@ class Loader {
     const auto d_o = RingPlace<kGradStages>::after(steps_);
     StepTerms &terms = shared_.steps[d_o.lap][d_o.stage];
     terms.first_query = first_row;
+    terms.large = large_lses_of(params_.stats, stats);
     if constexpr (takes_blocks(kTier)) {
       terms.is_cut = has_blocks() && (shared_.word.whole & bit_of(step.query_tile)) == 0;
       IG_UNROLL for (int group = 0; group < kGroups; group++) {

@@ -3,6 +3,7 @@
 #define IG_BWD_SCORE_GRADIENT_CUH
 
 #include "bwd/column_stats.cuh"
+#include "bwd/large_rows.cuh"
 #include "bwd/scratch.cuh"
 #include "core/portable/feed.cuh"
 #include "core/portable/patch.cuh"
@@ -18,6 +19,10 @@ class RowStats {
 
   IG_DEVICE RowStats(const ig_stats_table &table, const ig_geometry &geometry,
                      const Sequence &sequence, const Place &own) {
+    const int first_row = own.first_row + Shape::band_row(0) + row_in_warp(lane_index(), 0);
+    large_ =
+        backward::large_lses_of(table, stats_of(table, geometry, sequence, own.head, first_row)) +
+        first_row % 2;
     IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
       fill(lse_[band], kInfinity);
       fill(delta_[band], 0);
@@ -27,6 +32,22 @@ class RowStats {
         const ig_row_stats *stats = stats_of(table, geometry, sequence, own.head, row);
         lse_[band][half] = stats->lse[row % 2];
         delta_[band][half] = stats->delta[row % 2];
+      }
+    }
+  }
+
+  template <bool kNatural>
+  IG_DEVICE void lower_large(typename Shape::Scores &scores, const ig_score_terms &terms) const {
+    IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
+      const bool marked[2] = {backward::is_marked(lse_[band][0]),
+                              backward::is_marked(lse_[band][1])};
+      if (!ptx::any(marked[0] || marked[1])) continue;
+      Lse own[2] = {};
+      IG_UNROLL for (int half = 0; half < 2; half++) {
+        if (marked[half]) own[half] = large_[band * IG_WARP_ROWS + row_in_warp(0, half)];
+      }
+      IG_UNROLL for (int i = 0; i < Shape::kStep / 2; i++) {
+        backward::lower<kNatural>(scores[band][i], own[half_of(i)], terms);
       }
     }
   }
@@ -44,12 +65,14 @@ class RowStats {
 
  private:
   float lse_[Shape::kBands][2], delta_[Shape::kBands][2];
+  const Lse *large_; /* of the lane's first row */
 };
 
 /* The same in shared memory, for fragments whose columns are queries. */
 template <int kColumns>
 struct ColumnStats {
   ig_row_stats pairs[kColumns / 2];
+  const Lse *large;
 
   /* By the whole block, as a tile's load. The mask must hide the columns past the sequence. */
   IG_DEVICE void load(const ig_stats_table &table, const ig_geometry &geometry,
@@ -59,6 +82,14 @@ struct ColumnStats {
     const bool exists = first_row + 2 * pair < sequence.q.count;
     const ig_row_stats *source = stats_of(table, geometry, sequence, head, first_row);
     ptx::copy_async(&pairs[pair], source + (exists ? pair : 0), exists ? sizeof *source : 0);
+    if (pair == 0) large = backward::large_lses_of(table, source);
+  }
+
+  template <bool kNatural, int kBands>
+  IG_DEVICE void lower_large(float (&scores)[kBands][kColumns / 2],
+                             const ig_score_terms &terms) const {
+    IG_UNROLL for (auto &band : scores)
+        backward::lower_large_columns<kNatural>(band, pairs, large, terms);
   }
 
   template <typename Visit>
@@ -80,6 +111,7 @@ enum class Through { logits, softcap };
 template <typename Shape, typename Multiply, typename Patch, typename Stats>
 IG_DEVICE void take_plain_gradient(typename Shape::Scores &scores, typename Shape::Scores &d_scores,
                                    Multiply multiply, const Patch &patch, const Stats &stats) {
+  stats.template lower_large<false>(scores, patch.terms());
   /* With no branch after this one, the exponentials overlap the product. */
   patch.apply_mask(scores);
   multiply();
@@ -114,6 +146,7 @@ IG_DEVICE void take_full_gradient(typename Shape::Scores &scores, typename Shape
     }
   }
   patch.make_logits(scores);
+  stats.template lower_large<true>(scores, terms);
   patch.apply_mask(scores);
   stats.with_lse(0, [&](int i, float lse) {
     p[i] = ptx::exp2((p[i] - lse) * kLog2E);
@@ -142,6 +175,7 @@ IG_DEVICE void take_kept_weights(float (&scores)[1][kCount], const Patch &patch,
     if (terms.softcap != 0) take_tanh(p, terms.scale);
     patch.make_logits(scores);
   }
+  stats.template lower_large<kFull>(scores, terms);
   patch.apply_mask(scores);
   stats.with_lse(0, [&](int i, float lse) {
     p[i] = ptx::exp2(kFull ? (p[i] - lse) * kLog2E : ptx::fma(p[i], terms.scale_log2, -lse));

@@ -59,13 +59,16 @@ static bool has_half_tile_blocks(const ig_attention *args) {
 
 static bool is_moderate(double value) { return value >= 0x1p-13 && value <= 0x1p13; }
 
-/* The shaped tier scales its scores by up to the seventh power of softcap / scale. Its LSE is in
- * base 2, whose rounding would show in the huge logits of far apart starts. */
+/* The shaped tier scales its scores by up to the seventh power of softcap / scale. It rounds its
+ * logits in its own way, which would show in the huge ones of far apart starts, and in a large
+ * row's lse_low from another tier. Under a low cap no logit is large. */
 static bool fits_shaped_tier(const ig_attention_problem *problem) {
   const ig_attention *args = &problem->args;
   if (args->dropout != 0 || !is_moderate(problem->scale)) return false;
-  if (!ig_present(&args->alibi)) return is_moderate(args->softcap / problem->scale);
-  return args->softcap == 0 && args->q_start == args->k_start;
+  if (!ig_present(&args->alibi)) {
+    return is_moderate(args->softcap / problem->scale) && args->softcap <= IG_LARGE_LSE / 2;
+  }
+  return args->softcap == 0 && args->q_start == args->k_start && !ig_present(&args->lse_low);
 }
 
 static ig_tier tier_needed(const ig_attention_plan *plan, ig_pass pass) {
@@ -155,6 +158,7 @@ ig_score_terms ig_score_terms_of(const ig_attention_problem *problem) {
   return (ig_score_terms){
       .scale_log2 = normal_float(problem->scale * M_LOG2E),
       .scale = normal_float(softcap == 0 ? problem->scale : problem->scale / softcap),
+      .inverse_scale = (float)(1 / (double)normal_float(problem->scale)),
       .softcap = softcap,
       .bias_in_pairs = in_pairs(&args->bias),
       .batch_start = (int32_t)args->batch_start,
@@ -188,6 +192,8 @@ static void fit_softcap(const ig_attention_problem *problem, ig_score_terms *ter
                                  .gain = (float)gain,
                                  .to_power = (float)(2 * M_LOG2E / unit)};
   terms->scale_log2 = (float)(problem->args.softcap * M_LOG2E / gain);
+  terms->scale = (float)(problem->args.softcap / gain);
+  terms->inverse_scale = (float)(gain / problem->args.softcap);
 }
 
 ig_score_terms ig_terms_in_tier(const ig_attention_plan *plan, ig_tier tier) {

@@ -27,8 +27,8 @@ typedef struct {
 typedef struct {
   ig_tile_word *words; /* NULL: there is no block mask */
   int64_t sequence_stride, head_stride;
-  int32_t row_words; /* the tile after the last has a bit too */
-  int32_t own_rows;  /* of a tile */
+  int32_t row_words;              /* the tile after the last has a bit too */
+  int32_t own_rows, passing_rows; /* of a tile */
   /* If not 0, the size of blocks that hold many tiles. Tiles then share rows: 2 * b is for those
    * within block b, and the next for one that runs on past its end. */
   int32_t shared_block;
@@ -38,7 +38,6 @@ typedef struct {
   ig_tile_table table;
   ig_blocks blocks;
   int32_t own_side;
-  int32_t passing_rows;               /* of a tile */
   int32_t own_length, passing_length; /* max_seqlen as given, so that no word follows the batch */
   int32_t plane_rows;
   int64_t table_rows;

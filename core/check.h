@@ -5,7 +5,7 @@
 #include "core/overlap.h"
 #include "core/problem.h"
 
-enum { IG_MAX_OPERANDS = 24 }; /* the backward has 22 tensors, a workspace and a fault word */
+enum { IG_MAX_OPERANDS = 25 }; /* the backward has 23 tensors, a workspace and a fault word */
 
 typedef enum { IG_READ, IG_WRITTEN } ig_access;
 

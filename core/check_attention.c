@@ -261,7 +261,14 @@ static ig_status check_results(ig_call *call, ig_attention_problem *problem, pas
   lse.optional = which != BACKWARD;
   IG_TRY(ig_check_tensor(call, &problem->args.lse, &lse));
   const ig_tensor_rule max_logit = like_lse(problem, "attention.max_logit", access);
-  return ig_check_tensor(call, &problem->args.max_logit, &max_logit);
+  IG_TRY(ig_check_tensor(call, &problem->args.max_logit, &max_logit));
+  if (ig_present(&problem->args.lse_low) && !ig_present(&problem->args.lse)) {
+    return ig_fail(IG_INVALID_ARGUMENT,
+                   "attention.lse_low.ndim is %d; expected 0 (absent) without attention.lse",
+                   problem->args.lse_low.ndim);
+  }
+  const ig_tensor_rule lse_low = like_lse(problem, "attention.lse_low", access);
+  return ig_check_tensor(call, &problem->args.lse_low, &lse_low);
 }
 
 static ig_status check_attention(ig_call *call, const ig_attention *attention, pass which,
@@ -282,6 +289,7 @@ static ig_status check_attention(ig_call *call, const ig_attention *attention, p
                                    AT(seqlens_k),
                                    AT(rng),
                                    AT(max_logit),
+                                   AT(lse_low),
                                    0};
 #undef AT
   static const ig_struct_layout layout = {"attention", sizeof(ig_attention), tensors};

@@ -3,6 +3,7 @@
 
 #include "core/check.h"
 #include "core/report.h"
+#include "core/tensor.h"
 
 /* Checks an input, unless it is the very tensor that was given, and then checked, as `output`. */
 static ig_status check_input(ig_call *call, ig_tensor *input, const ig_tensor *given_output,
@@ -21,14 +22,27 @@ static ig_status check_input(ig_call *call, ig_tensor *input, const ig_tensor *g
   return ig_check_tensor(call, input, &rule);
 }
 
+/* One of them makes all three required. */
+static ig_status check_lows(ig_call *call, ig_merge *args, const ig_merge *given,
+                            ig_tensor_rule rule) {
+  if (!ig_present(&args->lse_low_a) && !ig_present(&args->lse_low_b) &&
+      !ig_present(&args->lse_low)) {
+    args->lse_low_a = args->lse_low_b = args->lse_low = (ig_tensor){0};
+    return IG_OK;
+  }
+  rule.name = "merge.lse_low";
+  const ig_tensor *low = &args->lse_low;
+  IG_TRY(ig_check_tensor(call, &args->lse_low, &rule));
+  IG_TRY(check_input(call, &args->lse_low_a, &given->lse_low, low, rule, "merge.lse_low_a"));
+  return check_input(call, &args->lse_low_b, &given->lse_low, low, rule, "merge.lse_low_b");
+}
+
 ig_status ig_check_merge(ig_call *call, const ig_merge *merge, ig_merge_problem *problem) {
-  static const size_t tensors[] = {offsetof(ig_merge, o_a),
-                                   offsetof(ig_merge, lse_a),
-                                   offsetof(ig_merge, o_b),
-                                   offsetof(ig_merge, lse_b),
-                                   offsetof(ig_merge, o),
-                                   offsetof(ig_merge, lse),
-                                   0};
+  static const size_t tensors[] = {offsetof(ig_merge, o_a),       offsetof(ig_merge, lse_a),
+                                   offsetof(ig_merge, o_b),       offsetof(ig_merge, lse_b),
+                                   offsetof(ig_merge, o),         offsetof(ig_merge, lse),
+                                   offsetof(ig_merge, lse_low_a), offsetof(ig_merge, lse_low_b),
+                                   offsetof(ig_merge, lse_low),   0};
   static const ig_struct_layout layout = {"merge", sizeof(ig_merge), tensors};
   ig_merge *args = &problem->args;
   IG_TRY(ig_copy_struct(&layout, merge, args));
@@ -53,5 +67,7 @@ ig_status ig_check_merge(ig_call *call, const ig_merge *merge, ig_merge_problem 
   IG_TRY(check_input(call, &args->o_a, &given.o, &args->o, o, "merge.o_a"));
   IG_TRY(check_input(call, &args->lse_a, &given.lse, &args->lse, lse, "merge.lse_a"));
   IG_TRY(check_input(call, &args->o_b, &given.o, &args->o, o, "merge.o_b"));
-  return check_input(call, &args->lse_b, &given.lse, &args->lse, lse, "merge.lse_b");
+  IG_TRY(check_input(call, &args->lse_b, &given.lse, &args->lse, lse, "merge.lse_b"));
+  problem->faults = call->context.faults;
+  return check_lows(call, args, &given, lse);
 }

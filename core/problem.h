@@ -7,6 +7,13 @@
 
 enum { IG_MAX_DIM = 512, IG_MAX_SEQLEN = 1 << 24, IG_MAX_PACKED_ROWS = INT32_MAX - 255 };
 
+/* From this size on, an LSE in f32 is too coarse for a row's weights to sum to 1. */
+#define IG_LARGE_LSE 1024.0F
+/* Two kernels' LSEs of the same keys differ by less than this share of their size. */
+#define IG_LSE_SLACK 0x1p-19F
+/* Keys whose LSE lies this far below their row's have too little weight to show in f32. */
+#define IG_NEGLIGIBLE_LSE 20.0F
+
 /* Axes of q, k, v, o and their gradients. */
 enum { IG_AXIS_BATCH, IG_AXIS_ROW, IG_AXIS_HEAD, IG_AXIS_DIM };
 
@@ -29,6 +36,7 @@ typedef struct {
 typedef struct {
   ig_merge args;
   int64_t rows; /* batch times queries times heads */
+  uint32_t *faults;
 } ig_merge_problem;
 
 #endif

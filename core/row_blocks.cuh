@@ -22,26 +22,32 @@ struct RowBlockPlace {
   bool used; /* it holds rows of the sequence */
 };
 
+/* One of the units of all heads, where a head has ig_row_groups blocks of kRows rows. */
+template <int kRows>
+IG_DEVICE RowBlockPlace find_row_block(const ig_geometry &geometry, int side, int64_t unit) {
+  const int heads = side == IG_KEYS ? geometry.heads_k : geometry.heads_q;
+  const int64_t block = unit / heads;
+  int index = 0;
+  if (geometry.packed != 0) {
+    index = last_sequence(geometry, [&](int at) {
+      return first_row_block<kRows>(geometry, side, at, geometry.table[at].start[side]) <= block;
+    });
+  } else {
+    index = static_cast<int>(block / tiles_for(geometry.rows[side], kRows));
+  }
+  const Sequence sequence = Sequence::find(geometry, index);
+  const Rows rows = side == IG_KEYS ? sequence.k : sequence.q;
+  const int64_t row = (block - first_row_block<kRows>(geometry, side, index, rows.start)) * kRows;
+  return {sequence, static_cast<int>(unit - block * heads), block, static_cast<int>(row),
+          row >= 0 && row < rows.count};
+}
+
 /* Shares out each head's `blocks`, from ig_row_blocks, among the grid's warps. */
 template <typename Visit>
 IG_DEVICE void for_row_blocks(const ig_geometry &geometry, int side, int64_t blocks, Visit visit) {
   const int heads = side == IG_KEYS ? geometry.heads_k : geometry.heads_q;
-  for_warp_units(blocks * heads, [&](int64_t unit) {
-    const int64_t block = unit / heads;
-    int index = 0;
-    if (geometry.packed != 0) {
-      index = last_sequence(geometry, [&](int at) {
-        return first_row_block(geometry, side, at, geometry.table[at].start[side]) <= block;
-      });
-    } else {
-      index = static_cast<int>(block / tiles_for(geometry.rows[side], IG_WARP_ROWS));
-    }
-    const Sequence sequence = Sequence::find(geometry, index);
-    const Rows rows = side == IG_KEYS ? sequence.k : sequence.q;
-    const int64_t row = (block - first_row_block(geometry, side, index, rows.start)) * IG_WARP_ROWS;
-    visit(RowBlockPlace{sequence, static_cast<int>(unit - block * heads), block,
-                        static_cast<int>(row), row >= 0 && row < rows.count});
-  });
+  for_warp_units(blocks * heads,
+                 [&](int64_t unit) { visit(find_row_block<IG_WARP_ROWS>(geometry, side, unit)); });
 }
 
 }  // namespace ig

@@ -101,7 +101,7 @@ class ScorePlace {
                              const HeadTerms &head) const {
     const float factor = terms.softcap != 0 ? terms.softcap : terms.scale;
     IG_UNROLL for (int i = 0; i < kCount; i++) values[i] *= factor;
-    if (terms.alibi.ndim != 0) add_alibi(values, terms, head.slope);
+    if (terms.alibi.ndim != 0) add_alibi<true>(values, terms, head.slope);
     if (terms.bias.ndim == 0) return;
     if (terms.bias.dtype == IG_F32) {
       add_bias(values, terms, static_cast<const float *>(terms.bias.data) + head.bias_offset);
@@ -110,16 +110,21 @@ class ScorePlace {
     }
   }
 
-  template <int kCount>
+  /* With kFar, q_start and k_start may be so far apart that f32 rounds a distance. It is then
+   * rounded once, so that it does not depend on where a kernel's fragment starts. */
+  template <bool kFar = false, int kCount>
   IG_DEVICE void add_alibi(float (&values)[kCount], const ig_score_terms &terms,
                            float slope) const {
     const int lane = lane_index();
     const int64_t lead = int64_t{terms.q_start} - terms.k_start + shift_;
     const int along = first_column_ + lane % 4 * 2 - first_row_ - lane / 4;
-    const auto distance = static_cast<float>(kTransposed ? along + lead : along - lead);
+    const int64_t distance = kTransposed ? along + lead : along - lead;
+    const int64_t far = kFar ? distance & ~int64_t{1023} : 0;
+    const auto near = static_cast<float>(distance - far);
     IG_UNROLL for (int i = 0; i < kCount; i++) {
-      const auto further = static_cast<float>(column_of(i) - 8 * half_of(i));
-      values[i] = ptx::fma(-slope, __builtin_fabsf(distance + further), values[i]);
+      float own = near + static_cast<float>(column_of(i) - 8 * half_of(i));
+      if constexpr (kFar) own += static_cast<float>(far);
+      values[i] = ptx::fma(-slope, __builtin_fabsf(own), values[i]);
     }
   }
 

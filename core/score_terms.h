@@ -22,7 +22,8 @@ typedef struct {
 
 typedef struct {
   float scale_log2; /* below the full tier, whose logits are in natural units */
-  float scale;      /* over the softcap, if there is one */
+  float scale;      /* in the full tier, over the softcap if there is one */
+  float inverse_scale;
   float softcap;
   int32_t bias_in_pairs; /* two neighbouring keys are one aligned load */
   int32_t batch_start, head_start, q_start, k_start;

@@ -1,7 +1,5 @@
 #include "core/sequences.h"
 
-#include <math.h>
-
 #include "core/report.h"
 #include "core/staging.h"
 #include "core/tensor.h"
@@ -83,7 +81,7 @@ ig_status ig_clear_outside(ig_attention_plan *plan, const ig_cleared outputs[IG_
   return units == 0 ? IG_OK : ig_plan_launch_rows(plan, &ig_clear_outside_rows, units, &params);
 }
 
-ig_cleared ig_cleared_statistic(const ig_tensor *statistic) {
+ig_cleared ig_cleared_statistic(const ig_tensor *statistic, float value) {
   const int64_t *shape = statistic->shape;
   const int64_t *strides = statistic->strides;
   return (ig_cleared){.tensor = {.data = statistic->data,
@@ -92,5 +90,5 @@ ig_cleared ig_cleared_statistic(const ig_tensor *statistic) {
                                  .shape = {shape[0], shape[2], shape[1], 1},
                                  .strides = {strides[0], strides[2], strides[1]}},
                       .side = IG_QUERIES,
-                      .value = -INFINITY};
+                      .value = value};
 }

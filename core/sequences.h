@@ -6,7 +6,7 @@
 #include "core/attention_plan.h"
 #include "core/schedule.h"
 
-enum { IG_MOST_SCHEDULES = 3, IG_MOST_CLEARED = 3 };
+enum { IG_MOST_SCHEDULES = 3, IG_MOST_CLEARED = 4 };
 
 typedef struct {
   ig_tensor offsets[IG_SIDES], lengths[IG_SIDES];
@@ -49,7 +49,7 @@ ig_status ig_plan_sequences(ig_attention_plan *plan, int count, const ig_work_ru
 /* After ig_plan_sequences. Absent tensors are passed over. */
 ig_status ig_clear_outside(ig_attention_plan *plan, const ig_cleared outputs[IG_MOST_CLEARED]);
 
-/* A [batch, head, row] tensor as one that ig_clear_outside sets to -inf. */
-ig_cleared ig_cleared_statistic(const ig_tensor *statistic);
+/* A [batch, head, row] tensor as one that ig_clear_outside takes. */
+ig_cleared ig_cleared_statistic(const ig_tensor *statistic, float value);
 
 #endif

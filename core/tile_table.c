@@ -16,11 +16,11 @@ ig_status ig_plan_tile_table(ig_attention_plan *plan, ig_side own_side, int own_
   const int64_t used[IG_SIDES] = {plan->geometry.max_q, plan->geometry.max_k};
   ig_tile_table_params params = {.blocks = plan->terms.blocks,
                                  .own_side = own_side,
-                                 .passing_rows = passing_rows,
                                  .own_length = (int32_t)given[own_side],
                                  .passing_length = (int32_t)given[passing_side],
                                  .plane_rows = (int32_t)ig_tiles_for(used[own_side], own_rows)};
   table->own_rows = own_rows;
+  table->passing_rows = passing_rows;
   if (params.blocks.size[own_side] >= LEAST_SHARING_TILES * own_rows) {
     table->shared_block = params.blocks.size[own_side];
     params.plane_rows = 2 * (int32_t)ig_tiles_for(used[own_side], table->shared_block);

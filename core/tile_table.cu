@@ -33,7 +33,7 @@ IG_DEVICE void make_row(const ig_tile_table_params &params, int64_t index) {
   int last = -1;
   IG_NO_UNROLL for (int word = 0; word < params.table.row_words; word++) {
     const Span passing =
-        blocks_under(word * IG_WORD_TILES + lane_index(), params.passing_rows,
+        blocks_under(word * IG_WORD_TILES + lane_index(), params.table.passing_rows,
                      params.passing_length, params.blocks.size[of_keys ? IG_QUERIES : IG_KEYS]);
     bool shows = false;
     bool hides = false;

@@ -1,6 +1,8 @@
 /* The part of the attention forward that all families share. */
 #include "fwd/forward.h"
 
+#include <math.h>
+
 #include "core/backend.h"
 #include "core/report.h"
 #include "core/sequences.h"
@@ -38,7 +40,7 @@ static ig_status write_o(ig_attention_plan *plan) {
   ig_forward_family *run = families[plan->variant->family];
   ig_attention *args = &plan->problem.args;
   const ig_forward_statistics statistics = {
-      .lse = args->lse, .max_logit = args->max_logit, .sink = args->sink};
+      .lse = args->lse, .lse_low = args->lse_low, .max_logit = args->max_logit, .sink = args->sink};
   if (plan->splits.count > 1) {
     ig_merge_splits_params merge = ig_plan_merge(plan, &statistics);
     args->o = merge.part_o;
@@ -61,9 +63,11 @@ static ig_status enqueue(ig_attention_plan *plan) {
   if (!ig_takes_transposed_values(plan)) IG_TRY(ig_stage_input(plan, &args->v, "v"));
   const ig_tensor o = args->o;
   IG_TRY(write_o(plan));
-  return ig_clear_outside(plan, (ig_cleared[]){{.tensor = o, .side = IG_QUERIES},
-                                               ig_cleared_statistic(&args->lse),
-                                               ig_cleared_statistic(&args->max_logit)});
+  return ig_clear_outside(
+      plan, (ig_cleared[IG_MOST_CLEARED]){{.tensor = o, .side = IG_QUERIES},
+                                          ig_cleared_statistic(&args->lse, -INFINITY),
+                                          ig_cleared_statistic(&args->lse_low, 0),
+                                          ig_cleared_statistic(&args->max_logit, -INFINITY)});
 }
 
 ig_status ig_device_forward(const ig_context *context, const ig_attention_problem *problem,

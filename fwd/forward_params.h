@@ -11,7 +11,7 @@
 enum { IG_FORWARD_QUERY_BOX = 64 };
 
 typedef struct {
-  ig_tensor o, lse, max_logit;
+  ig_tensor o, lse, lse_low, max_logit;
 } ig_forward_outputs;
 
 typedef struct {
@@ -34,8 +34,8 @@ typedef struct {
 
 /* What a row gives beside O. Any may be absent. */
 typedef struct {
-  ig_tensor lse, max_logit;
-  ig_tensor shift, sum; /* of a split: its LSE in two parts, so that a huge shift hides no sum */
+  ig_tensor lse, lse_low, max_logit;
+  ig_tensor shift, sum; /* of a split: in place of its LSE */
   ig_tensor sink;
 } ig_forward_statistics;
 
@@ -58,7 +58,6 @@ typedef struct {
   ig_geometry geometry;
   int64_t blocks;
   int32_t splits;
-  int32_t natural; /* the shifts are not in base 2 */
 } ig_merge_splits_params;
 
 #endif

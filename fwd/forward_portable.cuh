@@ -71,7 +71,7 @@ class Forward {
     const ig_tensor &sink = params_.statistics.sink;
     const int row = item_.first_row + Shape::band_row(band);
     RowTotals totals = softmax_[band].totals();
-    if (sink.ndim != 0) totals.add_sink(forward::load_sink(sink, head));
+    if (sink.ndim != 0) totals.add_sink(load_sink(sink, head));
     IG_UNROLL for (int i = 0; i < Shape::kWidth / 2; i++) {
       output_[band][i] *= totals.inverse[half_of(i)];
     }

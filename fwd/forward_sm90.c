@@ -33,11 +33,12 @@ ig_status ig_forward_sm90(ig_attention_plan *plan, const ig_forward_statistics *
                              .most_steps = INT32_MAX,
                              .group_steps = plan->banded ? sms / 2 : 0,
                              .last_items = plan->banded ? 3 * sms : 0};
-  ig_forward_params params = {.outputs = {args->o, statistics->lse, statistics->max_logit},
-                              .sink = statistics->sink,
-                              .terms = ig_terms_in_tier(plan, chosen.tier),
-                              .slabs = (int32_t)ig_tiles_for(plan->problem.dim, IG_SLAB),
-                              .value_slabs = (int32_t)ig_tiles_for(plan->problem.dim_v, IG_SLAB)};
+  ig_forward_params params = {
+      .outputs = {args->o, statistics->lse, statistics->lse_low, statistics->max_logit},
+      .sink = statistics->sink,
+      .terms = ig_terms_in_tier(plan, chosen.tier),
+      .slabs = (int32_t)ig_tiles_for(plan->problem.dim, IG_SLAB),
+      .value_slabs = (int32_t)ig_tiles_for(plan->problem.dim_v, IG_SLAB)};
   uint32_t *tickets = ig_plan_tickets(plan);
   IG_TRY(ig_plan_sequences(plan, 1, &rule, &params.schedule, tickets));
   IG_TRY(ig_plan_tile_table(plan, IG_QUERIES, chosen.rows, IG_KEY_TILE, &params.table));

@@ -254,12 +254,12 @@ class Warpgroup {
       if (caps() && is_clear(step) && add_capped(scores, size)) return {false, {1, 1}};
       shape_scores(scores, step, size);
       if (!is_clear(step)) apply_mask(scores, step);
-      const auto rescale = softmax_.add(scores, scale());
+      const auto rescale = softmax_.add(scores, params_.terms);
       keep_softmax_ahead();
       return rescale;
     } else {
       const bool clear = is_clear(step);
-      const auto rescale = softmax_.add_guessing(scores, scale(), clear, [&](bool again) {
+      const auto rescale = softmax_.add_guessing(scores, params_.terms, clear, [&](bool again) {
         if (again) {
           multiply_in_warp<Element>(scores, shared_.q[q_.stage][turns_.group],
                                     warp_ % kWarpsInGroup * IG_WARP_ROWS, shared_.k[k_.stage]);
@@ -275,9 +275,9 @@ class Warpgroup {
   IG_DEVICE bool add_capped(Scores &scores, float size) {
     const ig_tanh_cubic &cubic = params_.terms.cubic;
     const float bound = cap_small_score(size, cubic) * 1.001F; /* rounding may reorder scores */
-    if (ptx::any(size > cubic.limit || softmax_.is_moved_by(bound, scale()))) return false;
+    if (ptx::any(size > cubic.limit || softmax_.is_moved_by(bound, params_.terms))) return false;
     IG_UNROLL for (float &score : scores) score = cap_small_score(score, cubic);
-    softmax_.add_bounded(scores, scale());
+    softmax_.add_bounded(scores, params_.terms);
     keep_softmax_ahead();
     return true;
   }
@@ -311,7 +311,6 @@ class Warpgroup {
     return totals;
   }
 
-  IG_DEVICE float scale() const { return __builtin_fabsf(params_.terms.scale_log2); }
   IG_DEVICE bool negates() const { return !kShapesLogits && params_.terms.scale_log2 < 0; }
   IG_DEVICE bool caps() const { return kTier == IG_TIER_shaped && params_.terms.cubic.gain != 0; }
   IG_DEVICE bool drops() const {
@@ -386,7 +385,7 @@ class Warpgroup {
   IG_DEVICE void start_softmax(Scores &scores) {
     release_keys(0);
     shape_scores(scores, 0, size_to_cap(scores));
-    softmax_.start(scores, scale(), is_clear(0) ? Skipped{} : apply_mask(scores, 0));
+    softmax_.start(scores, params_.terms, is_clear(0) ? Skipped{} : apply_mask(scores, 0));
   }
 
   IG_DEVICE float size_to_cap(const Scores &scores) const {
@@ -452,7 +451,9 @@ class Warpgroup {
     } else {
       store_rounded(scaled, rows.corner(params_.geometry.max_q, done.head, row));
     }
-    store_statistic(outputs.lse, rows, done.head, row, totals.lse);
+    const Lse(&lse)[2] = totals.lse;
+    store_statistic(outputs.lse, rows, done.head, row, {lse[0].high, lse[1].high});
+    store_statistic(outputs.lse_low, rows, done.head, row, {lse[0].low, lse[1].low});
     if constexpr (kFull) store_statistic(outputs.max_logit, rows, done.head, row, totals.max_logit);
     ptx::sync_warp();
   }

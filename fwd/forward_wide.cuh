@@ -41,7 +41,7 @@ class Forward {
     RowTotals totals = softmax_[0].totals();
     IG_UNROLL for (int half = 0; half < 2; half++) {
       const ig_tensor &sink = params_.statistics.sink;
-      if (sink.ndim != 0) totals.add_sink(half, forward::load_sink(sink, rows[half].head));
+      if (sink.ndim != 0) totals.add_sink(half, load_sink(sink, rows[half].head));
       rows[half].head += item.split * wide.inputs.geometry.heads_q;
       if (share_.run == 0 && lane_index() % 4 == 0 && rows[half].row < item.sequence.q.count) {
         forward::store_statistics(params_.statistics, item.sequence.q, rows[half].head,

@@ -67,7 +67,6 @@ ig_status ig_merge_splits(ig_attention_plan *plan, ig_merge_splits_params *param
   if (plan->layout.overflowed) return IG_OK; /* the call is refused for that */
   params->geometry = plan->geometry;
   params->blocks = ig_row_blocks(&plan->geometry, IG_QUERIES);
-  params->natural = ig_choose_kernel(plan, IG_PASS_forward, INT32_MAX).tier == IG_TIER_full;
   if (!plan->dry) ig_note_kernels("merge %d splits", params->splits);
   return ig_plan_launch_rows(plan, &ig_merge_splits_kernel, params->blocks * plan->geometry.heads_q,
                              params);

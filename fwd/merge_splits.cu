@@ -28,7 +28,7 @@ class Row {
       float values[kLaneColumns] = {};
       RowTotals totals = {};
       const float sum = add_splits(splits, first, shift, values);
-      totals.set(0, shift, sum, params_.natural != 0);
+      totals.set(0, shift, sum);
       totals.max_logit[0] = max_logit;
       if (params_.whole.sink.ndim != 0) totals.add_sink(0, load_sink(params_.whole.sink, head_));
       if (first == 0) store_statistics(params_.whole, rows_, head_, row_, totals, 0);
@@ -77,7 +77,6 @@ class Row {
   IG_DEVICE float add_splits(int splits, int column, float top,
                              float (&values)[kLaneColumns]) const {
     const ig_tensor &parts = params_.part_o;
-    const float to_log2 = params_.natural != 0 ? kLog2E : 1;
     float total = 0;
     IG_NO_UNROLL for (int first = 0; first < splits; first += kSplitsAtOnce) {
       Vector<float, kLaneColumns> part[kSplitsAtOnce];
@@ -89,7 +88,7 @@ class Row {
             static_cast<const float *>(parts.data) +
             row_offset(parts, rows_, head_of(split), row_) + column);
         const float sum = statistic(params_.parts.sum, split);
-        weight[i] = sum * ptx::exp2((statistic(params_.parts.shift, split) - top) * to_log2);
+        weight[i] = sum * ptx::exp2((statistic(params_.parts.shift, split) - top) * kLog2E);
         counts[i] = first + i < splits && sum != 0;
       }
       IG_UNROLL for (int i = 0; i < kSplitsAtOnce; i++) {

@@ -3,14 +3,10 @@
 #define IG_FWD_OUTPUTS_CUH
 
 #include "core/element.cuh"
+#include "core/softmax.cuh"
 #include "fwd/forward_params.h"
-#include "fwd/softmax.cuh"
 
 namespace ig::forward {
-
-IG_DEVICE float load_sink(const ig_tensor &sink, int head) {
-  return static_cast<const float *>(sink.data)[head * sink.strides[0]];
-}
 
 /* Does nothing if the tensor is absent. `first_row` is not negative. */
 IG_DEVICE void store_statistic(const ig_tensor &tensor, const Rows &rows, int head, int first_row,
@@ -36,7 +32,8 @@ IG_DEVICE void store_statistics(const ig_forward_statistics &tensors, const Rows
     if (tensor.ndim == 0) return;
     static_cast<float *>(tensor.data)[statistic_offset(tensor, rows, head, row)] = value;
   };
-  store(tensors.lse, totals.lse[half]);
+  store(tensors.lse, totals.lse[half].high);
+  store(tensors.lse_low, totals.lse[half].low);
   store(tensors.max_logit, totals.max_logit[half]);
   store(tensors.shift, totals.shift[half]);
   store(tensors.sum, totals.sum[half]);

@@ -3,7 +3,7 @@
 #define IG_FWD_WEIGHTS_CUH
 
 #include "core/score_terms.cuh"
-#include "fwd/softmax.cuh"
+#include "core/softmax.cuh"
 
 namespace ig::forward {
 
@@ -19,7 +19,7 @@ IG_DEVICE void take_weights(float (&scores)[kBands][kCount], const Patch &patch,
   }
   patch.apply_mask(scores);
   IG_UNROLL for (int band = 0; band < kBands; band++) {
-    const auto change = softmax[band].add(scores[band], patch.terms().scale_log2);
+    const auto change = softmax[band].add(scores[band], patch.terms());
     if (!change.needed) continue;
     constexpr int kRun = kFragments / kBands;
     IG_UNROLL for (int i = 0; i < kRun * kValues; i++) {

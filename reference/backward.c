@@ -34,10 +34,10 @@ static void load_query(const ig_ref_call *call, const ig_ref_head *head, int64_t
 
 static inline pair pair_of(const ig_ref_head *head, int64_t i, const query_row *query, int64_t j,
                            const ig_ref_key *key) {
-  if (query->terms.lse == -INFINITY) return (pair){0};
+  if (query->terms.lse.high == -INFINITY) return (pair){0};
   const ig_ref_score s = ig_ref_score_of(head, i, query->q, j, key->k);
   if (s.value == -INFINITY) return (pair){0};
-  const double p = exp(s.value - query->terms.lse);
+  const double p = ig_ref_weight(s.value, query->terms.lse);
   const double kept = ig_ref_dropout_factor(head, i, j);
   const double d_p = kept * ig_ref_dot(query->d_o, key->v, head->problem->dim_v);
   const double d_s = p * (d_p - query->terms.delta);
@@ -57,15 +57,48 @@ static void emit_nothing(const ig_ref_call *call, const ig_tensor *gradient, ig_
 
 /* ---- D and dQ ---- */
 
-static void set_terms(const ig_ref_call *call, ig_ref_index at) {
+/* The LSE of the keys and the sink that this call shows to a query. */
+static ig_ref_lse own_lse(const ig_ref_head *head, int64_t i, ig_ref_index at) {
+  const ig_attention_problem *problem = head->problem;
+  const ig_ref_span query = {i, i + 1};
+  double q[IG_MAX_DIM];
+  ig_ref_load(&problem->args.q, at, problem->dim, q);
+  ig_ref_lse lse = {ig_ref_get(&problem->args.sink, IG_AT(head->index), -INFINITY), 0};
+  for (int64_t j = ig_ref_next_key(head, query, 0); j < head->sequence.length[IG_REF_KEYS];
+       j = ig_ref_next_key(head, query, j + 1)) {
+    ig_ref_key key;
+    ig_ref_load_key(problem, &head->sequence, head->kv_index, j, &key);
+    lse = ig_ref_lse_join(lse, (ig_ref_lse){ig_ref_score_of(head, i, q, j, key.k).value, 0});
+  }
+  return lse;
+}
+
+/* A large LSE without its low part is computed again, unless it proves to be that of more keys. */
+static ig_ref_lse lse_of(const ig_ref_call *call, const ig_ref_head *head, int64_t i,
+                         ig_ref_index at) {
+  const ig_attention *args = &call->problem->args;
+  const ig_ref_lse given = ig_ref_lse_load(&args->lse, &args->lse_low, ig_ref_lse_at(at));
+  if (ig_present(&args->lse_low) || !isfinite(given.high) || fabs(given.high) < IG_LARGE_LSE) {
+    return given;
+  }
+  const ig_ref_lse own = own_lse(head, i, at);
+  if (ig_ref_lse_less(given, own) <= ig_ref_lse_slack(args->lse.dtype, given.high)) return own;
+  if (ig_ref_lse_blurs(args->lse.dtype, given.high, own.high + own.low)) {
+    ig_ref_fault(call->context, IG_FAULT_LARGE_LSE);
+  }
+  return given;
+}
+
+static void set_terms(const ig_ref_call *call, const ig_ref_head *head, int64_t i) {
   const ig_attention_problem *problem = call->problem;
+  const ig_ref_index at = ig_ref_row_at(&head->sequence, IG_REF_QUERIES, head->index, i);
   double o[IG_MAX_DIM];
   double d_o[IG_MAX_DIM];
   ig_ref_load(&problem->args.o, at, problem->dim_v, o);
   ig_ref_load(&problem->grads.d_o, at, problem->dim_v, d_o);
   const double d_lse = ig_ref_get(&problem->grads.d_lse, ig_ref_lse_at(at), 0);
-  *terms_at(call, at) = (ig_ref_row_terms){ig_ref_get(&problem->args.lse, ig_ref_lse_at(at), 0),
-                                           ig_ref_dot(d_o, o, problem->dim_v) - d_lse};
+  *terms_at(call, at) =
+      (ig_ref_row_terms){lse_of(call, head, i, at), ig_ref_dot(d_o, o, problem->dim_v) - d_lse};
 }
 
 static void query_gradients(const ig_ref_call *call, const ig_ref_sequence *sequence,
@@ -76,7 +109,7 @@ static void query_gradients(const ig_ref_call *call, const ig_ref_sequence *sequ
   query_row tile[IG_REF_TILE];
   double dq[IG_REF_TILE][IG_MAX_DIM];
   for (int64_t t = 0; t < count; t++) {
-    set_terms(call, ig_ref_row_at(sequence, IG_REF_QUERIES, head_index, queries.begin + t));
+    set_terms(call, &head, queries.begin + t);
     load_query(call, &head, queries.begin + t, &tile[t]);
     ig_ref_clear(dq[t], dim);
   }
@@ -96,7 +129,7 @@ static void query_gradients(const ig_ref_call *call, const ig_ref_sequence *sequ
 }
 
 static void unused_query(const ig_ref_call *call, ig_ref_index row) {
-  *terms_at(call, row) = (ig_ref_row_terms){-INFINITY, 0};
+  *terms_at(call, row) = (ig_ref_row_terms){{-INFINITY, 0}, 0};
   emit_nothing(call, &call->problem->grads.dq, row, call->problem->dim);
 }
 
@@ -150,7 +183,7 @@ static void sink_gradient(const ig_ref_call *call) {
     double sum = 0;
     for (int64_t row = 0; row < rows; row++) {
       const ig_ref_row_terms terms = call->row_terms[head * rows + row];
-      if (terms.lse != -INFINITY) sum -= exp(sink - terms.lse) * terms.delta;
+      if (terms.lse.high != -INFINITY) sum -= ig_ref_weight(sink, terms.lse) * terms.delta;
     }
     emit(call, &problem->grads.d_sink, IG_AT(head), 1, &sum);
   }

@@ -29,17 +29,17 @@ static void finish(const ig_ref_head *head, int64_t i, query_sums *sums) {
   const ig_attention *args = &head->problem->args;
   const int64_t dim_v = head->problem->dim_v;
   const double sink = ig_ref_get(&args->sink, IG_AT(head->index), -INFINITY);
-  double lse = sink;
+  ig_ref_lse lse = {sink, 0};
   if (sums->total != 0) {
     const double top = fmax(sums->largest, sink);
     const double shrink = exp(sums->largest - top);
     const double total = exp(sink - top) + sums->total * shrink;
-    lse = top + log(total);
+    lse = (ig_ref_lse){top, log(total)};
     for (int64_t d = 0; d < dim_v; d++) sums->weighted[d] = sums->weighted[d] * shrink / total;
   }
   const ig_ref_index at = ig_ref_row_at(&head->sequence, IG_REF_QUERIES, head->index, i);
   ig_ref_store(&args->o, at, dim_v, sums->weighted);
-  ig_ref_store(&args->lse, ig_ref_lse_at(at), 1, &lse);
+  ig_ref_lse_store(&args->lse, &args->lse_low, ig_ref_lse_at(at), lse);
   ig_ref_store(&args->max_logit, ig_ref_lse_at(at), 1, &sums->largest);
 }
 
@@ -70,7 +70,7 @@ static void attend(const ig_ref_call *call, const ig_ref_sequence *sequence, int
 static void clear_row(const ig_ref_call *call, ig_ref_index row) {
   const ig_attention *args = &call->problem->args;
   ig_ref_fill(&args->o, row, call->problem->dim_v, 0);
-  ig_ref_fill(&args->lse, ig_ref_lse_at(row), 1, -INFINITY);
+  ig_ref_lse_store(&args->lse, &args->lse_low, ig_ref_lse_at(row), (ig_ref_lse){-INFINITY, 0});
   ig_ref_fill(&args->max_logit, ig_ref_lse_at(row), 1, -INFINITY);
 }
 

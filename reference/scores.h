@@ -87,6 +87,10 @@ static inline ig_ref_score ig_ref_score_of(const ig_ref_head *head, int64_t i, c
   if (head->alibi != 0) {
     score.value -= head->alibi * fabs((double)((head->first_pq + i) - (head->first_pk + j)));
   }
+  /* Two f32 cannot hold both so large a logit in f64 and the logarithm of a sum. */
+  if (problem->args.lse_low.dtype == IG_F32 && fabs(score.value) >= 0x1p30) {
+    score.value = (float)score.value;
+  }
   return score;
 }
 

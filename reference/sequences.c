@@ -55,7 +55,7 @@ ig_ref_call ig_ref_call_begin(const ig_context *context, const ig_attention_prob
   const double scores = (double)shape[IG_AXIS_BATCH] * (double)shape[IG_AXIS_ROW] *
                         (double)problem->heads_q * (double)problem->max_k;
   const double work = scores * (double)(problem->dim + problem->dim_v);
-  return (ig_ref_call){problem, sequences, ig_ref_worth_threads(work), NULL};
+  return (ig_ref_call){context, problem, sequences, ig_ref_worth_threads(work), NULL};
 }
 
 ig_ref_sequence ig_ref_sequence_at(const ig_ref_call *call, int64_t index) {

@@ -3,7 +3,7 @@
 #define IG_REFERENCE_SEQUENCES_H
 
 #include "core/problem.h"
-#include "reference/elements.h"
+#include "reference/lse.h"
 
 /* Rows that share one unpacking of the other side's rows. No sum's order depends on it. */
 enum { IG_REF_TILE = 16 };
@@ -23,10 +23,12 @@ typedef struct {
 
 /* What the backward knows of a query row beforehand. A row outside every sequence has lse -inf. */
 typedef struct {
-  double lse, delta;
+  ig_ref_lse lse;
+  double delta;
 } ig_ref_row_terms;
 
 typedef struct {
+  const ig_context *context;
   const ig_attention_problem *problem;
   int64_t sequences;           /* those before the first bad length */
   bool threaded;               /* whether the job is large enough */

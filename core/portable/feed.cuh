@@ -22,9 +22,10 @@ struct Shape {
   static constexpr int kOwnSide = kJob == IG_JOB_dk_dv ? IG_KEYS : IG_QUERIES;
   static constexpr int kPassingSide = kJob == IG_JOB_dk_dv ? IG_QUERIES : IG_KEYS;
   static constexpr bool kCrowded = kOwnSide == IG_KEYS;
-  static constexpr int kDotted = kJob == IG_JOB_output ? 1 : 2;
+  static constexpr int kDotted = kJob == IG_JOB_output || kJob == IG_JOB_lse ? 1 : 2;
   static constexpr int kFirstSummed = kJob == IG_JOB_output ? IG_VALUE_OPERAND : IG_SCORE_OPERAND;
-  static constexpr int kSummed = kJob == IG_JOB_d_bias ? 0 : (kJob == IG_JOB_dk_dv ? 2 : 1);
+  static constexpr int kSummed =
+      kJob == IG_JOB_d_bias || kJob == IG_JOB_lse ? 0 : (kJob == IG_JOB_dk_dv ? 2 : 1);
 
   using OwnTile = Tile<Element, kRows, kWidth>;
   using PassingTile = Tile<Element, kStep, kWidth>;
@@ -75,7 +76,8 @@ class ResidentFeed {
 
   IG_DEVICE void dots(typename Shape::Scores &scores, ig_operand operand) {
     clear(scores);
-    add_dots(scores, memory_.own[operand], Shape::band_row(0), memory_.passing[stage_][operand]);
+    add_dots<Shape::kOwnSide == IG_KEYS>(scores, memory_.own[operand], Shape::band_row(0),
+                                         memory_.passing[stage_][operand]);
   }
 
   IG_DEVICE void add_passing(typename Shape::Sums &sums, const typename Shape::Scores &weights,
@@ -125,7 +127,8 @@ class ChunkedFeed {
     clear(scores);
     IG_NO_UNROLL for (int chunk = 0; chunk < chunks(operand); chunk++) {
       advance();
-      add_dots(scores, memory_.own[stage_], Shape::band_row(0), memory_.passing[stage_]);
+      add_dots<Shape::kOwnSide == IG_KEYS>(scores, memory_.own[stage_], Shape::band_row(0),
+                                           memory_.passing[stage_]);
     }
   }
 

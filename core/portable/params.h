@@ -18,7 +18,15 @@ enum {
 };
 
 /* What an item computes. Only the wide kernels keep dK and dV apart. */
-typedef enum { IG_JOB_output, IG_JOB_dq, IG_JOB_dk_dv, IG_JOB_dk, IG_JOB_dv, IG_JOB_d_bias } ig_job;
+typedef enum {
+  IG_JOB_output,
+  IG_JOB_dq,
+  IG_JOB_dk_dv,
+  IG_JOB_dk,
+  IG_JOB_dv,
+  IG_JOB_d_bias,
+  IG_JOB_lse
+} ig_job;
 
 /* A side's two operands: Q and dO for the queries, and K and V for the keys. */
 typedef enum { IG_SCORE_OPERAND, IG_VALUE_OPERAND, IG_OPERANDS } ig_operand;

@@ -25,8 +25,10 @@ IG_DEVICE void add_square(float (&sums)[kCount], int column, const uint32_t (&a)
   }
 }
 
-/* sums += A B^T, where A is the rows of `left` from `first_row` on. */
-template <typename Element, int kLeftRows, int kRows, int kWidth, int kBands>
+/* sums += A B^T, where A is the rows of `left` from `first_row` on. kKeysLeft says that A is of the
+ * keys' side. A dot product has the same bits either way, and in any chunks of columns: a large
+ * logit whose last bit differed between two kernels would have another weight. */
+template <bool kKeysLeft, typename Element, int kLeftRows, int kRows, int kWidth, int kBands>
 IG_DEVICE void add_dots(float (&sums)[kBands][kRows / 2],
                         const Tile<Element, kLeftRows, kWidth> &left, int first_row,
                         const Tile<Element, kRows, kWidth> &right) {
@@ -101,35 +103,38 @@ IG_DEVICE void add_high(float (&sums)[4], const Split (&a)[2], const Split &b) {
       ptx::mma_tf32(sums, a[i / 2].high, b.high[i], b.high[i + 1]);
 }
 
+template <bool kRightFirst = false>
 IG_DEVICE void add_low(float (&sums)[4], const Split (&a)[2], const Split &b) {
   IG_UNROLL for (int i = 0; i < 4; i += 2) {
+    if (kRightFirst) ptx::mma_tf32(sums, a[i / 2].high, b.low[i], b.low[i + 1]);
     ptx::mma_tf32(sums, a[i / 2].low, b.high[i], b.high[i + 1]);
-    ptx::mma_tf32(sums, a[i / 2].high, b.low[i], b.low[i + 1]);
+    if (!kRightFirst) ptx::mma_tf32(sums, a[i / 2].high, b.low[i], b.low[i + 1]);
   }
 }
 
-template <int kLeftRows, int kRows, int kWidth>
+template <bool kKeysLeft, int kLeftRows, int kRows, int kWidth>
 IG_DEVICE void add_dots(float (&sums)[1][kRows / 2], const Tile<float, kLeftRows, kWidth> &left,
                         int first_row, const Tile<float, kRows, kWidth> &right) {
   constexpr int kTerms = 32;
   const uint32_t lane = steady_lane();
   const float *a_start = left.at(lane % 16, lane / 16 * 4) + left.further(first_row, 0);
   const float *b_start = right.at(lane % 8, lane / 8 * 4);
-  float low[kRows / 8][4] = {};
   /* Unrolled further, the compiler splits too far ahead and runs out of registers. */
   IG_NO_UNROLL for (int first = 0; first < kWidth; first += kTerms) {
     float high[kRows / 8][4] = {};
+    float low[kRows / 8][4] = {};
     IG_UNROLL for (int term = first; term < first + kTerms; term += 16) {
       const Split a[2] = {Split::load(a_start + term), Split::load(a_start + term + 8)};
       IG_UNROLL for (int row = 0; row < kRows; row += 8) {
         const Split b = Split::load(b_start + right.further(row, term));
         add_high(high[row / 8], a, b);
-        add_low(low[row / 8], a, b);
+        add_low<kKeysLeft>(low[row / 8], a, b);
       }
     }
-    IG_UNROLL for (int i = 0; i < kRows / 2; i++) sums[0][i] += high[i / 4][i % 4];
+    IG_UNROLL for (int i = 0; i < kRows / 2; i++) {
+      sums[0][i] += high[i / 4][i % 4] + low[i / 4][i % 4];
+    }
   }
-  IG_UNROLL for (int i = 0; i < kRows / 2; i++) sums[0][i] += low[i / 4][i % 4];
 }
 
 /* The terms are permuted so that each lane supplies the weights that it holds. */

@@ -99,11 +99,15 @@ ig_attention cp_heads_forward(cp_group *group, const int64_t *cuts, const ig_att
   a.v = to_heads(s, shard->v);
   a.o = new_by_heads(s, shard->o);
   a.lse = cp_rows_as_lse(new_by_heads(s, cp_lse_as_rows(shard->lse)));
+  if (shard->lse_low.ndim) a.lse_low = cp_rows_as_lse(new_by_heads(s, cp_lse_as_rows(shard->lse)));
   if (shard->sink.ndim) a.sink = heads_of(s, shard->sink, 0, group->rank);
   a.head_start += first_head(s, shard->q.shape[2], group->rank); /* for dropout */
   if (a.k.shape[2] > 0) cp_forward(group, &a);
   exchange(s, TO_ROWS, shard->o, a.o);
   exchange(s, TO_ROWS, cp_lse_as_rows(shard->lse), cp_lse_as_rows(a.lse));
+  if (shard->lse_low.ndim) {
+    exchange(s, TO_ROWS, cp_lse_as_rows(shard->lse_low), cp_lse_as_rows(a.lse_low));
+  }
   return a;
 }
 
@@ -146,4 +150,5 @@ void cp_heads_free(const cp_group *group, const ig_attention *saved) {
   cp_free(group, saved->v.data);
   cp_free(group, saved->o.data);
   cp_free(group, saved->lse.data);
+  cp_free(group, saved->lse_low.data);
 }

@@ -80,6 +80,7 @@ static ig_attention problem_of(const ig_attention *shard, block b, ig_tensor k, 
   a.v = rows_of(v, b.keys);
   a.o = rows_of(shard->o, b.queries);
   a.lse = cp_slice(shard->lse, 2, b.queries.first, b.queries.rows);
+  if (shard->lse_low.ndim) a.lse_low = cp_slice(shard->lse_low, 2, b.queries.first, b.queries.rows);
   a.align = IG_ALIGN_TOP_LEFT;
   a.q_start += b.queries.start;
   a.k_start += b.keys.start;
@@ -97,16 +98,25 @@ static bool is_hidden(const ig_attention *a) {
          (a->window_left >= 0 && behind > a->window_left && a->k_start >= a->sink_tokens);
 }
 
+static ig_tensor new_statistic(const cp_group *group, ig_tensor like) {
+  return ig_tensor3(cp_allocate(group, cp_bytes(like)), IG_F32, like.shape[0], like.shape[1],
+                    like.shape[2]);
+}
+
 /* Computes a block beside its O and LSE, and merges it into them. */
 static void merge_block(const cp_group *group, ig_attention a) {
   ig_merge merge = {.size = sizeof merge, .o_a = a.o, .lse_a = a.lse, .o = a.o, .lse = a.lse};
   merge.o_b = a.o = new_sums(group, a.o);
-  merge.lse_b = a.lse = ig_tensor3(cp_allocate(group, cp_bytes(a.lse)), IG_F32, a.lse.shape[0],
-                                   a.lse.shape[1], a.lse.shape[2]);
+  merge.lse_b = a.lse = new_statistic(group, a.lse);
+  if (a.lse_low.ndim) {
+    merge.lse_low = merge.lse_low_a = a.lse_low;
+    merge.lse_low_b = a.lse_low = new_statistic(group, a.lse);
+  }
   cp_forward(group, &a);
   cp_require(ig_attention_merge(&group->context, &merge));
   cp_free(group, a.o.data);
   cp_free(group, a.lse.data);
+  cp_free(group, merge.lse_low_b.data);
 }
 
 void cp_ring_forward(cp_group *group, const int64_t *cuts, const ig_attention *shard) {

@@ -5,7 +5,8 @@
  * work under a causal mask.
  *
  * `shard` and `grads` are what one process would pass, but with this rank's rows alone. The sink
- * and the options are the same on every rank, and every rank gets the whole d_sink. */
+ * and the options are the same on every rank, and every rank gets the whole d_sink.
+ * Give lse_low unless every |LSE| stays under 1024: without it a larger one is a fault. */
 #ifndef PARALLEL_RING_H
 #define PARALLEL_RING_H
 

@@ -36,6 +36,7 @@ bool cp_results_match(const cp_trial *trial, const igh_attention *together,
   if (!gaps_are_finite(together, alone, report)) return false;
   if (trial->mode == CP_HEADS) return igh_attention_same_bits(together, alone, report);
   if (trial->no_judge) return true;
+  if (!igh_attention_keeps_identities(together, report)) return false;
   if (igh_attention_judge(alone, report)) return igh_attention_judge(together, report);
   igh_say(report, "those errors are the single process's\n");
   return false;

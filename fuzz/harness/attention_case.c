@@ -35,6 +35,7 @@ static const struct {
     [IGH_O] = {FORWARD(o), true, 0, AXES(BATCH, ROW_Q, HEAD_Q, DIM_V)},
     [IGH_LSE] = {FORWARD(lse), true, IG_F32, AXES(BATCH, HEAD_Q, ROW_Q, NONE)},
     [IGH_MAX_LOGIT] = {FORWARD(max_logit), false, IG_F32, AXES(BATCH, HEAD_Q, ROW_Q, NONE)},
+    [IGH_LSE_LOW] = {FORWARD(lse_low), false, IG_F32, AXES(BATCH, HEAD_Q, ROW_Q, NONE)},
     [IGH_DQ] = {BACKWARD(dq), true, 0, AXES(BATCH, ROW_Q, HEAD_Q, DIM)},
     [IGH_DK] = {BACKWARD(dk), true, 0, AXES(BATCH, ROW_K, HEAD_K, DIM)},
     [IGH_DV] = {BACKWARD(dv), true, 0, AXES(BATCH, ROW_K, HEAD_K, DIM_V)},
@@ -157,6 +158,8 @@ static void say_operand(const igh_attention_case *c, igh_operand operand, igh_te
   SAY_REAL(chosen, mean);
   SAY_REAL(chosen, spread);
   SAY_REAL(chosen, hidden);
+  SAY_REAL(chosen, hidden_rows);
+  SAY_REAL(chosen, mask_value);
   igh_layout_describe(&chosen->layout, text);
   if (details.length || !operands[operand].required) igh_say(line, " %s", operands[operand].name);
   if (details.length) igh_say(line, "{%s}", details.data + 1);
@@ -197,6 +200,7 @@ void igh_attention_describe(const igh_attention_case *c, igh_text *text) {
   SAY_INTEGER(c, no_lse);
   SAY_INTEGER(c, accumulate);
   SAY_INTEGER(c, v_equals_k);
+  SAY_INTEGER(c, has_ones);
   if (c->inputs) igh_say(text, " inputs=%s", interleaves[c->inputs]);
   if (c->gradients) igh_say(text, " gradients=%s", interleaves[c->gradients]);
   for (igh_operand operand = 0; operand < IGH_OPERANDS; operand++) {

@@ -16,7 +16,7 @@ extern "C" {
 typedef enum {
   IGH_CU_SEQLENS_Q, IGH_CU_SEQLENS_K, IGH_SEQLENS_Q, IGH_SEQLENS_K, IGH_RNG,
   IGH_Q, IGH_K, IGH_V, IGH_BLOCK_MASK, IGH_SINK, IGH_BIAS, IGH_ALIBI, IGH_D_O, IGH_D_LSE,
-  IGH_O, IGH_LSE, IGH_MAX_LOGIT,
+  IGH_O, IGH_LSE, IGH_MAX_LOGIT, IGH_LSE_LOW,
   IGH_DQ, IGH_DK, IGH_DV, IGH_D_SINK, IGH_D_BIAS,
   IGH_OPERANDS,
   IGH_FIRST_DATA = IGH_Q, IGH_FIRST_OUTPUT = IGH_O, IGH_FIRST_GRADIENT = IGH_DQ
@@ -29,6 +29,8 @@ typedef struct {
   unsigned unit_axes;  /* bit a: axis a has extent 1, where the header says "or 1" */
   double mean, spread; /* of its values; both 0: mean 0 and spread 1, or 1/8 for alibi */
   double hidden;       /* the share of a bias that is -inf, or of a block mask that is 0 */
+  double hidden_rows;  /* the share of a bias's rows that are hidden whole */
+  double mask_value;   /* if not 0, stands for -inf in a bias; at least the dtype's least value */
   igh_layout layout;
 } igh_operand_case;
 
@@ -54,6 +56,7 @@ typedef struct {
   igh_operand_case operands[IGH_OPERANDS];
   igh_interleave inputs, gradients;
   bool v_equals_k; /* V's values are K's first columns. Neither has a zero stride */
+  bool has_ones;   /* column 0 of dO is 1, and that of V unless v_equals_k: identities then hold */
 
   /* Values depend on the seed and on their place in a sequence and head, counted from these, so
    * cases of other shapes can hold the same sequence. */

@@ -116,6 +116,9 @@ void igh_attention_fill(const igh_attention *run, igh_operand operand, igh_tenso
   /* Under a zero stride, a row outside one sequence can be inside another. */
   bool pads = operand < IGH_FIRST_OUTPUT && !chosen->layout.broadcast;
   double padding = c->has_padding_value ? c->padding_value : NAN;
+  double least = -igh_largest(tensor->view.dtype);
+  double mask_value = chosen->mask_value != 0 ? fmax(chosen->mask_value, least) : -INFINITY;
+  bool has_ones = c->has_ones && (operand == IGH_V || operand == IGH_D_O);
   igh_random root = igh_random_fork((igh_random){c->data_seed}, operand);
   int named_axes = tensor->view.ndim == 4 ? 3 : tensor->view.ndim;
   int64_t width = tensor->view.ndim == 4 ? tensor->view.shape[3] : 1;
@@ -128,8 +131,12 @@ void igh_attention_fill(const igh_attention *run, igh_operand operand, igh_tenso
     for (int axis = 0; axis < named_axes; axis++) {
       random = igh_random_fork(random, (uint64_t)position[axis]);
     }
+    bool hidden = chosen->hidden_rows > 0 && igh_random_uniform(&random) < chosen->hidden_rows;
     for (int64_t i = 0; i < width; i++) {
-      igh_tensor_set(tensor, first + i, padded ? padding : draw(operand, chosen, &random));
+      double value = hidden ? -INFINITY : draw(operand, chosen, &random);
+      if (value == -INFINITY) value = mask_value;
+      if (i == 0 && has_ones) value = 1;
+      igh_tensor_set(tensor, first + i, padded ? padding : value);
     }
   }
 }

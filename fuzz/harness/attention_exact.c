@@ -59,7 +59,9 @@ static void run_reference(igh_exact *exact, igh_pass pass, const ig_attention *a
   free(context.workspace);
 }
 
-igh_exact igh_exact_new(const igh_attention *run, igh_pass pass) {
+/* Describes the run's tensors up to the pass's outputs in f64, for the reference. */
+static igh_exact widened(const igh_attention *run, igh_pass pass, ig_attention *attention,
+                         ig_attention_grads *grads) {
   const igh_attention_case *c = &run->c;
   igh_exact exact = {.run = run,
                      .scale = c->options.scale != 0 ? c->options.scale : 1 / sqrt((double)c->dim),
@@ -68,12 +70,12 @@ igh_exact igh_exact_new(const igh_attention *run, igh_pass pass) {
                      .group = c->heads_k ? c->heads_q / c->heads_k : 1,
                      .max_queries = igh_axis_extent(c, IGH_AXIS_QUERY),
                      .max_keys = igh_axis_extent(c, IGH_AXIS_KEY)};
-  ig_attention attention = run->attention;
-  ig_attention_grads grads = run->grads;
+  *attention = run->attention;
+  *grads = run->grads;
   for (int operand = 0; operand < igh_outputs_end(pass); operand++) {
     const igh_tensor *tensor = &run->tensors[operand];
-    if (!tensor->storage) continue;
-    ig_tensor *field = igh_operand_field(&attention, &grads, operand);
+    if (!tensor->storage || operand == IGH_LSE_LOW) continue;
+    ig_tensor *field = igh_operand_field(attention, grads, operand);
     if (igh_epsilon(tensor->view.dtype) > 0) {
       bool is_input = operand < igh_first_output(pass);
       exact.values[operand] = is_input ? widen(tensor) : igh_first_values(run, operand);
@@ -82,6 +84,37 @@ igh_exact igh_exact_new(const igh_attention *run, igh_pass pass) {
       *field = row_major(tensor->view, tensor->host, tensor->view.dtype);
     }
   }
+  const igh_tensor *lse = &run->tensors[IGH_LSE];
+  exact.values[IGH_LSE_LOW] = igh_calloc(lse->count, sizeof(double));
+  if (lse->storage) attention->lse_low = row_major(lse->view, exact.values[IGH_LSE_LOW], IG_F64);
+  return exact;
+}
+
+static igh_exact exact_forward(const igh_attention *run) {
+  ig_attention attention;
+  ig_attention_grads grads;
+  igh_exact exact = widened(run, IGH_FORWARD, &attention, &grads);
+  run_reference(&exact, IGH_FORWARD, &attention, &grads);
+  return exact;
+}
+
+static void use_exact_large_lses(igh_exact *exact) {
+  igh_exact forward = {0};
+  for (int64_t i = 0; i < exact->run->tensors[IGH_LSE].count; i++) {
+    if (!igh_is_large(exact->values[IGH_LSE][i])) continue;
+    if (!forward.run) forward = exact_forward(exact->run);
+    exact->values[IGH_LSE][i] = forward.values[IGH_LSE][i];
+    exact->values[IGH_LSE_LOW][i] = forward.values[IGH_LSE_LOW][i];
+  }
+  igh_exact_free(&forward);
+}
+
+igh_exact igh_exact_new(const igh_attention *run, igh_pass pass) {
+  if (pass == IGH_FORWARD) return exact_forward(run);
+  ig_attention attention;
+  ig_attention_grads grads;
+  igh_exact exact = widened(run, pass, &attention, &grads);
+  use_exact_large_lses(&exact);
   run_reference(&exact, pass, &attention, &grads);
   return exact;
 }
@@ -150,7 +183,14 @@ igh_dot igh_dot_of(const double *a, const double *b, int64_t count) {
   return (igh_dot){value, terms};
 }
 
-/* `ahead` is the key's position less the query's. */
+/* The key's position less the query's. */
+static int64_t ahead_of(const igh_attention *run, igh_query query, int64_t j) {
+  const ig_attention *a = &run->attention;
+  int64_t ahead = a->k_start + j - a->q_start - query.i;
+  if (a->align == IG_ALIGN_TOP_LEFT) return ahead;
+  return ahead - (run->keys.spans[query.sequence].count - run->queries.spans[query.sequence].count);
+}
+
 static bool is_visible(const igh_attention *run, igh_query query, int64_t j, int64_t ahead) {
   const ig_attention *a = &run->attention;
   if (a->mask == IG_MASK_CAUSAL && ahead > 0) return false;
@@ -164,13 +204,16 @@ static bool is_visible(const igh_attention *run, igh_query query, int64_t j, int
   return igh_tensor_get(&run->tensors[IGH_BLOCK_MASK], block) != 0;
 }
 
+bool igh_sees(const igh_attention *run, igh_query query, int64_t j) {
+  if (!is_visible(run, query, j, ahead_of(run, query, j))) return false;
+  return !run->attention.bias.ndim ||
+         igh_tensor_get(&run->tensors[IGH_BIAS], igh_bias_index(run, query, j)) != -INFINITY;
+}
+
 igh_score igh_exact_score(const igh_exact *exact, igh_query query, int64_t j) {
   const igh_attention *run = exact->run;
   const ig_attention *a = &run->attention;
-  int64_t ahead = a->k_start + j - a->q_start - query.i;
-  if (a->align == IG_ALIGN_BOTTOM_RIGHT) {
-    ahead -= run->keys.spans[query.sequence].count - run->queries.spans[query.sequence].count;
-  }
+  int64_t ahead = ahead_of(run, query, j);
   if (!is_visible(run, query, j, ahead)) return (igh_score){.value = -INFINITY};
 
   igh_dot dot =

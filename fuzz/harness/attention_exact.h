@@ -2,18 +2,25 @@
 #ifndef IGH_ATTENTION_EXACT_H
 #define IGH_ATTENTION_EXACT_H
 
+#include <math.h>
+
 #include "fuzz/harness/attention.h"
 #include "fuzz/harness/mismatch.h"
 
 typedef struct {
   const igh_attention *run;
   /* Row-major. The pass's outputs are the reference's; for the backward, O and LSE are the run's,
-   * since those are its inputs. */
+   * since those are its inputs. But a large LSE stands for the exact one of its row, so there it
+   * and lse_low, which is never NULL, are the reference's. */
   double *values[IGH_OPERANDS];
   uint8_t *keep; /* the dropout mask, or NULL */
   double scale;
   int64_t dim, dim_v, group, max_queries, max_keys;
 } igh_exact;
+
+/* Where docs/semantics.md calls an LSE large. */
+#define IGH_LARGE_LSE 1024.0
+static inline bool igh_is_large(double lse) { return isfinite(lse) && fabs(lse) >= IGH_LARGE_LSE; }
 
 igh_exact igh_exact_new(const igh_attention *run, igh_pass pass);
 void igh_exact_free(igh_exact *exact);
@@ -32,6 +39,9 @@ igh_query igh_query_of_row(const igh_attention *run, int64_t row);
 /* The row of k, v, dk and dv that a query reads as its key j. */
 int64_t igh_key_row(const igh_exact *exact, igh_query query, int64_t j);
 int64_t igh_bias_index(const igh_attention *run, igh_query query, int64_t j);
+
+/* Whether the masks and the bias show key j to a query. */
+bool igh_sees(const igh_attention *run, igh_query query, int64_t j);
 
 typedef struct {
   double value; /* the final score; -inf if the key is hidden */

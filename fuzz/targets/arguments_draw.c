@@ -51,6 +51,7 @@ static void draw_options(igf_input *input, igf_arguments *a, int64_t sequences) 
   if (igf_one_in(input, 3)) t->seqlens_k = ig_tensor1(NULL, index_type(input), sequences);
   if (igf_one_in(input, 3)) t->rng = ig_tensor1(NULL, IG_I64, 2), t->dropout = 0.25;
   if (igf_one_in(input, 3)) t->max_logit = t->lse;
+  if (igf_one_in(input, 3)) t->lse_low = t->lse;
   if (igf_one_in(input, 3)) t->softcap = 5;
   if (igf_one_in(input, 3)) {
     t->block_q = t->block_k = 1;
@@ -116,6 +117,7 @@ static void draw_merge(igf_input *input, igf_arguments *a) {
   t->o = t->o_a = ig_tensor4(NULL, float_type(input), batch, rows, heads, dim);
   t->o_b = ig_tensor4(NULL, float_type(input), batch, rows, heads, dim);
   t->lse = t->lse_a = t->lse_b = ig_tensor3(NULL, IG_F32, batch, heads, rows);
+  if (igf_one_in(input, 2)) t->lse_low = t->lse_low_a = t->lse_low_b = t->lse;
 }
 
 static void list_operand(igf_arguments *a, const char *name, ig_tensor *view, bool written) {
@@ -130,6 +132,7 @@ static void list_attention(igf_arguments *a) {
   WRITTEN(attention.o, a->entry == IGF_FORWARD);
   WRITTEN(attention.lse, a->entry == IGF_FORWARD);
   WRITTEN(attention.max_logit, a->entry == IGF_FORWARD);
+  WRITTEN(attention.lse_low, a->entry == IGF_FORWARD);
   READ(attention.block_mask), READ(attention.sink), READ(attention.bias), READ(attention.alibi);
   READ(attention.cu_seqlens_q), READ(attention.cu_seqlens_k);
   READ(attention.seqlens_q), READ(attention.seqlens_k), READ(attention.rng);
@@ -149,6 +152,7 @@ static void list_rows(igf_arguments *a) {
 static void list_merge(igf_arguments *a) {
   WRITTEN(merge.o, true), WRITTEN(merge.lse, true);
   READ(merge.o_a), READ(merge.lse_a), READ(merge.o_b), READ(merge.lse_b);
+  WRITTEN(merge.lse_low, true), READ(merge.lse_low_a), READ(merge.lse_low_b);
 }
 
 static void list_parts(igf_arguments *a, bool of_rows) {

@@ -76,6 +76,7 @@ void igf_target(igf_input *input) {
   igh_attention *run = run_call("attention", &call);
   if (run->tensors[IGH_Q].count) igf_launched();
   igh_text report = {0};
+  if (!igh_attention_keeps_identities(run, &report)) igf_fail(report.data);
   if (!igh_attention_judge(run, &report)) igf_fail(report.data);
   if (call.c.options.dropout > 0 && !exports_the_reference_mask(run, input, &report)) {
     igf_fail(report.data);

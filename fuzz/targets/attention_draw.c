@@ -1,6 +1,10 @@
 #include "fuzz/targets/attention_draw.h"
 
+#include <float.h>
+#include <math.h>
+
 #include "core/variants.h"
+#include "fuzz/harness/element.h"
 
 enum { TILE = 128, SLAB = 64 };
 
@@ -199,7 +203,7 @@ static void draw_mask(igf_input *input, igf_attention *call) {
   if (igf_one_in(input, 12)) options->kv_splits = (int32_t)igf_extent(input, 2, 65);
 }
 
-/* Scores stay where the judge's bound holds: f32 has them to within 1, and dS fits f16. */
+/* dS stays within f16. */
 static void draw_scores(igf_input *input, igf_attention *call) {
   static const double scales[] = {1, 0.3, -0.2, 1e-3, -1e-30};
   static const double spreads[] = {1, 1, 0.125, 6};
@@ -231,9 +235,9 @@ static void draw_scores(igf_input *input, igf_attention *call) {
   }
 }
 
-static int64_t draw_start(igf_input *input, bool may_be_last, int64_t extent) {
+static int64_t draw_start(igf_input *input, int64_t extent) {
   int64_t start = igf_extent(input, 0, 400);
-  return igf_one_in(input, 4) && may_be_last ? INT32_MAX - extent - start : start;
+  return igf_one_in(input, 4) ? INT32_MAX - extent - start : start;
 }
 
 static void draw_dropout_and_place(igf_input *input, igf_attention *call) {
@@ -248,14 +252,12 @@ static void draw_dropout_and_place(igf_input *input, igf_attention *call) {
     for (int i = 0; i < 2; i++) c->rng[i] = (int64_t)igf_bits(input, 8);
   }
   if (igf_one_in(input, options->dropout > 0 ? 2 : 16)) {
-    options->batch_start = draw_start(input, true, c->sequences + 1);
-    options->head_start = draw_start(input, true, c->heads_q);
+    options->batch_start = draw_start(input, c->sequences + 1);
+    options->head_start = draw_start(input, c->heads_q);
   }
   if (options->align == IG_ALIGN_TOP_LEFT && igf_one_in(input, 5)) {
-    /* ALiBi over two billion places is past f32. */
-    bool may_be_last = !c->operands[IGH_ALIBI].present;
-    options->q_start = draw_start(input, may_be_last, igh_axis_extent(c, IGH_AXIS_QUERY));
-    options->k_start = draw_start(input, may_be_last, igh_axis_extent(c, IGH_AXIS_KEY));
+    options->q_start = draw_start(input, igh_axis_extent(c, IGH_AXIS_QUERY));
+    options->k_start = draw_start(input, igh_axis_extent(c, IGH_AXIS_KEY));
   }
 }
 
@@ -270,6 +272,44 @@ static void draw_outputs(igf_input *input, igf_attention *call) {
   c->operands[IGH_O].wide = igf_one_in(input, 16);
   c->operands[IGH_MAX_LOGIT].present = igf_one_in(input, 16);
   c->operands[IGH_D_LSE].present = igf_one_in(input, 16);
+}
+
+static void draw_finite_mask(igf_input *input, igh_operand_case *operands) {
+  static const double values[] = {-FLT_MAX, -1e9, -1e4, -1030, -3e7, 1e20};
+  static const double shares[] = {0.2, 0.02, 1, 0};
+  igh_operand_case *bias = &operands[IGH_BIAS];
+  if (!bias->present) {
+    bias->present = true;
+    bias->unit_axes = (unsigned)igf_between(input, 0, 7);
+    operands[IGH_D_BIAS].present = igf_one_in(input, 2);
+  }
+  bias->mask_value = IGF_PICK(input, values);
+  bias->wide |= bias->mask_value > 0; /* f16 would make it infinite */
+  bias->hidden_rows = IGF_PICK(input, shares);
+  bias->hidden = IGF_PICK(input, shares);
+  if (igf_one_in(input, 2)) operands[IGH_SINK].mean = bias->mask_value;
+}
+
+/* The inputs, their dot products and the logits all stay finite. */
+static void draw_huge_logits(igf_input *input, igh_attention_case *c) {
+  static const double sizes[] = {1e4, 20, 300, 1e5, 1e9, 1e16};
+  static const double scales[] = {1e3, -1e5, 0.7};
+  const double size = fmin(IGF_PICK(input, sizes), igh_largest(c->dtype) / 8);
+  c->operands[IGH_Q].spread = size;
+  if (igf_one_in(input, 4)) c->options.scale = IGF_PICK(input, scales) / fmax(1, size / 1e9);
+  if (c->v_equals_k) return;
+  /* Equal keys tie, and nearly equal ones leave several weights that count. */
+  const double spreads[] = {size, 0, size * igh_epsilon(c->dtype), 1};
+  c->operands[IGH_K].spread = IGF_PICK(input, spreads);
+  if (c->operands[IGH_K].spread != size) c->operands[IGH_K].mean = size;
+}
+
+/* Rows whose LSE is too large for one f32. */
+static void draw_large_rows(igf_input *input, igh_attention_case *c) {
+  c->has_ones = igf_one_in(input, 2);
+  c->operands[IGH_LSE_LOW].present = igf_one_in(input, 6) && !c->no_lse;
+  if (igf_one_in(input, 8)) draw_huge_logits(input, c);
+  if (igf_one_in(input, 12)) draw_finite_mask(input, c->operands);
 }
 
 /* `first` is IGH_Q or IGH_DQ. */
@@ -340,6 +380,7 @@ void igf_draw_call(igf_input *input, igf_attention *call) {
   draw_scores(input, call);
   draw_dropout_and_place(input, call);
   draw_outputs(input, call);
+  draw_large_rows(input, &call->c);
   draw_circumstances(input, call, true);
 }
 

@@ -67,7 +67,8 @@ Test(binary_interface, ig_attention_keeps_its_layout) {
   FIELD(ig_attention, 1248, int64_t, k_start);
   FIELD(ig_attention, 1256, int32_t, kv_splits);
   FIELD(ig_attention, 1264, ig_tensor, max_logit);
-  cr_expect_eq(sizeof(ig_attention), 1344);
+  FIELD(ig_attention, 1344, ig_tensor, lse_low);
+  cr_expect_eq(sizeof(ig_attention), 1424);
 }
 
 Test(binary_interface, ig_attention_grads_keeps_its_layout) {
@@ -91,7 +92,10 @@ Test(binary_interface, ig_merge_keeps_its_layout) {
   FIELD(ig_merge, 248, ig_tensor, lse_b);
   FIELD(ig_merge, 328, ig_tensor, o);
   FIELD(ig_merge, 408, ig_tensor, lse);
-  cr_expect_eq(sizeof(ig_merge), 488);
+  FIELD(ig_merge, 488, ig_tensor, lse_low_a);
+  FIELD(ig_merge, 568, ig_tensor, lse_low_b);
+  FIELD(ig_merge, 648, ig_tensor, lse_low);
+  cr_expect_eq(sizeof(ig_merge), 728);
 }
 
 Test(binary_interface, ig_rows_keeps_its_layout) {
@@ -135,6 +139,7 @@ Test(binary_interface, constants_keep_their_values) {
   cr_expect_eq(IG_CUDA_ERROR, 5);
   cr_expect_eq(IG_FAULT_BAD_ID, 1);
   cr_expect_eq(IG_FAULT_BAD_LENGTH, 2);
+  cr_expect_eq(IG_FAULT_LARGE_LSE, 4);
   cr_expect_eq(IG_F32, 1);
   cr_expect_eq(IG_F16, 2);
   cr_expect_eq(IG_BF16, 3);

@@ -78,6 +78,7 @@ arguments full_arguments(void) {
   attention->seqlens_k = counting(BATCH, SEQ_K);
   attention->rng = counting(2, 1);
   attention->max_logit = allocated(attention->lse);
+  attention->lse_low = allocated(attention->lse);
   a.grads.d_lse = allocated(attention->lse);
   a.grads.d_sink = allocated(attention->sink);
   a.grads.d_bias = allocated(attention->bias);

@@ -89,7 +89,13 @@ void igt_expect(bool right, const igh_attention *run, const char *claim, const i
   cr_assert(failures < FULL_REPORTS + SHORT_REPORTS, "too many failures to go on");
 }
 
+void igt_expect_identities(const igh_attention *run) {
+  igh_text report = {0};
+  igt_expect(igh_attention_keeps_identities(run, &report), run, "an identity fails", &report);
+}
+
 void igt_expect_accurate(igh_attention *run) {
+  igt_expect_identities(run);
   igh_text report = {0};
   bool forward = igh_attention_judge_pass(run, IGH_FORWARD, &report);
   if (!forward && !run->c.forward_only) {

@@ -17,7 +17,8 @@ void igt_redo_backward(igh_attention *run);
 
 /* Fails the test unless `right`, and prints the case and the report while few have failed. */
 void igt_expect(bool right, const igh_attention *run, const char *claim, const igh_text *report);
-void igt_expect_accurate(igh_attention *run);
+void igt_expect_identities(const igh_attention *run);
+void igt_expect_accurate(igh_attention *run); /* the identities too */
 void igt_expect_same_bits(const igh_attention *got, const igh_attention *want);
 /* Runs a case and expects it to be accurate. */
 void igt_check(const igh_attention_case *c);

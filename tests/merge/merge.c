@@ -2,6 +2,7 @@
 #include <criterion/criterion.h>
 #include <float.h>
 #include <math.h>
+#include <stddef.h>
 #include <string.h>
 
 #include "fuzz/harness/tensor.h"
@@ -50,6 +51,39 @@ static void check_known_rows(ig_backend backend) {
 
 Test(merge, known_rows_in_place_on_the_cpu) { check_known_rows(IG_CPU); }
 Test(merge, known_rows_in_place_on_the_device) { check_known_rows(IG_CUDA); }
+
+/* Three keys against one, at a logit that hides both counts from an f32 LSE. */
+static void check_large_rows(ig_backend backend, bool has_lows) {
+  ig_context context = context_for(backend);
+  const ig_tensor o = ig_tensor4(NULL, IG_F32, 1, 3, 1, 1);
+  const ig_tensor lse = ig_tensor3(NULL, IG_F32, 1, 1, 3);
+  igh_tensor faults = holding(backend, ig_tensor1(NULL, IG_I32, 1), (double[]){0});
+  context.faults = faults.view.data;
+  igh_tensor o_a = holding(backend, o, (double[]){4, 4, NAN});
+  igh_tensor o_b = holding(backend, o, (double[]){8, 8, 8});
+  igh_tensor lse_a = holding(backend, lse, (double[]){-FLT_MAX, 1e9, -INFINITY});
+  igh_tensor lse_b = holding(backend, lse, (double[]){-FLT_MAX, 1e9, 1e9});
+  igh_tensor low_a = holding(backend, lse, (double[]){0, 0, NAN});
+  igh_tensor low_b = holding(backend, lse, (double[]){log(3), log(3), 2});
+  /* A caller of the first release has no room for the low parts. */
+  const size_t size = has_lows ? sizeof(ig_merge) : offsetof(ig_merge, lse_low_a);
+  const ig_merge merge = {size,     o_a.view,   lse_a.view, o_b.view,   lse_b.view,
+                          o_a.view, lse_a.view, low_a.view, low_b.view, low_a.view};
+  cr_assert_eq(ig_attention_merge(&context, &merge), IG_OK, "%s", ig_last_error());
+  expect_values(backend, &faults, (double[]){has_lows ? 0 : IG_FAULT_LARGE_LSE});
+  expect_values(backend, &lse_a, (double[]){-FLT_MAX, 1e9, 1e9});
+  expect_values(backend, &o_a, has_lows ? (double[]){7, 7, 8} : (double[]){6, 6, 8});
+  if (has_lows) expect_values(backend, &low_a, (double[]){log(4), log(4), 2});
+  if (!has_lows) igh_tensor_free(&low_a);
+  igh_tensor_free(&o_b);
+  igh_tensor_free(&lse_b);
+  igh_tensor_free(&low_b);
+}
+
+Test(merge, low_parts_weigh_large_rows_on_the_cpu) { check_large_rows(IG_CPU, true); }
+Test(merge, low_parts_weigh_large_rows_on_the_device) { check_large_rows(IG_CUDA, true); }
+Test(merge, large_rows_without_low_parts_fault_on_the_cpu) { check_large_rows(IG_CPU, false); }
+Test(merge, large_rows_without_low_parts_fault_on_the_device) { check_large_rows(IG_CUDA, false); }
 
 enum { ROWS = 9, HEADS = 2, DIM = 5, CUT = 4, ELEMENTS = ROWS * HEADS * DIM };
 
@@ -117,5 +151,8 @@ Test(merge, a_refusal_names_the_field) {
   bad = good;
   bad.o_a.strides[1] = 0;
   expect_refusal(&bad, "overlaps merge.o_a");
+  bad = good;
+  bad.lse_low_a = lse_of(&b);
+  expect_refusal(&bad, "merge.lse_low.ndim is 0");
   expect_refusal(NULL, "merge is NULL");
 }

@@ -44,6 +44,14 @@ static igh_attention_case draw_problem(igh_random *random, int64_t rows) {
   c.options.dropout = one_in(random, 2) ? 0.25 : 0;
   c.options.softcap = one_in(random, 4) ? 5 : 0;
   c.operands[IGH_SINK].present = c.operands[IGH_D_SINK].present = one_in(random, 2);
+  c.has_ones = true;
+  if (one_in(random, 3)) {
+    /* Equal keys tie, so every chunk has a share of a row whose LSE is huge. */
+    c.operands[IGH_LSE_LOW].present = true;
+    c.operands[IGH_Q].spread = c.operands[IGH_K].mean = 1000;
+    c.options.dropout = c.options.softcap = 0;
+    c.operands[IGH_SINK].present = c.operands[IGH_D_SINK].present = false;
+  }
   return c;
 }
 

@@ -65,7 +65,7 @@ class Attention(ctypes.Structure):
         ("rng", Tensor),
         *_fields(c_int64, "batch_start head_start q_start k_start"),
         ("kv_splits", c_int32),
-        ("max_logit", Tensor),
+        *_fields(Tensor, "max_logit lse_low"),
     )
 
 

@@ -1,0 +1,163 @@
+/* Finds the low part of each large LSE that the caller gave without one.
+ * Math:  LSE = log(exp(sink) + sum_j exp(S_j)), from the very logits that DqDkDv will have. If the
+ *        given LSE is higher than rounding explains, it is that of more keys, and stays.
+ * Tiles: an item is 64 queries of one head, of which one at least is marked. Without any such row,
+ *        every block leaves at once.
+ * Order: key tiles ascend, summed in f32. */
+#include "bwd/large_rows.cuh"
+#include "bwd/scratch.cuh"
+#include "core/portable/feed.cuh"
+#include "core/portable/patch.cuh"
+#include "core/softmax.cuh"
+
+namespace ig::portable {
+namespace {
+
+template <typename Element>
+class LargeLse {
+  static constexpr int kRows = IG_LARGE_LSE_ROWS;
+  using Shape = portable::Shape<IG_JOB_lse, Element, kRows, 64, 64>;
+  using Feed = ChunkedFeed<Shape>;
+
+ public:
+  using Memory = typename Feed::Memory;
+
+  static IG_DEVICE void run(const ig_large_lse_params &params) {
+    follow_previous_kernel();
+    if (!backward::has_large_rows(params.stats)) return;
+    for (int64_t item = ptx::block_index(); item < params.items; item += ptx::block_count()) {
+      const RowBlockPlace place = find_row_block<kRows>(params.inputs.geometry, IG_QUERIES, item);
+      if (place.used) LargeLse(params, place).run_item();
+    }
+  }
+
+ private:
+  IG_DEVICE LargeLse(const ig_large_lse_params &params, const RowBlockPlace &place)
+      : params_(params), inputs_(params.inputs), place_(place) {}
+
+  IG_DEVICE void run_item() {
+    static_assert(kRows == 2 * kWarpSize);
+    const int row = place_.first_row + 2 * lane_index();
+    if (!ptx::any(is_marked(row) || is_marked(row + 1))) return;
+    softmax_.start_empty();
+    ptx::sync_block();
+    sum_keys();
+    const RowTotals totals = softmax_.totals();
+    float sink_part = 0;
+    IG_UNROLL for (int half = 0; half < 2; half++) {
+      const int own = warp_row() + row_in_warp(lane_index(), half);
+      if (lane_index() % 4 == 0 && is_marked(own)) sink_part += finish_row(own, totals.lse[half]);
+    }
+    if (params_.sink_parts == nullptr || warp_row() >= place_.sequence.q.count) return;
+    sink_part = warp_sum(sink_part);
+    const Sequence &sequence = place_.sequence;
+    const int64_t block =
+        first_row_block(inputs_.geometry, IG_QUERIES, sequence.index, sequence.q.start) +
+        warp_row() / IG_WARP_ROWS;
+    if (lane_index() == 0)
+      params_.sink_parts[place_.head * params_.sink_blocks + block] += sink_part;
+  }
+
+  IG_DEVICE int warp_row() const { return place_.first_row + Shape::band_row(0); }
+
+  IG_DEVICE const ig_row_stats *stats(int row) const {
+    return stats_of(params_.stats, inputs_.geometry, place_.sequence, place_.head, row);
+  }
+
+  IG_DEVICE bool is_marked(int row) const {
+    return row < place_.sequence.q.count && backward::is_marked(stats(row)->lse[row % 2]);
+  }
+
+  /* The first tile from `rank` on that the block mask shows. The table is the family's, whose tiles
+   * may be of another size. */
+  IG_DEVICE int shown_from(const KeyTiles &tiles, int rank) const {
+    const ig_tile_table &table = inputs_.tables[IG_QUERIES];
+    if (table.words == nullptr) return rank;
+    const TileRow row =
+        TileRow::of(table, place_.sequence.index, place_.head, place_.first_row / table.own_rows);
+    IG_NO_UNROLL for (; rank < tiles.count(); rank++) {
+      const int first = tiles.at(rank) * Shape::kStep;
+      const int end = lesser(first + Shape::kStep, place_.sequence.k.count);
+      if (row.count(Span{first / table.passing_rows, tiles_for(end, table.passing_rows)}) > 0)
+        break;
+    }
+    return rank;
+  }
+
+  IG_DEVICE void sum_keys() {
+    const ig_geometry &geometry = inputs_.geometry;
+    const Sequence &sequence = place_.sequence;
+    const KeyTiles tiles =
+        Mask::of(geometry, sequence).key_tiles(place_.first_row, kRows, Shape::kStep);
+    const int key_head = place_.head / (geometry.heads_q / geometry.heads_k);
+    const auto step = [&](int rank) {
+      return Step{{sequence.q, place_.head, place_.first_row},
+                  {sequence.k, key_head, tiles.at(rank) * Shape::kStep}};
+    };
+    HeadTerms head = {};
+    if (params_.shaped != 0) {
+      head.find<IG_TIER_shaped>(inputs_.terms, sequence.index, place_.head);
+    } else {
+      head.find<IG_TIER_full>(inputs_.terms, sequence.index, place_.head);
+    }
+    int rank = shown_from(tiles, 0);
+    if (rank == tiles.count()) return;
+    Feed feed(inputs_, ptx::shared_memory<Memory>(), 0);
+    feed.start(step(rank));
+    IG_NO_UNROLL while (rank < tiles.count()) {
+      const int next = shown_from(tiles, rank + 1);
+      feed.begin_step(step(next), next < tiles.count());
+      typename Shape::Scores scores;
+      feed.dots(scores, IG_SCORE_OPERAND);
+      add_tile(scores, head, tiles.at(rank) * Shape::kStep);
+      rank = next;
+    }
+  }
+
+  IG_DEVICE void add_tile(typename Shape::Scores &scores, const HeadTerms &head, int first_key) {
+    const ig_score_terms &terms = inputs_.terms;
+    const Patch<Shape> patch(inputs_, place_.sequence, head, place_.first_row, first_key,
+                             terms.blocks.mask.ndim != 0);
+    if (params_.shaped != 0) {
+      ScorePlace<false>(inputs_.geometry, place_.sequence, warp_row(), first_key)
+          .add_alibi(scores[0], terms, head.slope);
+      IG_UNROLL for (float &score : scores[0]) score *= terms.scale;
+    } else {
+      if (terms.softcap != 0) take_tanh(scores[0], terms.scale);
+      patch.make_logits(scores);
+    }
+    patch.apply_mask(scores);
+    softmax_.add(scores[0], terms);
+  }
+
+  /* Returns the row's term in the sink's gradient, which OGradDotO left out. */
+  IG_DEVICE float finish_row(int row, Lse own) const {
+    const ig_tensor &sinks = params_.sink;
+    const float sink = sinks.ndim != 0 ? load_sink(sinks, place_.head) : -kInfinity;
+    own = Joined::of(own, {sink, 0}).lse;
+    Lse &lse = backward::large_lses_of(params_.stats, stats(row))[row % 2];
+    if (lse.less(own) <= lse.slack()) {
+      lse = own;
+    } else if (params_.faults != nullptr && lse.blurs(own.high)) {
+      ptx::atomic_or(params_.faults, IG_FAULT_LARGE_LSE);
+    }
+    return backward::sink_term(sink, lse, stats(row)->delta[row % 2]);
+  }
+
+  const ig_large_lse_params &params_;
+  const ig_portable_inputs &inputs_;
+  const RowBlockPlace &place_;
+  RunningSoftmax<true> softmax_;
+};
+
+}  // namespace
+}  // namespace ig::portable
+
+#define IG_DEFINE_LARGE_LSE(dtype)                                             \
+  IG_KERNEL(ig_large_lse_##dtype, ig_large_lse_params, IG_PORTABLE_THREADS, 2, \
+            sizeof(ig::portable::LargeLse<IG_ELEMENT_##dtype>::Memory),        \
+            ig::portable::LargeLse<IG_ELEMENT_##dtype>::run)
+
+IG_DEFINE_LARGE_LSE(bf16);
+IG_DEFINE_LARGE_LSE(f16);
+IG_DEFINE_LARGE_LSE(f32);

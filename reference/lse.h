@@ -1,0 +1,59 @@
+/* An LSE in two parts, so that the logarithm of a sum survives beside a logit of any size. */
+#ifndef IG_REFERENCE_LSE_H
+#define IG_REFERENCE_LSE_H
+
+#include <math.h>
+
+#include "core/problem.h"
+#include "reference/elements.h"
+
+/* The LSE is high + low. With no key, high is -inf. */
+typedef struct {
+  double high, low;
+} ig_ref_lse;
+
+static inline double ig_ref_lse_less(ig_ref_lse a, ig_ref_lse b) {
+  return (a.high - b.high) + (a.low - b.low);
+}
+
+/* exp(logit - LSE) */
+static inline double ig_ref_weight(double logit, ig_ref_lse lse) {
+  return exp((logit - lse.high) - lse.low);
+}
+
+/* The LSE of the keys of both. */
+static inline ig_ref_lse ig_ref_lse_join(ig_ref_lse a, ig_ref_lse b) {
+  if (a.high == -INFINITY) return b;
+  if (b.high == -INFINITY) return a;
+  const double lead = ig_ref_lse_less(a, b);
+  const ig_ref_lse top = lead > 0 || (lead == 0 && a.high > b.high) ? a : b;
+  return (ig_ref_lse){top.high, top.low + log1p(exp(-fabs(lead)))};
+}
+
+static inline ig_ref_lse ig_ref_lse_load(const ig_tensor *high, const ig_tensor *low,
+                                         ig_ref_index at) {
+  return (ig_ref_lse){ig_ref_get(high, at, 0), ig_ref_get(low, at, 0)};
+}
+
+static inline void ig_ref_lse_store(const ig_tensor *high, const ig_tensor *low, ig_ref_index at,
+                                    ig_ref_lse lse) {
+  const double sum = lse.high + lse.low;
+  ig_ref_store(high, at, 1, &sum);
+  const double stored = ig_ref_get(high, at, sum);
+  const double lost = isinf(stored) ? 0 : (lse.high - stored) + lse.low;
+  ig_ref_store(low, at, 1, &lost);
+}
+
+/* How far a stored LSE may lie from one that is computed again. */
+static inline double ig_ref_lse_slack(ig_dtype stored, double lse) {
+  return fabs(lse) * IG_LSE_SLACK * (stored == IG_F64 ? 0x1p-29 : 1);
+}
+
+/* Whether some keys of a row, with an LSE of `part`, have a weight that the row's stored LSE is too
+ * coarse to give them. */
+static inline bool ig_ref_lse_blurs(ig_dtype stored, double lse, double part) {
+  const double slack = ig_ref_lse_slack(stored, lse);
+  return slack >= IG_LARGE_LSE * IG_LSE_SLACK && lse - part < IG_NEGLIGIBLE_LSE + 2 * slack;
+}
+
+#endif
