@@ -3,8 +3,8 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 
 add_library(isograd_harness STATIC
   attention.c attention_bits.c attention_case.c attention_data.c attention_exact.c
-  attention_judge.c attention_plain.c element.c memory.c mismatch.c random.c region.c tensor.c
-  text.c workspace.c)
+  attention_judge.c attention_plain.c attention_rms.c element.c memory.c mismatch.c random.c
+  region.c tensor.c text.c workspace.c)
 target_sources(isograd_harness PRIVATE rows.c rows_case.c rows_judge.c)
 target_include_directories(isograd_harness PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(isograd_harness PUBLIC isograd m PRIVATE OpenMP::OpenMP_C)

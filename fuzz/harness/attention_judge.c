@@ -1,5 +1,6 @@
 /* The verdict of docs/accuracy.md. */
 #include <float.h>
+#include <inttypes.h>
 #include <math.h>
 
 #include "fuzz/harness/attention_plain.h"
@@ -19,13 +20,17 @@ static bool is_near(ig_dtype dtype, double got, double want, double allowed) {
   return fabs(got - want) <= allowed;
 }
 
-static bool judge_output(const igh_exact *exact, const igh_plain *plain, igh_operand operand,
-                         igh_text *report) {
+static int64_t width_of(const igh_tensor *tensor) {
+  return tensor->view.ndim == 4 ? tensor->view.shape[3] : 1;
+}
+
+static bool judge_elements(const igh_exact *exact, const igh_plain *plain, igh_operand operand,
+                           igh_text *report) {
   const igh_tensor *tensor = &exact->run->tensors[operand];
   ig_dtype dtype = tensor->view.dtype;
   const double *want = exact->values[operand];
   const double *floors = plain->floors[operand];
-  int64_t width = tensor->view.ndim == 4 ? tensor->view.shape[3] : 1;
+  int64_t width = width_of(tensor);
   igh_mismatch wrong = igh_mismatch_of(exact->run, operand);
   /* A plain result beyond its own floor would widen the bound unnoticed. */
   igh_mismatch astray = wrong;
@@ -52,13 +57,68 @@ static bool judge_output(const igh_exact *exact, const igh_plain *plain, igh_ope
   return igh_mismatch_finish(&astray, report) && right;
 }
 
+typedef struct {
+  double error, allowed;
+} row_rms;
+
+/* Elements that are not finite are left to the bound on each element. */
+static row_rms measure_row(const igh_exact *exact, const igh_plain *plain, igh_operand operand,
+                           int64_t first, int64_t width) {
+  const igh_tensor *tensor = &exact->run->tensors[operand];
+  ig_dtype dtype = tensor->view.dtype;
+  double errors = 0;
+  double plain_errors = 0;
+  double floors = 0;
+  for (int64_t i = first; i < first + width; i++) {
+    double want = exact->values[operand][i];
+    double error = igh_tensor_get(tensor, i) - want;
+    double plain_error = igh_round(dtype, plain->values[operand][i]) - want;
+    double floor = stored_floor(dtype, want, plain->rms_floors[operand][i]);
+    if (!isfinite(error) || !isfinite(plain_error)) continue;
+    errors += error * error;
+    plain_errors += plain_error * plain_error;
+    floors += floor * floor;
+  }
+  double root = sqrt((double)width);
+  return (row_rms){sqrt(errors) / root, (2 * sqrt(plain_errors) + sqrt(floors)) / root};
+}
+
+static bool judge_rows(const igh_exact *exact, const igh_plain *plain, igh_operand operand,
+                       igh_text *report) {
+  const igh_tensor *tensor = &exact->run->tensors[operand];
+  int64_t width = width_of(tensor);
+  int64_t wrong = 0;
+  int64_t worst_first = 0;
+  row_rms worst = {0, 1};
+  for (int64_t first = 0; first < tensor->count; first += width) {
+    row_rms row = measure_row(exact, plain, operand, first, width);
+    if (!(row.error > row.allowed)) continue;
+    wrong++;
+    if (row.error * worst.allowed <= worst.error * row.allowed) continue;
+    worst = row;
+    worst_first = first;
+  }
+  if (!wrong) return true;
+  int64_t position[4];
+  igh_tensor_position(&tensor->view, worst_first, position);
+  igh_say(report, "%s: too large an RMS error in %" PRId64 " of %" PRId64 " rows; worst",
+          igh_operand_name(operand), wrong, tensor->count / width);
+  for (int axis = 0; axis < tensor->view.ndim && axis < 3; axis++) {
+    igh_say(report, " %s %" PRId64, igh_axis_name(igh_operand_axis(operand, axis)), position[axis]);
+  }
+  igh_say(report, ": %.3g, over %.3g\n", worst.error, worst.allowed);
+  return false;
+}
+
 bool igh_attention_judge_pass(const igh_attention *run, igh_pass pass, igh_text *report) {
   if (pass == IGH_BACKWARD && run->c.forward_only) return true;
   igh_exact exact = igh_exact_new(run, pass);
   igh_plain plain = igh_plain_new(&exact, pass);
   bool right = true;
   for (int operand = igh_first_output(pass); operand < igh_outputs_end(pass); operand++) {
-    if (exact.values[operand]) right &= judge_output(&exact, &plain, operand, report);
+    if (!exact.values[operand]) continue;
+    right &= judge_elements(&exact, &plain, operand, report) &&
+             judge_rows(&exact, &plain, operand, report);
   }
   igh_plain_free(&plain);
   igh_exact_free(&exact);

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "fuzz/harness/attention_rms.h"
 #include "fuzz/harness/element.h"
 
 /* A few f32 operations, an approximate exp2 or log2 among them. */
@@ -14,6 +15,14 @@ static const double MAXIMUM_LAG = 8;
 /* Of an f32 sum, relative to its absolute terms. Like terms round alike and tensor cores truncate,
  * so the errors can all lie on one side. */
 static double sum_error(int64_t terms) { return F32_STEPS + (double)terms * (FLT_EPSILON / 2); }
+
+/* The same for the RMS bound, and absolute. Terms that cancel are unlike, and round independently.
+ */
+static double likely_dot_error(int64_t count, igh_dot dot) {
+  double independent = (F32_STEPS + sqrt((double)count) * (FLT_EPSILON / 2)) * dot.terms;
+  double alike = (double)count * (FLT_EPSILON / 2) * fabs(dot.value);
+  return fmin(independent + alike, sum_error(count) * dot.terms);
+}
 
 typedef struct {
   const igh_exact *exact;
@@ -48,14 +57,57 @@ static estimate weight(double logit, double error, double lse) {
   return (estimate){value, most - value + FLT_MIN};
 }
 
-/* Adds factor * row to a row of an output, and the factor's error to its floor. */
-static void add_term(const model *m, igh_operand output, int64_t row, estimate factor,
-                     const double *restrict source, int64_t width) {
-  double *restrict values = m->plain->values[output] + row * width;
-  double *restrict floors = m->plain->floors[output] + row * width;
+/* The error of a score's weight `p` for the RMS bound, which is silent if f32 cannot hold the
+ * score.
+ */
+static double likely_weight_error(const model *m, igh_score score, double lse, estimate p) {
+  double most = score_error(m, score) + F32_STEPS * (1 + fabs(lse));
+  if (most >= 1) return p.error > FLT_MIN ? INFINITY : p.error;
+  bool is_capped = m->exact->run->attention.softcap != 0;
+  igh_dot dot = {is_capped ? score.terms : fabs(score.value) + score.added, score.terms};
+  double spared = sum_error(m->exact->dim) * dot.terms - likely_dot_error(m->exact->dim, dot);
+  return p.error * (1 - spared / most);
+}
+
+/* A rounding never loses more than the value itself. */
+static igh_factor once_rounded(igh_factor factor, double relative, double underflow) {
+  double most = fabs(factor.value) + factor.error;
+  factor.error += most * relative + fmin(most, underflow);
+  return factor;
+}
+
+static igh_factor times(igh_factor factor, double scale) {
+  return (igh_factor){factor.value * scale, factor.error * fabs(scale),
+                      factor.common * fabs(scale)};
+}
+
+/* A row of O, dQ, dK or dV while its terms are added. */
+typedef struct {
+  igh_operand output;
+  int64_t width, row;
+  igh_rms_row *rms;
+} row_sum;
+
+static row_sum row_sum_new(const model *m, igh_operand output, int64_t width) {
+  return (row_sum){.output = output, .width = width, .rms = igh_rms_row_new(m->dtype, width)};
+}
+
+static void finish_row(const model *m, row_sum sum, double relative) {
+  int64_t first = sum.row * sum.width;
+  igh_rms_row_finish(sum.rms, m->plain->values[sum.output] + first, relative,
+                     m->plain->rms_floors[sum.output] + first);
+}
+
+/* Adds factor * source to the row, and the factor's errors to its floors. */
+static void add_term(const model *m, row_sum sum, estimate factor, igh_factor likely,
+                     const double *restrict source) {
+  int64_t width = sum.width;
+  double *values = m->plain->values[sum.output] + sum.row * width;
+  double *restrict floors = m->plain->floors[sum.output] + sum.row * width;
   /* A subnormal sum may be flushed before the scale or the dropout's factor is applied. */
   double flushed =
       FLT_MIN * fmax(fabs(m->exact->scale), 1) / (1 - m->exact->run->attention.dropout);
+  igh_rms_row_add(sum.rms, likely, source, values, flushed);
   for (int64_t x = 0; x < width; x++) {
     values[x] += factor.value * source[x];
     floors[x] += factor.error * fabs(source[x]) + flushed;
@@ -68,13 +120,15 @@ static estimate rounded_weight(const model *m, estimate p, double kept, double r
   return (estimate){igh_round(m->dtype, p.value * kept), error * kept};
 }
 
-static void set_statistic(const model *m, igh_operand output, igh_query query, estimate result) {
+static void set_statistic(const model *m, igh_operand output, igh_query query, estimate result,
+                          double rms_floor) {
   if (!m->exact->values[output]) return;
   m->plain->values[output][query.statistic] = result.value;
   m->plain->floors[output][query.statistic] = result.error;
+  m->plain->rms_floors[output][query.statistic] = rms_floor;
 }
 
-static void forward_row(const model *m, igh_query query, igh_score *scores) {
+static void forward_row(const model *m, igh_query query, igh_score *scores, row_sum o) {
   const igh_exact *exact = m->exact;
   int64_t keys = exact->run->keys.spans[query.sequence].count;
   double sink = exact->values[IGH_SINK] ? exact->values[IGH_SINK][query.head] : -INFINITY;
@@ -88,7 +142,8 @@ static void forward_row(const model *m, igh_query query, igh_score *scores) {
     top = fmax(top, scores[j].value);
     top_bound = fmax(top_bound, scores[j].value + score_error(m, scores[j]));
   }
-  set_statistic(m, IGH_MAX_LOGIT, query, (estimate){top, visible ? top_bound - top + FLT_MIN : 0});
+  double top_error = visible ? top_bound - top + FLT_MIN : 0;
+  set_statistic(m, IGH_MAX_LOGIT, query, (estimate){top, top_error}, top_error);
   top = fmax(top, sink);
   if (top == -INFINITY) return;
 
@@ -100,16 +155,24 @@ static void forward_row(const model *m, igh_query query, igh_score *scores) {
     if (scores[j].value == -INFINITY) continue;
     total_error += weight(scores[j].value, score_error(m, scores[j]), lse).error;
   }
-  set_statistic(m, IGH_LSE, query, (estimate){lse, total_error});
+  set_statistic(m, IGH_LSE, query, (estimate){lse, total_error},
+                total_error - sum_error(visible) + IGH_STEADY_SUM_ERROR);
 
+  double divisor_error = IGH_STEADY_SUM_ERROR + F32_STEPS * (fabs(lse) + MAXIMUM_LAG);
+  /* A fused kernel rounds its weights before it divides them by their sum. */
+  double underflow = fmax(m->underflow / sum, FLT_MIN);
   for (int64_t j = 0; j < keys; j++) {
-    if (scores[j].value == -INFINITY || scores[j].kept == 0) continue;
+    if (scores[j].value == -INFINITY) continue;
     estimate p = weight(scores[j].value, score_error(m, scores[j]), lse);
+    igh_factor likely = {.value = p.value, .error = likely_weight_error(m, scores[j], lse, p)};
+    divisor_error += likely.error;
+    if (scores[j].kept == 0) continue;
     estimate factor =
         rounded_weight(m, p, scores[j].kept, fmin(total_error, 1) + sum_error(visible));
-    add_term(m, IGH_O, query.row, factor,
-             exact->values[IGH_V] + igh_key_row(exact, query, j) * exact->dim_v, exact->dim_v);
+    add_term(m, o, factor, times(once_rounded(likely, m->rounding, underflow), scores[j].kept),
+             exact->values[IGH_V] + igh_key_row(exact, query, j) * exact->dim_v);
   }
+  finish_row(m, o, divisor_error);
 }
 
 static int64_t query_rows(const igh_exact *exact) {
@@ -127,11 +190,14 @@ static void forward(const model *m) {
 #pragma omp parallel
   {
     igh_score *scores = igh_calloc(run->c.seq_k, sizeof *scores);
+    row_sum o = row_sum_new(m, IGH_O, m->exact->dim_v);
 #pragma omp for schedule(dynamic, 8)
     for (int64_t row = 0; row < rows; row++) {
       igh_query query = igh_query_of_row(run, row);
-      if (query.sequence >= 0) forward_row(m, query, scores);
+      o.row = row;
+      if (query.sequence >= 0) forward_row(m, query, scores, o);
     }
+    igh_rms_row_free(o.rms);
     free(scores);
   }
 }
@@ -139,8 +205,20 @@ static void forward(const model *m) {
 /* What one visible pair of query and key adds to the gradients. */
 typedef struct {
   estimate p, ds, dx;
+  igh_factor likely_p, likely_dx;
   double kept;
 } pair;
+
+/* For the RMS bound. The roundings of P and of dS are independent. */
+static igh_factor likely_dx(const model *m, igh_score score, igh_factor p, igh_factor gap) {
+  p = once_rounded(p, 0, m->underflow);
+  double common = (p.value + p.error) * gap.error;
+  igh_factor ds = {p.value * gap.value, p.error * fabs(gap.value) + common, common};
+  igh_factor dx = times(ds, 1 - score.tanh * score.tanh);
+  dx.error += (fabs(ds.value) + ds.error) * 2 * tanh_error(m, score);
+  double scale = m->exact->scale;
+  return once_rounded(times(dx, scale), sqrt(2) * m->rounding, m->underflow * fmax(fabs(scale), 1));
+}
 
 static bool find_pair(const model *m, igh_query query, int64_t j, pair *found) {
   const igh_exact *exact = m->exact;
@@ -163,10 +241,16 @@ static bool find_pair(const model *m, igh_query query, int64_t j, pair *found) {
   double slope = 1 - score.tanh * score.tanh;
   double dx_error = ds_error * slope + (fabs(ds) + ds_error) * 2 * tanh_error(m, score);
   double scale = fabs(exact->scale);
+  igh_factor likely_p = {.value = p.value, .error = likely_weight_error(m, score, lse, p)};
+  igh_factor likely_gap = {.value = gap,
+                           .error = score.kept * likely_dot_error(exact->dim_v, dp) +
+                                    likely_dot_error(exact->dim_v, delta) + FLT_MIN};
   *found = (pair){.p = p,
                   .ds = {igh_round(m->dtype, ds), ds_error + m->underflow},
                   .dx = {igh_round(m->dtype, ds * slope) * exact->scale,
                          dx_error * scale + m->underflow * fmax(scale, 1)},
+                  .likely_p = times(once_rounded(likely_p, m->rounding, m->underflow), score.kept),
+                  .likely_dx = likely_dx(m, score, likely_p, likely_gap),
                   .kept = score.kept};
   return true;
 }
@@ -176,11 +260,15 @@ static estimate in_sum(estimate term, int64_t terms) {
 }
 
 /* The order of these f64 sums moves a bound by far less than it allows. */
-static void add_shared(const model *m, igh_operand output, int64_t index, estimate term) {
+static void add_shared(const model *m, igh_operand output, int64_t index, estimate term,
+                       int64_t terms) {
 #pragma omp atomic
   m->plain->values[output][index] += term.value;
 #pragma omp atomic
-  m->plain->floors[output][index] += term.error;
+  m->plain->floors[output][index] += in_sum(term, terms).error;
+#pragma omp atomic
+  m->plain->rms_floors[output][index] +=
+      term.error + (fabs(term.value) + term.error) * IGH_STEADY_SUM_ERROR;
 }
 
 static void add_sink_term(const model *m, igh_query query) {
@@ -194,10 +282,10 @@ static void add_sink_term(const model *m, igh_query query) {
   double error = p.error * fabs(delta.value) +
                  (p.value + p.error) * sum_error(exact->dim_v) * delta.terms + FLT_MIN;
   int64_t terms = query_rows(exact) / exact->run->c.heads_q;
-  add_shared(m, IGH_D_SINK, query.head, in_sum((estimate){-p.value * delta.value, error}, terms));
+  add_shared(m, IGH_D_SINK, query.head, (estimate){-p.value * delta.value, error}, terms);
 }
 
-static void query_gradients(const model *m, igh_query query) {
+static void query_gradients(const model *m, igh_query query, row_sum dq) {
   const igh_exact *exact = m->exact;
   const igh_attention *run = exact->run;
   igh_dot *delta = &m->deltas[query.row];
@@ -215,18 +303,20 @@ static void query_gradients(const model *m, igh_query query) {
   for (int64_t j = 0; j < keys; j++) {
     pair found;
     if (!find_pair(m, query, j, &found)) continue;
-    add_term(m, IGH_DQ, query.row, in_sum(found.dx, keys),
-             exact->values[IGH_K] + igh_key_row(exact, query, j) * exact->dim, exact->dim);
+    add_term(m, dq, in_sum(found.dx, keys), found.likely_dx,
+             exact->values[IGH_K] + igh_key_row(exact, query, j) * exact->dim);
     if (!bias_count) continue;
-    add_shared(m, IGH_D_BIAS, igh_bias_index(run, query, j), in_sum(found.ds, pairs / bias_count));
+    add_shared(m, IGH_D_BIAS, igh_bias_index(run, query, j), found.ds, pairs / bias_count);
   }
+  finish_row(m, dq, 0);
 }
 
-static void key_gradients(const model *m, int64_t row) {
+static void key_gradients(const model *m, int64_t row, row_sum dk, row_sum dv) {
   const igh_exact *exact = m->exact;
   const igh_attention *run = exact->run;
   int64_t sequence = run->keys.owners[row / run->c.heads_k];
   if (sequence < 0) return;
+  dk.row = dv.row = row;
   int64_t j = row / run->c.heads_k - run->keys.spans[sequence].first;
   int64_t terms = run->queries.spans[sequence].count * exact->group;
   for (int64_t term = 0; term < terms; term++) {
@@ -234,12 +324,14 @@ static void key_gradients(const model *m, int64_t row) {
     igh_query query = igh_query_at(run, sequence, head, term / exact->group);
     pair found;
     if (!find_pair(m, query, j, &found)) continue;
-    add_term(m, IGH_DK, row, in_sum(found.dx, terms), exact->values[IGH_Q] + query.row * exact->dim,
-             exact->dim);
+    add_term(m, dk, in_sum(found.dx, terms), found.likely_dx,
+             exact->values[IGH_Q] + query.row * exact->dim);
     if (found.kept == 0) continue;
-    add_term(m, IGH_DV, row, rounded_weight(m, found.p, found.kept, sum_error(terms)),
-             exact->values[IGH_D_O] + query.row * exact->dim_v, exact->dim_v);
+    add_term(m, dv, rounded_weight(m, found.p, found.kept, sum_error(terms)), found.likely_p,
+             exact->values[IGH_D_O] + query.row * exact->dim_v);
   }
+  finish_row(m, dk, 0);
+  finish_row(m, dv, 0);
 }
 
 static void backward(model *m) {
@@ -249,13 +341,20 @@ static void backward(model *m) {
   m->deltas = igh_calloc(rows, sizeof *m->deltas);
 #pragma omp parallel
   {
+    row_sum dq = row_sum_new(m, IGH_DQ, m->exact->dim);
+    row_sum dk = row_sum_new(m, IGH_DK, m->exact->dim);
+    row_sum dv = row_sum_new(m, IGH_DV, m->exact->dim_v);
 #pragma omp for schedule(dynamic, 8)
     for (int64_t row = 0; row < rows; row++) {
       igh_query query = igh_query_of_row(run, row);
-      if (query.sequence >= 0) query_gradients(m, query);
+      dq.row = row;
+      if (query.sequence >= 0) query_gradients(m, query, dq);
     }
 #pragma omp for schedule(dynamic, 2)
-    for (int64_t row = 0; row < key_rows; row++) key_gradients(m, row);
+    for (int64_t row = 0; row < key_rows; row++) key_gradients(m, row, dk, dv);
+    igh_rms_row_free(dq.rms);
+    igh_rms_row_free(dk.rms);
+    igh_rms_row_free(dv.rms);
   }
   free(m->deltas);
 }
@@ -266,6 +365,7 @@ igh_plain igh_plain_new(const igh_exact *exact, igh_pass pass) {
     const igh_tensor *tensor = &exact->run->tensors[operand];
     plain.values[operand] = igh_first_values(exact->run, operand);
     plain.floors[operand] = igh_calloc(tensor->count, sizeof(double));
+    plain.rms_floors[operand] = igh_calloc(tensor->count, sizeof(double));
   }
   ig_dtype dtype = exact->run->c.dtype;
   model m = {.exact = exact,
@@ -285,5 +385,6 @@ void igh_plain_free(igh_plain *plain) {
   for (int operand = 0; operand < IGH_OPERANDS; operand++) {
     free(plain->values[operand]);
     free(plain->floors[operand]);
+    free(plain->rms_floors[operand]);
   }
 }

@@ -9,6 +9,7 @@
 typedef struct {
   double *values[IGH_OPERANDS];
   double *floors[IGH_OPERANDS];
+  double *rms_floors[IGH_OPERANDS]; /* these hold only as the RMS of a row */
 } igh_plain;
 
 igh_plain igh_plain_new(const igh_exact *exact, igh_pass pass);

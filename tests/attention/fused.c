@@ -30,7 +30,8 @@ static double truncate_at(double value, double place) { return trunc(value / pla
 static float tensor_core_step(float sum, vector a, vector b, int64_t first, int64_t end) {
   double largest = fabsf(sum);
   for (int64_t i = first; i < end; i++) {
-    largest = fmax(largest, fabs(a.first[i * a.stride] * b.first[i * b.stride]));
+    double size = fabs(a.first[i * a.stride] * b.first[i * b.stride]);
+    if (size > largest) largest = size;
   }
   if (largest == 0) return 0;
   double place = ldexp(1, ilogb(largest) - 25);
@@ -38,26 +39,78 @@ static float tensor_core_step(float sum, vector a, vector b, int64_t first, int6
   for (int64_t i = first; i < end; i++) {
     total += truncate_at(a.first[i * a.stride] * b.first[i * b.stride], place);
   }
-  return total == 0 ? 0 : flush((float)truncate_at(total, ldexp(1, ilogb(total) - 23)));
+  return total == 0 ? 0 : (float)truncate_at(total, ldexp(1, ilogb(total) - 23));
 }
 
-static float operand_of(const kernel *k, double value) {
-  return (float)(k->flaw == IGT_TF32_PRODUCTS ? igh_round(IG_F16, value) : value);
+static float to_tf32(float value, bool nearest) {
+  enum { LAST_PLACE = 1 << 13 };
+  union {
+    float value;
+    uint32_t bits;
+  } f32 = {value};
+  f32.bits = (f32.bits + (nearest ? LAST_PLACE / 2 : 0)) / LAST_PLACE * LAST_PLACE;
+  return f32.value;
 }
 
-static float add_products(const kernel *k, double start, vector a, vector b, int64_t count) {
-  float sum = (float)start;
-  if (k->run->c.dtype == IG_F32 || k->flaw == IGT_NARROW_SUMS) {
-    for (int64_t i = 0; i < count; i++) {
-      sum = fmaf(operand_of(k, a.first[i * a.stride]), operand_of(k, b.first[i * b.stride]), sum);
-      sum = flush((float)igh_round(k->run->c.dtype, sum));
-    }
-    return sum;
+/* The tensor core drops the last bits of a low part. */
+static void split(vector from, int64_t first, int64_t count, double *high, double *low) {
+  for (int64_t i = 0; i < count; i++) {
+    float value = (float)from.first[(first + i) * from.stride];
+    high[i] = to_tf32(value, true);
+    low[i] = to_tf32(value - (float)high[i], false);
   }
-  for (int64_t i = 0; i < count; i += PRODUCTS_A_STEP) {
-    sum = tensor_core_step(sum, a, b, i, i + PRODUCTS_A_STEP < count ? i + PRODUCTS_A_STEP : count);
+}
+
+/* A step of TF32 takes half the terms of another. */
+static float tf32_part(vector a, vector b, int64_t first, int64_t end, bool with_low_parts) {
+  enum { A_HIGH, A_LOW, B_HIGH, B_LOW, PARTS, HALF = PRODUCTS_A_STEP / 2 };
+  static const int products[][2] = {{A_LOW, B_HIGH}, {A_HIGH, B_LOW}, {A_HIGH, B_HIGH}};
+  double parts[PARTS][PRODUCTS_A_STEP] = {0};
+  split(a, first, end - first, parts[A_HIGH], parts[A_LOW]);
+  split(b, first, end - first, parts[B_HIGH], parts[B_LOW]);
+  float sum = 0;
+  for (int product = with_low_parts ? 0 : 2; product < 3; product++) {
+    vector left = {parts[products[product][0]], 1};
+    vector right = {parts[products[product][1]], 1};
+    for (int i = 0; i < end - first; i += HALF)
+      sum = tensor_core_step(sum, left, right, i, i + HALF);
   }
   return sum;
+}
+
+static float add_one_by_one(ig_dtype dtype, float sum, vector a, vector b, int64_t first,
+                            int64_t end) {
+  for (int64_t i = first; i < end; i++) {
+    sum = fmaf((float)a.first[i * a.stride], (float)b.first[i * b.stride], sum);
+    sum = flush((float)igh_round(dtype, sum));
+  }
+  return sum;
+}
+
+/* `coarse` is the flaw that gives this product TF32, and leaves the other kind right. */
+static float add_products(const kernel *k, igt_flaw coarse, double start, vector a, vector b,
+                          int64_t count) {
+  ig_dtype dtype = k->run->c.dtype;
+  float sum = (float)start;
+  for (int64_t i = 0; i < count; i += PRODUCTS_A_STEP) {
+    int64_t end = i + PRODUCTS_A_STEP < count ? i + PRODUCTS_A_STEP : count;
+    if (k->flaw == IGT_NARROW_SUMS) {
+      sum = add_one_by_one(dtype, sum, a, b, i, end);
+    } else if (dtype != IG_F32) {
+      sum = flush(tensor_core_step(sum, a, b, i, end));
+    } else if (k->flaw == coarse || k->flaw == IGT_TF32_PRODUCTS || k->flaw == IGT_SPLIT_TF32) {
+      sum = flush(sum + tf32_part(a, b, i, end, k->flaw == IGT_SPLIT_TF32));
+    } else if (coarse == IGT_TF32_DOTS) {
+      sum = add_one_by_one(dtype, sum, a, b, i, end);
+    } else {
+      sum = flush(sum + add_one_by_one(dtype, 0, a, b, i, end));
+    }
+  }
+  return sum;
+}
+
+static float dot(const kernel *k, vector a, vector b, int64_t count) {
+  return add_products(k, IGT_TF32_DOTS, 0, a, b, count);
 }
 
 static vector row_of(const kernel *k, igh_operand operand, int64_t row) {
@@ -70,7 +123,7 @@ static void add_rows(const kernel *k, double *sums, vector weights, igh_operand 
   const int64_t *shape = k->run->tensors[input].view.shape;
   for (int64_t x = 0; x < shape[3] && count; x++) {
     vector column = {row_of(k, input, first).first + x, shape[2] * shape[3]};
-    sums[x] = add_products(k, sums[x], weights, column, count);
+    sums[x] = add_products(k, IGT_TF32_WEIGHTED, sums[x], weights, column, count);
   }
 }
 
@@ -85,7 +138,7 @@ static logit logit_of(const kernel *k, igh_query query, int64_t j) {
   if (score.value == -INFINITY) return (logit){.log2 = -INFINITY};
   vector q = row_of(k, IGH_Q, query.row);
   vector key = row_of(k, IGH_K, igh_key_row(exact, query, j));
-  float value = add_products(k, 0, q, key, exact->dim) * (float)exact->scale;
+  float value = dot(k, q, key, exact->dim) * (float)exact->scale;
   double exact_part = exact->scale * igh_dot_of(q.first, key.first, exact->dim).value;
   float softcap = (float)k->run->attention.softcap;
   float bent = 0;
@@ -129,11 +182,13 @@ static void forward_row(const kernel *k, igh_query query) {
       for (int64_t x = 0; x < k->exact.dim_v; x++) o[x] = flush((float)o[x] * shrink);
       base = top;
     }
+    float tile_sum = 0;
     for (int64_t j = 0; j < count; j++) {
       float weight = approximate_exp2(logits[j].log2 - base) * logits[j].copies;
-      sum += weight;
+      tile_sum += weight;
       p[j] = igh_round(k->run->c.dtype, weight * logits[j].kept);
     }
+    sum += tile_sum;
     add_rows(k, o, (vector){p, 1}, IGH_V, igh_key_row(&k->exact, query, first), count);
   }
   for (int64_t x = 0; x < k->exact.dim_v && sum > 0; x++) o[x] = flush((float)o[x] * (1 / sum));
@@ -164,8 +219,7 @@ static void backward_row(const kernel *k, igh_query query, double *p, double *dx
     logit s = logit_of(k, query, j);
     float weight = approximate_exp2(s.log2 - lse * LOG2_E) * s.copies;
     if (weight == 0) continue;
-    float dp =
-        add_products(k, 0, d_o, row_of(k, IGH_V, igh_key_row(exact, query, j)), exact->dim_v);
+    float dp = dot(k, d_o, row_of(k, IGH_V, igh_key_row(exact, query, j)), exact->dim_v);
     float ds = flush(weight * (s.kept * dp - delta));
     p[j] = igh_round(k->run->c.dtype, weight * s.kept);
     dx[j] = igh_round(k->run->c.dtype, ds * s.slope);

@@ -61,7 +61,7 @@ static void draw_operands(igh_attention_case *c) {
   for (int operand = IGH_FIRST_DATA; operand < IGH_OPERANDS; operand++) {
     o[operand].present = one_in(4);
     o[operand].mean = PICK(0, 0, 0, 0, 0.7, -1.3);
-    o[operand].spread = PICK(1, 1, 1, 0, 0, 4, 1e-2, 1e-6, 1e-25);
+    o[operand].spread = PICK(1, 1, 1, 0, 0, 4, 1e-2, 2e-3, 1e-6, 1e-25);
     o[operand].wide = (operand >= IGH_FIRST_OUTPUT || operand == IGH_BIAS) && one_in(4);
     o[operand].layout.misalign = between(0, 3);
     o[operand].layout.flip = (unsigned)between(0, 15);
@@ -81,6 +81,16 @@ static void draw_operands(igh_attention_case *c) {
   }
 }
 
+/* Long rows or columns, where the RMS bound is the tighter one. */
+static void lengthen(igh_attention_case *c) {
+  c->seq_q = between(1, 2);
+  c->seq_k = between(1, 2);
+  *(one_in(2) ? &c->seq_q : &c->seq_k) = between(1024, 4096);
+  c->sequences = c->heads_k = 1;
+  c->heads_q = between(1, 2);
+  c->dim = (int64_t)PICK(1, 2, 3, 8);
+}
+
 static igh_attention_case draw_case(uint64_t seed, int64_t lists[4][MOST_SEQUENCES + 1]) {
   dice = (igh_random){seed};
   igh_attention_case c = {.data_seed = seed, .options = draw_options()};
@@ -93,6 +103,8 @@ static igh_attention_case draw_case(uint64_t seed, int64_t lists[4][MOST_SEQUENC
   c.heads_q = c.heads_k * between(1, 2);
   c.dim = (int64_t)PICK(1, 2, 3, 8, 20, 64);
   c.dim_v = (int64_t)PICK(0, 1, 5);
+  if (one_in(16)) lengthen(&c);
+  c.v_equals_k = c.dim_v <= c.dim && one_in(6);
   c.accumulate = one_in(4);
   draw_lengths(&c, lists);
   draw_operands(&c);
@@ -111,8 +123,9 @@ Test(judge, passes_the_reference_and_a_fused_kernel_under_every_option, .timeout
     igh_attention *run = igh_attention_new(IG_CPU, &c);
     cr_assert(igh_attention_run(run, &report) && igh_attention_judge(run, &report),
               "the reference: %s", report.data);
-    igt_fused(run, IGH_FORWARD, IGT_NO_FLAW);
-    igt_fused(run, IGH_BACKWARD, IGT_NO_FLAW);
+    igt_flaw none = seed % 2 ? IGT_SPLIT_TF32 : IGT_NO_FLAW;
+    igt_fused(run, IGH_FORWARD, none);
+    igt_fused(run, IGH_BACKWARD, none);
     cr_assert(igh_attention_judge(run, &report), "the fused kernel: %s", report.data);
     igh_attention_free(run);
   }
@@ -202,6 +215,85 @@ Test(judge, fails_arithmetic_that_is_too_coarse) {
     expect_caught(plain_case(IG_BF16, 32, 64), pass, IGT_NARROW_SUMS, output);
     expect_caught(plain_case(IG_F16, 32, 64), pass, IGT_NARROW_SUMS, output);
     expect_caught(plain_case(IG_F32, 32, 64), pass, IGT_TF32_PRODUCTS, output);
+  }
+}
+
+static const igh_operand sums[] = {IGH_O, IGH_DQ, IGH_DK, IGH_DV};
+
+static igh_pass pass_of(igh_operand output) {
+  return output < IGH_FIRST_GRADIENT ? IGH_FORWARD : IGH_BACKWARD;
+}
+
+/* The output is a sum of `terms`: keys for O and dQ, and queries for dK and dV. */
+static igh_attention *run_long_sum(ig_dtype dtype, igh_operand output, int64_t terms) {
+  igh_attention_case c =
+      output < IGH_DK ? plain_case(dtype, 2, terms) : plain_case(dtype, terms, 4);
+  igh_attention *run = igh_attention_new(IG_CPU, &c);
+  igt_fused(run, IGH_FORWARD, IGT_SPLIT_TF32);
+  if (output != IGH_O) igt_fused(run, IGH_BACKWARD, IGT_SPLIT_TF32);
+  igh_text report = {0};
+  cr_assert(igh_attention_judge_pass(run, pass_of(output), &report), "%s", report.data);
+  return run;
+}
+
+/* The judge looks at the rows of an output only once each element has passed. */
+static void expect_only_rms_wrong(const igh_attention *run, igh_operand output) {
+  igh_text report = {0};
+  igh_text verdict = {0};
+  igh_say(&verdict, "%s: too large an RMS error", igh_operand_name(output));
+  bool passed = igh_attention_judge_pass(run, pass_of(output), &report);
+  cr_expect(!passed && strstr(report.data, verdict.data), "no '%s' in:\n%s", verdict.data,
+            report.data);
+}
+
+Test(judge, fails_tf32_in_either_product_of_a_long_sum) {
+  for (int i = 0; i < 4; i++) {
+    igh_attention *run = run_long_sum(IG_F32, sums[i], 4096);
+    for (igt_flaw flaw = IGT_TF32_PRODUCTS; flaw <= IGT_TF32_WEIGHTED; flaw++) {
+      igt_fused(run, pass_of(sums[i]), flaw);
+      expect_only_rms_wrong(run, sums[i]);
+    }
+    igh_attention_free(run);
+  }
+}
+
+Test(judge, fails_one_row_of_a_long_sum_that_is_5_percent_off) {
+  for (int i = 0; i < 4; i++) {
+    igh_attention *run = run_long_sum(IG_BF16, sums[i], 16384);
+    igh_tensor *tensor = &run->tensors[sums[i]];
+    for (int64_t x = tensor->count - run->c.dim; x < tensor->count; x++) {
+      igh_tensor_set(tensor, x, 1.05 * igh_tensor_get(tensor, x));
+    }
+    expect_only_rms_wrong(run, sums[i]);
+    igh_attention_free(run);
+  }
+}
+
+/* With V = 1, O is 1. */
+Test(judge, fails_a_long_sum_of_one_sign_that_has_drifted) {
+  igh_attention_case c = plain_case(IG_F16, 1, 1 << 17);
+  c.dim = 1;
+  c.operands[IGH_V].mean = 1;
+  igh_attention *run = igh_attention_new(IG_CPU, &c);
+  igt_fused(run, IGH_FORWARD, IGT_NO_FLAW);
+  igh_text report = {0};
+  cr_expect(igh_attention_judge_pass(run, IGH_FORWARD, &report), "%s", report.data);
+  igh_tensor_set(&run->tensors[IGH_O], 0, 0.994);
+  expect_only_rms_wrong(run, IGH_O);
+  igh_attention_free(run);
+}
+
+/* Beside such a bias f32 keeps no fraction of a score. */
+Test(judge, holds_no_row_to_the_rms_bound_whose_scores_f32_cannot_hold) {
+  for (int type = 0; type < 3; type++) {
+    igh_attention_case c = plain_case(dtypes[type], 3, 300);
+    c.operands[IGH_BIAS] = (igh_operand_case){.present = true, .wide = true, .mean = -0x1p24};
+    igh_attention *run = igh_attention_new(IG_CPU, &c);
+    igt_fused(run, IGH_FORWARD, IGT_NO_FLAW);
+    igt_fused(run, IGH_BACKWARD, IGT_NO_FLAW);
+    igh_text report = {0};
+    cr_expect(igh_attention_judge(run, &report), "%s", report.data);
+    igh_attention_free(run);
   }
 }
 
