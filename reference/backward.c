@@ -78,9 +78,8 @@ static ig_ref_lse lse_of(const ig_ref_call *call, const ig_ref_head *head, int64
                          ig_ref_index at) {
   const ig_attention *args = &call->problem->args;
   const ig_ref_lse given = ig_ref_lse_load(&args->lse, &args->lse_low, ig_ref_lse_at(at));
-  if (ig_present(&args->lse_low) || !isfinite(given.high) || fabs(given.high) < IG_LARGE_LSE) {
-    return given;
-  }
+  if (!isfinite(given.high) || fabs(given.high) < IG_LARGE_LSE) return (ig_ref_lse){given.high, 0};
+  if (ig_present(&args->lse_low)) return given;
   const ig_ref_lse own = own_lse(head, i, at);
   if (ig_ref_lse_less(given, own) <= ig_ref_lse_slack(args->lse.dtype, given.high)) return own;
   if (ig_ref_lse_blurs(args->lse.dtype, given.high, own.high + own.low)) {

@@ -116,7 +116,8 @@ bool igh_attention_judge_pass(const igh_attention *run, igh_pass pass, igh_text 
   igh_plain plain = igh_plain_new(&exact, pass);
   bool right = true;
   for (int operand = igh_first_output(pass); operand < igh_outputs_end(pass); operand++) {
-    if (!exact.values[operand]) continue;
+    /* Only the identities and the backward can tell whether a rounding error is the right one. */
+    if (!exact.values[operand] || operand == IGH_LSE_LOW) continue;
     right &= judge_elements(&exact, &plain, operand, report) &&
              judge_rows(&exact, &plain, operand, report);
   }

@@ -24,6 +24,15 @@ static double likely_dot_error(int64_t count, igh_dot dot) {
   return fmin(independent + alike, sum_error(count) * dot.terms);
 }
 
+/* A row's LSE is high + low. Where it is large, a kernel's weights come from the LSE of its own
+ * logits, so their errors move that too, but no weight leaves [0, 1]. */
+typedef struct {
+  double high, low;
+  bool is_large;
+  double rise;    /* how far those errors can move a large LSE */
+  double movable; /* and how much weight they can take from the heaviest key or give to it */
+} row_lse;
+
 typedef struct {
   const igh_exact *exact;
   igh_plain *plain;
@@ -31,6 +40,7 @@ typedef struct {
   double rounding;  /* relative, to the dtype */
   double underflow; /* absolute, to the dtype, or a flushed f32 subnormal */
   igh_dot *deltas;  /* D, by row of q */
+  row_lse *lses;    /* likewise */
 } model;
 
 static double tanh_error(const model *m, igh_score score) {
@@ -50,19 +60,60 @@ typedef struct {
 } estimate;
 
 /* exp(logit - lse), for a logit that is off by up to `error`. */
-static estimate weight(double logit, double error, double lse) {
-  double value = exp(logit - lse);
-  error += F32_STEPS * (1 + fabs(lse));
-  double most = error < 0x1p-10 ? value * (1 + error + error * error) : exp(logit - lse + error);
-  return (estimate){value, most - value + FLT_MIN};
+static estimate weight(double logit, double error, row_lse lse) {
+  /* So large a bound says nothing, and stays finite in any sum. */
+  const double no_bound = 100;
+  double log = (logit - lse.high) - lse.low;
+  double value = exp(log);
+  error += lse.is_large ? lse.rise : F32_STEPS * (1 + fabs(lse.high));
+  double most =
+      error < 0x1p-10 ? value * (1 + error + error * error) : exp(fmin(log + error, no_bound));
+  if (!lse.is_large) return (estimate){value, most - value + FLT_MIN};
+  double steps = F32_STEPS * (MAXIMUM_LAG + fabs(lse.low) + fmin(-log, no_bound));
+  return (estimate){value, fmin(most - value, lse.movable) + value * steps + FLT_MIN};
+}
+
+/* Logit j of a row, and its error. The sink comes after the keys. */
+static estimate logit_of(const model *m, igh_query query, int64_t j) {
+  const igh_exact *exact = m->exact;
+  if (j < exact->run->keys.spans[query.sequence].count) {
+    igh_score score = igh_exact_score(exact, query, j);
+    return (estimate){score.value, score.value == -INFINITY ? 0 : score_error(m, score)};
+  }
+  return (estimate){exact->values[IGH_SINK] ? exact->values[IGH_SINK][query.head] : -INFINITY, 0};
+}
+
+static row_lse lse_of(const model *m, igh_query query, double high, double low, bool is_large) {
+  row_lse lse = {high, low, is_large};
+  if (!is_large) return lse;
+  int64_t count = m->exact->run->keys.spans[query.sequence].count + 1;
+  estimate *logs = igh_calloc(count, sizeof *logs);
+  int64_t heaviest = 0;
+  double top = -INFINITY;
+  for (int64_t j = 0; j < count; j++) {
+    logs[j] = logit_of(m, query, j);
+    logs[j].value = (logs[j].value - high) - low;
+    if (logs[j].value > logs[heaviest].value) heaviest = j;
+    top = fmax(top, logs[j].value + logs[j].error);
+  }
+  double sum = 0;
+  for (int64_t j = 0; j < count; j++) sum += exp(logs[j].value + logs[j].error - top);
+  lse.rise = fmax(top + log(sum), 0);
+  for (int64_t j = 0; j < count; j++) {
+    if (j != heaviest) lse.movable += exp(fmin(logs[j].value + logs[j].error + lse.rise, 0));
+  }
+  lse.movable = fmin(lse.movable, 1);
+  free(logs);
+  return lse;
 }
 
 /* The error of a score's weight `p` for the RMS bound, which is silent if f32 cannot hold the
  * score.
  */
-static double likely_weight_error(const model *m, igh_score score, double lse, estimate p) {
-  double most = score_error(m, score) + F32_STEPS * (1 + fabs(lse));
+static double likely_weight_error(const model *m, igh_score score, row_lse lse, estimate p) {
+  double most = score_error(m, score) + F32_STEPS * (1 + fabs(lse.high));
   if (most >= 1) return p.error > FLT_MIN ? INFINITY : p.error;
+  if (lse.is_large) return p.error;
   bool is_capped = m->exact->run->attention.softcap != 0;
   igh_dot dot = {is_capped ? score.terms : fabs(score.value) + score.added, score.terms};
   double spared = sum_error(m->exact->dim) * dot.terms - likely_dot_error(m->exact->dim, dot);
@@ -149,23 +200,27 @@ static void forward_row(const model *m, igh_query query, igh_score *scores, row_
 
   double sum = exp(sink - top);
   for (int64_t j = 0; j < keys; j++) sum += exp(scores[j].value - top);
-  double lse = top + log(sum);
-  double total_error = sum_error(visible) + F32_STEPS * (fabs(lse) + MAXIMUM_LAG);
-  for (int64_t j = 0; j < keys; j++) {
+  double rounded_lse = top + log(sum);
+  row_lse lse = lse_of(m, query, top, log(sum), igh_is_large(rounded_lse));
+  /* A large row's weights hold the errors of its LSE already. */
+  double lse_steps = F32_STEPS * (MAXIMUM_LAG + (lse.is_large ? 0 : fabs(rounded_lse)));
+  double total_error = sum_error(visible) + lse_steps;
+  for (int64_t j = 0; j < keys && !lse.is_large; j++) {
     if (scores[j].value == -INFINITY) continue;
     total_error += weight(scores[j].value, score_error(m, scores[j]), lse).error;
   }
-  set_statistic(m, IGH_LSE, query, (estimate){lse, total_error},
-                total_error - sum_error(visible) + IGH_STEADY_SUM_ERROR);
+  double lse_error = total_error + (lse.is_large ? lse.rise + F32_STEPS * fabs(rounded_lse) : 0);
+  set_statistic(m, IGH_LSE, query, (estimate){rounded_lse, lse_error},
+                lse_error - sum_error(visible) + IGH_STEADY_SUM_ERROR);
 
-  double divisor_error = IGH_STEADY_SUM_ERROR + F32_STEPS * (fabs(lse) + MAXIMUM_LAG);
+  double divisor_error = IGH_STEADY_SUM_ERROR + lse_steps;
   /* A fused kernel rounds its weights before it divides them by their sum. */
   double underflow = fmax(m->underflow / sum, FLT_MIN);
   for (int64_t j = 0; j < keys; j++) {
     if (scores[j].value == -INFINITY) continue;
     estimate p = weight(scores[j].value, score_error(m, scores[j]), lse);
     igh_factor likely = {.value = p.value, .error = likely_weight_error(m, scores[j], lse, p)};
-    divisor_error += likely.error;
+    if (!lse.is_large) divisor_error += likely.error;
     if (scores[j].kept == 0) continue;
     estimate factor =
         rounded_weight(m, p, scores[j].kept, fmin(total_error, 1) + sum_error(visible));
@@ -222,9 +277,9 @@ static igh_factor likely_dx(const model *m, igh_score score, igh_factor p, igh_f
 
 static bool find_pair(const model *m, igh_query query, int64_t j, pair *found) {
   const igh_exact *exact = m->exact;
-  double lse = exact->values[IGH_LSE][query.statistic];
+  row_lse lse = m->lses[query.row];
   igh_score score = igh_exact_score(exact, query, j);
-  if (score.value == -INFINITY || lse == -INFINITY) return false;
+  if (score.value == -INFINITY || lse.high == -INFINITY) return false;
   estimate p = weight(score.value, score_error(m, score), lse);
   igh_dot dp =
       igh_dot_of(exact->values[IGH_D_O] + query.row * exact->dim_v,
@@ -273,9 +328,9 @@ static void add_shared(const model *m, igh_operand output, int64_t index, estima
 
 static void add_sink_term(const model *m, igh_query query) {
   const igh_exact *exact = m->exact;
-  double lse = exact->values[IGH_LSE][query.statistic];
+  row_lse lse = m->lses[query.row];
   double sink = exact->values[IGH_SINK][query.head];
-  if (lse == -INFINITY || sink == -INFINITY) return;
+  if (lse.high == -INFINITY || sink == -INFINITY) return;
   estimate p = weight(sink, F32_STEPS * fabs(sink), lse);
   p.error = fmin(p.error, 1);
   igh_dot delta = m->deltas[query.row];
@@ -295,6 +350,10 @@ static void query_gradients(const model *m, igh_query query, row_sum dq) {
     delta->value -= exact->values[IGH_D_LSE][query.statistic];
     delta->terms += fabs(exact->values[IGH_D_LSE][query.statistic]);
   }
+  m->lses[query.row] =
+      lse_of(m, query, exact->values[IGH_LSE][query.statistic],
+             exact->values[IGH_LSE_LOW][query.statistic],
+             igh_is_large(igh_tensor_get(&run->tensors[IGH_LSE], query.statistic)));
   if (exact->values[IGH_D_SINK]) add_sink_term(m, query);
 
   int64_t keys = run->keys.spans[query.sequence].count;
@@ -339,6 +398,7 @@ static void backward(model *m) {
   int64_t rows = query_rows(m->exact);
   int64_t key_rows = run->tensors[IGH_K].count / m->exact->dim;
   m->deltas = igh_calloc(rows, sizeof *m->deltas);
+  m->lses = igh_calloc(rows, sizeof *m->lses);
 #pragma omp parallel
   {
     row_sum dq = row_sum_new(m, IGH_DQ, m->exact->dim);
@@ -357,6 +417,7 @@ static void backward(model *m) {
     igh_rms_row_free(dv.rms);
   }
   free(m->deltas);
+  free(m->lses);
 }
 
 igh_plain igh_plain_new(const igh_exact *exact, igh_pass pass) {

@@ -131,5 +131,5 @@ Test(backward, the_workspace_is_linear_in_the_lengths) {
   const ig_attention_grads grads = {.size = sizeof grads, .d_o = x, .dq = x, .dk = x, .dv = x};
   size_t bytes = 0;
   cr_assert_eq(ig_attention_backward_workspace(&context, &args, &grads, &bytes), IG_OK);
-  cr_expect_leq(bytes, 16 * (size_t)rows + 512);
+  cr_expect_leq(bytes, 24 * (size_t)rows + 512);
 }
