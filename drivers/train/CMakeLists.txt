@@ -8,8 +8,8 @@ find_library(IG_JANSSON_LIBRARY NAMES libjansson.a jansson REQUIRED)
 find_path(IG_JANSSON_INCLUDE_DIR jansson.h REQUIRED)
 
 add_library(isograd_trainer STATIC
-  built_in_text.S checkpoint.c documents.c message.c metadata.c model.c ops_cpu.c ops_cpu_f64.c
-  passes.c replacement.c safetensors.c sample.c text.c)
+  built_in_text.S checkpoint.c documents.c lock.c message.c metadata.c model.c ops_cpu.c
+  ops_cpu_f64.c passes.c place.c replacement.c safetensors.c sample.c text.c)
 set_source_files_properties(built_in_text.S PROPERTIES
   COMPILE_OPTIONS -Wa,-I${CMAKE_CURRENT_SOURCE_DIR}/text
   OBJECT_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/text/opticks.txt)

@@ -8,6 +8,7 @@
 #include "fuzz/harness/hash.h"
 #include "message.h"
 #include "metadata.h"
+#include "same_file.h"
 
 #define FORMAT "isograd-train"
 enum { FORMAT_VERSION = 1, CHUNK_BYTES = 1 << 20 };
@@ -70,14 +71,19 @@ static bool is_ours(const train_safetensors *file) {
   return strcmp(train_get(file->metadata, "format"), FORMAT) == 0;
 }
 
-void train_checkpoint_check_place(const char *path, bool replace) {
+static void refuse_other_kind(const char *path) {
+  train_fail("%s exists and is not a checkpoint; give --save another file name", path);
+}
+
+void train_checkpoint_claim(train_place *place, const char *path, bool overwrite, FILE *resumed) {
   struct stat status;
-  if (stat(path, &status) == 0 && (status.st_size > 0 || !S_ISREG(status.st_mode))) {
+  if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) refuse_other_kind(path);
+  /* Until the claim, another run may still change the file. */
+  train_place_claim(place, path);
+  if (stat(path, &status) == 0 && status.st_size > 0) {
     train_safetensors old;
-    if (train_safetensors_open(&old, path) || !is_ours(&old)) {
-      train_fail("%s exists and is not a checkpoint; give --save another file name", path);
-    }
-    if (!replace) {
+    if (train_safetensors_open(&old, path) || !is_ours(&old)) refuse_other_kind(path);
+    if (!overwrite && !(resumed && train_is_open_as(path, fileno(resumed)))) {
       train_fail(
           "%s already holds a run, at step %s of %s; continue it with --resume, or give "
           "--overwrite",
@@ -86,11 +92,11 @@ void train_checkpoint_check_place(const char *path, bool replace) {
     train_safetensors_close(&old);
   }
   train_replacement trial;
-  train_replacement_begin(&trial, path);
+  train_replacement_begin(&trial, place);
   train_replacement_cancel(&trial);
 }
 
-void train_checkpoint_save(const char *path, json_t *run, const train_model *model,
+void train_checkpoint_save(train_place *place, json_t *run, const train_model *model,
                            train_progress progress) {
   const tensor_list list = list_tensors(model);
   json_t *metadata = json_pack("{s:s}", "format", FORMAT);
@@ -104,7 +110,7 @@ void train_checkpoint_save(const char *path, json_t *run, const train_model *mod
 
   char *chunk = train_calloc(CHUNK_BYTES, 1);
   train_replacement out;
-  train_replacement_begin(&out, path);
+  train_replacement_begin(&out, place);
   train_safetensors_begin(&out, metadata, list.at, list.count);
   for (const train_tensor *tensor = list.at; tensor < list.at + list.count; tensor++) {
     for (size_t at = 0; at < train_tensor_bytes(tensor); at += CHUNK_BYTES) {

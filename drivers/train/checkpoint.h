@@ -13,11 +13,12 @@ typedef struct {
   double loss_sum;    /* over their tokens */
 } train_progress;
 
-/* Fails unless a checkpoint can be written at `path`, and would replace no other kind of file.
- * Without `replace`, it may not replace a checkpoint either. */
-void train_checkpoint_check_place(const char *path, bool replace);
+/* Claims `path` for this run's checkpoints, until train_place_release. Fails unless one can be
+ * written there, and would replace no other kind of file. Without `overwrite`, the only checkpoint
+ * that it may replace is the open file `resumed`, which may be NULL. */
+void train_checkpoint_claim(train_place *place, const char *path, bool overwrite, FILE *resumed);
 /* `run` is the rest of the metadata: the settings, and which text it is. The model is in f32. */
-void train_checkpoint_save(const char *path, json_t *run, const train_model *model,
+void train_checkpoint_save(train_place *place, json_t *run, const train_model *model,
                            train_progress progress);
 
 /* Fails unless the file is a checkpoint of a known version, of its full length and with intact

@@ -70,13 +70,13 @@ static int agreed_signal(void) {
   return number;
 }
 
-static void save(const train_run *run) {
+static void save(train_run *run) {
   /* The last update may have ruined the weights, and no loss shows it yet. */
   double norm = 0;
   train_read(run->model->ops, &norm, run->model->squared_norm, run->model->ops->wide, 1);
   refuse_overflow(run, norm, "gradient");
   if (train_rank() > 0) return;
-  train_checkpoint_save(run->options.save, run->record, run->model, run->progress);
+  train_checkpoint_save(&run->place, run->record, run->model, run->progress);
 }
 
 int train_loop(train_run *run) {

@@ -105,10 +105,12 @@ int main(int argc, char **argv) {
   expect_everywhere(hash, "the ranks hold different weights; are their machines of one kind?");
   train_team_leave();
 
+  const char *saved_as =
+      options->save && train_rank() == 0 ? train_place_release(&run.place) : options->save;
   const bool stopped = run.progress.step < options->steps;
   if (stopped) {
     printf("stopped after step %" PRId64 "/%" PRId64, run.progress.step, options->steps);
-    print_text("; continue with --resume ", options->save);
+    print_text("; continue with --resume ", saved_as);
     puts("");
   }
   if (options->save) train_restore_signals();
@@ -121,6 +123,9 @@ int main(int argc, char **argv) {
     printf("final loss %.4f weights %016" PRIx64 "\n", train_mean_loss(&run), hash);
   }
   if (ferror(stdout)) train_fail("cannot write the output: %s", strerror(errno));
+  if (saved_as != options->save) {
+    train_fail("%s changed during the run, so the checkpoint is in %s", options->save, saved_as);
+  }
   train_run_free(&run);
   return EXIT_SUCCESS;
 }

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "flags.h"
 #include "message.h"
@@ -149,18 +148,11 @@ static void refuse_conflicts(const train_options *options, const train_arguments
 
 /* ---- The rest ---- */
 
-static bool is_same_file(const char *one, const char *other) {
-  struct stat a;
-  struct stat b;
-  return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
-
 static void choose_saving(train_options *options, const train_arguments *arguments) {
   const char *const *given = arguments->given;
   options->stop_after = number(options, arguments, STOP_AFTER);
   options->save = given[SAVE] ? given[SAVE] : given[RESUME];
-  options->overwrite =
-      given[OVERWRITE] || (given[RESUME] && is_same_file(given[RESUME], options->save));
+  options->overwrite = given[OVERWRITE] != NULL;
   const int need_a_file[] = {SAVE_EVERY, STOP_AFTER, OVERWRITE};
   for (size_t i = 0; i < sizeof need_a_file / sizeof *need_a_file; i++) {
     if (options->save || !given[need_a_file[i]]) continue;

@@ -86,7 +86,7 @@ train_run train_run_new(train_options options) {
       train_model_new(options.gpu ? train_cuda_ops() : train_cpu_ops(), sizes, options.seed);
   if (options.resumed.file) resume(&run);
   if (run.options.save && train_rank() == 0) {
-    train_checkpoint_check_place(options.save, options.overwrite);
+    train_checkpoint_claim(&run.place, options.save, options.overwrite, options.resumed.file);
   }
   return run;
 }

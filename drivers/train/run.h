@@ -10,8 +10,9 @@ typedef struct {
   train_text text;
   train_model *model; /* with this rank's share of the batch */
   train_progress progress;
-  json_t *record;   /* for checkpoints: the settings, the ranks, and which text it is */
-  char *saved_path; /* of the text, if the checkpoint supplied it */
+  json_t *record;    /* for checkpoints: the settings, the ranks, and which text it is */
+  char *saved_path;  /* of the text, if the checkpoint supplied it */
+  train_place place; /* of the checkpoints, on rank 0 */
 } train_run;
 
 /* Whatever can be refused before the first step is refused here. */

@@ -41,6 +41,37 @@ Test(ranks, a_mistake_gets_one_line_and_hangs_no_rank) {
                  "the ranks differ in their text, settings");
 }
 
+/* Each rank is started by a shell that notes its process, so that the test can signal it. */
+#define ENDLESS_TEAM                                                                    \
+  "TMPDIR=$scratch timeout 300 mpirun -n 2 sh -c 'echo $$ >>pids; exec \"$0\" \"$@\"' " \
+  "\"$PROGRAMS/isograd-train-mpi\"" TINY_FLAGS                                          \
+  "--steps 1000000000 --save c --save-every 0 "                                         \
+  ">log 2>&1 & until grep -qs '^step' log || ! kill -0 $!; do sleep 0.01; done;"
+#define STOP_TEAM "kill -USR1 $(cat pids); wait $!;"
+
+Test(ranks, a_team_holds_its_checkpoint_against_other_runs) {
+  const outcome result = run(ENDLESS_TEAM TEAM(2) SMALL "--save c; echo team $?;" TINY
+                                                        "--save c; echo one $?;" STOP_TEAM
+                                                        "train --resume c --stop-after 1; echo c*");
+  after(&result,
+        "another run is saving to c; let it end, or give --save another file name\nteam 1");
+  after(&result, "another run is saving to c; let it end, or give --save another file name\none 1");
+  after(&result, "and c is at step ");
+  after(&result, "\nc\n");
+}
+
+Test(ranks, a_team_keeps_a_late_file_and_its_checkpoint) {
+  const outcome result =
+      run(ENDLESS_TEAM "echo notes >c;" STOP_TEAM "cat c; train --resume c.kept-* --stop-after 1");
+  after(&result, "notes\n");
+  after(&result, " is at step ");
+}
+
+Test(ranks, a_team_saves_through_a_link_to_a_new_file) {
+  expect_same_end(TEAM(2) SMALL, "ln -s c l;" TEAM(2) SMALL
+                  "--save l --stop-after 3 >log; [ -L l ] &&" TEAM(2) " --resume c");
+}
+
 #define ON_GPU SMALL "--backend cuda --layers 2 --width 256 --context 256 "
 
 Test(gpu_ranks, ranks_that_share_a_gpu_follow_one_process_and_repeat) {
