@@ -31,7 +31,7 @@ static const struct kernel_row {
 
 static ig_status choose_variant(const ig_context *context, ig_attention_plan *plan) {
   const ig_attention_problem *problem = &plan->problem;
-  const bool hopper = context->backend == IG_CUDA && plan->device.arch == 90;
+  const bool hopper = context->backend == IG_CUDA && plan->device.runs_hopper_kernels;
   for (size_t i = 0; i < sizeof variants / sizeof *variants; i++) {
     plan->variant = &variants[i];
     if ((hopper || variants[i].family == IG_FAMILY_portable) &&

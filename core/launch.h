@@ -16,9 +16,11 @@ typedef struct {
   int arch; /* 10 * major + minor compute capability */
   int sms;  /* multiprocessors that the call may fill */
   void *stream;
+  /* It is Hopper, and its driver takes tile maps whose base lies outside any memory. */
+  bool runs_hopper_kernels;
 } ig_device;
 
-/* IG_NO_DEVICE without a usable GPU. */
+/* IG_NO_DEVICE without a GPU, and IG_UNSUPPORTED if this build has no code that it can run. */
 ig_status ig_device_open(const ig_context *context, ig_device *device);
 
 /* Made by IG_KERNEL (core/ptx/ptx.cuh). A kernel takes one struct, by value. */

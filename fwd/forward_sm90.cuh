@@ -192,6 +192,7 @@ class Warpgroup {
       : params_(params), shared_(shared), warp_(warp), turns_{warp / kWarpsInGroup} {}
 
   IG_DEVICE void run() {
+    if constexpr (ptx::kSumsMustBeSet) fill(output_, 0);
     if (!receive()) return;
     if (turns_.group == Memory::kGroups - 1) turns_.pass();
     first_step();

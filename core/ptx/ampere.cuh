@@ -35,7 +35,8 @@ IG_DEVICE void mma_tf32(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-/* The nearest float whose low 13 bits are 0, for a value that is no NaN. Ties go either way. */
+/* The nearest float whose low 13 bits are 0, for a value that is no NaN. Ties go to even on Hopper
+ * and away from zero elsewhere, so cmake/Architectures.cmake never leaves Hopper to older PTX. */
 IG_DEVICE uint32_t round_to_tf32(float value) {
 #if __CUDA_ARCH__ == 900
   uint32_t bits;

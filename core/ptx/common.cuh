@@ -6,6 +6,10 @@
 
 #include "core/ptx/types.cuh"
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#error "isograd's kernels need sm_80 or later; take the older GPUs out of the architecture list"
+#endif
+
 #define IG_DEVICE __device__ __forceinline__
 #define IG_UNROLL _Pragma("unroll")
 #define IG_NO_UNROLL _Pragma("unroll 1")
@@ -65,7 +69,7 @@ IG_DEVICE void named_arrive(int id, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-/* The two sides of IG_OVERLAP_PREVIOUS. */
+/* The two sides of IG_OVERLAP_PREVIOUS. ig_launch never overlaps code that lacks them. */
 IG_DEVICE void release_next_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
@@ -117,13 +121,17 @@ IG_DEVICE void store_release(uint32_t *word, uint32_t value) {
   asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
 }
 
-/* Spins until a load finds `value`, and acquires. Each acquire empties L1, so Hopper does one. */
+/* Spins until a load finds `value`, and acquires. The word must keep that value until this returns.
+ * Each acquire empties L1, so Hopper does one. */
 IG_DEVICE void wait_until_equal(const uint32_t *word, uint32_t value) {
   uint32_t seen;
 #if __CUDA_ARCH__ >= 900
   do {
     asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(word) : "memory");
   } while (seen != value);
+#endif
+  /* CUDA 12.8 is the first to know this fence. */
+#if __CUDA_ARCH__ >= 900 && 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1208
   asm volatile("fence.acquire.gpu;" ::: "memory");
 #else
   do {

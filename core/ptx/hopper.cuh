@@ -128,7 +128,8 @@ IG_DEVICE void bulk_store(void *global, const void *shared, int bytes) {
                : "memory");
 }
 
-/* Adds floats into global memory, as + does: an H100 keeps subnormals. */
+/* Adds floats into global memory, as + does. PTX ISA 9.4 says that it keeps subnormals, as an H100
+ * does; earlier editions say that it flushes them. */
 IG_DEVICE void bulk_add(float *global, const void *shared, int bytes) {
   asm volatile(
       "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(global),

@@ -15,16 +15,31 @@
 #include "fuzz/sim/ptx.h"
 #endif
 
+namespace ig::ptx {
+/* CUDA 12 serialises the products of a loop whose sums enter it unset, even if none reads them. */
+#if defined(__CUDACC__) && __CUDACC_VER_MAJOR__ < 13
+constexpr bool kSumsMustBeSet = true;
+#else
+constexpr bool kSumsMustBeSet = false;
+#endif
+}  // namespace ig::ptx
+
 #ifdef IG_HOPPER_ONLY
 #define IG_KERNEL_HOPPER_ONLY true
 #else
 #define IG_KERNEL_HOPPER_ONLY false
 #endif
 
+/* The build sets this for kernels that must fit every GPU. */
+#ifndef IG_MOST_SHARED_BYTES
+#define IG_MOST_SHARED_BYTES INT32_MAX
+#endif
+
 /* Defines the ig_kernel `name`, whose threads each call the last argument with a const Params &.
  * `min_blocks` to a multiprocessor bounds the registers. */
 #define IG_KERNEL(...) IG_EXPANDED_KERNEL(__VA_ARGS__)
 #define IG_EXPANDED_KERNEL(name, Params, threads, min_blocks, shared_bytes, ...)   \
+  static_assert((shared_bytes) <= IG_MOST_SHARED_BYTES, "too much shared memory"); \
   IG_KERNEL_ENTRY(name##_entry, Params, threads, min_blocks, __VA_ARGS__)          \
   extern "C" const ig_kernel name = {reinterpret_cast<const void *>(name##_entry), \
                                      #name,                                        \

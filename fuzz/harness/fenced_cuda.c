@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/queue.h>
 
+#include "core/driver_function.h"
 #include "fuzz/harness/region.h"
 #include "fuzz/harness/require_cuda.h"
 
@@ -27,10 +28,9 @@ static size_t idle_bytes;
 static igh_memory plain;
 static CUmemAllocationProp on_device;
 
-/* Asking the runtime for the driver's functions spares a link to libcuda. */
 static void *driver_function(const char *name) {
   void *function = NULL;
-  REQUIRE(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, NULL));
+  REQUIRE(ig_find_driver_function(name, &function));
   if (!function) igh_die(name, "the driver lacks it");
   return function;
 }

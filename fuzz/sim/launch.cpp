@@ -37,6 +37,7 @@ const char *launch_fault(const ig_kernel &kernel, int blocks) {
 }
 
 const char *map_fault(const ig_tile_map_shape &shape) {
+  if (configured.refuses_tile_maps) return "this machine refuses them";
   if (shape.base % 16 != 0) return "the base is no multiple of 16";
   if (shape.base >= IG_TILE_MAP_BASES) return "the base is no address";
   if (shape.box_rows < 1 || shape.box_rows > 256) return "a box has 1 to 256 rows";
@@ -69,7 +70,7 @@ ig_status ig_device_preload() { return IG_OK; }
 ig_status ig_device_open(const ig_context *context, ig_device *device) {
   const std::lock_guard lock(one_launch_at_a_time);
   *device = {arch(), context->max_sms > 0 ? std::min(context->max_sms, sms()) : sms(),
-             context->stream};
+             context->stream, arch() == kHopper && !configured.refuses_tile_maps};
   return IG_OK;
 }
 

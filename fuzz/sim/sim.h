@@ -2,6 +2,7 @@
 #ifndef IG_FUZZ_SIM_SIM_H
 #define IG_FUZZ_SIM_SIM_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -10,9 +11,10 @@ extern "C" {
 #pragma GCC visibility push(default)
 
 typedef struct {
-  uint64_t seed; /* each launch draws a new schedule from it */
-  int sms;       /* 0: three */
-  int arch;      /* 10 * major + minor compute capability; 0: 90 */
+  uint64_t seed;          /* each launch draws a new schedule from it */
+  int sms;                /* 0: three */
+  int arch;               /* 10 * major + minor compute capability; 0: 90 */
+  bool refuses_tile_maps; /* as a driver might that checks their bases */
 } ig_sim_machine;
 
 /* Holds for the whole process, and restarts the schedules. */
