@@ -4,6 +4,8 @@ set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${IG_WARNINGS_ARE_ERRORS})
+# Fast math reorders sums, and takes infinities, such as an empty row's LSE, for impossible.
+add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-fno-fast-math>)
 # Contraction would let the compiler and the processor choose the roundings.
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-ffp-contract=off>")
 # Zero is every field's default, so initialisers leave fields out on purpose.
@@ -41,18 +43,29 @@ if(IG_DEVICE STREQUAL cuda)
                           "-DIG_DEVICE=none for the CPU reference alone.")
     endif()
   endif()
+  set(IG_CUDA_ARCHITECTURES release CACHE STRING
+      "GPUs of the kernels that are not Hopper's: release, native, or a list from 80 on")
+  # A parent keeps its own list, which by nvcc's default is too old for the kernels.
+  set(architectures ${IG_CUDA_ARCHITECTURES})
+  if(PROJECT_IS_TOP_LEVEL AND DEFINED CMAKE_CUDA_ARCHITECTURES)
+    set(architectures ${CMAKE_CUDA_ARCHITECTURES})
+  endif()
   if(PROJECT_IS_TOP_LEVEL)
-    set(CMAKE_CUDA_ARCHITECTURES 80 90-real CACHE STRING "GPUs of the kernels that are not Hopper's")
+    # CMake tries the compiler with this, and would otherwise put nvcc's default in the cache.
+    set(CMAKE_CUDA_ARCHITECTURES 80)
   endif()
   set(CMAKE_CUDA_STANDARD 17)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
   enable_language(CXX CUDA)
-  if(NOT PROJECT_IS_TOP_LEVEL)
-    # The parent keeps its own list, which by nvcc's default is too old for the kernels.
-    set(IG_CUDA_ARCHITECTURES 80 90-real CACHE STRING "GPUs of the kernels that are not Hopper's")
-    set(CMAKE_CUDA_ARCHITECTURES ${IG_CUDA_ARCHITECTURES})
-  endif()
+  include(${CMAKE_CURRENT_LIST_DIR}/Architectures.cmake)
+  ig_resolve_architectures("${architectures}" ${CMAKE_CUDA_COMPILER_VERSION}
+                           CMAKE_CUDA_ARCHITECTURES)
+  message(STATUS "isograd's kernels are for ${CMAKE_CUDA_ARCHITECTURES}, and 90a for Hopper's own")
+  string(TOUPPER "${CMAKE_BUILD_TYPE}" build_type)
+  foreach(flags IN ITEMS CMAKE_CUDA_FLAGS CMAKE_CUDA_FLAGS_${build_type})
+    string(REGEX REPLACE "--?use_fast_math" "" ${flags} "${${flags}}")
+  endforeach()
   if(IG_FUZZ)
     # Kernels are compiled as in any GPU build, but only clang can link libFuzzer.
     set(CMAKE_CUDA_HOST_LINK_LAUNCHER ${CMAKE_CXX_COMPILER})

@@ -57,6 +57,8 @@ endfunction()
 
 ig_add_kernel_objects(isograd_kernels)
 ig_add_kernel_objects(isograd_hopper_kernels HOPPER)
+# A block's limit on RTX 30 to 50, which have the least.
+target_compile_definitions(isograd_kernels PRIVATE IG_MOST_SHARED_BYTES=101376)
 set(IG_KERNEL_TARGETS isograd_kernels isograd_hopper_kernels)
 
 # ig_add_own_kernels(NAME [HOPPER] FILES...) makes a library of kernels from outside isograd.
@@ -76,6 +78,11 @@ endfunction()
 
 function(ig_add_kernels)
   ig_add_kernels_to(isograd_kernels ${ARGN})
+endfunction()
+
+# For kernels that only the sm90 families launch.
+function(ig_add_hopper_kernels)
+  ig_add_kernels_to(isograd_hopper_kernels ${ARGN})
 endfunction()
 
 # The preprocessor lists the kernels of core/variants.h.

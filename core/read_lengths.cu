@@ -15,7 +15,8 @@ struct Shared {
 };
 
 IG_DEVICE int64_t integer_at(const ig_tensor &tensor, int64_t index) {
-  const int64_t offset = index * tensor.strides[0];
+  /* Otherwise each loop keeps a running offset for each tensor, and on sm_120 they spill. */
+  const int64_t offset = ptx::opaque(index) * tensor.strides[0];
   if (tensor.dtype == IG_I64) return static_cast<const int64_t *>(tensor.data)[offset];
   return static_cast<const int32_t *>(tensor.data)[offset];
 }
