@@ -39,28 +39,39 @@ check_preset() {
     die "unknown preset '$1'; the presets are: ${presets//$'\n'/ }"
 }
 
-# configure PRESET PARTS, where PARTS is library, drivers, ranks (drivers with MPI) or everything.
-configure() {
-  local preset=$1 parts=$2 drivers=OFF tests=OFF headers=
-  local packages=(cmake ninja-build gcc libc6-dev)
-  [[ $parts == library ]] || drivers=ON packages+=(pkg-config libopenblas-dev libjansson-dev)
+# need_packages PRESET PARTS, where PARTS is library, drivers, ranks (drivers with MPI) or everything.
+need_packages() {
+  local preset=$1 parts=$2 packages=(cmake ninja-build gcc libc6-dev)
+  [[ $parts == library ]] || packages+=(pkg-config libopenblas-dev libjansson-dev)
   [[ ! $parts =~ ^(ranks|everything)$ ]] || packages+=(libopenmpi-dev openmpi-bin)
-  [[ $parts != everything ]] || tests=ON packages+=(libcriterion-dev)
+  [[ $parts != everything ]] || packages+=(libcriterion-dev)
   # The simulator, which every preset's tests include.
   [[ $preset =~ ^(cpu|cuda)$ && $parts != everything ]] || packages+=(g++ libboost-context-dev)
   [[ $preset != fuzz* ]] || packages+=(clang libclang-rt-dev libomp-dev)
   [[ $preset != coverage ]] || packages+=(clang libclang-rt-dev libomp-dev llvm)
-  if [[ $preset == *cuda ]]; then
-    has_program nvcc || die "the $preset preset needs the CUDA Toolkit, and nvcc is not on the PATH"
-    packages+=(g++)
-  fi
+  [[ $preset != *cuda ]] || packages+=(g++)
   need "${packages[@]}"
+}
+
+# configure PRESET PARTS
+configure() {
+  local preset=$1 parts=$2 drivers=ON tests=OFF headers='' options=()
+  [[ $parts != library ]] || drivers=OFF
+  [[ $parts != everything ]] || tests=ON
+  [[ $preset != *cuda ]] || has_program nvcc ||
+    die "the $preset preset needs the CUDA Toolkit, and nvcc is not on the PATH"
+  need_packages "$preset" "$parts"
   check_preset "$preset"
   [[ $preset == *cuda ]] || headers=$(cuda_include_folder)
+  if [[ $preset == *cuda && -n ${IG_CUDA_ARCHITECTURES:-} ]]; then
+    options=(-UCMAKE_CUDA_ARCHITECTURES -DIG_CUDA_ARCHITECTURES="$IG_CUDA_ARCHITECTURES")
+  elif [[ $preset == *cuda && ! -d $root/build/$preset ]] && has_gpu; then
+    say "building for every GPU; IG_CUDA_ARCHITECTURES=native builds for this one, in half the time"
+  fi
   mkdir -p -- "$root/build"
   quietly flock "$root/build/$preset.lock" cmake -S "$root" --preset "$preset" \
     -DIG_BUILD_DRIVERS=$drivers -DIG_BUILD_TESTS=$tests -DIG_CUDA_INCLUDE_DIRS="$headers" \
-    -DIG_WARNINGS_ARE_ERRORS="${IG_WARNINGS_ARE_ERRORS:-OFF}"
+    -DIG_WARNINGS_ARE_ERRORS="${IG_WARNINGS_ARE_ERRORS:-OFF}" "${options[@]}"
 }
 
 # build PRESET PARTS TARGET...: silent if there is nothing to do.

@@ -58,6 +58,19 @@ need() {
     die "apt could not install: ${missing[*]}"
 }
 
+# need_from_conda NAME PACKAGE...: installs from conda-forge into build/tools/NAME.
+need_from_conda() {
+  local folder=$tools/$1
+  shift
+  [[ -f $folder/installed && $(<"$folder/installed") == "$*" ]] && return
+  has_program micromamba || die "install micromamba, which gets these from conda-forge: $*"
+  say "installing with micromamba into $folder: $*"
+  rm -rf -- "$folder"
+  quietly micromamba create --yes --prefix "$folder" --override-channels --channel conda-forge \
+    "$@" || die "micromamba could not install: $*"
+  echo "$*" >"$folder/installed"
+}
+
 # need_from_pypi NAME PIP_ARGUMENTS...: installs into build/tools/NAME.
 need_from_pypi() {
   local folder=$tools/$1
