@@ -83,20 +83,25 @@ static estimate logit_of(const model *m, igh_query query, int64_t j) {
   return (estimate){exact->values[IGH_SINK] ? exact->values[IGH_SINK][query.head] : -INFINITY, 0};
 }
 
-static row_lse lse_of(const model *m, igh_query query, double high, double low, bool is_large) {
-  row_lse lse = {high, low, is_large};
-  if (!is_large) return lse;
+/* It is found from this file's own logits, since at 1e20 those of the reference differ by 1e4. */
+static row_lse large_lse(const model *m, igh_query query) {
   int64_t count = m->exact->run->keys.spans[query.sequence].count + 1;
   estimate *logs = igh_calloc(count, sizeof *logs);
   int64_t heaviest = 0;
-  double top = -INFINITY;
   for (int64_t j = 0; j < count; j++) {
     logs[j] = logit_of(m, query, j);
-    logs[j].value = (logs[j].value - high) - low;
     if (logs[j].value > logs[heaviest].value) heaviest = j;
+  }
+  row_lse lse = {.high = logs[heaviest].value, .is_large = true};
+  double sum = 0;
+  for (int64_t j = 0; j < count; j++) sum += exp(logs[j].value - lse.high);
+  lse.low = log(sum);
+  double top = -INFINITY;
+  for (int64_t j = 0; j < count; j++) {
+    logs[j].value = (logs[j].value - lse.high) - lse.low;
     top = fmax(top, logs[j].value + logs[j].error);
   }
-  double sum = 0;
+  sum = 0;
   for (int64_t j = 0; j < count; j++) sum += exp(logs[j].value + logs[j].error - top);
   lse.rise = fmax(top + log(sum), 0);
   for (int64_t j = 0; j < count; j++) {
@@ -201,7 +206,7 @@ static void forward_row(const model *m, igh_query query, igh_score *scores, row_
   double sum = exp(sink - top);
   for (int64_t j = 0; j < keys; j++) sum += exp(scores[j].value - top);
   double rounded_lse = top + log(sum);
-  row_lse lse = lse_of(m, query, top, log(sum), igh_is_large(rounded_lse));
+  row_lse lse = igh_is_large(rounded_lse) ? large_lse(m, query) : (row_lse){rounded_lse};
   /* A large row's weights hold the errors of its LSE already. */
   double lse_steps = F32_STEPS * (MAXIMUM_LAG + (lse.is_large ? 0 : fabs(rounded_lse)));
   double total_error = sum_error(visible) + lse_steps;
@@ -350,10 +355,9 @@ static void query_gradients(const model *m, igh_query query, row_sum dq) {
     delta->value -= exact->values[IGH_D_LSE][query.statistic];
     delta->terms += fabs(exact->values[IGH_D_LSE][query.statistic]);
   }
+  bool is_large = igh_is_large(igh_tensor_get(&run->tensors[IGH_LSE], query.statistic));
   m->lses[query.row] =
-      lse_of(m, query, exact->values[IGH_LSE][query.statistic],
-             exact->values[IGH_LSE_LOW][query.statistic],
-             igh_is_large(igh_tensor_get(&run->tensors[IGH_LSE], query.statistic)));
+      is_large ? large_lse(m, query) : (row_lse){exact->values[IGH_LSE][query.statistic]};
   if (exact->values[IGH_D_SINK]) add_sink_term(m, query);
 
   int64_t keys = run->keys.spans[query.sequence].count;
