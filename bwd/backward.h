@@ -15,9 +15,10 @@ ig_status ig_backward_portable(ig_attention_plan *plan, ig_stats_table *stats);
 /* After a family's backward, which a bias puts in the full tier. It writes all of d_bias. */
 ig_status ig_bias_gradient(ig_attention_plan *plan, const ig_stats_table *stats);
 
-/* OGradDotO, the large LSEs and the sink's gradient. The caller sets the fields that are its own,
- * and finds the table of statistics in `params`. */
-ig_status ig_ograd_dot_o(ig_attention_plan *plan, ig_tier tier, ig_ograd_dot_o_params *params);
+/* OGradDotO, and the sink's gradient. `table` is the family's table of the queries. The caller sets
+ * the fields that are its own, and finds the table of statistics in `params`. */
+ig_status ig_ograd_dot_o(ig_attention_plan *plan, ig_tier tier, const ig_tile_table *table,
+                         ig_ograd_dot_o_params *params);
 
 /* The rows of a side in the workspace, those of all sequences together. */
 static inline int64_t ig_scratch_rows(const ig_geometry *geometry, ig_side side) {

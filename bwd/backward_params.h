@@ -17,8 +17,6 @@ typedef struct {
   float delta[2];       /* D */
 } ig_row_stats;
 
-enum { IG_MOST_LARGE_FLAGS = 256 };
-
 typedef struct {
   ig_row_stats *pairs; /* [heads_q][per_head] */
   float *large;        /* [heads_q][per_head][2][2]: a marked row's LSE, and its low part */
@@ -42,41 +40,34 @@ typedef struct {
 
 enum { IG_DQ, IG_DK, IG_DV, IG_GRADIENTS };
 
+/* An item of OGradDotO is this many rows of one head, or a part of them in each of several. */
+enum { IG_STATS_ITEM_ROWS = 64, IG_STATS_BLOCKS_PER_SM = 4, IG_MOST_STATS_BLOCKS = 1024 };
+
 typedef struct {
-  ig_tile_table table; /* the family's table of the queries */
+  ig_portable_inputs inputs; /* of the tables, only that of the queries */
   /* From a family that adds splits of dQ. */
   ig_tensor dq; /* if present, rows that no split will reach are zeroed */
   int32_t tile_rows;
   uint32_t *counters; /* to be zeroed */
   int64_t counter_count;
 
-  ig_tensor o, d_o, lse, lse_low, d_lse;
-  ig_tensor sink;    /* only if its gradient is wanted */
-  float *sink_parts; /* [heads_q][blocks] */
-  int64_t blocks;
+  ig_tensor o, lse, lse_low, d_lse, sink;
+  float *sink_parts; /* [heads_q][blocks], or NULL */
+  int64_t blocks;    /* of 16 rows */
+  int64_t items;
+  int32_t item_heads, head_groups;
   ig_stats_table stats;
-  ig_geometry geometry;
+  uint32_t *faults;
+  int32_t shaped; /* the family's kernel adds ALiBi ahead of the scale */
   float lse_factor;
   int32_t vectors; /* o and d_o have one 16-bit type and take 16-byte loads */
 } ig_ograd_dot_o_params;
 
-enum { IG_LARGE_LSE_ROWS = 64 };
-
-typedef struct {
-  ig_portable_inputs inputs;
-  ig_stats_table stats;
-  ig_tensor sink;
-  float *sink_parts; /* OGradDotO's, or NULL */
-  int64_t sink_blocks;
-  int64_t items;
-  uint32_t *faults;
-  int32_t shaped; /* the family's kernel adds ALiBi ahead of the scale */
-} ig_large_lse_params;
-
 typedef struct {
   ig_tensor d_sink;
-  const float *parts;
+  const float *parts; /* only those of rows in use are set */
   int64_t per_head;
+  ig_geometry geometry;
   int32_t accumulate;
 } ig_sum_sink_params;
 

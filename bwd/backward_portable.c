@@ -25,8 +25,8 @@ ig_status ig_backward_portable(ig_attention_plan *plan, ig_stats_table *stats) {
                                                   grads->accumulate)}};
   IG_TRY(ig_portable_table(plan, IG_JOB_dq, &chosen, &params.inputs));
   IG_TRY(ig_portable_table(plan, IG_JOB_dk_dv, &chosen, &params.inputs));
-  ig_ograd_dot_o_params first = {.table = params.inputs.tables[IG_QUERIES]};
-  IG_TRY(ig_ograd_dot_o(plan, chosen.tier, &first));
+  ig_ograd_dot_o_params first = {0};
+  IG_TRY(ig_ograd_dot_o(plan, chosen.tier, &params.inputs.tables[IG_QUERIES], &first));
   *stats = params.stats = first.stats;
   ig_note_variant(plan, chosen.tier);
   return ig_portable_launch(

@@ -150,10 +150,9 @@ ig_status ig_backward_sm90(ig_attention_plan *plan, ig_stats_table *stats) {
   IG_TRY(ig_plan_tile_table(plan, IG_KEYS, IG_KEY_TILE, rows, &main->tables[IG_KEYS]));
   ig_ograd_dot_o_params first = {.dq = main->sums[IG_DQ].fused ? grads->dq : (ig_tensor){0},
                                  .tile_rows = rows,
-                                 .table = main->tables[IG_QUERIES],
                                  .counters = main->tickets,
                                  .counter_count = call.counter_count};
-  IG_TRY(ig_ograd_dot_o(plan, call.chosen.tier, &first));
+  IG_TRY(ig_ograd_dot_o(plan, call.chosen.tier, &main->tables[IG_QUERIES], &first));
   *stats = first.stats;
   if (plan->dry) return IG_OK;
 

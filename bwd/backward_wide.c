@@ -16,10 +16,8 @@ ig_status ig_backward_wide(ig_attention_plan *plan, ig_stats_table *stats) {
   ig_wide_params *wide = &params.wide;
   IG_TRY(ig_wide_plan(plan, IG_WIDE_MOST_JOBS, requests, NULL, wide));
   wide->tickets = ig_plan_take(plan, IG_WIDE_MOST_JOBS, sizeof *wide->tickets);
-  ig_ograd_dot_o_params first = {.table = wide->jobs[IG_WIDE_MOST_JOBS - 1].table,
-                                 .counters = wide->tickets,
-                                 .counter_count = IG_WIDE_MOST_JOBS};
-  IG_TRY(ig_ograd_dot_o(plan, chosen.tier, &first));
+  ig_ograd_dot_o_params first = {.counters = wide->tickets, .counter_count = IG_WIDE_MOST_JOBS};
+  IG_TRY(ig_ograd_dot_o(plan, chosen.tier, &wide->jobs[IG_WIDE_MOST_JOBS - 1].table, &first));
   *stats = params.stats = first.stats;
   if (plan->dry) return IG_OK;
 

@@ -21,7 +21,7 @@ IG_DEVICE Lse *large_lses_of(const ig_stats_table &table, const ig_row_stats *pa
 /* By a warp, after OGradDotO. */
 IG_DEVICE bool has_large_rows(const ig_stats_table &table) {
   uint32_t flags = 0;
-  IG_UNROLL for (int first = 0; first < IG_MOST_LARGE_FLAGS; first += kWarpSize) {
+  IG_UNROLL for (int first = 0; first < IG_MOST_STATS_BLOCKS; first += kWarpSize) {
     const int at = first + lane_index();
     if (at < table.flag_count) flags |= table.large_flags[at];
   }

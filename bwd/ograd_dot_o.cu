@@ -4,9 +4,9 @@
  * Warps: a warp takes 16 rows of one head, with eight lanes to a row.
  * Order: a lane adds its eight columns of each slab, ascending; lanes fold by xor 1, 2 and 4.
  * It also zeroes the counters of the ordered sums, and the rows of dQ that see no key, and marks
- * the rows whose LSE is large. */
-#include "bwd/large_rows.cuh"
-#include "bwd/scratch.cuh"
+ * the rows whose LSE is large. It finds their low parts itself, since one more launch would cost
+ * every call several microseconds. */
+#include "bwd/large_lse.cuh"
 #include "core/element.cuh"
 
 namespace ig {
@@ -16,6 +16,12 @@ constexpr int kRowLanes = 8;
 constexpr int kLaneColumns = IG_SLAB / kRowLanes;
 constexpr int kLaneRows = IG_WARP_ROWS * kRowLanes / kWarpSize;
 
+IG_DEVICE bool needs_low_part(float lse) { return is_large(lse) && lse != -kInfinity; }
+
+IG_DEVICE float load_statistic(const ig_tensor &tensor, const Rows &rows, int head, int row) {
+  return static_cast<const float *>(tensor.data)[statistic_offset(tensor, rows, head, row)];
+}
+
 class RowBlock {
  public:
   IG_DEVICE RowBlock(const ig_ograd_dot_o_params &params, const Sequence &sequence, int head,
@@ -23,17 +29,20 @@ class RowBlock {
       : params_(params), sequence_(sequence), head_(head), first_row_(first_row) {}
 
   /* Returns the block's part of the sink's gradient. */
+  template <typename Element>
   IG_DEVICE float write_stats() const {
     const int turn = lane_index() % kLaneRows;
     const int row = row_of(turn);
     const float lse = row < sequence_.q.count ? statistic(params_.lse, row) : -kInfinity;
     float sums[kLaneRows] = {};
     if (params_.vectors == 0) {
-      add_elements(sums);
-    } else if (params_.d_o.dtype == IG_BF16) {
-      add_vectors<Bf16>(sums);
-    } else {
-      add_vectors<F16>(sums);
+      if (params_.o.dtype == IG_F32) {
+        add_elements<float, Element>(sums);
+      } else {
+        add_elements<Element, Element>(sums);
+      }
+    } else if constexpr (!std::is_same_v<Element, float>) {
+      add_vectors<Element>(sums);
     }
     float delta = 0;
     IG_UNROLL for (int i = 0; i < kLaneRows; i++) {
@@ -45,15 +54,14 @@ class RowBlock {
     const bool counts = lse != -kInfinity;
     if (counts && params_.d_lse.ndim != 0) delta -= statistic(params_.d_lse, row);
     const bool first_copy = lane_index() % kRowLanes < kLaneRows;
-    const bool large = counts && is_large(lse);
+    const bool large = needs_low_part(lse);
     const bool has_low = params_.lse_low.ndim != 0;
     const float low = large && has_low ? statistic(params_.lse_low, row) : 0;
     if (row / 2 * 2 < sequence_.q.count) {
-      ig_row_stats *stats = stats_of(params_.stats, params_.geometry, sequence_, head_, row);
+      ig_row_stats *stats = stats_of(params_.stats, params_.inputs.geometry, sequence_, head_, row);
       if (first_copy && large) {
         stats->lse[row % 2] = backward::kLargeMark;
         backward::large_lses_of(params_.stats, stats)[row % 2] = {lse, low};
-        ptx::atomic_or(&params_.stats.large_flags[ptx::block_index()], 1);
       } else if (first_copy) {
         /* Adding 0 turns a -0, which would be the mark, into 0. */
         stats->lse[row % 2] = counts ? ptx::fma(lse, params_.lse_factor, 0) : kInfinity;
@@ -61,9 +69,9 @@ class RowBlock {
         stats->delta[row % 2] = counts ? delta : 0;
       }
     }
-    if (params_.sink.ndim == 0) return 0;
+    if (params_.sink_parts == nullptr) return 0;
     const float sink = load_sink(params_.sink, head_);
-    /* A large row without a low part gets its term along with its LSE, from the next kernel. */
+    /* A large row without a low part gets its term along with its LSE, later. */
     const bool adds = counts && first_copy && (has_low || !large);
     return warp_sum(adds ? backward::sink_term(sink, {lse, low}, delta) : 0.0F);
   }
@@ -85,8 +93,11 @@ class RowBlock {
   }
 
   IG_DEVICE float statistic(const ig_tensor &tensor, int row) const {
-    return static_cast<const float *>(
-        tensor.data)[statistic_offset(tensor, sequence_.q, head_, row)];
+    return load_statistic(tensor, sequence_.q, head_, row);
+  }
+
+  IG_DEVICE const ig_tensor &d_o() const {
+    return params_.inputs.operands[IG_QUERIES][IG_VALUE_OPERAND];
   }
 
   IG_DEVICE int dim() const { return static_cast<int>(params_.o.shape[IG_AXIS_DIM]); }
@@ -107,30 +118,42 @@ class RowBlock {
   IG_DEVICE void add_vectors(float (&sums)[kLaneRows]) const {
     IG_NO_UNROLL for (int column = first_column(); column < dim(); column += IG_SLAB) {
       Vector<uint32_t, 4> o[kLaneRows];
-      Vector<uint32_t, 4> d_o[kLaneRows];
+      Vector<uint32_t, 4> d_o_words[kLaneRows];
       load_vectors<Element>(params_.o, column, o);
-      load_vectors<Element>(params_.d_o, column, d_o);
+      load_vectors<Element>(d_o(), column, d_o_words);
       IG_UNROLL for (int i = 0; i < kLaneRows; i++) {
         IG_UNROLL for (int at = 0; at < kLaneColumns; at++) {
           sums[i] = ptx::fma(unpack<Element>(o[i].at[at / 2], at % 2),
-                             unpack<Element>(d_o[i].at[at / 2], at % 2), sums[i]);
+                             unpack<Element>(d_o_words[i].at[at / 2], at % 2), sums[i]);
         }
       }
     }
   }
 
+  /* For any strides. A lane's eight columns are loaded together, to wait for memory once. */
+  template <typename Stored>
+  IG_DEVICE void load_elements(const ig_tensor &tensor, int row, int column,
+                               float (&values)[kLaneColumns]) const {
+    const Stored *start =
+        static_cast<const Stored *>(tensor.data) + row_offset(tensor, sequence_.q, head_, row);
+    IG_UNROLL for (int at = 0; at < kLaneColumns; at++) {
+      values[at] = column + at < dim()
+                       ? ptx::to_float(start[(column + at) * tensor.strides[IG_AXIS_DIM]])
+                       : 0;
+    }
+  }
+
+  template <typename Output, typename Element>
   IG_DEVICE void add_elements(float (&sums)[kLaneRows]) const {
-    const ig_tensor &o = params_.o;
-    const ig_tensor &d_o = params_.d_o;
     IG_UNROLL for (int i = 0; i < kLaneRows; i++) {
       if (row_of(i) >= sequence_.q.count) continue;
-      const int64_t o_row = row_offset(o, sequence_.q, head_, row_of(i));
-      const int64_t d_o_row = row_offset(d_o, sequence_.q, head_, row_of(i));
       IG_NO_UNROLL for (int column = first_column(); column < dim(); column += IG_SLAB) {
-        for (int at = column; at < lesser(column + kLaneColumns, dim()); at++) {
-          sums[i] = ptx::fma(load_element(o, o_row + at * o.strides[IG_AXIS_DIM]),
-                             load_element(d_o, d_o_row + at * d_o.strides[IG_AXIS_DIM]), sums[i]);
-        }
+        float o[kLaneColumns];
+        float d_o_values[kLaneColumns];
+        load_elements<Output>(params_.o, row_of(i), column, o);
+        load_elements<Element>(d_o(), row_of(i), column, d_o_values);
+        IG_UNROLL for (int at = 0; at < kLaneColumns; at++) sums[i] =
+            ptx::fma(o[at], d_o_values[at], sums[i]);
       }
     }
   }
@@ -140,34 +163,100 @@ class RowBlock {
   const int head_, first_row_;
 };
 
+/* A block's rows. Each of its warps takes 16 of them, in order. */
+class Item {
+ public:
+  IG_DEVICE Item(const ig_ograd_dot_o_params &params, int64_t index)
+      : params_(params),
+        place_(find_row_block<IG_STATS_ITEM_ROWS>(params.inputs.geometry, IG_QUERIES,
+                                                  params.head_groups, index)) {
+    place_.head *= params.item_heads;
+  }
+
+  /* By each warp alike, so that no barrier is needed to agree on it. */
+  IG_DEVICE float lse_of(int slot) const {
+    const RowBlockPlace own = place_of(slot);
+    if (!own.used) return 0;
+    return load_statistic(params_.lse, own.sequence.q, own.head, own.first_row);
+  }
+
+  template <typename Element>
+  IG_DEVICE void write_stats() const {
+    const RowBlockPlace own = place_of(warp_index() * IG_WARP_ROWS);
+    if (!own.used) return;
+    const ig_geometry &geometry = params_.inputs.geometry;
+    const RowBlock block(params_, own.sequence, own.head, own.first_row);
+    const float sink_part = block.write_stats<Element>();
+    if (params_.sink_parts != nullptr && lane_index() == 0) {
+      *sink_part_of(params_, own.sequence, own.head, own.first_row) = sink_part;
+    }
+    if (params_.dq.ndim != 0 &&
+        !has_splits(geometry, params_.inputs.tables[IG_QUERIES], own.sequence, own.head,
+                    own.first_row, params_.tile_rows)) {
+      block.zero_dq();
+    }
+  }
+
+  template <typename Element>
+  IG_DEVICE void find_large_lses() const {
+    IG_NO_UNROLL for (int slot = 0; slot < IG_STATS_ITEM_ROWS; slot += head_rows()) {
+      const RowBlockPlace own = place_of(slot);
+      if (own.used) portable::LargeLse<Element>::run(params_, own);
+    }
+  }
+
+ private:
+  /* item_heads is 1, 2 or 4. */
+  IG_DEVICE int head_shift() const { return 6 - params_.item_heads / 2; }
+  IG_DEVICE int head_rows() const { return 1 << head_shift(); }
+
+  IG_DEVICE RowBlockPlace place_of(int slot) const {
+    static_assert(IG_STATS_ITEM_ROWS == 1 << 6);
+    RowBlockPlace own = place_;
+    const int further = slot >> head_shift();
+    own.used &= further < params_.inputs.geometry.heads_q - own.head;
+    if (own.used) own.head += further;
+    own.first_row += slot & (head_rows() - 1);
+    own.used &= own.first_row < own.sequence.q.count;
+    return own;
+  }
+
+  const ig_ograd_dot_o_params &params_;
+  RowBlockPlace place_;
+};
+
+template <typename Element>
 IG_DEVICE void ograd_dot_o(const ig_ograd_dot_o_params &params) {
   follow_previous_kernel();
-  if (ptx::thread_index() == 0) params.stats.large_flags[ptx::block_index()] = 0;
-  ptx::sync_block();
-  const int64_t threads = int64_t{ptx::block_count()} * IG_ROW_KERNEL_THREADS;
-  for (int64_t i = ptx::block_index() * IG_ROW_KERNEL_THREADS + ptx::thread_index();
+  const int64_t threads = int64_t{ptx::block_count()} * IG_PORTABLE_THREADS;
+  for (int64_t i = ptx::block_index() * IG_PORTABLE_THREADS + ptx::thread_index();
        i < params.counter_count; i += threads) {
     params.counters[i] = 0;
   }
-  const int64_t blocks = params.blocks;
-  for_row_blocks(params.geometry, IG_QUERIES, blocks, [&](const RowBlockPlace &place) {
-    float sink_part = 0;
-    if (place.used) {
-      const RowBlock block(params, place.sequence, place.head, place.first_row);
-      sink_part = block.write_stats();
-      if (params.dq.ndim != 0 && !has_splits(params.geometry, params.table, place.sequence,
-                                             place.head, place.first_row, params.tile_rows)) {
-        block.zero_dq();
-      }
-    }
-    if (params.sink.ndim != 0 && lane_index() == 0) {
-      params.sink_parts[place.head * blocks + place.block] = sink_part;
-    }
-  });
+  const auto set_flag = [&](uint32_t value) {
+    if (ptx::thread_index() == 0) params.stats.large_flags[ptx::block_index()] = value;
+  };
+  set_flag(0);
+  /* Backwards, so that the first rows end up in L2. */
+  for (int64_t index = params.items - 1 - ptx::block_index(); index >= 0;
+       index -= ptx::block_count()) {
+    const Item item(params, index);
+    const float lses[2] = {item.lse_of(lane_index()), item.lse_of(lane_index() + kWarpSize)};
+    item.write_stats<Element>();
+    if (!ptx::any(needs_low_part(lses[0]) || needs_low_part(lses[1]))) continue;
+    set_flag(1);
+    if (params.lse_low.ndim == 0) item.find_large_lses<Element>();
+  }
 }
 
 }  // namespace
 }  // namespace ig
 
-IG_KERNEL(ig_ograd_dot_o_kernel, ig_ograd_dot_o_params, IG_ROW_KERNEL_THREADS, 1, 0,
-          ig::ograd_dot_o);
+#define IG_DEFINE_OGRAD_DOT_O(dtype)                                                            \
+  IG_KERNEL(ig_ograd_dot_o_##dtype, ig_ograd_dot_o_params, IG_PORTABLE_THREADS,                 \
+            IG_STATS_BLOCKS_PER_SM, sizeof(ig::portable::LargeLse<IG_ELEMENT_##dtype>::Memory), \
+            ig::ograd_dot_o<IG_ELEMENT_##dtype>)
+
+IG_DEFINE_OGRAD_DOT_O(bf16);
+IG_DEFINE_OGRAD_DOT_O(f16);
+IG_DEFINE_OGRAD_DOT_O(f32);

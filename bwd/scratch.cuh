@@ -16,6 +16,14 @@ IG_DEVICE ig_row_stats *stats_of(const ig_stats_table &table, const ig_geometry 
          static_cast<uint32_t>(row) / 2;
 }
 
+/* The part of the sink's gradient that the 16 rows from `first_row` on give. */
+IG_DEVICE float *sink_part_of(const ig_ograd_dot_o_params &params, const Sequence &sequence,
+                              int head, int first_row) {
+  return params.sink_parts + head * params.blocks +
+         first_row_block(params.inputs.geometry, IG_QUERIES, sequence.index, sequence.q.start) +
+         first_row / IG_WARP_ROWS;
+}
+
 /* The query rows or the key rows of one sequence, in the sum of a gradient. */
 struct ScratchRows {
   int64_t first;

@@ -1,7 +1,7 @@
 /* Finishes the sink's gradient from OGradDotO's parts. A block takes one head at a time.
  * Order: thread t adds parts t, t + 1024 and so on in f64; lanes fold by xor, and then warps. */
 #include "bwd/backward_params.h"
-#include "core/fragment.cuh"
+#include "core/row_blocks.cuh"
 
 namespace ig {
 namespace {
@@ -18,6 +18,7 @@ IG_DEVICE void sum_sink_gradient(const ig_sum_sink_params &params) {
        head += ptx::block_count()) {
     double sum = 0;
     for (int64_t part = thread; part < params.per_head; part += IG_ROW_KERNEL_THREADS) {
+      if (!find_row_block<IG_WARP_ROWS>(params.geometry, IG_QUERIES, 1, part).used) continue;
       sum += params.parts[head * params.per_head + part];
     }
     sum = warp_sum(sum);

@@ -22,10 +22,10 @@ struct RowBlockPlace {
   bool used; /* it holds rows of the sequence */
 };
 
-/* One of the units of all heads, where a head has ig_row_groups blocks of kRows rows. */
+/* One of the units of `heads` heads, where a head has ig_row_groups blocks of kRows rows. */
 template <int kRows>
-IG_DEVICE RowBlockPlace find_row_block(const ig_geometry &geometry, int side, int64_t unit) {
-  const int heads = side == IG_KEYS ? geometry.heads_k : geometry.heads_q;
+IG_DEVICE RowBlockPlace find_row_block(const ig_geometry &geometry, int side, int heads,
+                                       int64_t unit) {
   const int64_t block = unit / heads;
   int index = 0;
   if (geometry.packed != 0) {
@@ -46,8 +46,9 @@ IG_DEVICE RowBlockPlace find_row_block(const ig_geometry &geometry, int side, in
 template <typename Visit>
 IG_DEVICE void for_row_blocks(const ig_geometry &geometry, int side, int64_t blocks, Visit visit) {
   const int heads = side == IG_KEYS ? geometry.heads_k : geometry.heads_q;
-  for_warp_units(blocks * heads,
-                 [&](int64_t unit) { visit(find_row_block<IG_WARP_ROWS>(geometry, side, unit)); });
+  for_warp_units(blocks * heads, [&](int64_t unit) {
+    visit(find_row_block<IG_WARP_ROWS>(geometry, side, heads, unit));
+  });
 }
 
 }  // namespace ig

@@ -21,7 +21,7 @@ struct Shape {
   static constexpr int kBands = kRows / (kWarps * IG_WARP_ROWS);
   static constexpr int kOwnSide = kJob == IG_JOB_dk_dv ? IG_KEYS : IG_QUERIES;
   static constexpr int kPassingSide = kJob == IG_JOB_dk_dv ? IG_QUERIES : IG_KEYS;
-  static constexpr bool kCrowded = kOwnSide == IG_KEYS;
+  static constexpr bool kCrowded = kOwnSide == IG_KEYS || kJob == IG_JOB_lse;
   static constexpr int kDotted = kJob == IG_JOB_output || kJob == IG_JOB_lse ? 1 : 2;
   static constexpr int kFirstSummed = kJob == IG_JOB_output ? IG_VALUE_OPERAND : IG_SCORE_OPERAND;
   static constexpr int kSummed =

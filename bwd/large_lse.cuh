@@ -1,9 +1,11 @@
-/* Finds the low part of each large LSE that the caller gave without one.
+/* OGradDotO's rare path: the low part of each large LSE that the caller gave without one.
  * Math:  LSE = log(exp(sink) + sum_j exp(S_j)), from the very logits that DqDkDv will have. If the
  *        given LSE is higher than rounding explains, it is that of more keys, and stays.
- * Tiles: an item is 64 queries of one head, of which one at least is marked. Without any such row,
- *        every block leaves at once.
+ * Tiles: 64 queries of one head stay, if any of them is marked, and their keys pass.
  * Order: key tiles ascend, summed in f32. */
+#ifndef IG_BWD_LARGE_LSE_CUH
+#define IG_BWD_LARGE_LSE_CUH
+
 #include "bwd/large_rows.cuh"
 #include "bwd/scratch.cuh"
 #include "core/portable/feed.cuh"
@@ -11,36 +13,49 @@
 #include "core/softmax.cuh"
 
 namespace ig::portable {
-namespace {
 
 template <typename Element>
 class LargeLse {
-  static constexpr int kRows = IG_LARGE_LSE_ROWS;
-  using Shape = portable::Shape<IG_JOB_lse, Element, kRows, 64, 64>;
+  static constexpr int kRows = IG_STATS_ITEM_ROWS;
+  using Shape =
+      portable::Shape<IG_JOB_lse, Element, kRows, std::is_same_v<Element, float> ? 16 : 64, 64>;
   using Feed = ChunkedFeed<Shape>;
 
  public:
-  using Memory = typename Feed::Memory;
+  /* The rows' place and terms are here so that they hold no registers while the keys pass. */
+  struct Memory {
+    typename Feed::Memory feed;
+    RowBlockPlace place;
+    HeadTerms head;
+  };
 
-  static IG_DEVICE void run(const ig_large_lse_params &params) {
-    follow_previous_kernel();
-    if (!backward::has_large_rows(params.stats)) return;
-    for (int64_t item = ptx::block_index(); item < params.items; item += ptx::block_count()) {
-      const RowBlockPlace place = find_row_block<kRows>(params.inputs.geometry, IG_QUERIES, item);
-      if (place.used) LargeLse(params, place).run_item();
+  /* By the whole block, after it has written the rows' statistics. */
+  static IG_DEVICE void run(const ig_ograd_dot_o_params &params, const RowBlockPlace &place) {
+    auto &memory = ptx::shared_memory<Memory>();
+    ptx::sync_block();
+    if (ptx::thread_index() == 0) {
+      memory.place = place;
+      if (params.shaped != 0) {
+        memory.head.template find<IG_TIER_shaped>(params.inputs.terms, place.sequence.index,
+                                                  place.head);
+      } else {
+        memory.head.template find<IG_TIER_full>(params.inputs.terms, place.sequence.index,
+                                                place.head);
+      }
     }
+    ptx::sync_block();
+    LargeLse(params, memory).run_rows();
   }
 
  private:
-  IG_DEVICE LargeLse(const ig_large_lse_params &params, const RowBlockPlace &place)
-      : params_(params), inputs_(params.inputs), place_(place) {}
+  IG_DEVICE LargeLse(const ig_ograd_dot_o_params &params, Memory &memory)
+      : params_(params), inputs_(params.inputs), memory_(memory), place_(memory.place) {}
 
-  IG_DEVICE void run_item() {
+  IG_DEVICE void run_rows() {
     static_assert(kRows == 2 * kWarpSize);
     const int row = place_.first_row + 2 * lane_index();
     if (!ptx::any(is_marked(row) || is_marked(row + 1))) return;
     softmax_.start_empty();
-    ptx::sync_block();
     sum_keys();
     const RowTotals totals = softmax_.totals();
     float sink_part = 0;
@@ -50,12 +65,8 @@ class LargeLse {
     }
     if (params_.sink_parts == nullptr || warp_row() >= place_.sequence.q.count) return;
     sink_part = warp_sum(sink_part);
-    const Sequence &sequence = place_.sequence;
-    const int64_t block =
-        first_row_block(inputs_.geometry, IG_QUERIES, sequence.index, sequence.q.start) +
-        warp_row() / IG_WARP_ROWS;
     if (lane_index() == 0)
-      params_.sink_parts[place_.head * params_.sink_blocks + block] += sink_part;
+      *sink_part_of(params_, place_.sequence, place_.head, warp_row()) += sink_part;
   }
 
   IG_DEVICE int warp_row() const { return place_.first_row + Shape::band_row(0); }
@@ -94,27 +105,22 @@ class LargeLse {
       return Step{{sequence.q, place_.head, place_.first_row},
                   {sequence.k, key_head, tiles.at(rank) * Shape::kStep}};
     };
-    HeadTerms head = {};
-    if (params_.shaped != 0) {
-      head.find<IG_TIER_shaped>(inputs_.terms, sequence.index, place_.head);
-    } else {
-      head.find<IG_TIER_full>(inputs_.terms, sequence.index, place_.head);
-    }
     int rank = shown_from(tiles, 0);
     if (rank == tiles.count()) return;
-    Feed feed(inputs_, ptx::shared_memory<Memory>(), 0);
+    Feed feed(inputs_, memory_.feed, 0);
     feed.start(step(rank));
     IG_NO_UNROLL while (rank < tiles.count()) {
       const int next = shown_from(tiles, rank + 1);
       feed.begin_step(step(next), next < tiles.count());
       typename Shape::Scores scores;
       feed.dots(scores, IG_SCORE_OPERAND);
-      add_tile(scores, head, tiles.at(rank) * Shape::kStep);
+      add_tile(scores, tiles.at(rank) * Shape::kStep);
       rank = next;
     }
   }
 
-  IG_DEVICE void add_tile(typename Shape::Scores &scores, const HeadTerms &head, int first_key) {
+  IG_DEVICE void add_tile(typename Shape::Scores &scores, int first_key) {
+    const HeadTerms &head = memory_.head;
     const ig_score_terms &terms = inputs_.terms;
     const Patch<Shape> patch(inputs_, place_.sequence, head, place_.first_row, first_key,
                              terms.blocks.mask.ndim != 0);
@@ -130,7 +136,7 @@ class LargeLse {
     softmax_.add(scores[0], terms);
   }
 
-  /* Returns the row's term in the sink's gradient, which OGradDotO left out. */
+  /* Returns the row's term in the sink's gradient, which was left out until now. */
   IG_DEVICE float finish_row(int row, Lse own) const {
     const ig_tensor &sinks = params_.sink;
     const float sink = sinks.ndim != 0 ? load_sink(sinks, place_.head) : -kInfinity;
@@ -144,20 +150,12 @@ class LargeLse {
     return backward::sink_term(sink, lse, stats(row)->delta[row % 2]);
   }
 
-  const ig_large_lse_params &params_;
+  const ig_ograd_dot_o_params &params_;
   const ig_portable_inputs &inputs_;
+  Memory &memory_;
   const RowBlockPlace &place_;
   RunningSoftmax<true> softmax_;
 };
 
-}  // namespace
 }  // namespace ig::portable
-
-#define IG_DEFINE_LARGE_LSE(dtype)                                             \
-  IG_KERNEL(ig_large_lse_##dtype, ig_large_lse_params, IG_PORTABLE_THREADS, 2, \
-            sizeof(ig::portable::LargeLse<IG_ELEMENT_##dtype>::Memory),        \
-            ig::portable::LargeLse<IG_ELEMENT_##dtype>::run)
-
-IG_DEFINE_LARGE_LSE(bf16);
-IG_DEFINE_LARGE_LSE(f16);
-IG_DEFINE_LARGE_LSE(f32);
+#endif
