@@ -105,8 +105,7 @@ int main(int argc, char **argv) {
   expect_everywhere(hash, "the ranks hold different weights; are their machines of one kind?");
   train_team_leave();
 
-  const char *saved_as =
-      options->save && train_rank() == 0 ? train_place_release(&run.place) : options->save;
+  const char *saved_as = run.place.path ? train_place_release(&run.place) : "";
   const bool stopped = run.progress.step < options->steps;
   if (stopped) {
     printf("stopped after step %" PRId64 "/%" PRId64, run.progress.step, options->steps);
@@ -123,7 +122,7 @@ int main(int argc, char **argv) {
     printf("final loss %.4f weights %016" PRIx64 "\n", train_mean_loss(&run), hash);
   }
   if (ferror(stdout)) train_fail("cannot write the output: %s", strerror(errno));
-  if (saved_as != options->save) {
+  if (run.place.path && saved_as != run.place.path) {
     train_fail("%s changed during the run, so the checkpoint is in %s", options->save, saved_as);
   }
   train_run_free(&run);

@@ -20,9 +20,10 @@ static void expect_portable(igh_attention_case c, const char *usual_family) {
   igh_attention *refused = run_on(IG_CUDA, true, &c);
   cr_expect(strstr(usual->kernels[IGH_FORWARD], usual_family), "%s", usual->kernels[IGH_FORWARD]);
   for (igh_pass pass = IGH_FORWARD; pass < IGH_PASSES; pass++) {
-    cr_expect(strstr(refused->kernels[pass], "portable"), "%s", refused->kernels[pass]);
-    cr_expect_str_eq(refused->kernels[pass], portable->kernels[pass]);
     cr_expect_eq(refused->workspaces[pass].bytes, portable->workspaces[pass].bytes);
+    cr_expect(strstr(refused->kernels[pass], "portable"), "%s", refused->kernels[pass]);
+    cr_expect(strcmp(refused->kernels[pass], portable->kernels[pass]) == 0, "%s and %s",
+              refused->kernels[pass], portable->kernels[pass]);
   }
   igh_text report = {0};
   cr_expect(igh_attention_same_bits(refused, portable, &report), "%s", report.data);
