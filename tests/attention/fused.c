@@ -212,8 +212,8 @@ static void backward_row(const kernel *k, igh_query query, double *p, double *dx
   }
   if (exact->values[IGH_D_LSE]) delta -= (float)exact->values[IGH_D_LSE][query.statistic];
   if (k->exact.values[IGH_D_SINK]) {
-    add_f32(k, IGH_D_SINK, query.head,
-            -approximate_exp2((sink_of(k, query) - lse) * LOG2_E) * delta);
+    /* As in the kernels, this sum is in f64. */
+    k->sums[IGH_D_SINK][query.head] -= approximate_exp2((sink_of(k, query) - lse) * LOG2_E) * delta;
   }
   for (int64_t j = 0; j < k->run->keys.spans[query.sequence].count; j++) {
     logit s = logit_of(k, query, j);
