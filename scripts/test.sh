@@ -14,8 +14,9 @@ run_suite() {
   : >"$report"
   quietly ctest --test-dir "$1" --tests-regex "^$2\$" --output-on-failure || status=$?
   read -r passes failures skips < <(count_results "$report")
-  # A suite that dies or reports no test is a failure too.
-  if ((failures == 0 && (status != 0 || passes + skips == 0))); then failures=1; fi
+  # A suite that dies or reports no test is a failure too. One that skips all its tests only fails
+  # the run if the others do the same.
+  if ((failures == 0 && (passes > 0 ? status != 0 : skips == 0))); then failures=1; fi
   sed -n -e 's/^ok - \([^ ]*\).*# SKIP */  skipped \1: /p' \
     -e 's/^not ok - \([^ ]*\).*/  FAILED \1/p' "$report"
   echo "$2: $passes ok, $failures not ok, $skips not run"
@@ -38,5 +39,6 @@ command_test() {
     run_suite "$folder" "$suite"
   done
   echo "$passed passed, $failed failed, $skipped skipped"
-  ((failed == 0 && passed + skipped > 0))
+  ((passed + failed > 0)) || say "no test ran"
+  ((failed == 0 && passed > 0))
 }

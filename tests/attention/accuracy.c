@@ -139,11 +139,12 @@ static void check_odd_dims(const igt_variant *variant) {
 }
 
 IGT_TEST(lengths_round_every_tile_edge) {
-  igt_set_walk(IGT_WIDE_ROWS_TOO);
+  igt_set_walk(IGT_WIDE_ROWS_TOO(IG_F16, IG_F16));
   IGT_EACH_VARIANT(variant) { check_lengths(variant); }
 }
 
 IGT_TEST(heads_scales_and_outputs) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_F16));
   IGT_EACH_VARIANT(variant) {
     check_heads(variant);
     check_scales(variant);
@@ -152,15 +153,17 @@ IGT_TEST(heads_scales_and_outputs) {
 }
 
 IGT_TEST(windows_and_sink_tokens) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_F32));
   IGT_EACH_VARIANT(variant) { check_windows(variant); }
 }
 
 IGT_TEST(dims_that_are_no_tile_size) {
-  igt_set_walk(IGT_WIDE_ROWS_TOO);
+  igt_set_walk(IGT_WIDE_ROWS_TOO(IG_F16, IG_F16));
   IGT_EACH_VARIANT(variant) { check_odd_dims(variant); }
 }
 
 IGT_LARGE_TEST(long_sequences_and_more_tiles_than_multiprocessors) {
+  igt_set_walk(IGT_ALL_ROWS);
   IGT_EACH_VARIANT(variant) {
     igh_attention_case c = igt_case(variant, 1300, 1411);
     c.options.mask = IG_MASK_CAUSAL;

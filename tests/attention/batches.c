@@ -61,6 +61,7 @@ static void check_wide_group(const igt_variant *variant) {
 }
 
 IGT_TEST(a_sequence_keeps_its_bits_in_any_batch) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_F16));
   IGT_EACH_VARIANT(variant) {
     check_wide_group(variant);
     IGT_EACH_TIER(tier) { check_batch(variant, tier); }

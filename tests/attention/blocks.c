@@ -4,6 +4,7 @@
 #include "tests/attention/support.h"
 
 IGT_TEST(blocks_of_any_size_per_head_and_per_batch) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_F16, IG_F32));
   static const int32_t sizes[][2] = {{1, 1},   {64, 64},  {128, 128},      {7, 130},
                                      {200, 3}, {64, 256}, {INT32_MAX, 16}, {16, INT32_MAX}};
   static const double hidden[] = {0.5, 0.8, 0.3};
@@ -22,6 +23,7 @@ IGT_TEST(blocks_of_any_size_per_head_and_per_batch) {
 
 /* A tile that the band sees and the blocks hide must not be waited for, nor the reverse. */
 IGT_TEST(blocks_on_top_of_a_band_and_lengths) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_BF16));
   static const int64_t starts_q[] = {0, 130, 130, 400};
   static const int64_t starts_k[] = {0, 50, 60, 600};
   static const ig_attention bands[] = {
@@ -46,6 +48,7 @@ IGT_TEST(blocks_on_top_of_a_band_and_lengths) {
 
 /* Rows of the table that are longer than a word, with whole words that are empty. */
 IGT_TEST(few_blocks_among_many) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_F16));
   IGT_EACH_VARIANT(variant) {
     igh_attention_case c = igt_with_blocks(igt_case(variant, 20, 9000), 128, 128, 0.93);
     igt_check(&c);
@@ -59,6 +62,7 @@ IGT_TEST(few_blocks_among_many) {
 
 /* Tiles within one large block share a row of the table, and those across its edge do not. */
 IGT_TEST(blocks_that_hold_many_tiles) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_BF16));
   IGT_EACH_VARIANT(variant) {
     for (int32_t size = 1024; size <= 1100; size += 76) {
       igh_attention_case c = igt_with_blocks(igt_case(variant, 2300, 10), size, 5, 0.5);
@@ -93,6 +97,7 @@ static igh_attention *run_with_hidden_nan(const igt_variant *variant, int64_t se
 }
 
 IGT_TEST(the_tiles_taken_do_not_follow_the_batch) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_BF16));
   IGT_EACH_VARIANT(variant) {
     igh_attention *alone = run_with_hidden_nan(variant, 1);
     igh_attention *whole = run_with_hidden_nan(variant, 2);
@@ -135,6 +140,7 @@ static void check_hidden_keys(const igt_variant *variant, int32_t block) {
 }
 
 IGT_TEST(hidden_blocks_take_no_products) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_F32));
   IGT_EACH_VARIANT(variant) {
     check_hidden_keys(variant, 64);
     check_hidden_keys(variant, 128);
@@ -142,8 +148,8 @@ IGT_TEST(hidden_blocks_take_no_products) {
 }
 
 IGT_LARGE_TEST(a_sparse_mask_on_a_full_gpu_gives_the_same_bits) {
+  igt_set_walk(IGT_ALL_ROWS);
   IGT_EACH_VARIANT(variant) {
-    if (variant->dtype != IG_BF16) continue;
     igh_attention_case c = igt_with_blocks(igt_case(variant, 2500, 2500), 384, 256, 0.7);
     if (variant->dim == 64) c = igt_with_blocks(c, 192, 64, 0.85);
     c.heads_q = 8;

@@ -41,6 +41,7 @@ IGT_TEST(a_group_of_any_size_is_packed_into_rows) {
 }
 
 IGT_TEST(key_splits_serve_every_option_and_length) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_F16));
   static const int64_t used_q[] = {2, 5, 0};
   static const int64_t used_k[] = {0, 1100, 70};
   static const int32_t splits[] = {0, 2, 5, INT32_MAX, 3};
@@ -68,6 +69,7 @@ IGT_TEST(key_splits_serve_every_option_and_length) {
 }
 
 IGT_TEST(long_queries_take_key_splits_too) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_BF16));
   IGT_EACH_VARIANT(variant) {
     igh_attention_case c = igt_case(variant, 150, 300);
     c.options.mask = IG_MASK_CAUSAL;

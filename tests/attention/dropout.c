@@ -156,7 +156,7 @@ static void check_tiny_chance(int64_t sequences, ig_tier tier) {
 }
 
 IGT_TEST(both_passes_use_the_exported_mask_and_each_mask_is_fresh) {
-  igt_set_walk(IGT_WIDE_ROWS_TOO);
+  igt_set_walk(IGT_WIDE_ROWS_TOO(IG_F16, IG_BF16));
   for (ig_tier tier = IG_TIER_dropout; tier <= IG_TIER_full; tier++) {
     IGT_EACH_VARIANT(variant) {
       check_same_mask(variant, tier, 0);

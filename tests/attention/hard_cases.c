@@ -95,7 +95,7 @@ static void check_keys_without_query_heads(const igt_variant *variant) {
 }
 
 IGT_TEST(mask_corners_masked_rows_and_unseen_keys) {
-  igt_set_walk(IGT_WIDE_ROWS_TOO);
+  igt_set_walk(IGT_WIDE_ROWS_TOO(IG_F16, IG_F16));
   IGT_EACH_VARIANT(variant) {
     IGT_EACH_TIER(tier) { check_mask_corners(igt_in_tier(igt_case(variant, 0, 0), tier)); }
     for (int packed = 0; packed < 2; packed++) {
@@ -176,6 +176,7 @@ static void check_sink_range(igh_attention_case c) {
 }
 
 IGT_TEST(extreme_logits_and_sinks) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_F32));
   IGT_EACH_VARIANT(variant) {
     IGT_EACH_TIER(tier) {
       /* One tier of each variant has all the queries. */
@@ -222,7 +223,7 @@ static void check_sink_gradients(igh_attention_case c) {
 }
 
 IGT_TEST(the_sink_gradient_is_exact_to_f32) {
-  igt_set_walk(IGT_WIDE_ROWS_TOO);
+  igt_set_walk(IGT_WIDE_ROWS_TOO(IG_F16, IG_BF16));
   IGT_EACH_VARIANT(variant) {
     igh_attention_case c = igt_in_tier(igt_case(variant, 75, 75), igt_tier_in_turn(variant, 0));
     c.sequences = c.heads_q = 2;

@@ -48,6 +48,7 @@ static void check_jumps(igh_attention_case c) {
 }
 
 IGT_TEST(a_row_whose_logits_jump_is_right_and_changes_no_other) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_F16));
   IGT_EACH_VARIANT(variant) {
     igh_attention_case c = igt_case(variant, QUERIES, KEYS);
     c.options.scale = 0.125;

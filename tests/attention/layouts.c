@@ -59,6 +59,7 @@ static void check_usual_layouts(const igt_variant *variant) {
 }
 
 IGT_TEST(strides_and_alignment_change_no_bit) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_F16, IG_F16));
   IGT_EACH_VARIANT(variant) {
     check_usual_layouts(variant);
     IGT_EACH_TIER(tier) { check_odd_layouts(variant, tier); }
@@ -96,6 +97,7 @@ static void check_zero_strides(const igt_variant *variant) {
 }
 
 IGT_TEST(inputs_shared_through_zero_strides) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_F16, IG_BF16));
   IGT_EACH_VARIANT(variant) { check_zero_strides(variant); }
 }
 
@@ -110,7 +112,7 @@ static void stretch(igh_attention_case *c, igh_operand operand, int axis, bool f
 
 /* Fenced memory maps only the elements, so the simulator can run these too. */
 IGT_TEST(strides_of_2_to_the_30_elements) {
-  igt_set_walk(IGT_WIDE_ROWS_TOO);
+  igt_set_walk(IGT_WIDE_ROWS_TOO(IG_F16, IG_F32));
   static const int64_t starts[] = {0, 2, 4};
   static const igh_operand inputs[] = {IGH_Q, IGH_K, IGH_V, IGH_D_O};
   igh_fence_device();

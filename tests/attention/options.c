@@ -105,6 +105,7 @@ static void check_from_tier(const igt_variant *variant, const igh_attention_case
 }
 
 IGT_TEST(each_plain_option_in_each_tier) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_F16, IG_F32));
   IGT_EACH_VARIANT(variant) {
     check_from_tier(variant, plain_options, IGT_COUNT(plain_options), IG_TIER_plain);
   }
@@ -123,6 +124,7 @@ static void check_together(const igt_variant *variant, ig_tier tier) {
 }
 
 IGT_TEST(each_other_option_and_all_together) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_F16, IG_BF16));
   IGT_EACH_VARIANT(variant) {
     check_from_tier(variant, shaped_options, IGT_COUNT(shaped_options), IG_TIER_shaped);
     check_from_tier(variant, dropout_options, IGT_COUNT(dropout_options), IG_TIER_dropout);
@@ -151,6 +153,7 @@ static void check_bias(const igt_variant *variant, unsigned unit_axes, unsigned 
 }
 
 IGT_TEST(a_bias_and_its_gradient_with_every_broadcast) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_F16));
   IGT_EACH_VARIANT(variant) {
     for (unsigned unit_axes = 0; unit_axes < 8; unit_axes++) {
       for (unsigned kind = 0; kind < 4; kind++) check_bias(variant, unit_axes, kind);

@@ -37,6 +37,7 @@ static void vary_context(igh_attention_case c) {
 }
 
 IGT_TEST(any_workspace_and_max_sms_give_the_same_bits) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_F16, IG_F16));
   IGT_EACH_VARIANT(variant) {
     for (size_t i = 0; i < IGT_COUNT(shapes); i++) {
       igh_attention_case c = igt_with_options(shapes[i], igt_tier_in_turn(variant, i));
@@ -111,6 +112,7 @@ IGT_LARGE_TEST(a_hundred_repeats_with_grouped_heads_give_the_same_bits) {
 }
 
 IGT_LARGE_TEST(a_full_gpu_and_a_part_of_it_give_the_same_bits) {
+  igt_set_walk(IGT_ALL_ROWS);
   IGT_EACH_VARIANT(variant) {
     ig_tier tier = igt_tier_in_turn(variant, 0);
     igh_attention_case c = igt_with_options(igt_case(variant, 400, 650), tier);

@@ -80,6 +80,7 @@ static void check_many_sequences(const igt_variant *variant) {
 }
 
 IGT_TEST(packed_padded_and_empty_sequences) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_BF16));
   check_many_sequences(igt_next(NULL));
   IGT_EACH_VARIANT(variant) {
     IGT_EACH_TIER(tier) {
@@ -149,7 +150,7 @@ static void check_fault_word(const igt_variant *variant) {
 }
 
 IGT_TEST(bad_lengths_set_the_fault_word_and_empty_the_rest) {
-  igt_set_walk(IGT_WIDE_ROWS_TOO);
+  igt_set_walk(IGT_WIDE_ROWS_TOO(IG_F16, IG_F32));
   const int64_t high_bit = INT64_C(1) << 32;
   const bad_length bads[] = {{true, 0, -1, 0},           {true, 2, 4, 1},
                              {true, 3, 26, 2},           {true, 2, 18, 1},
@@ -208,6 +209,7 @@ static void check_nan_neighbour(const igh_attention_case *c) {
 }
 
 IGT_TEST(nan_in_unused_rows_or_another_sequence_changes_no_bit) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_BF16));
   IGT_EACH_VARIANT(variant) {
     IGT_EACH_TIER(tier) {
       igh_attention_case c = igt_with_options(igt_case(variant, 40, 128), tier);

@@ -44,7 +44,7 @@ static void check_counts(igh_attention_case c, int64_t count) {
 }
 
 IGT_TEST(many_tiny_sequences_and_heads) {
-  igt_set_walk(IGT_WIDE_ROWS_TOO);
+  igt_set_walk(IGT_WIDE_ROWS_TOO(IG_F16, IG_F32));
   IGT_EACH_VARIANT(variant) { check_one_token(igt_case(variant, 1, 1), 5, 2); }
   check_counts(igt_with_options(igt_bf16_case(8, 2, 2), IG_TIER_full), 40);
 }

@@ -70,6 +70,7 @@ static void check_replays(igh_attention_case c) {
 }
 
 IGT_TEST(a_graph_replays_with_new_lengths_blocks_and_seed) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_F32));
   IGT_EACH_TIER(tier) { check_replays(igt_with_options(igt_bf16_case(64, 512, 512), tier)); }
   IGT_EACH_VARIANT(variant) {
     ig_tier tier = igt_tier_in_turn(variant, 0);
@@ -147,7 +148,7 @@ static void check_two_at_once(igh_attention_case c, ig_tier tier) {
 }
 
 IGT_TEST(two_streams_and_two_threads_at_once) {
-  igt_set_walk(IGT_WIDE_ROWS_TOO);
+  igt_set_walk(IGT_WIDE_ROWS_TOO(IG_F16, IG_BF16));
   IGT_EACH_VARIANT(variant) {
     check_two_at_once(igt_case(variant, 20, 140), igt_tier_in_turn(variant, 0));
   }

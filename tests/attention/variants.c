@@ -36,7 +36,22 @@ __attribute__((constructor)) static void share_the_cores(void) {
   (void)setenv("OMP_WAIT_POLICY", "passive", 0);
 }
 
+static bool is_chosen(const igt_variant *variant, const char *chosen) {
+  return !strcmp(chosen, "all") || !strcmp(chosen, strchr(variant->name, ' ') + 1);
+}
+
+/* Or the tests that walk no rows would pass under a misspelt name. */
+static void require_known_choice(void) {
+  const char *chosen = getenv("IG_TEST_VARIANT");
+  bool is_known = !chosen;
+  for (const igt_variant *v = variants; v < variants_end && !is_known; v++) {
+    is_known = is_chosen(v, chosen);
+  }
+  cr_assert(is_known, "IG_TEST_VARIANT is '%s', which names no row", chosen);
+}
+
 static void begin(ig_family family, bool large) {
+  require_known_choice();
   const char *name = getenv("IG_TEST_BACKEND");
   cr_assert(!name || !strcmp(name, "cpu"), "IG_TEST_BACKEND is %s, not cpu", name);
   walked = family;
@@ -63,32 +78,37 @@ TestSuite(portable_large, .init = begin_portable_large, .timeout = 600);
 ig_backend igt_backend(void) { return backend; }
 
 /* Of the rows that differ in dtype alone, a test takes one, and the next at the next dim. */
-static bool is_dealt(const igt_variant *variant) {
+static bool is_dealt(const igt_variant *variant, ig_dtype first) {
   size_t twins = 0;
   size_t rank = 0;
-  size_t turn = 0;
+  size_t start = SIZE_MAX;
+  size_t narrower = 0;
   for (const igt_variant *v = variants; v < variants_end; v++) {
     if (v->family != variant->family) continue;
-    twins += v->dim == variant->dim;
-    rank += v->dim == variant->dim && v < variant;
-    turn += v->dim < variant->dim && v->dtype == IG_BF16;
+    narrower += v->dim < variant->dim && v->dtype == IG_BF16;
+    if (v->dim != variant->dim) continue;
+    if (v->dtype == first) start = twins;
+    if (v == variant) rank = twins;
+    twins++;
   }
-  for (const char *letter = criterion_current_test->name; *letter; letter++) turn += *letter;
-  return twins < 2 || turn % twins == rank;
+  if (twins < 2) return true;
+  cr_assert_lt(start, twins, "the walk starts at a dtype that %s lacks", variant->name);
+  return (start + narrower) % twins == rank;
 }
 
 static bool is_walked(const igt_variant *variant, const char *chosen) {
-  if ((variant->family == IG_FAMILY_portable) != (walked == IG_FAMILY_portable)) return false;
-  if (chosen) return !strcmp(chosen, "all") || !strcmp(chosen, strchr(variant->name, ' ') + 1);
-  if (walk == IGT_ALL_ROWS) return true;
-  if (variant->dim <= 128) return gpu_arch || is_dealt(variant);
-  if (variant->dim <= 192) return is_dealt(variant);
-  return (gpu_arch || walk == IGT_WIDE_ROWS_TOO) && is_dealt(variant);
+  bool is_portable = walked == IG_FAMILY_portable;
+  if ((variant->family == IG_FAMILY_portable) != is_portable) return false;
+  if (chosen) return is_chosen(variant, chosen);
+  if (gpu_arch) return true;
+  ig_dtype first = is_portable ? walk.portable : walk.sm90;
+  return variant->dim <= walk.widest && (!first || is_dealt(variant, first));
 }
 
 void igt_set_walk(igt_walk chosen) { walk = chosen; }
 
 const igt_variant *igt_next(const igt_variant *previous) {
+  cr_assert(walk.widest, "a test must say what it walks, with igt_set_walk");
   const char *chosen = getenv("IG_TEST_VARIANT");
   for (const igt_variant *v = previous ? previous + 1 : variants; v < variants_end; v++) {
     if (is_walked(v, chosen)) return v;

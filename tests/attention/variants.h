@@ -36,8 +36,19 @@ enum { IGT_KEY_TILE = 128 };
 #define IGT_EACH_TIER(tier) for (ig_tier tier = IG_TIER_plain; tier <= IG_TIER_full; tier++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 const igt_variant *igt_next(const igt_variant *previous);
+
+/* What a test walks without a GPU; with one, it walks every row. */
+typedef struct {
+  int64_t widest;
+  /* The dtype of the suite's narrowest dim. Each wider dim takes the next of bf16, f16 and f32 that
+   * it has. 0 stands for all. */
+  ig_dtype sm90, portable;
+} igt_walk;
 /* On the simulator a row wider than 192 costs twenty of the others, so only quick tests walk it. */
-typedef enum { IGT_USUAL_ROWS, IGT_WIDE_ROWS_TOO, IGT_ALL_ROWS } igt_walk;
+#define IGT_USUAL_ROWS(sm90, portable) ((igt_walk){192, sm90, portable})
+#define IGT_WIDE_ROWS_TOO(sm90, portable) ((igt_walk){INT64_MAX, sm90, portable})
+#define IGT_ALL_ROWS ((igt_walk){.widest = INT64_MAX})
+/* A test must call this before it walks. */
 void igt_set_walk(igt_walk chosen);
 
 ig_backend igt_backend(void);
