@@ -7,9 +7,6 @@
 #include "fuzz/harness/element.h"
 #include "fuzz/harness/memory.h"
 
-/* Six standard deviations of a rounding error, which is even within its bound: 6 / sqrt(3). */
-static const double DEVIATIONS = 3.5;
-
 enum { CLASSES_A_SIGN = 512, CLASSES = 2 * CLASSES_A_SIGN, CLASS_BITS_A_PLACE = 2 };
 
 struct igh_rms_row {
@@ -99,7 +96,7 @@ void igh_rms_row_finish(igh_rms_row *row, const double *sum, double relative, do
     for (int64_t x = 0; x < width && slot; x++) all_alike[x] += errors[x];
   }
   double square = square_of(sum, width);
-  double floor = DEVIATIONS * sqrt(fmax(row->squares, class_squares)) +
+  double floor = IGH_DEVIATIONS * sqrt(fmax(row->squares, class_squares)) +
                  sqrt(square_of(all_alike, width)) + sqrt(square_of(row->common, width)) +
                  IGH_STEADY_SUM_ERROR * sqrt(fmax(row->peak, square)) + relative * sqrt(square) +
                  row->certain;

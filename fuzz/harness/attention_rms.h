@@ -7,9 +7,10 @@
 
 #include "isograd.h"
 
-/* Of an f32 sum of any length, relative to its largest partial sum: 512 additions at their worst.
- */
+/* Of any f32 sum, relative to its largest partial sum: 512 additions at their worst. */
 #define IGH_STEADY_SUM_ERROR 0x1p-15
+/* Six standard deviations of a rounding error, which is uniform within its bound: 6 / sqrt(3). */
+#define IGH_DEVIATIONS 3.5
 
 typedef struct {
   double value;  /* before any rounding */

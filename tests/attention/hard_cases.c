@@ -1,7 +1,10 @@
 /* Inputs that have broken attention kernels, with results that are known without the reference. */
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 
+#include "fuzz/harness/attention_exact.h"
+#include "fuzz/harness/attention_rms.h"
 #include "fuzz/harness/element.h"
 #include "tests/attention/values.h"
 
@@ -188,28 +191,107 @@ IGT_TEST(extreme_logits_and_sinks) {
   }
 }
 
-/* The judge allows a sum's error to grow with its terms. This does not. */
-static void check_sink_gradient(igh_attention_case c) {
-  c.options.mask = IG_MASK_WINDOW;
-  c.options.window_left = 32;
-  c.operands[IGH_SINK] = (igh_operand_case){.present = true, .spread = 1e-20};
-  c.operands[IGH_D_SINK].present = true;
-  igh_attention *run = igt_run(&c);
-  const igh_tensor *t = run->tensors;
-  for (int64_t head = 0; head < c.heads_q; head++) {
-    double sum = 0;
-    double terms = 0;
-    for (int64_t row = 0; row < c.sequences * c.seq_q; row++) {
-      int64_t statistic = (row / c.seq_q * c.heads_q + head) * c.seq_q + row % c.seq_q;
-      double weight = exp(-igh_tensor_get(&t[IGH_LSE], statistic));
-      int64_t first = (row * c.heads_q + head) * c.dim;
-      for (int64_t i = first; i < first + c.dim; i++) {
-        double term = weight * igh_tensor_get(&t[IGH_D_O], i) * igh_tensor_get(&t[IGH_O], i);
-        sum -= term;
-        terms += fabs(term);
-      }
+enum { SINK_WINDOW = 32 };
+
+/* The inputs of one sequence and head, as rows of doubles. */
+typedef struct {
+  double *q, *k, *v, *d_o;
+  double sink;
+} head_inputs;
+
+static double *rows_of(const igh_attention *run, igh_operand operand, int64_t sequence,
+                       int64_t head) {
+  const igh_tensor *tensor = &run->tensors[operand];
+  const int64_t *shape = tensor->view.shape;
+  double *rows = igh_calloc(shape[1] * shape[3], sizeof *rows);
+  for (int64_t i = 0; i < shape[1] * shape[3]; i++) {
+    int64_t row = (sequence * shape[1] + i / shape[3]) * shape[2] + head;
+    rows[i] = igh_tensor_get(tensor, row * shape[3] + i % shape[3]);
+  }
+  return rows;
+}
+
+typedef struct {
+  double value;
+  double error;   /* what may add up from row to row */
+  double squares; /* of each row's bound on what is independent */
+} sink_truth;
+
+/* Subtracts the sink's weight times dO . O. If all keys are equal, each weight is 1 before the
+ * division, so O is known to f32, and with it the value that is stored. Otherwise the roundings of
+ * the weights and of O are unknown. */
+static void add_sink_row(const igh_attention_case *c, const head_inputs *in, int64_t i,
+                         bool equal_keys, sink_truth *truth) {
+  const int64_t dim = c->dim;
+  const int64_t first = i < SINK_WINDOW ? 0 : i - SINK_WINDOW;
+  const double *d_o = in->d_o + i * dim;
+  const double scale = 1 / sqrt((double)dim);
+  const double rounding = equal_keys ? 0 : igh_epsilon(c->dtype) / 2;
+  double weights[SINK_WINDOW + 1];
+  double sum = exp(in->sink);
+  double score_error = 0;
+  for (int64_t j = first; j <= i; j++) {
+    igh_dot score = igh_dot_of(in->q + i * dim, in->k + j * dim, dim);
+    sum += weights[j - first] = exp(scale * score.value);
+    score_error = fmax(score_error, 4 * FLT_EPSILON * scale * score.terms);
+  }
+  const double share = exp(in->sink) / sum;
+  const double lse_error = 4 * FLT_EPSILON * (1 + fabs(log(sum)));
+  double unknown = 0;
+  for (int64_t j = first; j <= i; j++) {
+    double d_weight = igh_dot_of(d_o, in->v + j * dim, dim).value;
+    unknown += (rounding + score_error) * weights[j - first] / sum * fabs(d_weight);
+  }
+  double delta = 0;
+  for (int64_t x = 0; x < dim; x++) {
+    igh_dot o = {0};
+    for (int64_t j = first; j <= i; j++) {
+      o.value += weights[j - first] / sum * in->v[j * dim + x];
+      o.terms += weights[j - first] / sum * fabs(in->v[j * dim + x]);
     }
-    igt_expect_values(run, IGH_D_SINK, head, 1, sum, 8 * FLT_EPSILON * terms);
+    double stored = equal_keys ? igh_round(c->dtype, o.value) : o.value;
+    /* The f32 value may lie on the other side of a tie. */
+    double reach = 8 * FLT_EPSILON * o.terms;
+    double doubt = equal_keys ? fmax(igh_round(c->dtype, o.value + reach) - stored,
+                                     stored - igh_round(c->dtype, o.value - reach))
+                              : reach;
+    delta += d_o[x] * stored;
+    truth->error += 8 * FLT_EPSILON * share * fabs(d_o[x] * stored);
+    unknown += fabs(d_o[x]) * (doubt + rounding * fabs(stored));
+  }
+  truth->value -= share * delta;
+  truth->error += share * fabs(delta) * (lse_error + score_error);
+  truth->squares += share * unknown * share * unknown;
+}
+
+static sink_truth sink_gradient_of(const igh_attention *run, int64_t head, bool equal_keys) {
+  const igh_attention_case *c = &run->c;
+  const int64_t head_k = head / (c->heads_q / c->heads_k);
+  sink_truth truth = {0};
+  for (int64_t sequence = 0; sequence < c->sequences; sequence++) {
+    head_inputs in = {rows_of(run, IGH_Q, sequence, head), rows_of(run, IGH_K, sequence, head_k),
+                      rows_of(run, IGH_V, sequence, head_k), rows_of(run, IGH_D_O, sequence, head),
+                      igh_tensor_get(&run->tensors[IGH_SINK], head)};
+    for (int64_t i = 0; i < c->seq_q; i++) add_sink_row(c, &in, i, equal_keys, &truth);
+    free(in.q);
+    free(in.k);
+    free(in.v);
+    free(in.d_o);
+  }
+  return truth;
+}
+
+/* The judge takes the run's own O and LSE. This takes only the inputs. */
+static void check_sink_gradient(igh_attention_case c, bool equal_keys) {
+  c.options.mask = IG_MASK_WINDOW;
+  c.options.window_left = SINK_WINDOW;
+  c.operands[IGH_SINK].present = c.operands[IGH_D_SINK].present = true;
+  c.operands[IGH_K].mean = equal_keys ? 0x1p-4 : 0;
+  igh_attention *run = igt_run(&c);
+  for (int64_t head = 0; head < c.heads_q; head++) {
+    sink_truth truth = sink_gradient_of(run, head, equal_keys);
+    igt_expect_values(run, IGH_D_SINK, head, 1, truth.value,
+                      truth.error + IGH_DEVIATIONS * sqrt(truth.squares));
   }
   igt_check_last_alone(run);
   igh_attention_free(run);
@@ -217,9 +299,10 @@ static void check_sink_gradient(igh_attention_case c) {
 
 /* Terms of one sign round alike, which piles their errors up. */
 static void check_sink_gradients(igh_attention_case c) {
-  check_sink_gradient(c);
+  check_sink_gradient(c, false);
+  check_sink_gradient(c, true);
   c.operands[IGH_V].mean = c.operands[IGH_D_O].mean = 0.7;
-  check_sink_gradient(c);
+  check_sink_gradient(c, true);
 }
 
 IGT_TEST(the_sink_gradient_is_exact_to_f32) {
