@@ -91,17 +91,18 @@ static float add_one_by_one(ig_dtype dtype, float sum, vector a, vector b, int64
 static float add_products(const kernel *k, igt_flaw coarse, double start, vector a, vector b,
                           int64_t count) {
   ig_dtype dtype = k->run->c.dtype;
+  bool is_tf32 = k->flaw == coarse || k->flaw == IGT_TF32_PRODUCTS || k->flaw == IGT_SPLIT_TF32;
+  bool is_one_chain =
+      k->flaw == IGT_NARROW_SUMS || (dtype == IG_F32 && !is_tf32 && coarse == IGT_TF32_DOTS);
   float sum = (float)start;
   for (int64_t i = 0; i < count; i += PRODUCTS_A_STEP) {
     int64_t end = i + PRODUCTS_A_STEP < count ? i + PRODUCTS_A_STEP : count;
-    if (k->flaw == IGT_NARROW_SUMS) {
+    if (is_one_chain) {
       sum = add_one_by_one(dtype, sum, a, b, i, end);
     } else if (dtype != IG_F32) {
       sum = flush(tensor_core_step(sum, a, b, i, end));
-    } else if (k->flaw == coarse || k->flaw == IGT_TF32_PRODUCTS || k->flaw == IGT_SPLIT_TF32) {
+    } else if (is_tf32) {
       sum = flush(sum + tf32_part(a, b, i, end, k->flaw == IGT_SPLIT_TF32));
-    } else if (coarse == IGT_TF32_DOTS) {
-      sum = add_one_by_one(dtype, sum, a, b, i, end);
     } else {
       sum = flush(sum + add_one_by_one(dtype, 0, a, b, i, end));
     }

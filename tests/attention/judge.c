@@ -157,17 +157,21 @@ Test(judge, passes_rounding_errors_that_all_lie_on_one_side) {
   }
 }
 
-Test(judge, passes_sums_that_are_flushed_before_a_large_scale) {
-  igh_attention_case c = plain_case(IG_F32, 1, 8);
-  c.options.scale = 0x1p20;
-  c.operands[IGH_Q].spread = 1e-25;
-  c.operands[IGH_V].spread = 1e-15;
+static void expect_passed(igh_attention_case c) {
   igh_attention *run = igh_attention_new(IG_CPU, &c);
   igt_fused(run, IGH_FORWARD, IGT_NO_FLAW);
   igt_fused(run, IGH_BACKWARD, IGT_NO_FLAW);
   igh_text report = {0};
   cr_expect(igh_attention_judge(run, &report), "%s", report.data);
   igh_attention_free(run);
+}
+
+Test(judge, passes_sums_that_are_flushed_before_a_large_scale) {
+  igh_attention_case c = plain_case(IG_F32, 1, 8);
+  c.options.scale = 0x1p20;
+  c.operands[IGH_Q].spread = 1e-25;
+  c.operands[IGH_V].spread = 1e-15;
+  expect_passed(c);
 }
 
 static void expect_caught(igh_attention_case c, igh_pass pass, igt_flaw flaw, const char *output) {
@@ -288,12 +292,7 @@ Test(judge, holds_no_row_to_the_rms_bound_whose_scores_f32_cannot_hold) {
   for (int type = 0; type < 3; type++) {
     igh_attention_case c = plain_case(dtypes[type], 3, 300);
     c.operands[IGH_BIAS] = (igh_operand_case){.present = true, .wide = true, .mean = -0x1p24};
-    igh_attention *run = igh_attention_new(IG_CPU, &c);
-    igt_fused(run, IGH_FORWARD, IGT_NO_FLAW);
-    igt_fused(run, IGH_BACKWARD, IGT_NO_FLAW);
-    igh_text report = {0};
-    cr_expect(igh_attention_judge(run, &report), "%s", report.data);
-    igh_attention_free(run);
+    expect_passed(c);
   }
 }
 
