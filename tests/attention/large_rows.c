@@ -73,6 +73,7 @@ static void expect_same_rows(const igh_attention *got, const igh_attention *want
 
 IGT_TEST(rows_under_a_finite_mask_have_weights_that_sum_to_one) {
   static const double values[] = {-FLT_MAX, -1e9, -1e4};
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_BF16));
   IGT_EACH_VARIANT(variant) {
     igh_attention_case c = igt_case(variant, 160, 160);
     igh_attention *plain = new_with_masked_rows(c, 0);
@@ -108,6 +109,7 @@ static void check_left_padding(igh_attention_case c, int64_t padding) {
 
 IGT_TEST(huge_logits_have_weights_that_sum_to_one) {
   static const double sizes[] = {1e4, 1e5, 30, 1e18};
+  igt_set_walk(IGT_USUAL_ROWS(IG_F16, IG_F32));
   IGT_EACH_VARIANT(variant) {
     IGT_EACH_TIER(tier) {
       for (size_t i = 0; i < IGT_COUNT(sizes); i++) {
@@ -137,7 +139,7 @@ static void check_ties(igh_attention_case c) {
 }
 
 IGT_TEST(huge_logits_that_tie_share_the_weight_evenly) {
-  igt_set_walk(IGT_WIDE_ROWS_TOO);
+  igt_set_walk(IGT_WIDE_ROWS_TOO(IG_F16, IG_F32));
   IGT_EACH_VARIANT(variant) {
     igh_attention_case c = igt_case(variant, 70, 150);
     check_ties(c);
@@ -156,6 +158,7 @@ IGT_TEST(huge_logits_that_tie_share_the_weight_evenly) {
 
 /* The logits of a row cross the threshold from one key tile to the next, in either direction. */
 IGT_TEST(large_and_small_logits_mix_under_every_option) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_F16));
   IGT_EACH_VARIANT(variant) {
     IGT_EACH_TIER(tier) {
       igh_attention_case c = igt_case(variant, 140, 270);
@@ -179,6 +182,7 @@ IGT_TEST(large_and_small_logits_mix_under_every_option) {
 /* Each of the 4 masked rows gives the sink the weight of one more key. Its O is then that share
  * less than 1, and so is its D with the other columns of V at 0. */
 IGT_TEST(a_sink_as_low_as_the_mask_keeps_its_share) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_F16, IG_BF16));
   IGT_EACH_VARIANT(variant) {
     for (int has_low = 0; has_low < 2; has_low++) {
       igh_attention_case c = igt_case(variant, 20, 7);
@@ -197,6 +201,7 @@ IGT_TEST(a_sink_as_low_as_the_mask_keeps_its_share) {
 
 /* f32 rounds such distances, and both passes must round them alike. */
 IGT_TEST(alibi_over_a_billion_places_has_weights_that_sum_to_one) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_F32));
   IGT_EACH_VARIANT(variant) {
     igh_attention_case c = igt_case(variant, 90, 200);
     c.options.align = IG_ALIGN_TOP_LEFT;
@@ -209,6 +214,7 @@ IGT_TEST(alibi_over_a_billion_places_has_weights_that_sum_to_one) {
 }
 
 IGT_TEST(asking_for_lse_low_changes_no_bit_of_ordinary_rows) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_BF16));
   IGT_EACH_VARIANT(variant) {
     igh_attention_case c =
         igt_with_options(igt_case(variant, 70, 140), igt_tier_in_turn(variant, 0));
@@ -224,6 +230,7 @@ IGT_TEST(asking_for_lse_low_changes_no_bit_of_ordinary_rows) {
 }
 
 IGT_TEST(a_left_padded_batch_keeps_the_identities) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_F16, IG_F32));
   IGT_EACH_VARIANT(variant) {
     igh_attention_case c = igt_case(variant, 140, 140);
     c.sequences = c.heads_q = 2;
@@ -232,6 +239,7 @@ IGT_TEST(a_left_padded_batch_keeps_the_identities) {
 }
 
 IGT_LARGE_TEST(long_sequences_with_large_rows_keep_the_identities) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_F16));
   IGT_EACH_VARIANT(variant) {
     igh_attention_case c = igt_case(variant, 1500, 1500);
     c.sequences = 3;

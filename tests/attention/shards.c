@@ -89,6 +89,7 @@ static igh_attention_case with_masked_rows(const igt_variant *variant, double va
 
 IGT_TEST(shards_with_lse_low_are_right_under_finite_masks_and_huge_logits) {
   static const double values[] = {-FLT_MAX, -1e9, -1e4};
+  igt_set_walk(IGT_USUAL_ROWS(IG_F16, IG_BF16));
   IGT_EACH_VARIANT(variant) {
     for (size_t i = 0; i < IGT_COUNT(values); i++) {
       igh_attention_case c = with_masked_rows(variant, values[i]);
@@ -106,6 +107,7 @@ IGT_TEST(shards_with_lse_low_are_right_under_finite_masks_and_huge_logits) {
 }
 
 IGT_TEST(shards_without_lse_low_are_right_or_set_a_fault) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_F32));
   IGT_EACH_VARIANT(variant) {
     expect_right(with_masked_rows(variant, -500));
     /* One shard has all of each row's weight. */
