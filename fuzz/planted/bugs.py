@@ -124,7 +124,11 @@ BUGS = [
         "short-workspace",
         "The workspace lacks the last pair of row statistics",
         "bwd/backward.c",
-        {"ig_plan_take(plan, pairs,": "ig_plan_take(plan, pairs - pairs % 2,"},
+        {
+            "ig_plan_take(plan, pairs, heads * sizeof": (
+                "ig_plan_take(plan, pairs - pairs % 2, heads * sizeof"
+            )
+        },
     ),
     Bug(
         "sms-order",
@@ -143,6 +147,18 @@ BUGS = [
         "A wide kernel frees a run before the product that reads it has ended",
         "core/wide/products.cuh",
         {"ptx::wgmma_wait<1>();": ""},
+    ),
+    Bug(
+        "coarse-lse",
+        "The backward takes a large LSE as it is given",
+        "bwd/large_lse.cuh",
+        {"lse = own;": "(void)own;"},
+    ),
+    Bug(
+        "large-shift",
+        "The forward leaves a large shift to the fma",
+        "core/softmax.cuh",
+        {"if (!is_large(shift)) return;": "return;", "if (is_large(shift_[half]))": "if (false)"},
     ),
     Bug(
         "gather-id",

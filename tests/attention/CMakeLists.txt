@@ -5,5 +5,5 @@ ig_add_suite(attention accuracy.c batches.c blocks.c decode.c dropout.c hard_cas
              streams.c support.c values.c variants.c wide.c workspace.c)
 target_link_libraries(test_attention PRIVATE curand_draws isograd_harness Threads::Threads)
 
-ig_add_suite(judge fused.c judge.c)
+ig_add_suite(judge fused.c identities.c judge.c)
 target_link_libraries(test_judge PRIVATE isograd_harness)
