@@ -29,9 +29,12 @@ class LargeLse {
     HeadTerms head;
   };
 
-  /* By the whole block, after it has written the rows' statistics. */
-  static IG_DEVICE void run(const ig_ograd_dot_o_params &params, const RowBlockPlace &place) {
-    auto &memory = ptx::shared_memory<Memory>();
+  /* By the whole block, once a barrier has shown it the rows' statistics. */
+  static IG_DEVICE void run(const ig_ograd_dot_o_params &params, const RowBlockPlace &place,
+                            Memory &memory) {
+    static_assert(kRows == 2 * kWarpSize);
+    const int row = place.first_row + 2 * lane_index();
+    if (!ptx::any(is_marked(params, place, row) || is_marked(params, place, row + 1))) return;
     ptx::sync_block();
     if (ptx::thread_index() == 0) {
       memory.place = place;
@@ -52,16 +55,14 @@ class LargeLse {
       : params_(params), inputs_(params.inputs), memory_(memory), place_(memory.place) {}
 
   IG_DEVICE void run_rows() {
-    static_assert(kRows == 2 * kWarpSize);
-    const int row = place_.first_row + 2 * lane_index();
-    if (!ptx::any(is_marked(row) || is_marked(row + 1))) return;
     softmax_.start_empty();
     sum_keys();
     const RowTotals totals = softmax_.totals();
     float sink_part = 0;
     IG_UNROLL for (int half = 0; half < 2; half++) {
       const int own = warp_row() + row_in_warp(lane_index(), half);
-      if (lane_index() % 4 == 0 && is_marked(own)) sink_part += finish_row(own, totals.lse[half]);
+      if (lane_index() % 4 == 0 && is_marked(params_, place_, own))
+        sink_part += finish_row(own, totals.lse[half]);
     }
     if (params_.sink_parts == nullptr || warp_row() >= place_.sequence.q.count) return;
     sink_part = warp_sum(sink_part);
@@ -71,12 +72,15 @@ class LargeLse {
 
   IG_DEVICE int warp_row() const { return place_.first_row + Shape::band_row(0); }
 
-  IG_DEVICE const ig_row_stats *stats(int row) const {
-    return stats_of(params_.stats, inputs_.geometry, place_.sequence, place_.head, row);
+  static IG_DEVICE const ig_row_stats *stats(const ig_ograd_dot_o_params &params,
+                                             const RowBlockPlace &place, int row) {
+    return stats_of(params.stats, params.inputs.geometry, place.sequence, place.head, row);
   }
 
-  IG_DEVICE bool is_marked(int row) const {
-    return row < place_.sequence.q.count && backward::is_marked(stats(row)->lse[row % 2]);
+  static IG_DEVICE bool is_marked(const ig_ograd_dot_o_params &params, const RowBlockPlace &place,
+                                  int row) {
+    return row < place.sequence.q.count &&
+           backward::is_marked(stats(params, place, row)->lse[row % 2]);
   }
 
   /* The first tile from `rank` on that the block mask shows. The table is the family's, whose tiles
@@ -141,13 +145,14 @@ class LargeLse {
     const ig_tensor &sinks = params_.sink;
     const float sink = sinks.ndim != 0 ? load_sink(sinks, place_.head) : -kInfinity;
     own = Joined::of(own, {sink, 0}).lse;
-    Lse &lse = backward::large_lses_of(params_.stats, stats(row))[row % 2];
+    const ig_row_stats *pair = stats(params_, place_, row);
+    Lse &lse = backward::large_lses_of(params_.stats, pair)[row % 2];
     if (lse.less(own) <= lse.slack()) {
       lse = own;
     } else if (params_.faults != nullptr && lse.blurs(own.high)) {
       ptx::atomic_or(params_.faults, IG_FAULT_LARGE_LSE);
     }
-    return backward::sink_term(sink, lse, stats(row)->delta[row % 2]);
+    return backward::sink_term(sink, lse, pair->delta[row % 2]);
   }
 
   const ig_ograd_dot_o_params &params_;

@@ -16,10 +16,20 @@ constexpr int kRowLanes = 8;
 constexpr int kLaneColumns = IG_SLAB / kRowLanes;
 constexpr int kLaneRows = IG_WARP_ROWS * kRowLanes / kWarpSize;
 
-IG_DEVICE bool needs_low_part(float lse) { return is_large(lse) && lse != -kInfinity; }
+template <typename Element>
+struct Memory {
+  typename portable::LargeLse<Element>::Memory large_lse;
+  uint32_t has_marked;
+};
 
-IG_DEVICE float load_statistic(const ig_tensor &tensor, const Rows &rows, int head, int row) {
-  return static_cast<const float *>(tensor.data)[statistic_offset(tensor, rows, head, row)];
+/* Whether this block has marked a row. */
+template <typename Element>
+IG_DEVICE uint32_t &has_marked() {
+  return ptx::shared_memory<Memory<Element>>().has_marked;
+}
+
+IG_DEVICE const ig_tensor &d_o_of(const ig_ograd_dot_o_params &params) {
+  return params.inputs.operands[IG_QUERIES][IG_VALUE_OPERAND];
 }
 
 class RowBlock {
@@ -54,7 +64,7 @@ class RowBlock {
     const bool counts = lse != -kInfinity;
     if (counts && params_.d_lse.ndim != 0) delta -= statistic(params_.d_lse, row);
     const bool first_copy = lane_index() % kRowLanes < kLaneRows;
-    const bool large = needs_low_part(lse);
+    const bool large = counts && is_large(lse);
     const bool has_low = params_.lse_low.ndim != 0;
     const float low = large && has_low ? statistic(params_.lse_low, row) : 0;
     if (row / 2 * 2 < sequence_.q.count) {
@@ -62,6 +72,7 @@ class RowBlock {
       if (first_copy && large) {
         stats->lse[row % 2] = backward::kLargeMark;
         backward::large_lses_of(params_.stats, stats)[row % 2] = {lse, low};
+        has_marked<Element>() = 1;
       } else if (first_copy) {
         /* Adding 0 turns a -0, which would be the mark, into 0. */
         stats->lse[row % 2] = counts ? ptx::fma(lse, params_.lse_factor, 0) : kInfinity;
@@ -93,11 +104,8 @@ class RowBlock {
   }
 
   IG_DEVICE float statistic(const ig_tensor &tensor, int row) const {
-    return load_statistic(tensor, sequence_.q, head_, row);
-  }
-
-  IG_DEVICE const ig_tensor &d_o() const {
-    return params_.inputs.operands[IG_QUERIES][IG_VALUE_OPERAND];
+    return static_cast<const float *>(
+        tensor.data)[statistic_offset(tensor, sequence_.q, head_, row)];
   }
 
   IG_DEVICE int dim() const { return static_cast<int>(params_.o.shape[IG_AXIS_DIM]); }
@@ -120,7 +128,7 @@ class RowBlock {
       Vector<uint32_t, 4> o[kLaneRows];
       Vector<uint32_t, 4> d_o_words[kLaneRows];
       load_vectors<Element>(params_.o, column, o);
-      load_vectors<Element>(d_o(), column, d_o_words);
+      load_vectors<Element>(d_o_of(params_), column, d_o_words);
       IG_UNROLL for (int i = 0; i < kLaneRows; i++) {
         IG_UNROLL for (int at = 0; at < kLaneColumns; at++) {
           sums[i] = ptx::fma(unpack<Element>(o[i].at[at / 2], at % 2),
@@ -151,9 +159,10 @@ class RowBlock {
         float o[kLaneColumns];
         float d_o_values[kLaneColumns];
         load_elements<Output>(params_.o, row_of(i), column, o);
-        load_elements<Element>(d_o(), row_of(i), column, d_o_values);
-        IG_UNROLL for (int at = 0; at < kLaneColumns; at++) sums[i] =
-            ptx::fma(o[at], d_o_values[at], sums[i]);
+        load_elements<Element>(d_o_of(params_), row_of(i), column, d_o_values);
+        IG_UNROLL for (int at = 0; at < kLaneColumns; at++) {
+          sums[i] = ptx::fma(o[at], d_o_values[at], sums[i]);
+        }
       }
     }
   }
@@ -171,13 +180,6 @@ class Item {
         place_(find_row_block<IG_STATS_ITEM_ROWS>(params.inputs.geometry, IG_QUERIES,
                                                   params.head_groups, index)) {
     place_.head *= params.item_heads;
-  }
-
-  /* By each warp alike, so that no barrier is needed to agree on it. */
-  IG_DEVICE float lse_of(int slot) const {
-    const RowBlockPlace own = place_of(slot);
-    if (!own.used) return 0;
-    return load_statistic(params_.lse, own.sequence.q, own.head, own.first_row);
   }
 
   template <typename Element>
@@ -199,9 +201,10 @@ class Item {
 
   template <typename Element>
   IG_DEVICE void find_large_lses() const {
+    auto &memory = ptx::shared_memory<Memory<Element>>().large_lse;
     IG_NO_UNROLL for (int slot = 0; slot < IG_STATS_ITEM_ROWS; slot += head_rows()) {
       const RowBlockPlace own = place_of(slot);
-      if (own.used) portable::LargeLse<Element>::run(params_, own);
+      if (own.used) portable::LargeLse<Element>::run(params_, own, memory);
     }
   }
 
@@ -225,36 +228,39 @@ class Item {
   RowBlockPlace place_;
 };
 
+/* A block's items. It goes backwards, so that the first rows end up in L2. */
+template <typename Visit>
+IG_DEVICE void for_items(const ig_ograd_dot_o_params &params, Visit visit) {
+  for (int64_t index = params.items - 1 - ptx::block_index(); index >= 0;
+       index -= ptx::block_count()) {
+    visit(Item(params, index));
+  }
+}
+
 template <typename Element>
 IG_DEVICE void ograd_dot_o(const ig_ograd_dot_o_params &params) {
+  if (ptx::thread_index() == 0) has_marked<Element>() = 0;
+  ptx::sync_block();
   follow_previous_kernel();
   const int64_t threads = int64_t{ptx::block_count()} * IG_PORTABLE_THREADS;
   for (int64_t i = ptx::block_index() * IG_PORTABLE_THREADS + ptx::thread_index();
        i < params.counter_count; i += threads) {
     params.counters[i] = 0;
   }
-  const auto set_flag = [&](uint32_t value) {
-    if (ptx::thread_index() == 0) params.stats.large_flags[ptx::block_index()] = value;
-  };
-  set_flag(0);
-  /* Backwards, so that the first rows end up in L2. */
-  for (int64_t index = params.items - 1 - ptx::block_index(); index >= 0;
-       index -= ptx::block_count()) {
-    const Item item(params, index);
-    const float lses[2] = {item.lse_of(lane_index()), item.lse_of(lane_index() + kWarpSize)};
-    item.write_stats<Element>();
-    if (!ptx::any(needs_low_part(lses[0]) || needs_low_part(lses[1]))) continue;
-    set_flag(1);
-    if (params.lse_low.ndim == 0) item.find_large_lses<Element>();
-  }
+  for_items(params, [](const Item &item) { item.write_stats<Element>(); });
+  ptx::sync_block();
+  const uint32_t marked = has_marked<Element>();
+  if (ptx::thread_index() == 0) params.stats.large_flags[ptx::block_index()] = marked;
+  if (marked == 0 || params.lse_low.ndim != 0) return;
+  for_items(params, [](const Item &item) { item.find_large_lses<Element>(); });
 }
 
 }  // namespace
 }  // namespace ig
 
-#define IG_DEFINE_OGRAD_DOT_O(dtype)                                                            \
-  IG_KERNEL(ig_ograd_dot_o_##dtype, ig_ograd_dot_o_params, IG_PORTABLE_THREADS,                 \
-            IG_STATS_BLOCKS_PER_SM, sizeof(ig::portable::LargeLse<IG_ELEMENT_##dtype>::Memory), \
+#define IG_DEFINE_OGRAD_DOT_O(dtype)                                            \
+  IG_KERNEL(ig_ograd_dot_o_##dtype, ig_ograd_dot_o_params, IG_PORTABLE_THREADS, \
+            IG_STATS_BLOCKS_PER_SM, sizeof(ig::Memory<IG_ELEMENT_##dtype>),     \
             ig::ograd_dot_o<IG_ELEMENT_##dtype>)
 
 IG_DEFINE_OGRAD_DOT_O(bf16);

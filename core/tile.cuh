@@ -29,9 +29,9 @@ struct alignas(1024) Tile {
 
   static IG_DEVICE int bytes(int slabs) { return kSlabs == 1 ? kBytes : slabs * kSlabBytes; }
 
-  /* Zeroes the slabs that no load fills. By a whole block, which then fences and syncs. */
+  /* Zeroes the slabs after the first `slabs`. By a whole block, which then fences and syncs. */
   IG_DEVICE void clear_from(int slabs, int threads) {
-    IG_NO_UNROLL for (int i = bytes(slabs) / 16 + ptx::thread_index(); i < kBytes / 16;
+    IG_NO_UNROLL for (int i = slabs * kSlabBytes / 16 + ptx::thread_index(); i < kBytes / 16;
                       i += threads) {
       reinterpret_cast<Vector<uint32_t, 4> *>(chunks)[i] = {};
     }

@@ -504,14 +504,16 @@ IG_DEVICE void run_sm90(const ig_forward_params &params) {
     shared.v_ring.init(Memory::kGroups * kWarpsInGroup);
     ptx::fence_barrier_init();
   }
+  /* A warpgroup without rows multiplies what its Q stage holds. Another kernel's leftovers would
+   * give it huge logits, whose slow path would hold up the other warpgroups. */
+  for (auto &stage : shared.q) {
+    for (auto &tile : stage) tile.clear_from(0, Memory::kThreads);
+  }
   if (params.slabs + params.value_slabs < 2 * kDim / IG_SLAB) {
-    for (auto &stage : shared.q) {
-      for (auto &tile : stage) tile.clear_from(params.slabs, Memory::kThreads);
-    }
     for (auto &tile : shared.k) tile.clear_from(params.slabs, Memory::kThreads);
     for (auto &tile : shared.v) tile.clear_from(params.value_slabs, Memory::kThreads);
-    ptx::fence_async_shared();
   }
+  ptx::fence_async_shared();
   ptx::sync_block();
   const int warp = warp_index();
   if (warp < kWarpsInGroup) {

@@ -32,7 +32,8 @@ static inline ig_ref_lse ig_ref_lse_join(ig_ref_lse a, ig_ref_lse b) {
 
 static inline ig_ref_lse ig_ref_lse_load(const ig_tensor *high, const ig_tensor *low,
                                          ig_ref_index at) {
-  return (ig_ref_lse){ig_ref_get(high, at, 0), ig_ref_get(low, at, 0)};
+  const double rounded = ig_ref_get(high, at, 0);
+  return (ig_ref_lse){rounded, rounded == -INFINITY ? 0 : ig_ref_get(low, at, 0)};
 }
 
 static inline void ig_ref_lse_store(const ig_tensor *high, const ig_tensor *low, ig_ref_index at,

@@ -110,14 +110,25 @@ static bool judge_rows(const igh_exact *exact, const igh_plain *plain, igh_opera
   return false;
 }
 
+/* lse_low must bring the run's LSE to the true one, within LSE's floor. */
+static void expect_rest_of_lse(const igh_exact *exact, const igh_plain *plain) {
+  for (int64_t i = 0; i < exact->run->tensors[IGH_LSE_LOW].count; i++) {
+    double rest = exact->values[IGH_LSE][i] - igh_tensor_get(&exact->run->tensors[IGH_LSE], i);
+    if (isfinite(rest)) exact->values[IGH_LSE_LOW][i] += rest;
+    plain->values[IGH_LSE_LOW][i] = exact->values[IGH_LSE_LOW][i];
+    plain->floors[IGH_LSE_LOW][i] = plain->floors[IGH_LSE][i];
+    plain->rms_floors[IGH_LSE_LOW][i] = plain->rms_floors[IGH_LSE][i];
+  }
+}
+
 bool igh_attention_judge_pass(const igh_attention *run, igh_pass pass, igh_text *report) {
   if (pass == IGH_BACKWARD && run->c.forward_only) return true;
   igh_exact exact = igh_exact_new(run, pass);
   igh_plain plain = igh_plain_new(&exact, pass);
   bool right = true;
   for (int operand = igh_first_output(pass); operand < igh_outputs_end(pass); operand++) {
-    /* Only the identities and the backward can tell whether a rounding error is the right one. */
-    if (!exact.values[operand] || operand == IGH_LSE_LOW) continue;
+    if (!exact.values[operand]) continue;
+    if (operand == IGH_LSE_LOW) expect_rest_of_lse(&exact, &plain);
     right &= judge_elements(&exact, &plain, operand, report) &&
              judge_rows(&exact, &plain, operand, report);
   }

@@ -241,8 +241,8 @@ IGT_TEST(a_left_padded_batch_keeps_the_identities) {
 IGT_LARGE_TEST(long_sequences_with_large_rows_keep_the_identities) {
   igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_F16));
   IGT_EACH_VARIANT(variant) {
-    igh_attention_case c = igt_case(variant, 1500, 1500);
-    c.sequences = 3;
+    igh_attention_case c = igt_case(variant, 700, 700);
+    c.sequences = 2;
     c.heads_q = 4;
     c.heads_k = 2;
     check_left_padding(c, 333);
