@@ -17,7 +17,9 @@ def register_transformers() -> None:
     from transformers import AttentionInterface, AttentionMaskInterface
 
     from .transformers_attention import attention_forward
+    from .transformers_load import NAME, install
     from .transformers_mask import make_mask
 
-    AttentionInterface.register("isograd", attention_forward)
-    AttentionMaskInterface.register("isograd", make_mask)
+    AttentionInterface.register(NAME, attention_forward)
+    AttentionMaskInterface.register(NAME, make_mask)
+    install()

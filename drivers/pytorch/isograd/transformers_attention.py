@@ -7,43 +7,33 @@ from transformers.utils.import_utils import is_tracing
 
 from . import attention_ops
 from .attention import make_problem
-from .transformers_mask import Mask
+from .transformers_host import Host, host_of, refusal
+from .transformers_mask import Band, Mask, same_document
+from .transformers_packing import documents_at, find_documents, offsets_of
 
-# Arguments of some models, and of paged generation, that would change the result.
-_REFUSED = ("block_indices", "block_table", "cache", "head_mask", "indices")
 
-
-def _refuse_unsupported(mask: object, kwargs: dict[str, Any]) -> None:
-    names = [name for name in _REFUSED if kwargs.get(name) is not None]
+def _refuse_unsupported(host: Host, mask: object, kwargs: dict[str, Any]) -> None:
+    names = [name for name in host.refused_arguments if kwargs.get(name) is not None]
     if kwargs.get("output_attentions"):
         names.append("output_attentions")
-    if not (mask is None or isinstance(mask, Mask | torch.Tensor)) or getattr(mask, "ndim", 4) != 4:
+    if mask is not None and not (isinstance(mask, torch.Tensor) and mask.ndim == 4):
         names.append("an attention_mask that is not 4-D, from a model without the mask interface")
     if names:
-        raise NotImplementedError(
-            f'isograd does not support {", ".join(names)}; use attn_implementation="eager"'
-        )
+        raise refusal(host.model, f"its attention gets what is not supported: {', '.join(names)}")
 
 
-def _restarts(position_ids: torch.Tensor | None, q: torch.Tensor) -> torch.Tensor | None:
-    """Number the documents by where positions fall back. Some models' masks leave that to us."""
-    if position_ids is None or position_ids.ndim != 2 or position_ids.shape[1] != q.shape[1]:
+def _band_of(mask: torch.Tensor | None, q: torch.Tensor, k: torch.Tensor) -> Band | None:
+    """The description of a mask that the model has not touched, and that fits these tensors."""
+    if not isinstance(mask, Mask) or mask.written is not None:
         return None
-    steps = position_ids.diff(prepend=position_ids[:, :1])
-    return (steps <= 0).cumsum(-1).expand(q.shape[:2])
+    fits = mask.shape[2] == q.shape[1] and mask.shape[3] == k.shape[1]
+    return mask.band if fits or mask.band.hides_nothing() else None
 
 
-def _offsets_of(documents: torch.Tensor) -> torch.Tensor | None:
-    """cu_seqlens over the flattened batch, or None if each row is one document. It synchronises."""
-    starts = documents.diff(prepend=documents[:, :1] - 1).flatten().nonzero()[:, 0]
-    if len(starts) == len(documents):
-        return None
-    return torch.nn.functional.pad(starts, (0, 1), value=documents.numel())
-
-
-def _documents_at(offsets: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-    places = torch.arange(rows.shape[0] * rows.shape[1], device=rows.device)
-    return torch.bucketize(places, offsets, right=True).view(rows.shape[:2])
+def _require_fit(host: Host, mask: torch.Tensor, q: torch.Tensor, k: torch.Tensor) -> None:
+    scores = (q.shape[0], q.shape[2], q.shape[1], k.shape[1])
+    if any(size != 1 and size != full for size, full in zip(mask.shape, scores, strict=True)):
+        raise refusal(host.model, f"its mask, {tuple(mask.shape)}, does not fit its scores, {scores}")
 
 
 def attention_forward(
@@ -51,7 +41,7 @@ def attention_forward(
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
-    attention_mask: Mask | torch.Tensor | None,
+    attention_mask: torch.Tensor | None,
     dropout: float = 0.0,
     scaling: float | None = None,
     sliding_window: int | None = None,
@@ -65,40 +55,44 @@ def attention_forward(
 
     As in eager attention, a mask says all. `is_causal` and `sliding_window` count without one.
     """
-    _refuse_unsupported(attention_mask, kwargs)
+    host = host_of(module)
+    _refuse_unsupported(host, attention_mask, kwargs)
+    if not query.ndim == key.ndim == value.ndim == 4:
+        raise refusal(host.model, "its attention gets tensors that are not 4-D")
     q, k, v = (tensor.transpose(1, 2) for tensor in (query, key, value))
-    bias, visible = position_bias, None
-    if isinstance(attention_mask, Mask):
-        mask, visible = attention_mask, attention_mask.keys
-    elif attention_mask is None:
-        causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+    causal = bool(getattr(module, "is_causal", True) if is_causal is None else is_causal)
+    band = _band_of(attention_mask, q, k)
+    if attention_mask is None:
         side = -1 if sliding_window is None else sliding_window - 1
-        mask = Mask(causal, (side, side), may_be_packed=causal and q.shape[1] == k.shape[1])
-    else:
-        mask = Mask(False, (-1, -1))
-        if attention_mask.dtype == torch.bool:
-            visible = attention_mask
-        else:
-            bias = attention_mask if bias is None else bias + attention_mask
+        band = Band(causal, (side, side))
+    causal = causal if band is None else band.causal or causal
+    documents, by_offsets = find_documents(host, band, causal, q, k, kwargs)
 
-    offsets = (kwargs.get("cu_seq_lens_q"), kwargs.get("cu_seq_lens_k"))
-    longest = (kwargs.get("max_length_q"), kwargs.get("max_length_k"))
-    documents = mask.documents
-    if documents is None and mask.may_be_packed and offsets[0] is None:
-        documents = _restarts(kwargs.get("position_ids"), q)
+    bias = position_bias
+    if band is None:
+        mask = attention_mask.write_out() if isinstance(attention_mask, Mask) else attention_mask
+        _require_fit(host, mask, q, k)
+        if mask.dtype == torch.bool:
+            band = Band(visible=mask.expand(-1, -1, -1, k.shape[1]))
+        else:
+            band, bias = Band(), mask if bias is None else bias + mask
+    visible = band.visible
+
+    offsets, longest = (None, None), (None, None)
     # Packed sequences have no place for a tensor that is indexed by the batch's rows.
     can_pack = bias is None and visible is None
-    if offsets[0] is not None and not can_pack:
+    if by_offsets and can_pack:
+        offsets = (kwargs["cu_seq_lens_q"], kwargs.get("cu_seq_lens_k"))
+        longest = (kwargs.get("max_length_q"), kwargs.get("max_length_k"))
+    elif by_offsets:
         if q.shape[1] != k.shape[1]:
-            raise NotImplementedError(
-                "isograd does not support cu_seq_lens with a mask and a cache"
-            )
-        offsets, documents = (None, None), _documents_at(offsets[0], q)
-    if documents is not None and offsets[0] is None:
+            raise refusal(host.model, "cu_seq_lens with a mask and a cache is not supported")
+        documents = documents_at(kwargs["cu_seq_lens_q"], q)
+    if documents is not None:
         if can_pack and not is_tracing(documents):
-            offsets, longest = (_offsets_of(documents),) * 2, (None, None)
+            offsets = (offsets_of(documents),) * 2
         else:
-            together = documents[:, None, :, None] == documents[:, None, None, :]
+            together = same_document(documents)
             visible = together if visible is None else visible & together
 
     shape = (*q.shape[:3], v.shape[3])
@@ -106,8 +100,12 @@ def attention_forward(
     if offsets[0] is not None:
         max_seqlens = (longest[0] or q.shape[1], longest[1] or k.shape[1])
         q, k, v = (tensor.flatten(0, 1)[None] for tensor in (q, k, v))
-    options = (dropout, scaling, mask.causal, mask.window, softcap or 0.0, None, s_aux, bias)
-    problem = make_problem(
-        q, k, v, *options, visible=visible, cu_seqlens=offsets, max_seqlens=max_seqlens
-    )
-    return attention_ops.forward(*problem)[0].view(shape), None
+    options = (dropout, scaling, band.causal, band.window, softcap or 0.0, None, s_aux, bias)
+    try:
+        problem = make_problem(
+            q, k, v, *options, visible=visible, cu_seqlens=offsets, max_seqlens=max_seqlens
+        )
+        return attention_ops.forward(*problem)[0].view(shape), None
+    except (ValueError, NotImplementedError) as error:
+        cause = str(error).removeprefix("isograd: ")
+        raise type(error)(*refusal(host.model, cause).args) from error

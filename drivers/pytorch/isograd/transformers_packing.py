@@ -1,0 +1,126 @@
+"""Finds the documents that share a row of a batch, and refuses where they cannot be kept apart."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers.utils.import_utils import is_tracing
+
+from .transformers_host import Host, refusal
+from .transformers_mask import Band
+
+KEYWORD = "isograd_packing"
+_ONE_BY_ONE = "Give each document a row of its own"
+
+
+@dataclass(frozen=True)
+class Packing:
+    """What the caller of a model said about documents. It travels to attention in **kwargs.
+
+    Attention alone cannot tell the caller's positions from the model's own, the caller's 4-D mask
+    from one that the model has edited, or the text from an image's patches.
+    """
+
+    documents: torch.Tensor | None = None  # [batch or 1, seq], from the positions
+    offsets: torch.Tensor | None = None  # the caller's cu_seq_lens_q
+    tokens: int | None = None  # in each row of the caller's input
+
+
+def documents_of(positions: Any, used: torch.Tensor | None) -> torch.Tensor | None:
+    """Number the documents of each row, or give None if there is one. It may synchronise.
+
+    A document starts where the positions return to the row's least. A position that only repeats
+    starts none, unless it is 0. Padding holds any position, and joins the document before it.
+    """
+    if not isinstance(positions, torch.Tensor) or positions.ndim != 2 or positions.shape[1] < 2:
+        return None
+    if used is None:
+        used = torch.ones_like(positions, dtype=torch.bool)
+    else:
+        used = used[:, -positions.shape[1] :].to(positions.device, torch.bool)
+        if used.shape[1] != positions.shape[1]:
+            return None
+    least = torch.where(used, positions, positions.max()).amin(1, keepdim=True)
+    is_least = used & (positions == least)
+    has_risen = (used & (positions > least)).cumsum(1) > 0
+    returns = (is_least & has_risen).any(1, keepdim=True)
+    starts = is_least & (returns | (least == 0)) & (used.cumsum(1) > 1)
+    return starts.cumsum(1) if is_tracing(starts) or starts.any() else None
+
+
+def offsets_of(documents: torch.Tensor) -> torch.Tensor | None:
+    """cu_seqlens over the flattened batch, or None if each row is one document. It synchronises."""
+    starts = documents.diff(prepend=documents[:, :1] - 1).flatten().nonzero()[:, 0]
+    if len(starts) == len(documents):
+        return None
+    return torch.nn.functional.pad(starts, (0, 1), value=documents.numel())
+
+
+def documents_at(offsets: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+    places = torch.arange(rows.shape[0] * rows.shape[1], device=rows.device)
+    return torch.bucketize(places, offsets, right=True).view(rows.shape[:2])
+
+
+def _refuse_if_packed(model: str, documents: torch.Tensor, cause: str) -> None:
+    error = refusal(model, f"its input is packed, but {cause}", _ONE_BY_ONE)
+    unpacked = (documents[:, 0] == documents[:, -1]).all()
+    if is_tracing(documents):
+        torch._assert_async(unpacked, error.args[0])
+    elif not unpacked:
+        raise error
+
+
+def _obstacle(host: Host, band: Band, has_cache: bool, kwargs: dict[str, Any]) -> str | None:
+    told = kwargs.get("seq_idx") is not None and kwargs.get("cu_seq_lens_q") is not None
+    if host.joins_documents and not (host.seq_idx_parts_them and told):
+        return f"its {host.joins_documents} would carry each document into the next"
+    if host.counts_positions_itself:
+        return "it ignores position_ids, so its positions would not restart"
+    if band.chunked:
+        return "its attention chunks would not restart"
+    if has_cache:
+        return "it attends to keys, cached or of its own making, that belong to no known document"
+    return None
+
+
+def find_documents(
+    host: Host,
+    band: Band | None,
+    causal: bool,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    kwargs: dict[str, Any],
+) -> tuple[torch.Tensor | None, bool]:
+    """The documents of one attention call, and whether `cu_seq_lens_q` gives them instead.
+
+    `band` is None for a mask that did not come straight from the mask interface.
+    """
+    packing, offsets = kwargs.get(KEYWORD), kwargs.get("cu_seq_lens_q")
+    rows, has_cache = q.shape[1], q.shape[1] != k.shape[1]
+    if offsets is not None:
+        is_callers = packing is not None and packing.offsets is offsets
+        if is_callers and not causal and packing.tokens not in (None, rows):
+            return None, False  # The text's offsets have reached a layer that sees no text.
+        own_keys = kwargs.get("cu_seq_lens_k") is not None and band is not None
+        if cause := _obstacle(host, band or Band(), has_cache and not own_keys, kwargs):
+            _refuse_if_packed(host.model, documents_at(offsets, q), cause)
+        return None, True
+
+    positions = kwargs.get("position_ids")
+    if band is not None and band.documents is not None:
+        documents = band.documents
+    elif packing is not None:
+        documents = packing.documents if band is not None or causal else None
+    elif band is not None and causal and not has_cache:
+        documents = documents_of(positions, band.used)
+    else:
+        documents = None
+    if documents is None or documents.shape[1] != rows:
+        return None, False
+    if cause := _obstacle(host, band or Band(), has_cache, kwargs):
+        _refuse_if_packed(host.model, documents, cause)
+        return None, False
+    # A model that keeps its positions from attention means them only as positions.
+    if positions is None and (band is None or band.documents is None):
+        return None, False
+    return documents.to(q.device).expand(q.shape[:2]), False

@@ -1,0 +1,138 @@
+"""What the code of a model's layers does. transformers declares none of this, so it is read."""
+
+import ast
+import inspect
+import re
+import textwrap
+from collections.abc import Callable, Iterator
+from functools import cache
+from types import CodeType
+from typing import Any
+
+import torch
+from transformers import AttentionInterface, PreTrainedModel
+
+_Function = Callable[..., Any]
+
+
+def _methods(kind: type) -> Iterator[_Function]:
+    """Those that a model's author wrote, without their decorators."""
+    seen = {"__init__"}
+    for base in kind.__mro__:
+        if base not in PreTrainedModel.__mro__ and not base.__module__.startswith("torch."):
+            for name, member in vars(base).items():
+                if name not in seen and inspect.isfunction(member):
+                    yield inspect.unwrap(member)
+                # An override may call the method that it hides.
+                if inspect.isfunction(member) and "super" not in _names(inspect.unwrap(member)):
+                    seen.add(name)
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def _names(function: _Function) -> set[str]:
+    return _names_in(function.__code__) if inspect.isfunction(function) else set()
+
+
+def _globals_used(function: _Function) -> list[Any]:
+    scope = getattr(function, "__globals__", {})
+    return [scope[name] for name in _names(function) if name in scope]
+
+
+@cache
+def _functions(kind: type) -> tuple[_Function, ...]:
+    """A class's methods, and the functions that they name."""
+    methods = list(_methods(kind))
+    helpers = (used for method in methods for used in _globals_used(method))
+    return (*methods, *filter(inspect.isfunction, helpers))
+
+
+def _looks_up_attention(function: _Function) -> bool:
+    function = inspect.unwrap(function)
+    return "ALL_ATTENTION_FUNCTIONS" in _names(function) or any(
+        isinstance(used, AttentionInterface) for used in _globals_used(function)
+    )
+
+
+@cache
+def calls_interface(kind: type) -> bool:
+    return any(map(_looks_up_attention, _functions(kind)))
+
+
+@cache
+def attends_by_itself(kind: type) -> bool:
+    """Whether a layer has attention that no setting reaches. A router's softmax is not that."""
+    if issubclass(kind, torch.nn.MultiheadAttention):
+        return True
+    if calls_interface(kind) or not re.search("Attention|Attn", kind.__name__):
+        return False
+    names = set().union(*map(_names, _functions(kind)))
+    return bool(names & {"softmax", "Softmax", "scaled_dot_product_attention"})
+
+
+def _calls(function: _Function) -> list[ast.Call] | None:
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
+    except (OSError, TypeError, SyntaxError):
+        return None
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+
+
+@cache
+def named_arguments(kind: type) -> frozenset[str]:
+    """The keywords that a layer writes in its call to attention, unlike those that it hands on."""
+    functions = filter(_looks_up_attention, _functions(kind))
+    calls = (call for function in functions for call in _calls(function) or ())
+    return frozenset(
+        keyword.arg
+        for call in calls
+        if len(call.args) + len(call.keywords) >= 5
+        and [ast.unparse(first) for first in call.args[:1]] == ["self"]
+        for keyword in call.keywords
+        if keyword.arg is not None
+    )
+
+
+@cache
+def hands_on_offsets(kind: type) -> bool:
+    """Whether a module's forward gives `cu_seq_lens_q` to what it calls, by name or in **kwargs."""
+    forward = inspect.unwrap(kind.forward)  # type: ignore[attr-defined]
+    if forward is torch.nn.Module.forward or (calls := _calls(forward)) is None:
+        return True
+    keywords = {keyword.arg for call in calls for keyword in call.keywords}
+    takes_any = inspect.getfullargspec(forward).varkw is not None
+    return "cu_seq_lens_q" in keywords or (takes_any and None in keywords)
+
+
+@cache
+def parameters(kind: type) -> tuple[str, ...]:
+    """The names that a module's forward takes, in order, with **kwargs as "**"."""
+    taken = inspect.signature(kind.forward).parameters.values()  # type: ignore[attr-defined]
+    return tuple("**" if p.kind is p.VAR_KEYWORD else p.name for p in taken)[1:]
+
+
+@cache
+def reads_positions(kind: type) -> bool:
+    constants = (inspect.unwrap(function).__code__.co_consts for function in _methods(kind))
+    return "position_ids" in parameters(kind) or any("position_ids" in c for c in constants)
+
+
+@cache
+def kernels_take_documents(kind: type) -> bool:
+    """Whether a recurrent layer has kernels that restart at each document.
+
+    transformers' own stand-ins for kernels that are not installed ignore the boundaries.
+    """
+    scopes = [
+        inspect.getclosurevars(function).nonlocals
+        for function in _functions(kind)
+        if "is_new_implementation" in function.__code__.co_freevars
+        and not function.__name__.endswith("_update")  # which serves one token
+    ]
+    return bool(scopes) and all(
+        scope["is_new_implementation"] and {"seq_idx", "cu_seqlens"} & {*scope["applicable_params"]}
+        for scope in scopes
+    )

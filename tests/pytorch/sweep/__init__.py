@@ -1,0 +1,1 @@
+"""Compares isograd with eager attention on transformers' own model types, tiny and random."""
