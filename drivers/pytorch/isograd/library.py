@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from . import structs
 
 _ERRORS = {1: ValueError, 2: NotImplementedError}  # IG_INVALID_ARGUMENT, IG_UNSUPPORTED
 _WITH_WORKSPACE = ("ig_attention_forward", "ig_attention_backward", "ig_scatter_add")
+_OVERRIDES = torch.library.Library("isograd", "FRAGMENT")
 
 
 @cache
@@ -78,10 +80,34 @@ def call(
         raise fault
 
 
+def _refuse_tangents(name: str, key: str) -> None:
+    """A custom op drops tangents, which then read as zeros.
+
+    The check is in the dispatcher, where each level of nested torch.func transforms passes it.
+    """
+    differentiable = torch.library.get_kernel(f"isograd::{name}", key)
+
+    def checked(keys: Any, *arguments: Any) -> Any:
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, arguments)):
+            raise NotImplementedError(
+                f"isograd: {name} has no forward-mode derivative (jvp, jacfwd, dual tensors); "
+                "use reverse mode, or PyTorch's own function"
+            )
+        return differentiable.call_boxed(keys, *arguments)
+
+    _OVERRIDES.impl(name, checked, key, with_keyset=True)
+
+
+def _has_tangent(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None
+
+
 def define_op(name: str, schema: str, run: Callable[..., Any], allocate: Callable[..., Any]) -> Any:
     """Make torch.ops.isograd.NAME. Tracing calls `allocate`, which only makes the outputs."""
     op = torch.library.custom_op(
         f"isograd::{name}", run, mutates_args=(), device_types=("cpu", "cuda"), schema=schema
     )
     op.register_fake(allocate)
+    for key in ("AutogradCPU", "AutogradCUDA"):
+        _refuse_tangents(name, key)
     return op
