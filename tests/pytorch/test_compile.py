@@ -101,3 +101,25 @@ def test_one_graph_serves_every_length_under_autocast(device):
         with torch.compiler.set_stance(stance):
             got = differentiate(partial(compiled, **fixed), inputs)
         assert_same(got, differentiate(partial(model, **fixed), inputs))
+
+
+@pytest.mark.parametrize("checkpointed", [False, True], ids=["saved", "checkpointed"])
+@pytest.mark.parametrize("budget", [0.0, 0.5])
+def test_a_memory_budget_keeps_one_mask_for_both_passes(device, budget, checkpointed):
+    def block(q, k, v):
+        return flash_attn_func(q.sin().sin(), k.sin().sin(), v, dropout_p=0.5)
+
+    def model(*inputs):
+        return checkpoint(block, *inputs, use_reentrant=False) if checkpointed else block(*inputs)
+
+    q, k = random(torch.float32, device, q=(1, 32, 1, 32), k=(1, 32, 1, 32)).values()
+    # With V and dO the identity, O holds the forward's weights and dV the backward's, transposed.
+    eye = torch.eye(32, device=device)[None, :, None]
+    v = eye.clone().requires_grad_()
+    with torch._functorch.config.patch(activation_memory_budget=budget):
+        compiled = torch.compile(model, fullgraph=True)
+        outs = [compiled(q, k, v) for _ in range(2)]
+        for out in outs:
+            _, _, dv = torch.autograd.grad(out, (q, k, v), eye)
+            torch.testing.assert_close(dv.transpose(1, 3), out)
+    assert not torch.equal(outs[0] == 0, outs[1] == 0)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._functorch import config as compiler_config
+from torch.utils.checkpoint import checkpoint
 
 from . import attention_ops
 from .attention_ops import Problem, wide_type
@@ -30,6 +32,17 @@ def _broadcast_bias(bias: torch.Tensor, q: torch.Tensor, keys: int) -> torch.Ten
         bias = bias.to(wide_type(q))
     bias = bias[(None,) * (4 - bias.ndim)]
     return bias.expand(*bias.shape[:-1], keys) if bias.shape[-1] == 1 else bias
+
+
+def _new_seed(q: torch.Tensor) -> torch.Tensor:
+    """From PyTorch's generator, which serves manual_seed, checkpointing and graph replays."""
+    if torch.compiler.is_dynamo_compiling() and (
+        compiler_config.activation_memory_budget < 1 or compiler_config.aggressive_recomputation
+    ):
+        # To save memory the compiler may draw again in the backward. Only inside a checkpoint
+        # does it first restore the generator, and only for an op that it leaves whole.
+        return checkpoint(attention_ops.seed, q.detach(), use_reentrant=False)
+    return attention_ops.draw_seed(q)
 
 
 def make_problem(
@@ -65,8 +78,7 @@ def make_problem(
             )
         alibi_slopes = alibi_slopes.to(wide_type(q))
         alibi_slopes = alibi_slopes[None] if alibi_slopes.ndim == 1 else alibi_slopes
-    # PyTorch's generator then serves manual_seed, checkpointing and graph replays.
-    rng = torch.randint(2**62, (2,), device=q.device) if dropout_p else None
+    rng = _new_seed(q) if dropout_p else None
     left, right = window_size
     window = (max(left, -1), 0 if causal else max(right, -1))
     cu_q, cu_k = cu_seqlens

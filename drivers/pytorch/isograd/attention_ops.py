@@ -144,3 +144,13 @@ backward = library.define_op(
 dropout_mask = library.define_op(
     "attention_dropout_mask", f"({_PROBLEM_SCHEMA}) -> Tensor", _dropout_mask, _new_mask
 )
+
+
+def draw_seed(q: torch.Tensor) -> torch.Tensor:
+    return torch.randint(2**62, (2,), device=q.device)
+
+
+seed = torch.library.custom_op(
+    "isograd::dropout_seed", draw_seed, mutates_args=(), tags=[torch.Tag.nondeterministic_seeded]
+)
+seed.register_fake(lambda q: q.new_empty(2, dtype=torch.int64))
