@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs the PyTorch package with pip, and runs tests/pytorch. Arguments go to pytest.
+# With --sweep first, it runs the whole sweep over transformers' models, which takes the rest.
 set -euo pipefail
 
 root=$(dirname -- "$(readlink -f -- "${BASH_SOURCE[0]}")")/..
@@ -18,4 +19,8 @@ rm -rf -- "$package"
 quietly python3 -m pip install --no-deps --target "$package" "${options[@]}" "$root/drivers/pytorch"
 
 export PYTHONPATH=$package:${tools:?}/pytorch OMP_WAIT_POLICY=${OMP_WAIT_POLICY:-passive}
+if [[ ${1-} == --sweep ]]; then
+  PYTHONPATH+=:$root/tests/pytorch
+  exec python3 -m sweep "${@:2}"
+fi
 exec python3 -m pytest -q -rs "$root/tests/pytorch" "$@"

@@ -8,8 +8,8 @@ from transformers.utils.import_utils import is_tracing
 from . import attention_ops
 from .attention import make_problem
 from .transformers_host import Host, host_of, refusal
-from .transformers_mask import Band, Mask, same_document
-from .transformers_packing import documents_at, find_documents, offsets_of
+from .transformers_mask import Band, Mask, same_document, written
+from .transformers_packing import documents_at, find_documents, offsets_of, require_parted
 
 
 def _refuse_unsupported(host: Host, mask: object, kwargs: dict[str, Any]) -> None:
@@ -33,7 +33,18 @@ def _band_of(mask: torch.Tensor | None, q: torch.Tensor, k: torch.Tensor) -> Ban
 def _require_fit(host: Host, mask: torch.Tensor, q: torch.Tensor, k: torch.Tensor) -> None:
     scores = (q.shape[0], q.shape[2], q.shape[1], k.shape[1])
     if any(size != 1 and size != full for size, full in zip(mask.shape, scores, strict=True)):
-        raise refusal(host.model, f"its mask, {tuple(mask.shape)}, does not fit its scores, {scores}")
+        raise refusal(
+            host.model, f"its mask, {tuple(mask.shape)}, does not fit its scores, {scores}"
+        )
+
+
+def _fill_blind(out: torch.Tensor, value: torch.Tensor, blind: torch.Tensor) -> torch.Tensor:
+    """Eager's finite mask spreads a query that sees only padding evenly over every key.
+
+    The library gives it zeros. That would show in a model that pools or convolves padded tokens.
+    """
+    mean = value.mean(2).repeat_interleave(out.shape[2] // value.shape[1], 1)
+    return torch.where(blind[:, :, None, None], mean[:, None].to(out.dtype), out)
 
 
 def attention_forward(
@@ -53,16 +64,23 @@ def attention_forward(
 ) -> tuple[torch.Tensor, None]:
     """Attend over [batch, heads, seq, dim] tensors, and return [batch, seq, heads, dim].
 
-    As in eager attention, a mask says all. `is_causal` and `sliding_window` count without one.
+    As in eager attention, a mask says all. `is_causal` and `sliding_window` count only
+    without one, and in a model that leans on them.
     """
     host = host_of(module)
     _refuse_unsupported(host, attention_mask, kwargs)
     if not query.ndim == key.ndim == value.ndim == 4:
         raise refusal(host.model, "its attention gets tensors that are not 4-D")
     q, k, v = (tensor.transpose(1, 2) for tensor in (query, key, value))
-    causal = bool(getattr(module, "is_causal", True) if is_causal is None else is_causal)
+    default = getattr(module, "is_causal", not host.mask_says_all)
+    causal = bool(default if is_causal is None else is_causal)
     band = _band_of(attention_mask, q, k)
-    if attention_mask is None:
+    if attention_mask is None and host.mask_says_all:
+        if causal and q.shape[1] > 1:
+            cause = "a causal layer got no mask, which eager attention takes to hide nothing"
+            raise refusal(host.model, cause, "Pass an attention_mask")
+        band = Band()
+    elif attention_mask is None:
         side = -1 if sliding_window is None else sliding_window - 1
         band = Band(causal, (side, side))
     causal = causal if band is None else band.causal or causal
@@ -70,8 +88,9 @@ def attention_forward(
 
     bias = position_bias
     if band is None:
-        mask = attention_mask.write_out() if isinstance(attention_mask, Mask) else attention_mask
+        mask = written(attention_mask)
         _require_fit(host, mask, q, k)
+        require_parted(host, mask, documents, by_offsets, q, kwargs)
         if mask.dtype == torch.bool:
             band = Band(visible=mask.expand(-1, -1, -1, k.shape[1]))
         else:
@@ -105,7 +124,11 @@ def attention_forward(
         problem = make_problem(
             q, k, v, *options, visible=visible, cu_seqlens=offsets, max_seqlens=max_seqlens
         )
-        return attention_ops.forward(*problem)[0].view(shape), None
+        out = attention_ops.forward(*problem)[0].view(shape)
     except (ValueError, NotImplementedError) as error:
         cause = str(error).removeprefix("isograd: ")
         raise type(error)(*refusal(host.model, cause).args) from error
+    # A sink takes all of such a query's weight.
+    if band.blind is not None and s_aux is None:
+        out = _fill_blind(out, value, band.blind)
+    return out, None

@@ -28,13 +28,17 @@ class Host:
     joins_documents: str | None = None
     seq_idx_parts_them: bool = False
     counts_positions_itself: bool = False
+    # Under eager attention, no mask means that nothing is hidden.
+    mask_says_all: bool = False
+
+
+def refusal_text(model: str, cause: str, remedy: str = "") -> str:
+    way_out = f"{remedy}, or load" if remedy else "Load"
+    return f'isograd: cannot serve {model}: {cause}. {way_out} it with attn_implementation="eager".'
 
 
 def refusal(model: str, cause: str, remedy: str = "") -> NotImplementedError:
-    way_out = f"{remedy}, or load" if remedy else "Load"
-    return NotImplementedError(
-        f'isograd cannot serve {model}: {cause}. {way_out} it with attn_implementation="eager".'
-    )
+    return NotImplementedError(refusal_text(model, cause, remedy))
 
 
 def host_of(layer: torch.nn.Module) -> Host:
@@ -55,6 +59,9 @@ def _mixes_tokens(module: torch.nn.Module) -> bool:
         isinstance(child, torch.nn.Conv1d) and child.kernel_size[0] > 1
         for child in module.children()
     )
+    embeds = any(isinstance(child, torch.nn.Embedding) for child in module.children())
+    if embeds and not isinstance(module, PreTrainedModel) and source.shifts_tokens(type(module)):
+        return True
     return convolves or source.attends_by_itself(type(module))
 
 
@@ -74,7 +81,11 @@ def _describe_stack(stack: PreTrainedModel, name: str) -> None:
     counts = has_table and not source.reads_positions(type(stack))
     for layer in layers:
         refused = sorted({*_REFUSED, *(source.named_arguments(type(layer)) - _KNOWN)})
-        layer._isograd_host = Host(name, tuple(refused), joins, parted, counts)
+        # A model that was not written for the mask interface may lean on `is_causal` instead.
+        says_all = source.has_plain_eager(type(layer)) and (
+            source.imports_masks(type(layer)) or not hasattr(layer, "is_causal")
+        )
+        layer._isograd_host = Host(name, tuple(refused), joins, parted, counts, says_all)
 
 
 def describe(model: PreTrainedModel) -> None:

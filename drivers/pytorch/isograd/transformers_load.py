@@ -52,6 +52,16 @@ def _is_ours(model: PreTrainedModel) -> bool:
     return bool(model.config._attn_implementation == NAME)
 
 
+def _mask_packs(model: PreTrainedModel, given: dict[str, Any]) -> bool:
+    """Whether transformers itself finds the documents in the positions, for its causal mask."""
+    use_cache = given.get("use_cache")
+    if use_cache is None:
+        use_cache = getattr(model.config, "use_cache", True)
+    caches = use_cache and not (model.training and model.is_gradient_checkpointing)
+    bare = given.get("attention_mask") is None and given.get("past_key_values") is None
+    return model._isograd_masks and bare and not caches and given.get("position_ids") is not None
+
+
 def _read_inputs(
     model: PreTrainedModel, arguments: tuple[Any, ...], options: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
@@ -63,22 +73,22 @@ def _read_inputs(
     positions, mask = given.get("position_ids"), given.get("attention_mask")
     offsets = given.get("cu_seq_lens_q")
     crosses = any(given.get(name) is not None for name in _CROSS_INPUTS)
-    if offsets is not None and (crosses or not takes_offsets):
+    if offsets is not None and (crosses or not (takes_offsets or _mask_packs(model, given))):
         cause = "cannot part its cross-attention" if crosses else "never reach its attention"
         raise refusal(type(model).__name__, f"cu_seq_lens_q {cause}", "Pad the batch instead")
     if "**" not in names or (positions is None and offsets is None and "position_ids" not in names):
         return None
     is_padding = isinstance(mask, torch.Tensor) and mask.ndim == 2
-    documents = None
+    has_4d_mask, documents = mask is not None and not is_padding, None
     if positions is not None and offsets is None:
         if crosses or positions.ndim != 2 or isinstance(mask, Mask | dict):
             return None
-        if mask is None or is_padding:
+        if not has_4d_mask:
             documents = documents_of(positions, mask)
     inputs = given.get("input_ids")
     inputs = given.get("inputs_embeds") if inputs is None else inputs
     tokens = None if inputs is None or inputs.ndim < 2 else inputs.shape[1]
-    return arguments, options | {KEYWORD: Packing(documents, offsets, tokens)}
+    return arguments, options | {KEYWORD: Packing(documents, offsets, tokens, has_4d_mask)}
 
 
 def _warn_of_own_attention(model: PreTrainedModel) -> None:
@@ -106,6 +116,7 @@ def _admit(model: PreTrainedModel) -> None:
         is_new = not hasattr(stack, "_isograd_inputs")
         if is_new and any(source.calls_interface(type(module)) for module in stack.modules()):
             stack._isograd_inputs = (source.parameters(type(stack)), offsets_reach_attention(stack))
+            stack._isograd_masks = any(source.makes_causal_masks(type(m)) for m in stack.modules())
             stack.register_forward_pre_hook(_read_inputs, with_kwargs=True)
     if _outermost(model) == type(model).__name__:
         _warn_of_own_attention(model)

@@ -1,7 +1,7 @@
 """transformers' mask interface. Common masks are described, and only the others are written out."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,28 +24,55 @@ class Band:
     visible: torch.Tensor | None = None  # bool [batch, 1, seq_q or 1, seq_k]
     documents: torch.Tensor | None = None  # [batch, seq]: equal within a document
     used: torch.Tensor | None = None  # bool [batch, seq_k]: not padding
+    blind: torch.Tensor | None = None  # bool [batch, seq_q or 1]: the query sees no key
     chunked: bool = False  # into blocks that are counted from the start of a row
 
     def hides_nothing(self) -> bool:
         limited = self.causal or self.window != (-1, -1)
         return not limited and self.visible is None and self.documents is None
 
+    def to(self, device: torch.device) -> "Band":
+        tensors = (self.visible, self.documents, self.used, self.blind)
+        visible, documents, used, blind = (None if t is None else t.to(device) for t in tensors)
+        return Band(self.causal, self.window, visible, documents, used, blind, self.chunked)
+
+    def additive(self, shape: Sequence[int], dtype: torch.dtype, device: Any) -> torch.Tensor:
+        """The mask of eager attention: 0 where a key is seen, and the least number elsewhere."""
+        queries, keys = shape[2:]
+        places = torch.arange(keys - queries, keys, device=device)
+        ahead = torch.arange(keys, device=device) - places[:, None]
+        left, right = self.window[0], 0 if self.causal else self.window[1]
+        seen = ((ahead >= -left) | (left < 0)) & ((ahead <= right) | (right < 0))
+        if self.visible is not None:
+            seen = seen & self.visible
+        if self.documents is not None:
+            seen = seen & same_document(self.documents)
+        zeros = torch.zeros(shape, dtype=dtype, device=device)
+        return zeros.masked_fill(~seen, torch.finfo(dtype).min)
+
 
 def same_document(documents: torch.Tensor) -> torch.Tensor:
     return documents[:, None, :, None] == documents[:, None, None, :]
 
 
+# Models and the compiler ask for these. One that is missing here only costs time.
 _PROPERTIES = (
     "shape ndim dtype device layout is_cuda is_cpu is_meta is_sparse is_nested is_quantized "
     "is_mkldnn is_leaf requires_grad grad grad_fn names _base _version"
 )
-_METHODS = "size dim numel stride storage_offset is_floating_point is_complex element_size"
+_METHODS = (
+    "size dim numel stride storage_offset is_floating_point is_complex element_size get_device "
+    "is_contiguous is_conj is_neg is_inference untyped_storage _is_view"
+)
 _READ_NO_ELEMENT = (
     *(getattr(torch.Tensor, name).__get__ for name in _PROPERTIES.split()),
     *(getattr(torch.Tensor, name) for name in _METHODS.split()),
+    torch.Tensor.requires_grad.__set__,
+    torch.is_floating_point,
+    torch.is_complex,
 )
-# Checkpointing, generation and device maps call these only to hand a mask on.
-_MAY_KEEP = (torch.Tensor.to, torch.Tensor.detach)
+# Checkpointing, FSDP and device maps call these only to hand a mask on.
+_HAND_ON = (torch.Tensor.to, torch.Tensor.detach)
 
 
 class Mask(torch.Tensor):  # type: ignore[misc]  # torch is untyped for the linter
@@ -61,17 +88,7 @@ class Mask(torch.Tensor):  # type: ignore[misc]  # torch is untyped for the lint
     def write_out(self) -> torch.Tensor:
         """The result is kept, since a model may change it in place."""
         if self.written is None:
-            band, (queries, keys) = self.band, self.shape[2:]
-            places = torch.arange(keys - queries, keys, device=self.device)
-            ahead = torch.arange(keys, device=self.device) - places[:, None]
-            left, right = band.window[0], 0 if band.causal else band.window[1]
-            seen = ((ahead >= -left) | (left < 0)) & ((ahead <= right) | (right < 0))
-            if band.visible is not None:
-                seen = seen & band.visible
-            if band.documents is not None:
-                seen = seen & same_document(band.documents)
-            zeros = torch.zeros(self.shape, dtype=self.dtype, device=self.device)
-            self.written = zeros.masked_fill(~seen, torch.finfo(self.dtype).min)
+            self.written = self.band.additive(self.shape, self.dtype, self.device)
         return self.written
 
     @classmethod
@@ -82,24 +99,29 @@ class Mask(torch.Tensor):  # type: ignore[misc]  # torch is untyped for the lint
         if function in _READ_NO_ELEMENT:
             with torch._C.DisableTorchFunctionSubclass():
                 return function(*arguments, **options)
-        if function in _MAY_KEEP and isinstance(arguments[0], Mask):
-            with torch._C.DisableTorchFunctionSubclass():
-                probe = arguments[0].new_empty(0)
-                moved = function(probe, *arguments[1:], **options)
-            if (moved.dtype, moved.device) == (probe.dtype, probe.device) and "copy" not in options:
-                return arguments[0]
-        return function(*_written(arguments), **{k: _written(v) for k, v in options.items()})
+        if function in _HAND_ON and isinstance(mask := arguments[0], Mask) and mask.written is None:
+            probe = torch.empty(0, dtype=mask.dtype, device=mask.device)
+            moved = function(probe, *written(arguments[1:]), **options)
+            if (moved.dtype, moved.device) == (mask.dtype, mask.device) and "copy" not in options:
+                return mask
+            if moved.is_floating_point():
+                return _as_mask(mask.band.to(moved.device), mask.shape, moved.dtype, moved.device)
+        return function(*written(arguments), **{k: written(v) for k, v in options.items()})
 
 
-def _written(value: Any) -> Any:
+def written(value: Any) -> Any:
+    """The value, with a plain tensor in place of each Mask."""
     if type(value) in (list, tuple):
-        return type(value)([_written(item) for item in value])
+        return type(value)([written(item) for item in value])
     return value.write_out() if isinstance(value, Mask) else value
 
 
-def _as_mask(band: Band, shape: tuple[int, ...], dtype: torch.dtype, device: Any) -> Mask:
+def _as_mask(band: Band, shape: Sequence[int], dtype: torch.dtype, device: Any) -> torch.Tensor:
     # Whatever got at the elements without __torch_function__ would find NaN, and not a wrong mask.
-    mask: Mask = torch.full((), torch.nan, dtype=dtype, device=device).expand(shape).as_subclass(Mask)
+    elements = torch.full((), torch.nan, dtype=dtype, device=device).expand(shape)
+    if not torch.compiler.is_dynamo_compiling() and type(elements) is not torch.Tensor:
+        return band.additive(shape, dtype, device)  # A tracer's tensor cannot change its class.
+    mask = elements.as_subclass(Mask)
     mask.band, mask.written = band, None
     return mask
 
@@ -119,6 +141,21 @@ def _used_keys(padding: torch.Tensor | None, count: int, first: int) -> torch.Te
     return keys if is_tracing(keys) or not keys.all() else None
 
 
+def _if_any(blind: torch.Tensor) -> torch.Tensor | None:
+    return blind if is_tracing(blind) or blind.any() else None
+
+
+def _blind_queries(used: torch.Tensor, window: tuple[int, int], queries: int) -> torch.Tensor:
+    """Those whose window holds only padding."""
+    if window == (-1, -1):
+        return ~used.any(1, keepdim=True)
+    keys, (left, right) = used.shape[1], window
+    before = torch.nn.functional.pad(used.cumsum(1), (1, 0))
+    places = torch.arange(keys - queries, keys, device=used.device)
+    first = (places - left).clamp(min=0) if left >= 0 else torch.zeros_like(places)
+    return before[:, (places + right + 1).clamp(0, keys)] == before[:, first]
+
+
 def make_mask(
     batch_size: int,
     q_length: int,
@@ -135,7 +172,7 @@ def make_mask(
     dtype: torch.dtype = torch.float32,
     device: torch.device | str = "cpu",
     **kwargs: Any,
-) -> Mask:
+) -> torch.Tensor:
     """It is never None, which would leave a layer to guess whether it is causal, and its window.
 
     The two `allow` flags are transformers' word that a function with a `local_size` is a window.
@@ -149,7 +186,7 @@ def make_mask(
     chunked = local_size is not None and local_size == getattr(config, "attention_chunk_size", None)
     causal, window, documents = True, None, None
     if use_vmap or (attention_mask is not None and attention_mask.ndim != 2):
-        pass
+        window = None  # The model brought a function or a tensor of its own.
     elif mask_function is bidirectional_mask_function:
         causal, window = False, (-1, -1)
     elif aligned and mask_function is causal_mask_function:
@@ -163,12 +200,19 @@ def make_mask(
 
     if window is not None:
         used = _used_keys(attention_mask, kv_length, kv_offset)
-        visible = None if used is None else used[:, None, None]
-        return _as_mask(Band(causal, window, visible, documents, used), shape, dtype, device)
+        band = Band(causal, window, documents=documents)
+        if used is not None:
+            blind = _if_any(_blind_queries(used, window, q_length))
+            band = Band(causal, window, used[:, None, None], documents, used, blind)
+        return _as_mask(band, shape, dtype, device)
     sizes = (batch_size, q_length, kv_length, q_offset, kv_offset)
     options = {"allow_is_causal_skip": False, "use_vmap": use_vmap, "device": device}
     visible = sdpa_mask(*sizes, mask_function, attention_mask, **options, **kwargs)
     is_square = attention_mask is not None and attention_mask.shape == (batch_size, q_length)
     in_chunks = chunked and local_size is not None and kv_length > local_size
-    band = Band(visible=visible, used=attention_mask if is_square else None, chunked=in_chunks)
+    # Without padding or a function of the model's own, each query sees at least itself.
+    may_be_blind = attention_mask is not None or use_vmap
+    blind = _if_any(~visible[:, 0].any(-1)) if may_be_blind else None
+    used = attention_mask if is_square else None
+    band = Band(visible=visible, used=used, blind=blind, chunked=in_chunks)
     return _as_mask(band, shape, dtype, device)

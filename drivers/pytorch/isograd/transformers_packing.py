@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from transformers.utils.import_utils import is_tracing
 
-from .transformers_host import Host, refusal
-from .transformers_mask import Band
+from .transformers_host import Host, refusal, refusal_text
+from .transformers_mask import Band, same_document
 
 KEYWORD = "isograd_packing"
 _ONE_BY_ONE = "Give each document a row of its own"
@@ -24,13 +24,15 @@ class Packing:
     documents: torch.Tensor | None = None  # [batch or 1, seq], from the positions
     offsets: torch.Tensor | None = None  # the caller's cu_seq_lens_q
     tokens: int | None = None  # in each row of the caller's input
+    has_4d_mask: bool = False
 
 
 def documents_of(positions: Any, used: torch.Tensor | None) -> torch.Tensor | None:
     """Number the documents of each row, or give None if there is one. It may synchronise.
 
     A document starts where the positions return to the row's least. A position that only repeats
-    starts none, unless it is 0. Padding holds any position, and joins the document before it.
+    starts none, unless it is 0 in a row that is not all zeros. Padding may hold any position, and
+    joins the document before it.
     """
     if not isinstance(positions, torch.Tensor) or positions.ndim != 2 or positions.shape[1] < 2:
         return None
@@ -44,7 +46,7 @@ def documents_of(positions: Any, used: torch.Tensor | None) -> torch.Tensor | No
     is_least = used & (positions == least)
     has_risen = (used & (positions > least)).cumsum(1) > 0
     returns = (is_least & has_risen).any(1, keepdim=True)
-    starts = is_least & (returns | (least == 0)) & (used.cumsum(1) > 1)
+    starts = is_least & (returns | ((least == 0) & has_risen[:, -1:])) & (used.cumsum(1) > 1)
     return starts.cumsum(1) if is_tracing(starts) or starts.any() else None
 
 
@@ -61,13 +63,40 @@ def documents_at(offsets: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
     return torch.bucketize(places, offsets, right=True).view(rows.shape[:2])
 
 
+def _require(holds: torch.Tensor, model: str, cause: str) -> None:
+    """A graph cannot branch on data, so there the refusal is an assertion."""
+    cause = f"its input is packed, but {cause}"
+    if is_tracing(holds):
+        torch._assert_async(holds, refusal_text(model, cause, _ONE_BY_ONE))
+    elif not holds:
+        raise refusal(model, cause, _ONE_BY_ONE)
+
+
 def _refuse_if_packed(model: str, documents: torch.Tensor, cause: str) -> None:
-    error = refusal(model, f"its input is packed, but {cause}", _ONE_BY_ONE)
-    unpacked = (documents[:, 0] == documents[:, -1]).all()
-    if is_tracing(documents):
-        torch._assert_async(unpacked, error.args[0])
-    elif not unpacked:
-        raise error
+    _require((documents[:, 0] == documents[:, -1]).all(), model, cause)
+
+
+def require_parted(
+    host: Host,
+    mask: torch.Tensor,
+    documents: torch.Tensor | None,
+    by_offsets: bool,
+    q: torch.Tensor,
+    kwargs: dict[str, Any],
+) -> None:
+    """A mask that the model has edited must part the documents already.
+
+    Parting them afterwards is too late for a model that has, say, picked its best keys.
+    """
+    packing = kwargs.get(KEYWORD)
+    if packing is None or packing.has_4d_mask:
+        return
+    if by_offsets and mask.shape[3] == q.shape[1]:
+        documents = documents_at(kwargs["cu_seq_lens_q"], q)
+    if documents is not None:
+        hidden = ~mask if mask.dtype == torch.bool else mask <= torch.finfo(mask.dtype).min / 2
+        cause = "it builds a mask of its own that joins the documents"
+        _require((hidden | same_document(documents)).all(), host.model, cause)
 
 
 def _obstacle(host: Host, band: Band, has_cache: bool, kwargs: dict[str, Any]) -> str | None:
@@ -98,8 +127,8 @@ def find_documents(
     packing, offsets = kwargs.get(KEYWORD), kwargs.get("cu_seq_lens_q")
     rows, has_cache = q.shape[1], q.shape[1] != k.shape[1]
     if offsets is not None:
-        is_callers = packing is not None and packing.offsets is offsets
-        if is_callers and not causal and packing.tokens not in (None, rows):
+        tokens = packing.tokens if packing is not None and packing.offsets is offsets else None
+        if not causal and tokens is not None and tokens != rows:
             return None, False  # The text's offsets have reached a layer that sees no text.
         own_keys = kwargs.get("cu_seq_lens_k") is not None and band is not None
         if cause := _obstacle(host, band or Band(), has_cache and not own_keys, kwargs):
@@ -109,8 +138,10 @@ def find_documents(
     positions = kwargs.get("position_ids")
     if band is not None and band.documents is not None:
         documents = band.documents
+    elif positions is None:
+        documents = None  # A model that keeps them from attention means them only as positions.
     elif packing is not None:
-        documents = packing.documents if band is not None or causal else None
+        documents = packing.documents
     elif band is not None and causal and not has_cache:
         documents = documents_of(positions, band.used)
     else:
@@ -119,8 +150,5 @@ def find_documents(
         return None, False
     if cause := _obstacle(host, band or Band(), has_cache, kwargs):
         _refuse_if_packed(host.model, documents, cause)
-        return None, False
-    # A model that keeps its positions from attention means them only as positions.
-    if positions is None and (band is None or band.documents is None):
         return None, False
     return documents.to(q.device).expand(q.shape[:2]), False

@@ -3,16 +3,23 @@
 import ast
 import inspect
 import re
+import sys
 import textwrap
 from collections.abc import Callable, Iterator
 from functools import cache
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from transformers import AttentionInterface, PreTrainedModel
 
 _Function = Callable[..., Any]
+_Fact = TypeVar("_Fact")
+
+
+def _per_class(function: Callable[[Any], _Fact]) -> Callable[[Any], _Fact]:
+    """functools.cache, with a signature that takes a class."""
+    return cache(function)
 
 
 def _methods(kind: type) -> Iterator[_Function]:
@@ -42,7 +49,7 @@ def _globals_used(function: _Function) -> list[Any]:
     return [scope[name] for name in _names(function) if name in scope]
 
 
-@cache
+@_per_class
 def _functions(kind: type) -> tuple[_Function, ...]:
     """A class's methods, and the functions that they name."""
     methods = list(_methods(kind))
@@ -57,12 +64,12 @@ def _looks_up_attention(function: _Function) -> bool:
     )
 
 
-@cache
+@_per_class
 def calls_interface(kind: type) -> bool:
     return any(map(_looks_up_attention, _functions(kind)))
 
 
-@cache
+@_per_class
 def attends_by_itself(kind: type) -> bool:
     """Whether a layer has attention that no setting reaches. A router's softmax is not that."""
     if issubclass(kind, torch.nn.MultiheadAttention):
@@ -73,6 +80,33 @@ def attends_by_itself(kind: type) -> bool:
     return bool(names & {"softmax", "Softmax", "scaled_dot_product_attention"})
 
 
+@_per_class
+def shifts_tokens(kind: type) -> bool:
+    """Whether a module moves a sequence along, as an embedding of n-grams does."""
+    return any(_names(method) & {"pad", "roll", "unfold"} for method in _methods(kind))
+
+
+@_per_class
+def makes_causal_masks(kind: type) -> bool:
+    names = (name for method in _methods(kind) for name in _names(method))
+    return any(re.fullmatch(r"create_\w*causal_mask", name) for name in names)
+
+
+@_per_class
+def has_plain_eager(kind: type) -> bool:
+    """Whether a layer falls back on an eager function that hides only what its mask does."""
+    eagers = [function for function in _functions(kind) if "eager" in function.__name__]
+    hiding = {"is_causal", "tril", "triu", "arange", "where", "masked_fill"}
+    named = (_names(function) | {*function.__code__.co_varnames} for function in eagers)
+    return bool(eagers) and not any(names & hiding for names in named)
+
+
+@_per_class
+def imports_masks(kind: type) -> bool:
+    scope = getattr(sys.modules.get(kind.__module__), "__dict__", {})
+    return any(re.fullmatch(r"create_\w*(causal|bidirectional)\w*_mask", name) for name in scope)
+
+
 def _calls(function: _Function) -> list[ast.Call] | None:
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
@@ -81,7 +115,7 @@ def _calls(function: _Function) -> list[ast.Call] | None:
     return [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
 
 
-@cache
+@_per_class
 def named_arguments(kind: type) -> frozenset[str]:
     """The keywords that a layer writes in its call to attention, unlike those that it hands on."""
     functions = filter(_looks_up_attention, _functions(kind))
@@ -96,7 +130,7 @@ def named_arguments(kind: type) -> frozenset[str]:
     )
 
 
-@cache
+@_per_class
 def hands_on_offsets(kind: type) -> bool:
     """Whether a module's forward gives `cu_seq_lens_q` to what it calls, by name or in **kwargs."""
     forward = inspect.unwrap(kind.forward)  # type: ignore[attr-defined]
@@ -107,20 +141,20 @@ def hands_on_offsets(kind: type) -> bool:
     return "cu_seq_lens_q" in keywords or (takes_any and None in keywords)
 
 
-@cache
+@_per_class
 def parameters(kind: type) -> tuple[str, ...]:
     """The names that a module's forward takes, in order, with **kwargs as "**"."""
     taken = inspect.signature(kind.forward).parameters.values()  # type: ignore[attr-defined]
     return tuple("**" if p.kind is p.VAR_KEYWORD else p.name for p in taken)[1:]
 
 
-@cache
+@_per_class
 def reads_positions(kind: type) -> bool:
     constants = (inspect.unwrap(function).__code__.co_consts for function in _methods(kind))
     return "position_ids" in parameters(kind) or any("position_ids" in c for c in constants)
 
 
-@cache
+@_per_class
 def kernels_take_documents(kind: type) -> bool:
     """Whether a recurrent layer has kernels that restart at each document.
 

@@ -44,6 +44,8 @@ def all_models():
 def rank_of(verdicts):
     got = {verdict for verdict, _ in verdicts.values()}
     rank = next(rank for rank in RANKS if rank in got)
+    if rank == "match" and any("SDPA" in detail for _, detail in verdicts.values()):
+        return "eager fails"
     refused = {name for name, (verdict, _) in verdicts.items() if verdict == "refused"}
     if rank != "match" or not refused:
         return rank
@@ -72,7 +74,7 @@ def main():
         report[name] = {"rank": rank_of(verdicts), "scenarios": verdicts}
         print(f"{name}: {report[name]['rank']}", flush=True)
         for scenario, (verdict, detail) in verdicts.items():
-            if verdict in FAILURES or scenario == "load":
+            if verdict in FAILURES:
                 print(f"  {scenario}: {verdict}: {detail}", flush=True)
     if options.report:
         options.report.write_text(json.dumps(report, indent=1))

@@ -120,6 +120,16 @@ def verdict_of_run(name, got, truth, eagers, seen, warned):
     return ("unpacked", "") if as_eager else ("match", "")
 
 
+def sdpa_agrees(kind, config, eager, run, got):
+    """Eager attention can be the one at fault, as where it adds a boolean mask to its scores."""
+    try:
+        model = tiny.build(kind, config, "sdpa")
+    except ValueError:
+        return False
+    model.load_state_dict(eager.state_dict())
+    return difference(got, run(model.to(eager.device))) is None
+
+
 @torch.no_grad()
 def judge(model_type, class_name, device, seen, on_isograd):
     """By scenario, a verdict and its detail. `on_isograd` is called when eager's part is over."""
@@ -136,7 +146,9 @@ def judge(model_type, class_name, device, seen, on_isograd):
         return {"load": ("eager fails", brief(next(iter(failed.values()))))}
 
     on_isograd()
-    names = {type(m).__name__ for m in eager.modules() if isinstance(m, transformers.PreTrainedModel)}
+    names = {
+        type(m).__name__ for m in eager.modules() if isinstance(m, transformers.PreTrainedModel)
+    }
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
@@ -152,8 +164,11 @@ def judge(model_type, class_name, device, seen, on_isograd):
             got = scenarios[name](model)
         except Exception as error:
             verdicts[name] = verdict_of_error(error, names)
-        else:
-            verdicts[name] = verdict_of_run(name, got, *expected[name], seen, warned)
+            continue
+        verdicts[name] = verdict_of_run(name, got, *expected[name], seen, warned)
+        is_suspect = verdicts[name][0] == "wrong" and not name.startswith("packed")
+        if is_suspect and sdpa_agrees(kind, config, eager, scenarios[name], got):
+            verdicts[name] = "eager fails", "it differs from SDPA, which isograd equals"
     return verdicts
 
 

@@ -10,6 +10,7 @@ from transformers.utils import ModelOutput
 from .tiny import IMAGE, VOCABULARY
 
 TOKENS, PADDING, DOCUMENTS, NEW_TOKENS = 12, 5, (5, 7), 4
+MOST_INPUTS = 1_000_000  # elements
 FIRST_WORD = 20  # past the special tokens
 
 
@@ -24,12 +25,16 @@ def _field(config, names, default):
     return next((value for value in found if value), default)
 
 
+def _image_size(config):
+    side = _field(config, ["image_size"], 2 * IMAGE)
+    return side if isinstance(side, list | tuple) else [side, side]
+
+
 def candidate_inputs(model):
     """Batches of two that the model may take, with the most modalities first."""
     torch.manual_seed(1)
     names, field = takes(model), partial(_field, model.config)
-    side = field(["image_size"], 2 * IMAGE)
-    image = (field(["num_channels"], 3), *(side if isinstance(side, list | tuple) else [side] * 2))
+    image = (field(["num_channels"], 3), *_image_size(model.config))
     video = (field(["num_frames", "frames_per_clip"], 4), *image)
     bins = field(["num_mel_bins", "input_feat_per_channel", "feature_projection_input_dim"], 80)
     shapes = {
@@ -43,7 +48,15 @@ def candidate_inputs(model):
         for name in ("input_ids", "decoder_input_ids")
         if name in names
     }
+    if isinstance(end := field(["eos_token_id"], None), int) and end < VOCABULARY:
+        for ids in words.values():
+            ids[:, -1] = end  # some heads pool there
+    if "grid_thw" in names:
+        patch = field(["temporal_patch_size"], 1) * field(["patch_size"], 8) ** 2 * image[0]
+        grids = {"grid_thw": torch.tensor([[1, 4, 4], [1, 2, 4]])}
+        return [{next(iter(names)): torch.randn(24, patch)} | grids]
     others = [{name: torch.randn(2, *s)} for name in shapes if name in names for s in shapes[name]]
+    others = [other for other in others if next(iter(other.values())).numel() < MOST_INPUTS]
     if "input_ids" in words:
         boxes = {"bbox": torch.randint(50, (2, TOKENS, 4)).sort().values}
         words |= boxes if "bbox" in names else {}
@@ -61,10 +74,14 @@ def tensors_of(output, name=""):
     return {k: v for key, item in items for k, v in tensors_of(item, f"{name}.{key}").items()}
 
 
+def _copies(inputs, device):
+    """Some models write to their inputs."""
+    return {k: v.to(device, copy=True) if torch.is_tensor(v) else v for k, v in inputs.items()}
+
+
 def plain(model, inputs, **more):
     torch.manual_seed(2)  # some models draw even when they are not training
-    given = {k: v.to(model.device) if torch.is_tensor(v) else v for k, v in (inputs | more).items()}
-    return tensors_of(model(**{k: v.clone() if torch.is_tensor(v) else v for k, v in given.items()}))
+    return tensors_of(model(**_copies(inputs | more, model.device)))
 
 
 def _padding(inputs, side):
@@ -77,18 +94,12 @@ def _padding(inputs, side):
 
 
 def padded(model, inputs, side):
-    """What a model gives at a padded token means nothing, so it is left out."""
+    """Padded tokens are compared too, since some heads pool them."""
     used = _padding(inputs, side)
     more = {"attention_mask": used}
     if "decoder_attention_mask" in takes(model) and used.shape[1] == TOKENS:
         more["decoder_attention_mask"] = used
-    results = plain(model, inputs, **more)
-    for name, result in results.items():
-        if result.shape[:2] == used.shape:
-            results[name] = result[used.bool()]
-        elif result.shape[:2] == (1, used.shape[1]) or result.shape[1:3] == used.shape:
-            results[name] = result if len(result) == 1 else result[:, used.bool()]
-    return results
+    return plain(model, inputs, **more)
 
 
 def _by_token(results, length):
@@ -125,9 +136,11 @@ def generated(model, inputs, cache):
     inputs = {k: v for k, v in inputs.items() if k != "decoder_input_ids"}
     if "input_ids" in inputs:
         inputs["attention_mask"] = _padding(inputs, "left")
+    if model.config.is_encoder_decoder and model.generation_config.decoder_start_token_id is None:
+        model.generation_config.decoder_start_token_id = 0
     torch.manual_seed(2)
     result = model.generate(
-        **{name: tensor.to(model.device) for name, tensor in inputs.items()},
+        **_copies(inputs, model.device),
         # Left to itself, a model takes the dynamic cache that suits it.
         **({"cache_implementation": cache} if cache == "static" else {}),
         min_new_tokens=NEW_TOKENS,
@@ -142,15 +155,39 @@ def generated(model, inputs, cache):
     return {"logits": torch.stack(result["logits"])}
 
 
+def with_image(model, inputs):
+    """Text around an image, which some models let see itself both ways."""
+    torch.manual_seed(1)
+    field, names = partial(_field, model.config), takes(model)
+    image = {"pixel_values": torch.randn(1, 3, *_image_size(model.config))}
+    if "image_grid_thw" in names:
+        patch = 3 * field(["temporal_patch_size"], 1) * field(["patch_size"], 8) ** 2
+        image = {
+            "pixel_values": torch.randn(16, patch),
+            "image_grid_thw": torch.tensor([[1, 4, 4]]),
+        }
+    features = model.base_model.get_image_features(**_copies(image, model.device)).pooler_output
+    count = features[0].shape[:-1].numel()
+    words = inputs["input_ids"][:1]
+    ids = torch.cat([words[:, :3], torch.full((1, count), model.config.image_token_id), words], 1)
+    kinds = (ids == model.config.image_token_id).long()
+    more = {name: kinds for name in ("token_type_ids", "mm_token_type_ids") if name in names}
+    return plain(model, inputs | image | more, input_ids=ids, attention_mask=torch.ones_like(ids))
+
+
 def scenarios_of(model, inputs):
     """By name, functions of a model."""
     found = {"plain": plain}
     has_sequence = inputs.keys() & {"input_ids", "input_values", "input_features"}
     if has_sequence and "attention_mask" in takes(model):
         found |= {side: partial(padded, side=side) for side in ("left", "right")}
-    if "input_ids" in inputs and "decoder_input_ids" not in inputs:
+    # A head that pools a row has no result for each document.
+    by_token = any(result.shape[:2] == (2, TOKENS) for result in plain(model, inputs).values())
+    if by_token and "input_ids" in inputs and "decoder_input_ids" not in inputs:
         ways = ("positions", "ones", "offsets")
         found |= {f"packed-{how}": partial(packed, how=how) for how in ways}
+    if inputs.keys() == {"input_ids"} and hasattr(model.base_model, "get_image_features"):
+        found["image"] = with_image
     if model.can_generate():
         found |= {cache: partial(generated, cache=cache) for cache in ("dynamic", "static")}
     return {name: partial(function, inputs=inputs) for name, function in found.items()}

@@ -33,13 +33,28 @@ SIZES = {
     r"max_source_positions": 32,
     r"(.*_)?image_size": IMAGE,
     r"patch_size": 8,
+    r"mm_tokens_per_image": 4,
+    r"num_queries|encoder_hash_byte_group_vocab": 8,
     r"num_frames|frames_per_clip": 4,
 }
 LAYERS = r"(.*_)?(n_layers?|num_layers|hidden_layers|(en|de)coder_layers)|depth|layers"
 HEAD_DIMS = r"(.*_)?head_(dim|size)|d_kv|kv_channels|rotary_dim"
 WIDTHS = r".*(hidden_size|hidden_dim|d_model|embed_dim|embedding_size|heads?)|n_embd|dim"
+REQUIRED = r"vocab_size|n_routed_experts|num_experts(_per_tok)?|top_k_experts|moe_intermediate_size"
 MIXER = r"mamba_(n_heads|num_heads|d_head|head_dim|d_ssm)|n_mamba_heads"
 MIXER_SIZES = {"mamba_n_heads": 8, "mamba_d_head": 8, "mamba_d_ssm": 64}
+# These defaults have no attention layer among the first two, or contradict the sizes above.
+FIELDS = {
+    "bamba": {"attn_layer_indices": [1]},
+    "deepseek_v2": {"num_key_value_heads": HEADS},
+    "dots1": {"n_shared_experts": 1},
+    "granitemoehybrid": {"layer_types": ["linear_attention", "full_attention"]},
+    "lfm2": {"num_hidden_layers": 2, "layer_types": ["conv", "full_attention"]},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
+    "mimi": {"upsample_groups": WIDTH, "num_filters": 4, "codebook_size": 16, "codebook_dim": 256},
+    "recurrent_gemma": {"block_types": ["recurrent", "attention"], "lru_width": WIDTH},
+    "xmod": {"default_language": "en_XX"},
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,8 +98,12 @@ def _size_of(name, value, recipe):
         return {"pad": 0, "bos": 1, "eos": 2, "dec": 1}.get(name[:3], 3 + value % 13)
     if name == "eos_token_id" and isinstance(value, list):
         return 2
-    if name in ("pad_token_id", "decoder_start_token_id") and value is None:
+    if name == "pad_token_id" and value is None:
         return 0
+    if name == "image_size" and isinstance(value, list | tuple):
+        return [IMAGE] * len(value)
+    if value is None and re.fullmatch(REQUIRED, name):
+        value = VOCABULARY
     if not _is_count(value) or value <= 0:
         return value
     if name in MIXER_SIZES:
@@ -116,7 +135,7 @@ def shrink(config, recipe):
     for name in ("num_key_value_heads", "head_dim"):
         if name in free and fields[name] is None and defaults[name] is None:
             changed[name] = _size_of(name, WIDTH, recipe)
-    small = type(config)(**fields | changed)
+    small = type(config)(**fields | changed | FIELDS.get(config.model_type, {}))
     _fit_rotary_sections(small)
     return small
 
@@ -133,7 +152,8 @@ def _fit_rotary_sections(config):
 def build(kind, config, attention):
     torch.manual_seed(0)
     config = copy.deepcopy(config)
-    return kind._from_config(config, attn_implementation=attention, dtype=torch.float32).eval()
+    options = {"attn_implementation": attention, "experts_implementation": "eager"}
+    return kind._from_config(config, dtype=torch.float32, **options).eval()
 
 
 def require_small(kind, config):
