@@ -17,7 +17,7 @@ SAMPLE = 80
 
 def test_a_seeded_part_of_the_sweep_has_no_failure(device, tmp_path):
     report = tmp_path / "report.json"
-    options = ["--device", device, "--sample", str(SAMPLE), "--workers", "2", "--report", report]
+    options = ["--device", device, "--sample", str(SAMPLE), "--report", report]
     path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
     result = subprocess.run(
         [sys.executable, "-m", "sweep", *options],
