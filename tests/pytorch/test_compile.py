@@ -107,7 +107,8 @@ def test_one_graph_serves_every_length_under_autocast(device):
 @pytest.mark.parametrize("budget", [0.0, 0.5])
 def test_a_memory_budget_keeps_one_mask_for_both_passes(device, budget, checkpointed):
     def block(q, k, v):
-        return flash_attn_func(q.sin().sin(), k.sin().sin(), v, dropout_p=0.5)
+        # The products are dear to keep, so the compiler has to recompute something.
+        return flash_attn_func(q @ q[0, :, 0] / 8, k @ k[0, :, 0] / 8, v, dropout_p=0.5)
 
     def model(*inputs):
         return checkpoint(block, *inputs, use_reentrant=False) if checkpointed else block(*inputs)
