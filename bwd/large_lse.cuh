@@ -147,7 +147,7 @@ class LargeLse {
     own = Joined::of(own, {sink, 0}).lse;
     const ig_row_stats *pair = stats(params_, place_, row);
     Lse &lse = backward::large_lses_of(params_.stats, pair)[row % 2];
-    if (lse.less(own) <= lse.slack()) {
+    if (lse.is_explained_by(own)) {
       lse = own;
     } else if (params_.faults != nullptr && lse.blurs(own.high)) {
       ptx::atomic_or(params_.faults, IG_FAULT_LARGE_LSE);

@@ -45,14 +45,14 @@ class RowBlock {
     const int row = row_of(turn);
     const float lse = row < sequence_.q.count ? statistic(params_.lse, row) : -kInfinity;
     float sums[kLaneRows] = {};
-    if (params_.vectors == 0) {
-      if (params_.o.dtype == IG_F32) {
-        add_elements<float, Element>(sums);
-      } else {
-        add_elements<Element, Element>(sums);
-      }
+    if (std::is_same_v<Element, float> || params_.o.dtype == IG_F32) {
+      add_elements<float, Element>(sums);
     } else if constexpr (!std::is_same_v<Element, float>) {
-      add_vectors<Element>(sums);
+      if (params_.vectors == 0) {
+        add_elements<Element, Element>(sums);
+      } else {
+        add_vectors<Element>(sums);
+      }
     }
     float delta = 0;
     IG_UNROLL for (int i = 0; i < kLaneRows; i++) {
@@ -64,7 +64,7 @@ class RowBlock {
     const bool counts = lse != -kInfinity;
     if (counts && params_.d_lse.ndim != 0) delta -= statistic(params_.d_lse, row);
     const bool first_copy = lane_index() % kRowLanes < kLaneRows;
-    const bool large = counts && is_large(lse);
+    const bool large = is_large(lse) && __builtin_fabsf(lse) != kInfinity;
     const bool has_low = params_.lse_low.ndim != 0;
     const float low = large && has_low ? statistic(params_.lse_low, row) : 0;
     if (row / 2 * 2 < sequence_.q.count) {

@@ -59,16 +59,22 @@ static bool has_half_tile_blocks(const ig_attention *args) {
 
 static bool is_moderate(double value) { return value >= 0x1p-13 && value <= 0x1p13; }
 
-/* The shaped tier scales its scores by up to the seventh power of softcap / scale. It rounds its
- * logits in its own way, which would show in the huge ones of far apart starts, and in a large
- * row's lse_low from another tier. Under a low cap no logit is large. */
+bool ig_has_short_queries(const ig_attention_problem *problem) {
+  enum { MOST_SHORT_QUERIES = 16, LEAST_LONG_KEYS = 256 };
+  return problem->max_q <= MOST_SHORT_QUERIES && problem->max_k >= LEAST_LONG_KEYS;
+}
+
+/* The shaped tier scales its scores by up to the seventh power of softcap / scale. It also rounds
+ * its logits in its own way. Under a low cap that cannot show. With ALiBi it can, so the tier is
+ * not taken where the forward or another key shard might take the full one. */
 static bool fits_shaped_tier(const ig_attention_problem *problem) {
   const ig_attention *args = &problem->args;
   if (args->dropout != 0 || !is_moderate(problem->scale)) return false;
   if (!ig_present(&args->alibi)) {
     return is_moderate(args->softcap / problem->scale) && args->softcap <= IG_LARGE_LSE / 2;
   }
-  return args->softcap == 0 && args->q_start == args->k_start && !ig_present(&args->lse_low);
+  return args->softcap == 0 && args->q_start == args->k_start && !ig_present(&args->lse_low) &&
+         !ig_present(&args->max_logit) && args->kv_splits <= 1 && !ig_has_short_queries(problem);
 }
 
 static ig_tier tier_needed(const ig_attention_plan *plan, ig_pass pass) {
@@ -76,6 +82,8 @@ static ig_tier tier_needed(const ig_attention_plan *plan, ig_pass pass) {
   const ig_family family = plan->variant->family;
   /* The other families' plain tiers mask before they scale. */
   if (family != IG_FAMILY_sm90 && args->scale < 0) return IG_TIER_full;
+  /* Below the full tier, both the scale in base 2 and its inverse must be normal floats. */
+  if (fabs(args->scale) > 0x1p125) return IG_TIER_full;
   if (ig_present(&args->bias) || (pass == IG_PASS_forward && ig_present(&args->max_logit))) {
     return IG_TIER_full;
   }
@@ -153,8 +161,9 @@ static bool in_pairs(const ig_tensor *bias) {
 
 ig_score_terms ig_score_terms_of(const ig_attention_problem *problem) {
   const ig_attention *args = &problem->args;
-  /* A cap this far above a logit changes nothing in f32, and the quotient stays a normal float. */
-  const float softcap = args->softcap == 0 ? 0 : normal_float(fmin(args->softcap, 0x1p64));
+  /* Under the highest cap that keeps scale / softcap a normal float, no finite logit saturates. */
+  const double highest_cap = 0x1p126 * fmin(fabs(problem->scale), 1);
+  const float softcap = args->softcap == 0 ? 0 : normal_float(fmin(args->softcap, highest_cap));
   return (ig_score_terms){
       .scale_log2 = normal_float(problem->scale * M_LOG2E),
       .scale = normal_float(softcap == 0 ? problem->scale : problem->scale / softcap),
@@ -202,7 +211,11 @@ ig_score_terms ig_terms_in_tier(const ig_attention_plan *plan, ig_tier tier) {
   return terms;
 }
 
-static ig_status check_rows(const ig_attention *args) {
+static ig_status check_limits(const ig_attention *args) {
+  if (fabs(args->scale) > FLT_MAX) {
+    return ig_fail(IG_UNSUPPORTED, "attention.scale is %g; the GPU takes what f32 holds",
+                   args->scale);
+  }
   if (args->q.shape[IG_AXIS_ROW] > IG_MAX_PACKED_ROWS ||
       args->k.shape[IG_AXIS_ROW] > IG_MAX_PACKED_ROWS) {
     return ig_fail(IG_UNSUPPORTED, "attention.q, attention.k: the GPU takes %d packed rows at most",
@@ -215,7 +228,7 @@ ig_status ig_run_attention(const ig_context *context, const ig_attention_problem
                            size_t *query, ig_status (*enqueue)(ig_attention_plan *plan)) {
   ig_attention_plan plan = {.problem = *problem, .faults = context->faults, .splits = {1}};
   IG_TRY(ig_device_open(context, &plan.device));
-  IG_TRY(check_rows(&problem->args));
+  IG_TRY(check_limits(&problem->args));
   IG_TRY(choose_variant(context, &plan));
   if (has_half_tile_blocks(&problem->args)) ig_widen_variant(&plan);
   plan.geometry = geometry_of(problem);

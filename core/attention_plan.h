@@ -60,6 +60,9 @@ ig_status ig_plan_launch_rows(ig_attention_plan *plan, const ig_kernel *kernel, 
  * several heights, all with the same bits, and `most_rows` picks among them. */
 ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, int most_rows);
 
+/* A few queries over many keys, as in decoding. */
+bool ig_has_short_queries(const ig_attention_problem *problem);
+
 /* On Hopper, makes the plan's variant the wide one of its dtype, which serves any dims. */
 void ig_widen_variant(ig_attention_plan *plan);
 

@@ -29,13 +29,16 @@ struct Lse {
 
   IG_DEVICE float less(Lse other) const { return (high - other.high) + (low - other.low); }
 
-  /* How far the same keys' LSE from another kernel may lie from this one. */
-  IG_DEVICE float slack() const { return __builtin_fabsf(high) * IG_LSE_SLACK; }
+  /* Whether `high` is no more than rounding makes of the LSE of some of its keys. */
+  IG_DEVICE bool is_explained_by(Lse part) const {
+    return less(part) <= ptx::fma(__builtin_fabsf(high), 0x1p-24F, IG_LSE_SLACK);
+  }
 
   /* Whether some keys of this row, with an LSE of `part`, have a weight that `high` alone is too
    * coarse to give them. */
   IG_DEVICE bool blurs(float part) const {
-    return is_large(high) && high - part < IG_NEGLIGIBLE_LSE + 2 * slack();
+    return is_large(high) &&
+           high - part < ptx::fma(__builtin_fabsf(high), IG_LOGIT_SLACK, IG_NEGLIGIBLE_LSE);
   }
 };
 

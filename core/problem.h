@@ -9,8 +9,10 @@ enum { IG_MAX_DIM = 512, IG_MAX_SEQLEN = 1 << 24, IG_MAX_PACKED_ROWS = INT32_MAX
 
 /* From this size on, an LSE in f32 is too coarse for a row's weights to sum to 1. */
 #define IG_LARGE_LSE 1024.0F
-/* Two kernels' LSEs of the same keys differ by less than this share of their size. */
-#define IG_LSE_SLACK 0x1p-19F
+/* Beside its own rounding, two kernels' LSEs of the same keys differ by less than this. */
+#define IG_LSE_SLACK 0x1p-11F
+/* Those of two backends, whose logits differ, stay within this share of their size. */
+#define IG_LOGIT_SLACK 0x1p-18F
 /* Keys whose LSE lies this far below their row's have too little weight to show in f32. */
 #define IG_NEGLIGIBLE_LSE 20.0F
 

@@ -8,8 +8,6 @@
 extern const ig_kernel ig_merge_splits_kernel;
 
 enum {
-  MOST_SHORT_QUERIES = 16,
-  LEAST_LONG_KEYS = 256,
   MOST_CHOSEN_SPLITS = 64,
   MOST_SPLITS = 256,
   TILE_KEYS = 64, /* every forward's step divides this */
@@ -18,10 +16,6 @@ enum {
   LEAST_SPLIT_KEYS = 1024,
   MOST_SPLIT_KEYS = 2048
 };
-
-bool ig_has_short_queries(const ig_attention_problem *problem) {
-  return problem->max_q <= MOST_SHORT_QUERIES && problem->max_k >= LEAST_LONG_KEYS;
-}
 
 ig_key_splits ig_key_splits_of(const ig_attention_plan *plan) {
   const ig_attention_problem *problem = &plan->problem;

@@ -5,9 +5,6 @@
 #include "core/attention_plan.h"
 #include "fwd/forward_params.h"
 
-/* A few queries over many keys, as in decoding. */
-bool ig_has_short_queries(const ig_attention_problem *problem);
-
 /* From kv_splits, or else from max_seqlen, the band and the GQA ratio. */
 ig_key_splits ig_key_splits_of(const ig_attention_plan *plan);
 

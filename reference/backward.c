@@ -81,7 +81,7 @@ static ig_ref_lse lse_of(const ig_ref_call *call, const ig_ref_head *head, int64
   if (!isfinite(given.high) || fabs(given.high) < IG_LARGE_LSE) return (ig_ref_lse){given.high, 0};
   if (ig_present(&args->lse_low)) return given;
   const ig_ref_lse own = own_lse(head, i, at);
-  if (ig_ref_lse_less(given, own) <= ig_ref_lse_slack(args->lse.dtype, given.high)) return own;
+  if (ig_ref_lse_explains(args->lse.dtype, given, own)) return own;
   if (ig_ref_lse_blurs(args->lse.dtype, given.high, own.high + own.low)) {
     ig_ref_fault(call->context, IG_FAULT_LARGE_LSE);
   }

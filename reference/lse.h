@@ -45,16 +45,20 @@ static inline void ig_ref_lse_store(const ig_tensor *high, const ig_tensor *low,
   ig_ref_store(low, at, 1, &lost);
 }
 
-/* How far a stored LSE may lie from one that is computed again. */
-static inline double ig_ref_lse_slack(ig_dtype stored, double lse) {
-  return fabs(lse) * IG_LSE_SLACK * (stored == IG_F64 ? 0x1p-29 : 1);
+/* The last place of a stored LSE, relative to that of f32. */
+static inline double ig_ref_coarseness(ig_dtype stored) { return stored == IG_F64 ? 0x1p-29 : 1; }
+
+/* Whether a stored LSE is no more than rounding makes of the LSE of some of its keys. */
+static inline bool ig_ref_lse_explains(ig_dtype stored, ig_ref_lse lse, ig_ref_lse part) {
+  const double slack = fabs(lse.high) * 0x1p-24 + IG_LSE_SLACK;
+  return ig_ref_lse_less(lse, part) <= slack * ig_ref_coarseness(stored);
 }
 
 /* Whether some keys of a row, with an LSE of `part`, have a weight that the row's stored LSE is too
  * coarse to give them. */
 static inline bool ig_ref_lse_blurs(ig_dtype stored, double lse, double part) {
-  const double slack = ig_ref_lse_slack(stored, lse);
-  return slack >= IG_LARGE_LSE * IG_LSE_SLACK && lse - part < IG_NEGLIGIBLE_LSE + 2 * slack;
+  const double size = fabs(lse) * ig_ref_coarseness(stored);
+  return size >= IG_LARGE_LSE && lse - part < IG_NEGLIGIBLE_LSE + size * IG_LOGIT_SLACK;
 }
 
 #endif

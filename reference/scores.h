@@ -87,8 +87,10 @@ static inline ig_ref_score ig_ref_score_of(const ig_ref_head *head, int64_t i, c
   if (head->alibi != 0) {
     score.value -= head->alibi * fabs((double)((head->first_pq + i) - (head->first_pk + j)));
   }
-  /* Two f32 cannot hold both so large a logit in f64 and the logarithm of a sum. */
-  if (problem->args.lse_low.dtype == IG_F32 && fabs(score.value) >= 0x1p30) {
+  /* With f32 in it, an LSE cannot hold both so large a logit in f64 and the logarithm of a sum. */
+  const ig_tensor *low = &problem->args.lse_low;
+  if (fabs(score.value) >= 0x1p30 && ig_present(low) &&
+      (low->dtype == IG_F32 || problem->args.lse.dtype == IG_F32)) {
     score.value = (float)score.value;
   }
   return score;

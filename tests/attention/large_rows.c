@@ -213,6 +213,70 @@ IGT_TEST(alibi_over_a_billion_places_has_weights_that_sum_to_one) {
   }
 }
 
+/* ALiBi cancels the one large dot product, so LSE is small although the logit's terms are not. */
+static void check_cancelling_alibi(igh_attention_case c) {
+  c.options.scale = 0.11;
+  c.operands[IGH_Q].spread = c.operands[IGH_K].spread = 1e-30;
+  c.operands[IGH_ALIBI] = (igh_operand_case){.present = true, .mean = 0.11 * 30720 * 30720 - 50};
+  igh_attention *run = new_with_ones(c);
+  igh_tensor_set(&run->tensors[IGH_Q], 0, 30720);
+  igh_tensor_set(&run->tensors[IGH_K], (c.seq_k - 2) * c.dim, 30720);
+  igh_tensor_upload(&run->tensors[IGH_Q]);
+  igh_tensor_upload(&run->tensors[IGH_K]);
+  igt_finish(run);
+  igt_expect_identities(run);
+  igh_attention_free(run);
+}
+
+IGT_TEST(both_passes_round_alibi_alike_whichever_kernel_the_forward_takes) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_F16));
+  IGT_EACH_VARIANT(variant) {
+    check_cancelling_alibi(igt_case(variant, 1, 256));
+    igh_attention_case c = igt_case(variant, 1, 100);
+    check_cancelling_alibi(c);
+    c.options.kv_splits = 2;
+    check_cancelling_alibi(c);
+    c.options.kv_splits = 0;
+    c.operands[IGH_MAX_LOGIT].present = true;
+    check_cancelling_alibi(c);
+  }
+}
+
+IGT_TEST(scales_and_softcaps_at_the_end_of_f32_are_right_or_refused) {
+  igt_set_walk(IGT_ALL_ROWS);
+  IGT_EACH_VARIANT(variant) {
+    if (variant->dtype == IG_F16 || variant->dim > 192) continue;
+    igh_attention_case c = igt_case(variant, 20, 40);
+    c.options.softcap = 1e30;
+    c.operands[IGH_Q].spread = c.operands[IGH_K].spread = 1e11;
+    igt_check(&c);
+    c.options.softcap = 0;
+    c.options.scale = 3e38;
+    c.operands[IGH_Q].spread = c.operands[IGH_K].spread = 1e-16;
+    c.forward_only = c.has_ones = true;
+    igt_check(&c);
+    c.options.scale = 1e39;
+    igh_attention *run = igh_attention_new(igt_backend(), &c);
+    igh_attention_call(run, IGH_FORWARD, &(igh_text){0});
+    cr_expect_eq(run->status, igt_backend() == IG_CPU ? IG_OK : IG_UNSUPPORTED);
+    igh_attention_free(run);
+  }
+}
+
+/* FlashAttention marks a row without keys so. */
+IGT_TEST(a_row_whose_lse_is_plus_infinity_adds_to_no_gradient) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_F16, IG_BF16));
+  IGT_EACH_VARIANT(variant) {
+    const igh_attention_case c = igt_case(variant, 1, 30);
+    igh_attention *run = igt_run(&c);
+    igh_tensor_set(&run->tensors[IGH_LSE], 0, INFINITY);
+    igh_tensor_upload(&run->tensors[IGH_LSE]);
+    igt_redo_backward(run);
+    igt_expect_unseen_keys(run, 0, c.seq_k);
+    igh_attention_free(run);
+  }
+}
+
 IGT_TEST(asking_for_lse_low_changes_no_bit_of_ordinary_rows) {
   igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_BF16));
   IGT_EACH_VARIANT(variant) {

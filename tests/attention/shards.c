@@ -123,5 +123,12 @@ IGT_TEST(shards_without_lse_low_are_right_or_set_a_fault) {
     cr_expect_eq(result.merge_faults, IG_FAULT_LARGE_LSE);
     cr_expect_eq(result.backward_faults, IG_FAULT_LARGE_LSE);
     igh_attention_free(result.whole);
+    /* It then keeps the given LSE, whose last place is 1/32, and does not take its own. */
+    result = run_in_shards(with_masked_rows(variant, -5e5));
+    cr_expect_eq(result.backward_faults, IG_FAULT_LARGE_LSE);
+    double sum = 0;
+    for (int j = 0; j < KEYS; j++) sum += igh_tensor_get(&result.whole->tensors[IGH_DV], j * c.dim);
+    cr_expect_float_eq(sum, QUERIES, QUERIES / 64.0);
+    igh_attention_free(result.whole);
   }
 }

@@ -57,7 +57,9 @@ static void check_large_rows(ig_backend backend, bool has_lows) {
   ig_context context = context_for(backend);
   const ig_tensor o = ig_tensor4(NULL, IG_F32, 1, 3, 1, 1);
   const ig_tensor lse = ig_tensor3(NULL, IG_F32, 1, 1, 3);
-  igh_tensor faults = holding(backend, ig_tensor1(NULL, IG_I32, 1), (double[]){0});
+  igh_tensor faults = igh_tensor_new(backend, ig_tensor1(NULL, IG_I32, 1), NULL);
+  igh_tensor_set(&faults, 0, 0);
+  igh_tensor_upload(&faults);
   context.faults = faults.view.data;
   igh_tensor o_a = holding(backend, o, (double[]){4, 4, NAN});
   igh_tensor o_b = holding(backend, o, (double[]){8, 8, 8});
@@ -70,7 +72,10 @@ static void check_large_rows(ig_backend backend, bool has_lows) {
   const ig_merge merge = {size,     o_a.view,   lse_a.view, o_b.view,   lse_b.view,
                           o_a.view, lse_a.view, low_a.view, low_b.view, low_a.view};
   cr_assert_eq(ig_attention_merge(&context, &merge), IG_OK, "%s", ig_last_error());
-  expect_values(backend, &faults, (double[]){has_lows ? 0 : IG_FAULT_LARGE_LSE});
+  cr_assert_null(igh_memory_of(backend)->sync());
+  cr_assert(igh_tensor_download(&faults));
+  cr_expect_eq(igh_tensor_get(&faults, 0), has_lows ? 0 : IG_FAULT_LARGE_LSE);
+  igh_tensor_free(&faults);
   expect_values(backend, &lse_a, (double[]){-FLT_MAX, 1e9, 1e9});
   expect_values(backend, &o_a, has_lows ? (double[]){7, 7, 8} : (double[]){6, 6, 8});
   if (has_lows) expect_values(backend, &low_a, (double[]){log(4), log(4), 2});
