@@ -454,7 +454,9 @@ class Warpgroup {
     }
     const Lse(&lse)[2] = totals.lse;
     store_statistic(outputs.lse, rows, done.head, row, {lse[0].high, lse[1].high});
-    store_statistic(outputs.lse_low, rows, done.head, row, {lse[0].low, lse[1].low});
+    if (outputs.lse_low.ndim != 0) {
+      store_statistic(outputs.lse_low, rows, done.head, row, {lse[0].low, lse[1].low});
+    }
     if constexpr (kFull) store_statistic(outputs.max_logit, rows, done.head, row, totals.max_logit);
     ptx::sync_warp();
   }
