@@ -78,8 +78,9 @@ class RunningSoftmax {
         const float logit = row_max(top[half]);
         if (exceeds(half, logit)) move(half, logit, rescale);
       }
-      note_shifts();
     }
+    /* Kept from tile to tile, this would take the register that sm_100's tall tile lacks. */
+    note_shifts();
     float tile_sum[2];
     weigh(scores, terms, tile_sum);
     take(tile_sum);
