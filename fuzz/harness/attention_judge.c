@@ -128,7 +128,7 @@ bool igh_attention_judge_pass(const igh_attention *run, igh_pass pass, igh_text 
   bool right = true;
   for (int operand = igh_first_output(pass); operand < igh_outputs_end(pass); operand++) {
     if (!exact.values[operand]) continue;
-    if (operand == IGH_LSE_LOW) expect_rest_of_lse(&exact, &plain);
+    if (operand == IGH_LSE_LOW && exact.values[IGH_LSE]) expect_rest_of_lse(&exact, &plain);
     right &= judge_elements(&exact, &plain, operand, report) &&
              judge_rows(&exact, &plain, operand, report);
   }

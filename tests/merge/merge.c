@@ -52,21 +52,22 @@ static void check_known_rows(ig_backend backend) {
 Test(merge, known_rows_in_place_on_the_cpu) { check_known_rows(IG_CPU); }
 Test(merge, known_rows_in_place_on_the_device) { check_known_rows(IG_CUDA); }
 
-/* Three keys against one, at a logit that hides both counts from an f32 LSE. */
+/* Three keys against one, at a logit that hides both counts from an f32 LSE. In the last three
+ * rows one part has all the weight. */
 static void check_large_rows(ig_backend backend, bool has_lows) {
   ig_context context = context_for(backend);
-  const ig_tensor o = ig_tensor4(NULL, IG_F32, 1, 3, 1, 1);
-  const ig_tensor lse = ig_tensor3(NULL, IG_F32, 1, 1, 3);
+  const ig_tensor o = ig_tensor4(NULL, IG_F32, 1, 5, 1, 1);
+  const ig_tensor lse = ig_tensor3(NULL, IG_F32, 1, 1, 5);
   igh_tensor faults = igh_tensor_new(backend, ig_tensor1(NULL, IG_I32, 1), NULL);
   igh_tensor_set(&faults, 0, 0);
   igh_tensor_upload(&faults);
   context.faults = faults.view.data;
-  igh_tensor o_a = holding(backend, o, (double[]){4, 4, NAN});
-  igh_tensor o_b = holding(backend, o, (double[]){8, 8, 8});
-  igh_tensor lse_a = holding(backend, lse, (double[]){-FLT_MAX, 1e9, -INFINITY});
-  igh_tensor lse_b = holding(backend, lse, (double[]){-FLT_MAX, 1e9, 1e9});
-  igh_tensor low_a = holding(backend, lse, (double[]){0, 0, NAN});
-  igh_tensor low_b = holding(backend, lse, (double[]){log(3), log(3), 2});
+  igh_tensor o_a = holding(backend, o, (double[]){4, 4, NAN, 4, 4});
+  igh_tensor o_b = holding(backend, o, (double[]){8, 8, 8, 8, 8});
+  igh_tensor lse_a = holding(backend, lse, (double[]){-FLT_MAX, 1e9, -INFINITY, 2e9, -FLT_MAX});
+  igh_tensor lse_b = holding(backend, lse, (double[]){-FLT_MAX, 1e9, 1e9, 1e9, 3});
+  igh_tensor low_a = holding(backend, lse, (double[]){0, 0, NAN, 1, 1});
+  igh_tensor low_b = holding(backend, lse, (double[]){log(3), log(3), 2, 2, 0});
   /* A caller of the first release has no room for the low parts. */
   const size_t size = has_lows ? sizeof(ig_merge) : offsetof(ig_merge, lse_low_a);
   const ig_merge merge = {size,     o_a.view,   lse_a.view, o_b.view,   lse_b.view,
@@ -76,9 +77,9 @@ static void check_large_rows(ig_backend backend, bool has_lows) {
   cr_assert(igh_tensor_download(&faults));
   cr_expect_eq(igh_tensor_get(&faults, 0), has_lows ? 0 : IG_FAULT_LARGE_LSE);
   igh_tensor_free(&faults);
-  expect_values(backend, &lse_a, (double[]){-FLT_MAX, 1e9, 1e9});
-  expect_values(backend, &o_a, has_lows ? (double[]){7, 7, 8} : (double[]){6, 6, 8});
-  if (has_lows) expect_values(backend, &low_a, (double[]){log(4), log(4), 2});
+  expect_values(backend, &lse_a, (double[]){-FLT_MAX, 1e9, 1e9, 2e9, 3});
+  expect_values(backend, &o_a, has_lows ? (double[]){7, 7, 8, 4, 8} : (double[]){6, 6, 8, 4, 8});
+  if (has_lows) expect_values(backend, &low_a, (double[]){log(4), log(4), 2, 1, 0});
   if (!has_lows) igh_tensor_free(&low_a);
   igh_tensor_free(&o_b);
   igh_tensor_free(&lse_b);
