@@ -10,13 +10,15 @@ count_results() {
 
 # run_suite FOLDER SUITE: adds to the caller's passed, failed and skipped.
 run_suite() {
-  local report=$1/tests/$2.tap status=0 passes failures skips
+  local report=$1/tests/$2.tap status=0 output passes failures skips
   : >"$report"
-  quietly ctest --test-dir "$1" --tests-regex "^$2\$" --output-on-failure || status=$?
+  output=$(ctest --test-dir "$1" --tests-regex "^$2\$" --output-on-failure 2>&1 </dev/null) ||
+    status=$?
   read -r passes failures skips < <(count_results "$report")
   # A suite that dies or reports no test is a failure too. One that skips all its tests only fails
   # the run if the others do the same.
   if ((failures == 0 && (passes > 0 ? status != 0 : skips == 0))); then failures=1; fi
+  ((failures == 0)) || printf '%s\n' "$output" >&2
   sed -n -e 's/^ok - \([^ ]*\).*# SKIP */  skipped \1: /p' \
     -e 's/^not ok - \([^ ]*\).*/  FAILED \1/p' "$report"
   echo "$2: $passes ok, $failures not ok, $skips not run"
