@@ -1,14 +1,14 @@
 /* The part of the attention backward that all families share. */
-#include "bwd/backward.h"
+#include "bwd/common/family.h"
 
 #include <math.h>
 
-#include "core/backend.h"
+#include "core/base/backend.h"
+#include "core/base/report.h"
+#include "core/base/tensor.h"
+#include "core/plan/sequences.h"
+#include "core/plan/staging.h"
 #include "core/portable/plan.h"
-#include "core/report.h"
-#include "core/sequences.h"
-#include "core/staging.h"
-#include "core/tensor.h"
 
 extern const ig_kernel ig_ograd_dot_o_bf16, ig_ograd_dot_o_f16, ig_ograd_dot_o_f32;
 extern const ig_kernel ig_sum_sink_gradient;

@@ -62,7 +62,7 @@ target_compile_definitions(isograd_kernels PRIVATE IG_MOST_SHARED_BYTES=101376)
 set(IG_KERNEL_TARGETS isograd_kernels isograd_hopper_kernels)
 
 # ig_add_own_kernels(NAME [HOPPER] FILES...) makes a library of kernels from outside isograd.
-# libisograd.so hides core/launch.h, so whoever links NAME gets all of isograd's objects too.
+# libisograd.so hides core/device/launch.h, so whoever links NAME gets all of isograd's objects too.
 function(ig_add_own_kernels name)
   ig_add_kernel_objects(${name}_objects ${ARGN})
   set(parts isograd_objects ${IG_KERNEL_TARGETS})
@@ -85,10 +85,10 @@ function(ig_add_hopper_kernels)
   ig_add_kernels_to(isograd_hopper_kernels ${ARGN})
 endfunction()
 
-# The preprocessor lists the kernels of core/variants.h.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS core/variants.h)
+# The preprocessor lists the kernels of core/plan/variants.h.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS core/plan/variants.h)
 file(CONFIGURE OUTPUT kernel_rows.c CONTENT
-     "#include \"core/variants.h\"\nIG_ATTENTION_VARIANTS(IG_KERNELS_OF)\n")
+     "#include \"core/plan/variants.h\"\nIG_ATTENTION_VARIANTS(IG_KERNELS_OF)\n")
 execute_process(COMMAND ${CMAKE_C_COMPILER} -E -P -I. -Iinclude ${PROJECT_BINARY_DIR}/kernel_rows.c
                 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE IG_KERNEL_ROWS
                 COMMAND_ERROR_IS_FATAL ANY)

@@ -1,16 +1,20 @@
-target_sources(isograd_objects PRIVATE report.c tensor.c workspace.c)
-target_sources(isograd_objects PRIVATE api.c check_attention.c check_merge.c check_rows.c
-                                       check_struct.c check_tensor.c overlap.c sliding_tile.c)
+target_sources(isograd_objects PRIVATE base/report.c base/tensor.c base/workspace.c)
+target_sources(isograd_objects PRIVATE api/api.c api/check_attention.c api/check_merge.c
+                                       api/check_rows.c api/check_struct.c api/check_tensor.c
+                                       api/overlap.c api/sliding_tile.c)
 target_link_libraries(isograd_objects PUBLIC m)
 
 if(IG_DEVICE STREQUAL none)
-  target_sources(isograd_objects PRIVATE no_device.c)
-else()
-  target_sources(isograd_objects PRIVATE attention_plan.c row_access.c sequences.c staging.c
-                                         tile_map.c tile_table.c portable/plan.c wide/plan.c)
-  ig_add_kernels(clear_outside.cu copy_rows.cu read_lengths.cu tile_table.cu)
+  target_sources(isograd_objects PRIVATE api/no_device.c)
+  return()
 endif()
+
+target_sources(isograd_objects PRIVATE plan/plan.c plan/sequences.c plan/staging.c
+                                       plan/tile_table.c)
+ig_add_kernels(plan/clear_outside.cu plan/copy_rows.cu plan/read_lengths.cu plan/tile_table.cu)
+target_sources(isograd_objects PRIVATE portable/plan.c rows/access.c sm90/tile_map.c
+                                       sm90_wide/plan.c)
 if(IG_DEVICE STREQUAL cuda)
-  target_sources(isograd_objects PRIVATE launch_cuda.c)
+  target_sources(isograd_objects PRIVATE device/launch_cuda.c)
   target_link_libraries(isograd_objects PUBLIC CUDA::cudart_static)
 endif()

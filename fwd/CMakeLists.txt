@@ -1,11 +1,16 @@
 # Attention
-target_sources(isograd_objects PRIVATE dropout_mask.c forward.c forward_portable.c forward_sm90.c
-                                       forward_wide.c key_splits.c merge.c)
-ig_add_kernels(dropout_mask_kernel.cu forward_reset.cu merge_kernel.cu merge_splits.cu)
-ig_add_variants(forward portable fwd/forward_portable.cuh)
-ig_add_variants(forward sm90 fwd/forward_sm90.cuh)
-ig_add_variants(forward sm90_wide fwd/forward_wide.cuh)
+target_sources(isograd_objects PRIVATE forward.c portable/plan.c sm90/plan.c sm90_wide/plan.c)
+ig_add_kernels(common/reset_tickets.cu)
+ig_add_variants(forward portable fwd/portable/kernel.cuh)
+ig_add_variants(forward sm90 fwd/sm90/consumer.cuh)
+ig_add_variants(forward sm90_wide fwd/sm90_wide/kernel.cuh)
+
+target_sources(isograd_objects PRIVATE merge/key_splits.c merge/merge.c)
+ig_add_kernels(merge/merge_kernel.cu merge/merge_splits.cu)
+
+target_sources(isograd_objects PRIVATE dropout_mask/dropout_mask.c)
+ig_add_kernels(dropout_mask/dropout_mask_kernel.cu)
 
 # Gather
-target_sources(isograd_objects PRIVATE gather.c)
-ig_add_kernels(gather_kernels.cu)
+target_sources(isograd_objects PRIVATE gather/gather.c)
+ig_add_kernels(gather/gather_kernels.cu)

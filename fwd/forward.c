@@ -1,13 +1,13 @@
 /* The part of the attention forward that all families share. */
-#include "fwd/forward.h"
+#include "fwd/common/family.h"
 
 #include <math.h>
 
-#include "core/backend.h"
-#include "core/report.h"
-#include "core/sequences.h"
-#include "core/staging.h"
-#include "fwd/key_splits.h"
+#include "core/base/backend.h"
+#include "core/base/report.h"
+#include "core/plan/sequences.h"
+#include "core/plan/staging.h"
+#include "fwd/merge/key_splits.h"
 
 extern const ig_kernel ig_forward_reset;
 

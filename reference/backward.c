@@ -1,8 +1,8 @@
 /* D  = dO.O - d_lse      P = exp(s - LSE)      dS = P * (keep / (1 - dropout) * dO.v - D)
  * dX = dS * ds/d(q.k)    dQ = dX K    dK = dX^T Q    dV = (P * keep / (1 - dropout))^T dO
  * Each output has its own pass, which sums over sequences, heads and rows in ascending order. */
-#include "core/backend.h"
-#include "core/workspace.h"
+#include "core/base/backend.h"
+#include "core/base/workspace.h"
 #include "reference/scores.h"
 
 typedef struct {

@@ -2,7 +2,7 @@
 #ifndef IG_REFERENCE_COMMON_H
 #define IG_REFERENCE_COMMON_H
 
-#include "core/report.h"
+#include "core/base/report.h"
 
 static inline int64_t ig_ref_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t ig_ref_max(int64_t a, int64_t b) { return a > b ? a : b; }

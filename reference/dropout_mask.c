@@ -1,4 +1,4 @@
-#include "core/backend.h"
+#include "core/base/backend.h"
 #include "reference/scores.h"
 
 enum { MULTIPLICATIONS_PER_DRAW = 20 };

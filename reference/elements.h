@@ -2,7 +2,7 @@
 #ifndef IG_REFERENCE_ELEMENTS_H
 #define IG_REFERENCE_ELEMENTS_H
 
-#include "core/tensor.h"
+#include "core/base/tensor.h"
 
 /* A position in a tensor. Axes that it lacks are left out. */
 typedef struct {

@@ -1,6 +1,6 @@
 /* LSE = log(exp(sink) + sum of exp(s))      O = sum of exp(s - LSE) * keep / (1 - dropout) * v
  * Both sums run over the visible keys in ascending order. */
-#include "core/backend.h"
+#include "core/base/backend.h"
 #include "reference/scores.h"
 
 /* A query and its sums so far, whose terms are exp(s - largest) so that they cannot overflow. */

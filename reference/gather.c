@@ -1,5 +1,5 @@
 /* values[i] = weights[i] * table[ids[i]] */
-#include "core/backend.h"
+#include "core/base/backend.h"
 #include "reference/ids.h"
 
 static void gather_entry(const ig_context *context, const ig_rows_problem *problem, int64_t entry,

@@ -2,7 +2,7 @@
 #ifndef IG_REFERENCE_IDS_H
 #define IG_REFERENCE_IDS_H
 
-#include "core/problem.h"
+#include "core/base/problem.h"
 #include "reference/common.h"
 #include "reference/elements.h"
 

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "core/problem.h"
+#include "core/base/problem.h"
 #include "reference/elements.h"
 
 /* The LSE is high + low. With no key, high is -inf. */

@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "core/backend.h"
+#include "core/base/backend.h"
 #include "reference/common.h"
 #include "reference/lse.h"
 

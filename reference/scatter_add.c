@@ -2,9 +2,9 @@
  * A stable sort brings each row's entries together, and one thread sums them in ascending order. */
 #include <string.h>
 
-#include "core/backend.h"
-#include "core/stochastic.h"
-#include "core/workspace.h"
+#include "core/base/backend.h"
+#include "core/base/stochastic.h"
+#include "core/base/workspace.h"
 #include "reference/ids.h"
 
 enum { DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS };

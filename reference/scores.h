@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "core/philox.h"
+#include "core/base/philox.h"
 #include "reference/common.h"
 #include "reference/sequences.h"
 

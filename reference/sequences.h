@@ -2,7 +2,7 @@
 #ifndef IG_REFERENCE_SEQUENCES_H
 #define IG_REFERENCE_SEQUENCES_H
 
-#include "core/problem.h"
+#include "core/base/problem.h"
 #include "reference/lse.h"
 
 /* Rows that share one unpacking of the other side's rows. No sum's order depends on it. */

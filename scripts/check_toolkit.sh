@@ -25,7 +25,7 @@ sample() {
   objects=$(ninja -C "$folder" -t targets all | sed -n 's/\.o: .*/.o/p')
   grep -E '_(bf16|f16|f32)_[0-9][^/]*\.cu\.o$' <<<"$objects" |
     awk '{ family = $0; sub(/_(bf16|f16|f32)_[0-9][^\/]*$/, "", family) } !seen[family]++'
-  grep -E '/(gather_kernels|scatter_group|probes_[a-z]*)\.cu\.o$' <<<"$objects"
+  grep -E '/(gather_kernels|scatter/group|probes_[a-z]*)\.cu\.o$' <<<"$objects"
   grep -E '^drivers/|_cuda\.c\.o$|/curand/' <<<"$objects"
 }
 

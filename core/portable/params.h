@@ -2,9 +2,9 @@
 #ifndef IG_CORE_PORTABLE_PARAMS_H
 #define IG_CORE_PORTABLE_PARAMS_H
 
-#include "core/schedule.h"
-#include "core/score_terms.h"
-#include "core/variants.h"
+#include "core/attention/schedule.h"
+#include "core/attention/score_terms.h"
+#include "core/plan/variants.h"
 
 #ifdef __cplusplus
 #define IG_CONSTANT_FUNCTION constexpr

@@ -1,7 +1,7 @@
 #include "core/portable/plan.h"
 
-#include "core/staging.h"
-#include "core/tile_table.h"
+#include "core/plan/staging.h"
+#include "core/plan/tile_table.h"
 
 ig_work_rule ig_portable_rule(const ig_attention_plan *plan, ig_side side, int rows) {
   const ig_geometry *geometry = &plan->geometry;

@@ -2,7 +2,7 @@
 #ifndef IG_CORE_PORTABLE_PLAN_H
 #define IG_CORE_PORTABLE_PLAN_H
 
-#include "core/attention_plan.h"
+#include "core/plan/plan.h"
 #include "core/portable/params.h"
 
 /* For items that each own `rows` rows of one head of a side. */

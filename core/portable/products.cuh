@@ -1,5 +1,5 @@
-/* A warp's two kinds of matrix product. It holds kBands fragments (core/fragment.cuh) of 16 rows,
- * which share each read of the right operand. Terms are added 16 at a time, ascending. */
+/* A warp's two kinds of matrix product. It holds kBands fragments (core/attention/fragment.cuh) of
+ * 16 rows, which share each read of the right operand. Terms are added 16 at a time, ascending. */
 #ifndef IG_CORE_PORTABLE_PRODUCTS_CUH
 #define IG_CORE_PORTABLE_PRODUCTS_CUH
 

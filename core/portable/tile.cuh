@@ -2,8 +2,8 @@
 #ifndef IG_CORE_PORTABLE_TILE_CUH
 #define IG_CORE_PORTABLE_TILE_CUH
 
-#include "core/element.cuh"
-#include "core/fragment.cuh"
+#include "core/attention/fragment.cuh"
+#include "core/device/element.cuh"
 #include "core/portable/params.h"
 
 namespace ig::portable {

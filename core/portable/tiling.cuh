@@ -2,9 +2,9 @@
 #ifndef IG_CORE_PORTABLE_TILING_CUH
 #define IG_CORE_PORTABLE_TILING_CUH
 
-#include "core/portable/feed.cuh"
-#include "core/schedule.cuh"
-#include "core/score_terms.cuh"
+#include "core/attention/schedule.cuh"
+#include "core/attention/score_terms.cuh"
+#include "core/portable/mainloop.cuh"
 
 namespace ig::portable {
 

@@ -3,7 +3,7 @@
 #include <err.h>
 #include <string.h>
 
-#include "core/variants.h"
+#include "core/plan/variants.h"
 
 static const char *const dense[] = {"b=16,s=1024,h=32,d=64",
                                     "b=4,s=4096,h=32,d=64",

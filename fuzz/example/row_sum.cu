@@ -1,6 +1,6 @@
 /* A block takes a row at a time. Order: thread t adds columns t, t + 128 and so on; a warp folds
  * its lanes by xor; the warps' sums are added in ascending order. */
-#include "core/ptx/ptx.cuh"
+#include "core/device/ptx.cuh"
 #include "fuzz/example/row_sum.h"
 
 namespace {

@@ -2,7 +2,7 @@
 #ifndef EXAMPLE_ROW_SUM_H
 #define EXAMPLE_ROW_SUM_H
 
-#include "core/launch.h"
+#include "core/device/launch.h"
 
 typedef struct {
   ig_tensor x;    /* f32 [rows, columns], any strides */

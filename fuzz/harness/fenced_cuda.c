@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/queue.h>
 
-#include "core/driver_function.h"
+#include "core/device/driver_function.h"
 #include "fuzz/harness/region.h"
 #include "fuzz/harness/require_cuda.h"
 

@@ -1,4 +1,4 @@
-# The simulator: core/launch.h and the PTX layer on the host.
+# The simulator: core/device/launch.h and the PTX layer on the host.
 find_package(Boost REQUIRED CONFIG COMPONENTS context)
 
 add_library(isograd_simulator_objects OBJECT barriers.cpp copies.cpp launch.cpp memory.cpp

@@ -1,10 +1,11 @@
-/* core/launch.h on the simulator. A launch has ended when it returns; streams mean nothing. */
+/* core/device/launch.h on the simulator. A launch has ended when it returns; streams mean nothing.
+ */
 #include <algorithm>
 #include <cstdio>
 #include <mutex>
 #include <random>
 
-#include "core/backend.h"
+#include "core/base/backend.h"
 #include "fuzz/sim/machine.h"
 #include "fuzz/sim/sim.h"
 #include "fuzz/sim/tile_map.h"

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "core/ptx/types.cuh"
+#include "core/device/types.cuh"
 
 namespace ig::ptx {
 

@@ -2,7 +2,7 @@
 #ifndef IG_FUZZ_SIM_TILE_MAP_H
 #define IG_FUZZ_SIM_TILE_MAP_H
 
-#include "core/launch.h"
+#include "core/device/launch.h"
 
 namespace ig::sim {
 

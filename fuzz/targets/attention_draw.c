@@ -3,7 +3,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "core/variants.h"
+#include "core/plan/variants.h"
 #include "fuzz/harness/element.h"
 
 enum { TILE = 128, SLAB = 64 };

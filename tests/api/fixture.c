@@ -3,7 +3,7 @@
 #include <stdalign.h>
 #include <string.h>
 
-#include "core/tensor.h"
+#include "core/base/tensor.h"
 
 enum { SLOT_BYTES = 4096, SLOTS = 48, WORKSPACE_SLOTS = 8, FILL = 0x3c };
 

@@ -1,10 +1,10 @@
 /* The overlap search, against marking every byte. */
-#include "core/overlap.h"
+#include "core/api/overlap.h"
 
 #include <criterion/criterion.h>
 #include <string.h>
 
-#include "core/tensor.h"
+#include "core/base/tensor.h"
 #include "fuzz/harness/random.h"
 
 enum { TRIALS = 60000, MIDDLE = 1 << 12, AMPLE_STEPS = 1 << 18 };

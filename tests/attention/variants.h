@@ -1,4 +1,4 @@
-/* Runs each test on both kernel families, and walks a family's rows of core/variants.h.
+/* Runs each test on both kernel families, and walks a family's rows of core/plan/variants.h.
  *
  * The suites are sm90 (IG_CUDA, with the wide rows) and portable (IG_CUDA_PORTABLE), and for what
  * only a GPU can run, sm90_large and portable_large. A test loops over many cases, since each
@@ -9,7 +9,7 @@
 
 #include <criterion/criterion.h>
 
-#include "core/variants.h"
+#include "core/plan/variants.h"
 #include "fuzz/harness/attention.h"
 
 #define IGT_TEST_IN(sm90_suite, portable_suite, name) \

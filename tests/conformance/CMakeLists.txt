@@ -1,6 +1,6 @@
-# The probes and a core/launch.h, as a shared library that exports only igt_NAME.
+# The probes and a core/device/launch.h, as a shared library that exports only igt_NAME.
 function(add_side name)
-  add_library(probes_${name} SHARED side.c ${PROJECT_SOURCE_DIR}/core/report.c)
+  add_library(probes_${name} SHARED side.c ${PROJECT_SOURCE_DIR}/core/base/report.c)
   set_target_properties(probes_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   target_include_directories(probes_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
   target_compile_definitions(probes_${name} PRIVATE IGT_SIDE=igt_${name})
@@ -19,6 +19,6 @@ if(IG_DEVICE STREQUAL cuda)
   ig_add_kernel_objects(probes_common probes_common.cu)
   ig_add_kernel_objects(probes_hopper HOPPER probes_hopper.cu)
   add_side(gpu probes_common probes_hopper CUDA::cudart_static)
-  target_sources(probes_gpu PRIVATE ${PROJECT_SOURCE_DIR}/core/launch_cuda.c)
+  target_sources(probes_gpu PRIVATE ${PROJECT_SOURCE_DIR}/core/device/launch_cuda.c)
   target_compile_definitions(test_conformance PRIVATE IGT_REAL_GPU)
 endif()

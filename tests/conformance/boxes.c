@@ -29,7 +29,7 @@ static const box_case loads_and_stores[] = {
     {"a last chunk of 5 columns", PADDED(37, 21, 16), {0, 0}},
     {"one column", PADDED(1, 21, 16), {0, 0}},
     {"five axes", FIVE_AXES, {0, 9, 2, 1, 3}},
-    /* As core/tile_map.c does, to end a box at any row. */
+    /* As core/sm90/tile_map.c does, to end a box at any row. */
     {"two axes along the rows", {0, {64, 41, 1, 90, 1}, {128, 0, 128, 0}, 64}, {0, 11, 0, 70, 0}},
     /* As that does where the rows span more bytes than lie below the tensor. */
     {"a base below 0", {-(1ULL << 48), {64, 20, 999, 1, 1}, {128, 1ULL << 39}, 16}, {0, 9, 512}},

@@ -2,7 +2,7 @@
 #ifndef IGT_CONFORMANCE_PROBES_CUH
 #define IGT_CONFORMANCE_PROBES_CUH
 
-#include "core/ptx/ptx.cuh"
+#include "core/device/ptx.cuh"
 #include "tests/conformance/probes.h"
 
 #define IGT_DEFINE_PROBE(name, threads, shared_bytes) \

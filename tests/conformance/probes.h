@@ -3,7 +3,7 @@
 #ifndef IGT_CONFORMANCE_PROBES_H
 #define IGT_CONFORMANCE_PROBES_H
 
-#include "core/launch.h"
+#include "core/device/launch.h"
 
 #ifdef __cplusplus
 extern "C" {

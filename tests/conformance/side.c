@@ -1,4 +1,4 @@
-/* A module's one export, named IGT_SIDE: its own kernels and its own core/launch.h. */
+/* A module's one export, named IGT_SIDE: its own kernels and its own core/device/launch.h. */
 #include "tests/conformance/probes.h"
 
 #define DECLARE(name) extern const ig_kernel igt_probe_##name;

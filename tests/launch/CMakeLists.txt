@@ -1,6 +1,6 @@
 # The suite has its own copy of the launch layer, which calls the mock in place of CUDA.
-ig_add_suite(launch architectures.c devices.c mock_cuda.c ${PROJECT_SOURCE_DIR}/core/launch_cuda.c
-                    ${PROJECT_SOURCE_DIR}/core/report.c)
+ig_add_suite(launch architectures.c devices.c mock_cuda.c ${PROJECT_SOURCE_DIR}/core/device/launch_cuda.c
+                    ${PROJECT_SOURCE_DIR}/core/base/report.c)
 target_include_directories(test_launch SYSTEM PRIVATE ${IG_CUDA_INCLUDE_DIRS})
 set_source_files_properties(mock_cuda.c PROPERTIES COMPILE_OPTIONS -Wno-unused-parameter)
 target_link_libraries(test_launch PRIVATE test_script)

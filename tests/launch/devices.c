@@ -1,10 +1,10 @@
-/* core/launch_cuda.c on pairs of a build and a GPU or driver that no one machine has. Each test is
- * a process of its own, so it starts with nothing remembered. */
+/* core/device/launch_cuda.c on pairs of a build and a GPU or driver that no one machine has. Each
+ * test is a process of its own, so it starts with nothing remembered. */
 #include <criterion/criterion.h>
 #include <string.h>
 
-#include "core/backend.h"
-#include "core/launch.h"
+#include "core/base/backend.h"
+#include "core/device/launch.h"
 #include "tests/launch/mock_cuda.h"
 
 static igt_mock_entry common_entry, hopper_entry = {.compiled_for = 90};

@@ -1,4 +1,4 @@
-/* As much of CUDA's runtime and driver as core/launch_cuda.c calls, on made-up GPUs. */
+/* As much of CUDA's runtime and driver as core/device/launch_cuda.c calls, on made-up GPUs. */
 #ifndef TESTS_LAUNCH_MOCK_CUDA_H
 #define TESTS_LAUNCH_MOCK_CUDA_H
 

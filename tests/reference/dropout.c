@@ -1,5 +1,5 @@
 /* The dropout mask: its exact bits, its statistics, and its use by the forward. */
-#include "core/philox.h"
+#include "core/base/philox.h"
 #include "tests/reference/trial.h"
 
 SUITE(dropout);

@@ -1,4 +1,4 @@
-#include "core/schedule.cuh"
+#include "core/attention/schedule.cuh"
 #include "tests/schedule/find.h"
 
 bool igt_find_work(const ig_work_order *order, uint32_t ticket, int *lane, int *tile) {

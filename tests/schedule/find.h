@@ -2,7 +2,7 @@
 #ifndef IGT_SCHEDULE_FIND_H
 #define IGT_SCHEDULE_FIND_H
 
-#include "core/schedule.h"
+#include "core/attention/schedule.h"
 
 #ifdef __cplusplus
 extern "C" {

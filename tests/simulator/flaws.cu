@@ -1,5 +1,5 @@
 /* The kernels of flaws.h. They are built only for the simulator. */
-#include "core/ptx/ptx.cuh"
+#include "core/device/ptx.cuh"
 #include "tests/simulator/flaws.h"
 
 namespace ig {

@@ -2,7 +2,7 @@
 #ifndef IGT_SIMULATOR_FLAWS_H
 #define IGT_SIMULATOR_FLAWS_H
 
-#include "core/launch.h"
+#include "core/device/launch.h"
 
 enum { IGT_BLOCKS = 8, IGT_THREADS = 128, IGT_WORDS = 2048, IGT_BOX_ROWS = 8 };
 

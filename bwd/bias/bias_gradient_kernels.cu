@@ -1,0 +1,179 @@
+/* The bias gradient, after either family's backward.
+ * Math:  d_bias = dS = P (dO V^T - D), summed over the axes that the bias broadcasts.
+ * Tiles: an item is 64 x 64 elements of d_bias, or 64 of a bias with one row. It computes S and dP
+ *        again for each tile of scores that shares them and is not hidden.
+ * Order: sequences ascend, within each its query tiles, and within each the heads, in f32. A bias
+ *        with one row then adds the tile's 64 rows, ascending. */
+#include "bwd/common/score_gradient.cuh"
+#include "core/portable/epilogue.cuh"
+
+namespace ig::portable {
+namespace {
+
+constexpr int kTile = IG_BIAS_TILE;
+
+/* A tile of scores that shares an item's tile of the bias. */
+struct Sharer {
+  bool exists, is_cut;
+  Sequence sequence;
+  Step step;
+  HeadTerms terms;
+};
+
+/* One thread goes through an item's sharers, in shared memory, so that they hold no registers. */
+class Sharers {
+ public:
+  /* `own.rows` is the bias's batch entry and its rows. */
+  IG_DEVICE void start(const ig_bias_gradient_params &params, const Place &own, int first_key) {
+    own_ = own;
+    first_key_ = first_key;
+    head_ = own.head;
+    tiles_ = {};
+    find_sequence(params, own.rows.batch);
+  }
+
+  IG_DEVICE void take(const ig_bias_gradient_params &params, Sharer &sharer) {
+    while (tiles_.size() > 0 && !row(params).shows(first_key_ / kTile)) advance(params);
+    sharer.exists = tiles_.size() > 0;
+    if (!sharer.exists) return;
+    sharer.is_cut = row(params).cuts(first_key_ / kTile);
+    const ig_geometry &geometry = params.inputs.geometry;
+    const int key_head = head_ / (geometry.heads_q / geometry.heads_k);
+    sharer.sequence = sequence_;
+    sharer.step = {{sequence_.q, head_, tiles_.begin * kTile}, {sequence_.k, key_head, first_key_}};
+    sharer.terms.find<IG_TIER_full>(params.inputs.terms, sequence_.index, head_);
+    advance(params);
+  }
+
+  IG_DEVICE const Place &own() const { return own_; }
+  IG_DEVICE int first_key() const { return first_key_; }
+
+ private:
+  static IG_DEVICE bool shares(const ig_bias_gradient_params &params, int axis) {
+    return params.d_bias.tensor.shape[axis] == 1;
+  }
+
+  IG_DEVICE TileRow row(const ig_bias_gradient_params &params) const {
+    return TileRow::of(params.inputs.tables[IG_QUERIES], sequence_.index, head_, tiles_.begin);
+  }
+
+  IG_DEVICE void advance(const ig_bias_gradient_params &params) {
+    if (shares(params, IG_AXIS_HEAD) && ++head_ < params.inputs.geometry.heads_q) return;
+    head_ = own_.head;
+    if (++tiles_.begin == tiles_.end) find_sequence(params, sequence_.index + 1);
+  }
+
+  IG_DEVICE void find_sequence(const ig_bias_gradient_params &params, int index) {
+    const ig_geometry &geometry = params.inputs.geometry;
+    const int end = shares(params, IG_AXIS_BATCH) ? geometry.sequences : own_.rows.batch + 1;
+    for (; index < end && tiles_.size() == 0; index++) {
+      sequence_ = Sequence::find(geometry, index);
+      if (first_key_ >= sequence_.k.count) continue;
+      tiles_ = Mask::of(geometry, sequence_).query_tiles(first_key_ / kTile, kTile, kTile);
+      if (shares(params, IG_AXIS_ROW)) continue;
+      const int tile = own_.first_row / kTile;
+      tiles_ = {tile, tiles_.holds(tile) ? tile + 1 : tile};
+    }
+  }
+
+  Place own_;
+  int first_key_, head_;
+  Sequence sequence_;
+  Span tiles_; /* the sequence's query tiles that are left */
+};
+
+template <typename Element>
+struct BiasGradient {
+  using Shape = portable::Shape<IG_JOB_d_bias, Element, kTile, kTile, kTile>;
+  using Sums = float[kTile / 2];
+
+  struct Memory {
+    union {
+      typename ChunkedFeed<Shape>::Memory feed;
+      Outbox<kTile> outbox;
+    };
+    Sharers sharers;
+    Sharer found[3]; /* the next is written while some warps still use the last */
+  };
+
+  static IG_DEVICE void run(const ig_bias_gradient_params &params) {
+    auto &memory = ptx::shared_memory<Memory>();
+    follow_previous_kernel();
+    for (int64_t item = ptx::block_index(); item < params.items; item += ptx::block_count()) {
+      ptx::sync_block();
+      if (ptx::thread_index() == 0) start(params, memory, item);
+      ptx::sync_block();
+      Sums sums = {};
+      if (memory.found[0].exists) sum(params, memory, sums);
+      ptx::sync_block();
+      const Place own = memory.sharers.own();
+      memory.outbox.put(sums);
+      if (own.rows.count == 1) memory.outbox.fold_rows();
+      memory.outbox.template store<Element>(
+          params.d_bias, {own.rows, own.head, own.first_row + Shape::band_row(0)},
+          memory.sharers.first_key());
+    }
+  }
+
+ private:
+  static IG_DEVICE void start(const ig_bias_gradient_params &params, Memory &memory, int64_t item) {
+    const int64_t *shape = params.d_bias.tensor.shape;
+    const auto rows = static_cast<int>(shape[IG_AXIS_ROW]);
+    const int key_tiles = tiles_for(static_cast<int>(shape[IG_AXIS_DIM]), kTile);
+    const int query_tiles = tiles_for(rows, kTile);
+    const int64_t lane = item / key_tiles / query_tiles;
+    const Place own = {{static_cast<int>(lane / shape[IG_AXIS_HEAD]), 0, rows},
+                       static_cast<int>(lane % shape[IG_AXIS_HEAD]),
+                       static_cast<int>(item / key_tiles % query_tiles) * kTile};
+    memory.sharers.start(params, own, static_cast<int>(item % key_tiles) * kTile);
+    memory.sharers.take(params, memory.found[0]);
+  }
+
+  static IG_DEVICE void sum(const ig_bias_gradient_params &params, Memory &memory, Sums &sums) {
+    const ig_portable_inputs &inputs = params.inputs;
+    ChunkedFeed<Shape> feed(inputs, memory.feed, 0);
+    feed.start(memory.found[0].step);
+    for (int stage = 0; memory.found[stage].exists;) {
+      const Sharer &sharer = memory.found[stage];
+      stage = stage == 2 ? 0 : stage + 1;
+      Sharer &next = memory.found[stage];
+      const Place &queries = sharer.step.own;
+      const RowStats<Shape> stats(params.stats, inputs.geometry, sharer.sequence, queries);
+      if (ptx::thread_index() == 0) memory.sharers.take(params, next);
+      typename Shape::Scores scores;
+      typename Shape::Scores d_scores;
+      feed.dots(scores, IG_SCORE_OPERAND);
+      /* Only now has a barrier shown `next` to all. */
+      feed.begin_step(next.step, next.exists);
+      const Patch<Shape> patch(inputs, sharer.sequence, sharer.terms, queries.first_row,
+                               sharer.step.passing.first_row, sharer.is_cut);
+      take_full_gradient<Through::logits, Shape>(
+          scores, d_scores, [&] { feed.dots(d_scores, IG_VALUE_OPERAND); }, patch, stats);
+      add_inside(sums, d_scores[0], sharer.step);
+    }
+  }
+
+  /* Selecting keeps a NaN of this sequence out of elements that only others use. */
+  static IG_DEVICE void add_inside(Sums &sums, const Sums &d_scores, const Step &step) {
+    const int lane = lane_index();
+    const int rows = step.own.rows.count - step.own.first_row - Shape::band_row(0);
+    const uint32_t keys = columns_before(lane, step.passing.rows.count - step.passing.first_row);
+    const uint32_t inside[2] = {row_in_warp(lane, 0) < rows ? keys : 0,
+                                row_in_warp(lane, 1) < rows ? keys : 0};
+    IG_UNROLL for (int i = 0; i < kTile / 2; i++) {
+      if (has_bit(inside, i)) sums[i] += d_scores[i];
+    }
+  }
+};
+
+}  // namespace
+}  // namespace ig::portable
+
+#define IG_DEFINE_BIAS_GRADIENT(dtype, min_blocks)                                              \
+  IG_KERNEL(ig_bias_gradient_##dtype, ig_bias_gradient_params, IG_PORTABLE_THREADS, min_blocks, \
+            sizeof(ig::portable::BiasGradient<IG_ELEMENT_##dtype>::Memory),                     \
+            ig::portable::BiasGradient<IG_ELEMENT_##dtype>::run)
+
+IG_DEFINE_BIAS_GRADIENT(bf16, 3);
+IG_DEFINE_BIAS_GRADIENT(f16, 3);
+IG_DEFINE_BIAS_GRADIENT(f32, 2);

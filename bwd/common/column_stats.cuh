@@ -1,0 +1,36 @@
+/* Row statistics for a warp's fragment of transposed scores, whose columns are queries. */
+#ifndef IG_BWD_COMMON_COLUMN_STATS_CUH
+#define IG_BWD_COMMON_COLUMN_STATS_CUH
+
+#include "bwd/common/params.h"
+#include "core/attention/fragment.cuh"
+
+namespace ig::backward {
+
+/* Calls visit(i, statistic) for each of a lane's values, with its column's LSE or D. */
+template <int kPairs, typename Visit>
+IG_DEVICE void with_column_stats(const ig_row_stats (&stats)[kPairs],
+                                 float (ig_row_stats::*which)[2], int lane, Visit visit) {
+  const ig_row_stats *own = stats + lane % 4;
+  IG_UNROLL for (int first = 0; first < kPairs; first += 4) {
+    const auto pair = *reinterpret_cast<const Vector<float, 2> *>(own[first].*which);
+    IG_UNROLL for (int i = 0; i < 4; i++) visit(first + i, pair.at[i % 2]);
+  }
+}
+
+/* For a thread that will bulk-copy the statistics of a tile with `rows` left in its sequence. Fills
+ * those of the others, which add to no gradient, and returns the bytes to copy. */
+template <int kPairs>
+IG_DEVICE int pad_stats(ig_row_stats (&stats)[kPairs], int rows) {
+  const int used = tiles_for(lesser(rows, 2 * kPairs), 2);
+  if (used < kPairs) {
+    IG_NO_UNROLL for (int pair = used; pair < kPairs; pair++) {
+      stats[pair] = {{kInfinity, kInfinity}, {0, 0}};
+    }
+    ptx::fence_async_shared();
+  }
+  return used * static_cast<int>(sizeof(ig_row_stats));
+}
+
+}  // namespace ig::backward
+#endif

@@ -1,0 +1,190 @@
+/* P and dS of a warp's scores, for the portable and the wide backward and the bias gradient. */
+#ifndef IG_BWD_COMMON_SCORE_GRADIENT_CUH
+#define IG_BWD_COMMON_SCORE_GRADIENT_CUH
+
+#include "bwd/common/column_stats.cuh"
+#include "bwd/common/large_rows.cuh"
+#include "bwd/common/scratch.cuh"
+#include "core/attention/score_tile.cuh"
+#include "core/portable/mainloop.cuh"
+
+namespace ig::portable {
+
+/* LSE and D of a warp's fragments, whose rows are queries. Rows past the sequence add to no
+ * gradient. */
+template <typename Shape>
+class RowStats {
+ public:
+  RowStats() = default;
+
+  IG_DEVICE RowStats(const ig_stats_table &table, const ig_geometry &geometry,
+                     const Sequence &sequence, const Place &own) {
+    const int first_row = own.first_row + Shape::band_row(0) + row_in_warp(lane_index(), 0);
+    large_ =
+        backward::large_lses_of(table, stats_of(table, geometry, sequence, own.head, first_row)) +
+        first_row % 2;
+    IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
+      fill(lse_[band], kInfinity);
+      fill(delta_[band], 0);
+      IG_UNROLL for (int half = 0; half < 2; half++) {
+        const int row = own.first_row + Shape::band_row(band) + row_in_warp(lane_index(), half);
+        if (row >= sequence.q.count) continue;
+        const ig_row_stats *stats = stats_of(table, geometry, sequence, own.head, row);
+        lse_[band][half] = stats->lse[row % 2];
+        delta_[band][half] = stats->delta[row % 2];
+      }
+    }
+  }
+
+  template <bool kNatural>
+  IG_DEVICE void lower_large(typename Shape::Scores &scores, const ig_score_terms &terms) const {
+    IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
+      const bool marked[2] = {backward::is_marked(lse_[band][0]),
+                              backward::is_marked(lse_[band][1])};
+      if (!ptx::any(marked[0] || marked[1])) continue;
+      Lse own[2] = {};
+      IG_UNROLL for (int half = 0; half < 2; half++) {
+        if (marked[half]) own[half] = large_[band * IG_WARP_ROWS + row_in_warp(0, half)];
+      }
+      IG_UNROLL for (int i = 0; i < Shape::kStep / 2; i++) {
+        backward::lower<kNatural>(scores[band][i], own[half_of(i)], terms);
+      }
+    }
+  }
+
+  /* Both call visit(i, statistic) for each of a lane's values in a band. */
+  template <typename Visit>
+  IG_DEVICE void with_lse(int band, Visit visit) const {
+    IG_UNROLL for (int i = 0; i < Shape::kStep / 2; i++) visit(i, lse_[band][half_of(i)]);
+  }
+
+  template <typename Visit>
+  IG_DEVICE void with_delta(int band, Visit visit) const {
+    IG_UNROLL for (int i = 0; i < Shape::kStep / 2; i++) visit(i, delta_[band][half_of(i)]);
+  }
+
+ private:
+  float lse_[Shape::kBands][2], delta_[Shape::kBands][2];
+  const Lse *large_; /* of the lane's first row */
+};
+
+/* The same in shared memory, for fragments whose columns are queries. */
+template <int kColumns>
+struct ColumnStats {
+  ig_row_stats pairs[kColumns / 2];
+  const Lse *large;
+
+  /* By the whole block, as a tile's load. The mask must hide the columns past the sequence. */
+  IG_DEVICE void load(const ig_stats_table &table, const ig_geometry &geometry,
+                      const Sequence &sequence, int head, int first_row) {
+    const int pair = ptx::thread_index();
+    if (pair >= kColumns / 2) return;
+    const bool exists = first_row + 2 * pair < sequence.q.count;
+    const ig_row_stats *source = stats_of(table, geometry, sequence, head, first_row);
+    ptx::copy_async(&pairs[pair], source + (exists ? pair : 0), exists ? sizeof *source : 0);
+    if (pair == 0) large = backward::large_lses_of(table, source);
+  }
+
+  template <bool kNatural, int kBands>
+  IG_DEVICE void lower_large(float (&scores)[kBands][kColumns / 2],
+                             const ig_score_terms &terms) const {
+    IG_UNROLL for (auto &band : scores)
+        backward::lower_large_columns<kNatural>(band, pairs, large, terms);
+  }
+
+  template <typename Visit>
+  IG_DEVICE void with_lse(int /*band*/, Visit visit) const {
+    backward::with_column_stats(pairs, &ig_row_stats::lse, ptx::thread_index(), visit);
+  }
+
+  template <typename Visit>
+  IG_DEVICE void with_delta(int /*band*/, Visit visit) const {
+    backward::with_column_stats(pairs, &ig_row_stats::delta, ptx::thread_index(), visit);
+  }
+};
+
+/* A bias is added after the softcap, so its gradient lacks the cap's slope. */
+enum class Through { logits, softcap };
+
+/* Both take Q K^T in `scores` and call multiply() to get dO V^T into `d_scores`. They leave dS
+ * there, and in `scores` P where dropout keeps it. */
+template <typename Shape, typename Multiply, typename Patch, typename Stats>
+IG_DEVICE void take_plain_gradient(typename Shape::Scores &scores, typename Shape::Scores &d_scores,
+                                   Multiply multiply, const Patch &patch, const Stats &stats) {
+  stats.template lower_large<false>(scores, patch.terms());
+  /* With no branch after this one, the exponentials overlap the product. */
+  patch.apply_mask(scores);
+  multiply();
+  IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
+    stats.with_lse(band, [&](int i, float lse) {
+      scores[band][i] = ptx::exp2(ptx::fma(scores[band][i], patch.terms().scale_log2, -lse));
+    });
+    stats.with_delta(band, [&](int i, float delta) {
+      d_scores[band][i] = scores[band][i] * (d_scores[band][i] - delta);
+    });
+  }
+}
+
+template <Through kThrough, typename Shape, typename Multiply, typename Patch, typename Stats>
+IG_DEVICE void take_full_gradient(typename Shape::Scores &scores, typename Shape::Scores &d_scores,
+                                  Multiply multiply, const Patch &patch, const Stats &stats) {
+  const ig_score_terms &terms = patch.terms();
+  auto &p = scores[0];
+  auto &d_s = d_scores[0];
+  multiply();
+  uint32_t kept[2] = {};
+  if (patch.drops()) {
+    patch.draw_kept(kept);
+    hide(d_s, kept, 0);
+  }
+  stats.with_delta(
+      0, [&](int i, float delta) { d_s[i] = ptx::fma(d_s[i], terms.dropout.keep_scale, -delta); });
+  if (terms.softcap != 0) {
+    take_tanh(p, terms.scale);
+    IG_UNROLL for (int i = 0; i < Shape::kStep / 2; i++) {
+      if (kThrough == Through::softcap) d_s[i] *= ptx::fma(-p[i], p[i], 1);
+    }
+  }
+  patch.make_logits(scores);
+  stats.template lower_large<true>(scores, terms);
+  patch.apply_mask(scores);
+  stats.with_lse(0, [&](int i, float lse) {
+    p[i] = ptx::exp2((p[i] - lse) * kLog2E);
+    d_s[i] *= p[i];
+  });
+  if (patch.drops()) hide(p, kept, 0);
+}
+
+template <ig_tier kTier, typename Shape, typename... Arguments>
+IG_DEVICE void take_gradient(Arguments &&...arguments) {
+  if constexpr (kTier == IG_TIER_full) {
+    take_full_gradient<Through::softcap, Shape>(arguments...);
+  } else {
+    take_plain_gradient<Shape>(arguments...);
+  }
+}
+
+/* Only P, where dropout keeps it. */
+template <ig_tier kTier, int kCount, typename Patch, typename Stats>
+IG_DEVICE void take_kept_weights(float (&scores)[1][kCount], const Patch &patch,
+                                 const Stats &stats) {
+  constexpr bool kFull = kTier == IG_TIER_full;
+  const ig_score_terms &terms = patch.terms();
+  auto &p = scores[0];
+  if constexpr (kFull) {
+    if (terms.softcap != 0) take_tanh(p, terms.scale);
+    patch.make_logits(scores);
+  }
+  stats.template lower_large<kFull>(scores, terms);
+  patch.apply_mask(scores);
+  stats.with_lse(0, [&](int i, float lse) {
+    p[i] = ptx::exp2(kFull ? (p[i] - lse) * kLog2E : ptx::fma(p[i], terms.scale_log2, -lse));
+  });
+  if (!kFull || !patch.drops()) return;
+  uint32_t kept[2];
+  patch.draw_kept(kept);
+  hide(p, kept, 0);
+}
+
+}  // namespace ig::portable
+#endif

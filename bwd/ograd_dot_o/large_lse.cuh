@@ -1,0 +1,166 @@
+/* OGradDotO's rare path: the low part of each large LSE that the caller gave without one.
+ * Math:  LSE = log(exp(sink) + sum_j exp(S_j)), from the very logits that DqDkDv will have. If the
+ *        given LSE is higher than rounding explains, it is that of more keys, and stays.
+ * Tiles: 64 queries of one head stay, if any of them is marked, and their keys pass.
+ * Order: key tiles ascend, summed in f32. */
+#ifndef IG_BWD_OGRAD_DOT_O_LARGE_LSE_CUH
+#define IG_BWD_OGRAD_DOT_O_LARGE_LSE_CUH
+
+#include "bwd/common/large_rows.cuh"
+#include "bwd/common/scratch.cuh"
+#include "core/attention/score_tile.cuh"
+#include "core/attention/softmax.cuh"
+#include "core/portable/mainloop.cuh"
+
+namespace ig::portable {
+
+template <typename Element>
+class LargeLse {
+  static constexpr int kRows = IG_STATS_ITEM_ROWS;
+  using Shape =
+      portable::Shape<IG_JOB_lse, Element, kRows, std::is_same_v<Element, float> ? 16 : 64, 64>;
+  using Feed = ChunkedFeed<Shape>;
+
+ public:
+  /* The rows' place and terms are here so that they hold no registers while the keys pass. */
+  struct Memory {
+    typename Feed::Memory feed;
+    RowBlockPlace place;
+    HeadTerms head;
+  };
+
+  /* By the whole block, once a barrier has shown it the rows' statistics. */
+  static IG_DEVICE void run(const ig_ograd_dot_o_params &params, const RowBlockPlace &place,
+                            Memory &memory) {
+    static_assert(kRows == 2 * kWarpSize);
+    const int row = place.first_row + 2 * lane_index();
+    if (!ptx::any(is_marked(params, place, row) || is_marked(params, place, row + 1))) return;
+    ptx::sync_block();
+    if (ptx::thread_index() == 0) {
+      memory.place = place;
+      if (params.shaped != 0) {
+        memory.head.template find<IG_TIER_shaped>(params.inputs.terms, place.sequence.index,
+                                                  place.head);
+      } else {
+        memory.head.template find<IG_TIER_full>(params.inputs.terms, place.sequence.index,
+                                                place.head);
+      }
+    }
+    ptx::sync_block();
+    LargeLse(params, memory).run_rows();
+  }
+
+ private:
+  IG_DEVICE LargeLse(const ig_ograd_dot_o_params &params, Memory &memory)
+      : params_(params), inputs_(params.inputs), memory_(memory), place_(memory.place) {}
+
+  IG_DEVICE void run_rows() {
+    softmax_.start_empty();
+    sum_keys();
+    const RowTotals totals = softmax_.totals();
+    float sink_part = 0;
+    IG_UNROLL for (int half = 0; half < 2; half++) {
+      const int own = warp_row() + row_in_warp(lane_index(), half);
+      if (lane_index() % 4 == 0 && is_marked(params_, place_, own))
+        sink_part += finish_row(own, totals.lse[half]);
+    }
+    if (params_.sink_parts == nullptr || warp_row() >= place_.sequence.q.count) return;
+    sink_part = warp_sum(sink_part);
+    if (lane_index() == 0)
+      *sink_part_of(params_, place_.sequence, place_.head, warp_row()) += sink_part;
+  }
+
+  IG_DEVICE int warp_row() const { return place_.first_row + Shape::band_row(0); }
+
+  static IG_DEVICE const ig_row_stats *stats(const ig_ograd_dot_o_params &params,
+                                             const RowBlockPlace &place, int row) {
+    return stats_of(params.stats, params.inputs.geometry, place.sequence, place.head, row);
+  }
+
+  static IG_DEVICE bool is_marked(const ig_ograd_dot_o_params &params, const RowBlockPlace &place,
+                                  int row) {
+    return row < place.sequence.q.count &&
+           backward::is_marked(stats(params, place, row)->lse[row % 2]);
+  }
+
+  /* The first tile from `rank` on that the block mask shows. The table is the family's, whose tiles
+   * may be of another size. */
+  IG_DEVICE int shown_from(const KeyTiles &tiles, int rank) const {
+    const ig_tile_table &table = inputs_.tables[IG_QUERIES];
+    if (table.words == nullptr) return rank;
+    const TileRow row =
+        TileRow::of(table, place_.sequence.index, place_.head, place_.first_row / table.own_rows);
+    IG_NO_UNROLL for (; rank < tiles.count(); rank++) {
+      const int first = tiles.at(rank) * Shape::kStep;
+      const int end = lesser(first + Shape::kStep, place_.sequence.k.count);
+      if (row.count(Span{first / table.passing_rows, tiles_for(end, table.passing_rows)}) > 0)
+        break;
+    }
+    return rank;
+  }
+
+  IG_DEVICE void sum_keys() {
+    const ig_geometry &geometry = inputs_.geometry;
+    const Sequence &sequence = place_.sequence;
+    const KeyTiles tiles =
+        Mask::of(geometry, sequence).key_tiles(place_.first_row, kRows, Shape::kStep);
+    const int key_head = place_.head / (geometry.heads_q / geometry.heads_k);
+    const auto step = [&](int rank) {
+      return Step{{sequence.q, place_.head, place_.first_row},
+                  {sequence.k, key_head, tiles.at(rank) * Shape::kStep}};
+    };
+    int rank = shown_from(tiles, 0);
+    if (rank == tiles.count()) return;
+    Feed feed(inputs_, memory_.feed, 0);
+    feed.start(step(rank));
+    IG_NO_UNROLL while (rank < tiles.count()) {
+      const int next = shown_from(tiles, rank + 1);
+      feed.begin_step(step(next), next < tiles.count());
+      typename Shape::Scores scores;
+      feed.dots(scores, IG_SCORE_OPERAND);
+      add_tile(scores, tiles.at(rank) * Shape::kStep);
+      rank = next;
+    }
+  }
+
+  IG_DEVICE void add_tile(typename Shape::Scores &scores, int first_key) {
+    const HeadTerms &head = memory_.head;
+    const ig_score_terms &terms = inputs_.terms;
+    const Patch<Shape> patch(inputs_, place_.sequence, head, place_.first_row, first_key,
+                             terms.blocks.mask.ndim != 0);
+    if (params_.shaped != 0) {
+      ScorePlace<false>(inputs_.geometry, place_.sequence, warp_row(), first_key)
+          .add_alibi(scores[0], terms, head.slope);
+      IG_UNROLL for (float &score : scores[0]) score *= terms.scale;
+    } else {
+      if (terms.softcap != 0) take_tanh(scores[0], terms.scale);
+      patch.make_logits(scores);
+    }
+    patch.apply_mask(scores);
+    softmax_.add(scores[0], terms);
+  }
+
+  /* Returns the row's term in the sink's gradient, which was left out until now. */
+  IG_DEVICE float finish_row(int row, Lse own) const {
+    const ig_tensor &sinks = params_.sink;
+    const float sink = sinks.ndim != 0 ? load_sink(sinks, place_.head) : -kInfinity;
+    own = Joined::of(own, {sink, 0}).lse;
+    const ig_row_stats *pair = stats(params_, place_, row);
+    Lse &lse = backward::large_lses_of(params_.stats, pair)[row % 2];
+    if (lse.is_explained_by(own)) {
+      lse = own;
+    } else if (params_.faults != nullptr && lse.blurs(own.high)) {
+      ptx::atomic_or(params_.faults, IG_FAULT_LARGE_LSE);
+    }
+    return backward::sink_term(sink, lse, pair->delta[row % 2]);
+  }
+
+  const ig_ograd_dot_o_params &params_;
+  const ig_portable_inputs &inputs_;
+  Memory &memory_;
+  const RowBlockPlace &place_;
+  RunningSoftmax<true> softmax_;
+};
+
+}  // namespace ig::portable
+#endif

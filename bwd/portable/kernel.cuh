@@ -1,0 +1,187 @@
+/* DqDkDv, the backward's main stage, from sm_80 on.
+ * Math:  P = exp(S - LSE); dS = P (dO V^T - D); dV = P^T dO; dK = scale dS^T Q; dQ = scale dS K.
+ * Tiles: some items own kRows keys and their dK and dV, and the others kRows queries and their dQ,
+ *        up to 128 columns of each. Both compute S and dP, so no sum leaves its block.
+ * Warps: each of four holds a quarter of the owned rows, and all four load.
+ * Order: dQ sums key tiles ascending. dK and dV sum the GQA group's heads ascending, and within
+ *        each its query tiles. P and dS are rounded to the element type; all sums are f32. */
+#ifndef IG_BWD_PORTABLE_KERNEL_CUH
+#define IG_BWD_PORTABLE_KERNEL_CUH
+
+#include "bwd/common/score_gradient.cuh"
+#include "core/portable/epilogue.cuh"
+#include "core/portable/tiling.cuh"
+
+namespace ig::portable {
+
+template <typename Shape>
+IG_DEVICE void store_gradient(Outbox<Shape::kWidth> &outbox, const ig_portable_output &output,
+                              const Place &own, int first_column,
+                              const typename Shape::Sums &sums) {
+  IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
+    outbox.put(sums[band]);
+    outbox.template store<typename Shape::Element>(
+        output, {own.rows, own.head, own.first_row + Shape::band_row(band)}, first_column);
+  }
+}
+
+template <typename Element, int kDim, ig_tier kTier, int kRows>
+struct QueryGradient {
+  using Tiles = Tiling<IG_JOB_dq, Element, kDim, kTier, kRows>;
+  using Shape = typename Tiles::Shape;
+
+  struct Memory {
+    union {
+      typename Tiles::Feed::Memory feed;
+      Outbox<Shape::kWidth> outbox;
+    };
+    QueryItem<Shape, kTier> item;
+  };
+
+  static IG_DEVICE void run_item(const ig_portable_backward_params &params, Memory &memory) {
+    const ig_portable_inputs &inputs = params.inputs;
+    const auto &item = memory.item;
+    const RowStats<Shape> stats(params.stats, inputs.geometry, item.sequence, item.own());
+    typename Shape::Sums dq = {};
+    typename Tiles::Feed feed(inputs, memory.feed, item.first_column);
+    item.for_steps(feed, [&](int first_key, bool is_cut) {
+      typename Shape::Scores scores;
+      typename Shape::Scores d_scores;
+      feed.dots(scores, IG_SCORE_OPERAND);
+      const Patch<Shape> patch(inputs, item.sequence, item.terms, item.first_row, first_key,
+                               is_cut);
+      take_gradient<kTier, Shape>(
+          scores, d_scores, [&] { feed.dots(d_scores, IG_VALUE_OPERAND); }, patch, stats);
+      feed.add_passing(dq, d_scores, IG_SCORE_OPERAND);
+    });
+    ptx::sync_block();
+    store_gradient<Shape>(memory.outbox, params.outputs[IG_DQ], item.own(), item.first_column, dq);
+  }
+};
+
+template <typename Element, int kDim, ig_tier kTier, int kRows>
+struct KeyGradients {
+  using Tiles = Tiling<IG_JOB_dk_dv, Element, kDim, kTier, kRows>;
+  using Shape = typename Tiles::Shape;
+
+  struct Item {
+    Sequence sequence;
+    Place own;
+    int first_column;
+    GroupWalk passing;
+
+    /* False if the sequence has no such tile. */
+    IG_DEVICE bool describe(const ig_portable_inputs &inputs, const WorkPlace &place) {
+      const ig_geometry &geometry = inputs.geometry;
+      sequence = Sequence::find(geometry, place.sequence);
+      own = {sequence.k, place.lane, place.tile * kRows};
+      passing = GroupWalk::of(geometry, sequence, place.lane, place.tile, kRows, Shape::kStep);
+      return own.first_row < sequence.k.count;
+    }
+  };
+
+  struct Memory {
+    union {
+      typename Tiles::Feed::Memory feed;
+      Outbox<Shape::kWidth> outbox;
+    };
+    Item item;
+    ColumnStats<Shape::kStep> stats[2];
+    HeadTerms terms[2];
+    bool is_cut[2];
+  };
+
+  static IG_DEVICE void run_item(const ig_portable_backward_params &params, Memory &memory) {
+    const Item &item = memory.item;
+    typename Shape::Sums dk = {};
+    typename Shape::Sums dv = {};
+    sum(params, memory, dk, dv);
+    ptx::sync_block();
+    store_gradient<Shape>(memory.outbox, params.outputs[IG_DK], item.own, item.first_column, dk);
+    store_gradient<Shape>(memory.outbox, params.outputs[IG_DV], item.own, item.first_column, dv);
+  }
+
+ private:
+  static IG_DEVICE void sum(const ig_portable_backward_params &params, Memory &memory,
+                            typename Shape::Sums &dk, typename Shape::Sums &dv) {
+    const ig_portable_inputs &inputs = params.inputs;
+    const Item &item = memory.item;
+    const ig_tile_table none = {};
+    const ig_tile_table &table = takes_blocks(kTier) ? inputs.tables[IG_KEYS] : none;
+    GroupWalk::Stop next = item.passing.first(table);
+    if (!item.passing.goes_on(next)) return;
+    const auto next_step = [&] {
+      return Step{item.own, {item.sequence.q, next.head, next.tile * Shape::kStep}};
+    };
+    const auto prepare = [&](int stage, bool is_new_head) {
+      memory.stats[stage].load(params.stats, inputs.geometry, item.sequence, next.head,
+                               next.tile * Shape::kStep);
+      if (kTier != IG_TIER_full || ptx::thread_index() != IG_PORTABLE_THREADS - 1) return;
+      memory.is_cut[stage] = item.passing.row(table, next.head).cuts(next.tile);
+      if (is_new_head) {
+        memory.terms[stage].template find<kTier>(inputs.terms, item.sequence.index, next.head);
+      } else {
+        memory.terms[stage] = memory.terms[stage ^ 1];
+      }
+    };
+    typename Tiles::Feed feed(inputs, memory.feed, item.first_column);
+    feed.start(next_step());
+    prepare(0, true);
+    IG_NO_UNROLL for (int stage = 0; item.passing.goes_on(next); stage ^= 1) {
+      const GroupWalk::Stop stop = next;
+      next = item.passing.after(table, stop);
+      const bool has_next = item.passing.goes_on(next);
+      feed.begin_step(next_step(), has_next);
+      typename Shape::Scores scores;
+      typename Shape::Scores d_scores;
+      feed.dots(scores, IG_SCORE_OPERAND);
+      /* Only now has either feed passed a barrier in this step. */
+      if (has_next) prepare(stage ^ 1, next.head != stop.head);
+      const Patch<Shape> patch(inputs, item.sequence, memory.terms[stage], item.own.first_row,
+                               stop.tile * Shape::kStep,
+                               takes_blocks(kTier) && memory.is_cut[stage]);
+      take_gradient<kTier, Shape>(
+          scores, d_scores, [&] { feed.dots(d_scores, IG_VALUE_OPERAND); }, patch,
+          memory.stats[stage]);
+      feed.add_passing(dk, d_scores, IG_SCORE_OPERAND);
+      feed.add_passing(dv, scores, IG_VALUE_OPERAND);
+    }
+  }
+};
+
+template <typename Element, int kDim, ig_tier kTier, int kRows>
+struct Backward {
+  using Keys = KeyGradients<Element, kDim, kTier, kRows>;
+  using Queries = QueryGradient<Element, kDim, kTier, kRows>;
+
+  struct Memory {
+    union {
+      typename Keys::Memory keys;
+      typename Queries::Memory queries;
+    };
+    Queue queue;
+  };
+  static_assert(sizeof(Memory) <= kMostSharedBytes);
+
+  /* The items that own keys are the longer ones, so they go first. */
+  static IG_DEVICE void run(const ig_portable_backward_params &params) {
+    auto &memory = ptx::shared_memory<Memory>();
+    Queue &queue = memory.queue;
+    queue.start();
+    while (queue.draw<kDim>(params.inputs, params.work[IG_KEYS], memory.keys.item)) {
+      Keys::run_item(params, memory.keys);
+    }
+    while (queue.draw<kDim>(params.inputs, params.work[IG_QUERIES], memory.queries.item)) {
+      Queries::run_item(params, memory.queries);
+    }
+  }
+};
+
+}  // namespace ig::portable
+
+#define IG_DEFINE_KERNEL(pass, family, dtype, dim, tier, rows)                                    \
+  using Kernel = ig::portable::Backward<IG_ELEMENT_##dtype, dim, IG_TIER_##tier, rows>;           \
+  IG_KERNEL(IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows), ig_portable_backward_params, \
+            IG_PORTABLE_THREADS, 2, sizeof(Kernel::Memory), Kernel::run)
+
+#endif

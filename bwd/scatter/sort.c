@@ -1,0 +1,73 @@
+#include "bwd/scatter/sort.h"
+
+#include <inttypes.h>
+
+#include "core/base/report.h"
+
+enum { SHORT_COUNT = 16384 }; /* up to here a pass is one launch */
+
+static int bits_to_hold(int64_t value) {
+  return value <= 0 ? 0 : 64 - __builtin_clzll((uint64_t)value);
+}
+
+ig_status ig_choose_entry_format(const ig_rows_problem *problem, ig_entry_format *format) {
+  const bool per_element = ig_has_id_per_element(problem);
+  int64_t columns = per_element ? problem->width : 1;
+  if (problem->args.ids.ndim == 2 && problem->width == 0) columns = 0;
+  const int column_shift = bits_to_hold(problem->count - 1);
+  *format = (ig_entry_format){.count = (uint32_t)(problem->count * columns),
+                              .per_element = per_element,
+                              .column_shift = column_shift,
+                              .id_shift = column_shift + bits_to_hold(columns - 1),
+                              .id_bits = bits_to_hold(problem->table_rows | 1)};
+  if (format->count > 0 && format->id_shift + format->id_bits > 64) {
+    return ig_fail(IG_UNSUPPORTED,
+                   "rows.table has %" PRId64 " rows; with this many ids the limit is 2^%d - 1",
+                   problem->table_rows, 64 - format->id_shift);
+  }
+  return IG_OK;
+}
+
+ig_sort_buffers ig_sort_reserve(ig_workspace *layout, const ig_entry_format *format) {
+  ig_sort_buffers buffers;
+  buffers.sorted = ig_workspace_add(layout, format->count, sizeof(uint64_t));
+  buffers.spare = ig_workspace_add(layout, format->count, sizeof(uint64_t));
+  buffers.block_counts =
+      ig_workspace_add(layout, format->count > SHORT_COUNT ? IG_SORT_MOST_BLOCKS + 1 : 0,
+                       IG_SORT_DIGITS * sizeof(uint32_t));
+  return buffers;
+}
+
+ig_status ig_sort_entries(const ig_device *device, const ig_sort_job *job, char *workspace,
+                          const ig_sort_buffers *buffers, ig_launch_order order) {
+  const ig_entry_format *format = &job->format;
+  const int passes = (int)ig_count_groups(format->id_bits, IG_SORT_DIGIT_BITS);
+  const int64_t most_blocks = device->sms < IG_SORT_MOST_BLOCKS ? device->sms : IG_SORT_MOST_BLOCKS;
+  const int64_t per_thread = ig_count_groups(format->count, most_blocks * IG_SORT_THREADS);
+  ig_sort_pass pass = {.job = *job,
+                       .block_entries = (uint32_t)(per_thread * IG_SORT_THREADS),
+                       .shift = format->id_shift,
+                       .bits = (int)ig_count_groups(format->id_bits, passes)};
+  if (format->count > SHORT_COUNT) {
+    pass.block_counts = (uint32_t *)(workspace + buffers->block_counts);
+  }
+  pass.blocks = (int)ig_count_groups(format->count, pass.block_entries);
+
+  ig_launch_order next_order = IG_AFTER_PREVIOUS;
+  for (int left = passes; left > 0; left--) {
+    const bool first = left == passes;
+    pass.from = pass.to;
+    pass.to = (uint64_t *)(workspace + (left % 2 == 1 ? buffers->sorted : buffers->spare));
+    if (pass.block_counts != NULL) {
+      const ig_kernel *count = first ? &ig_sort_count_ids : &ig_sort_count_entries;
+      IG_TRY(ig_launch(device, count, pass.blocks, &pass, next_order));
+      IG_TRY(ig_launch_threads(device, &ig_sort_scan, (int64_t)IG_SORT_DIGITS * 32, &pass, order));
+      next_order = order;
+    }
+    const ig_kernel *place = first ? &ig_sort_place_ids : &ig_sort_place_entries;
+    IG_TRY(ig_launch(device, place, pass.blocks, &pass, next_order));
+    next_order = order;
+    pass.shift += pass.bits;
+  }
+  return IG_OK;
+}

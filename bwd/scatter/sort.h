@@ -1,0 +1,68 @@
+/* Scatter-add's first stage: a stable radix sort of the entries by id. */
+#ifndef IG_BWD_SCATTER_SORT_H
+#define IG_BWD_SCATTER_SORT_H
+
+#include "core/base/workspace.h"
+#include "core/rows/access.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+  IG_SORT_DIGIT_BITS = 9,
+  IG_SORT_DIGITS = 1 << IG_SORT_DIGIT_BITS,
+  IG_SORT_THREADS = 1024,
+  IG_SORT_SCAN_THREADS = 256,
+  IG_SORT_MOST_BLOCKS = 128
+};
+
+/* An entry is one 64-bit word. From the top: its id; its column, if each element has an id; its
+ * row in `values`. A skipped entry has the id `table_rows`, so it sorts last. The sort meets the
+ * entries column by column, so sorting the id's bits alone puts whole words in order. */
+typedef struct {
+  uint32_t count;
+  bool per_element;
+  int column_shift, id_shift, id_bits;
+} ig_entry_format;
+
+/* IG_UNSUPPORTED if an entry does not fit its word. */
+ig_status ig_choose_entry_format(const ig_rows_problem *problem, ig_entry_format *format);
+
+/* Offsets in the workspace. */
+typedef struct {
+  size_t sorted, spare, block_counts;
+} ig_sort_buffers;
+
+ig_sort_buffers ig_sort_reserve(ig_workspace *layout, const ig_entry_format *format);
+
+typedef struct {
+  ig_rows_problem problem;
+  ig_entry_format format;
+  uint32_t *faults;
+} ig_sort_job;
+
+/* The first launch waits for the stream; the others use `order`. */
+ig_status ig_sort_entries(const ig_device *device, const ig_sort_job *job, char *workspace,
+                          const ig_sort_buffers *buffers, ig_launch_order order);
+
+/* One pass, for the kernels. */
+typedef struct {
+  ig_sort_job job;
+  const uint64_t *from; /* NULL in the first pass, which reads the ids */
+  uint64_t *to;
+  /* [IG_SORT_DIGITS, IG_SORT_MOST_BLOCKS], and then each digit's total. NULL: each block counts
+   * every entry. */
+  uint32_t *block_counts;
+  int blocks;
+  uint32_t block_entries; /* a multiple of IG_SORT_THREADS */
+  int shift, bits;        /* of this pass's digit */
+} ig_sort_pass;
+
+extern const ig_kernel ig_sort_count_ids, ig_sort_count_entries, ig_sort_scan;
+extern const ig_kernel ig_sort_place_ids, ig_sort_place_entries;
+
+#ifdef __cplusplus
+}
+#endif
+#endif

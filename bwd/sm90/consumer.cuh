@@ -1,0 +1,374 @@
+/* DqDkDv, the backward's main stage, sm_90a.
+ * Math:  P = exp(S - LSE); dS = P (dO V^T - D); dV = P^T dO; dK = scale dS^T Q; dQ = scale dS K.
+ * Tiles: a work item keeps 128 keys and their dK and dV, while tiles of kRows queries pass.
+ * Warps: one thread draws items and loads, and three deliver gradients. Two warpgroups hold 64 keys
+ *        each and work on transposed scores, so P and dS are register operands for dV and dK. They
+ *        take turns: one starts its products while the other does its arithmetic. dQ needs the
+ *        dS of both, so the first warpgroup computes its half of dQ a step late.
+ * Order: see bwd/sm90/work.cuh. P and dS are rounded to the element type; all sums are f32. */
+#ifndef IG_BWD_SM90_CONSUMER_CUH
+#define IG_BWD_SM90_CONSUMER_CUH
+
+#include "bwd/common/column_stats.cuh"
+#include "bwd/sm90/producer.cuh"
+#include "core/attention/softcap.cuh"
+
+namespace ig::backward {
+
+template <typename Element, int kDim, int kRows, ig_tier kTier>
+class Warpgroup {
+  using Memory = Shared<kDim, kRows>;
+  using Scores = float[kRows / 2];
+  using QueryGradient = float[kPieceValues];
+  static constexpr bool kShapesLogits = kTier == IG_TIER_shaped || kTier == IG_TIER_full;
+
+ public:
+  IG_DEVICE Warpgroup(const ig_dq_dk_dv_params &params, Memory &shared, int warp)
+      : params_(params),
+        shared_(shared),
+        warp_(warp),
+        turns_{warp / kWarpsInGroup},
+        sender_(shared.slots, shared.signals, warp) {}
+
+  IG_DEVICE void run() {
+    ptx::wait_previous_kernel();
+    has_large_rows_ = ptx::uniform(has_large_rows(params_.stats) ? 1 : 0) != 0;
+    for (;; item_.advance()) {
+      shared_.item_ring.wait_full(item_);
+      const int steps = ptx::uniform(item().steps);
+      if (steps < 0) return;
+      fill(dk_, 0);
+      fill(dv_, 0);
+      if (steps > 0) {
+        first_step();
+        IG_NO_UNROLL for (int step = 1; step < steps; step++) next_step(step);
+        last_step(steps);
+      }
+      ptx::sync_warp();
+      shared_.item_ring.release(item_.stage);
+      IG_UNROLL for (int slab = 0; slab < Memory::kSlabs; slab++) {
+        sender_.send(dv_, slab, params_.sums[IG_DV]);
+      }
+      IG_UNROLL for (int slab = 0; slab < Memory::kSlabs; slab++) {
+        sender_.send(dk_, slab, params_.sums[IG_DK]);
+      }
+    }
+  }
+
+ private:
+  IG_DEVICE const Item &item() const { return shared_.items[item_.stage]; }
+  IG_DEVICE bool leads() const { return turns_.group == 0; }
+  IG_DEVICE bool has_dq(int step) const { return step + turns_.group > 1; }
+
+  IG_DEVICE RingPlace<kQueryStages> next_queries() const {
+    RingPlace<kQueryStages> next = q_;
+    next.advance();
+    return next;
+  }
+
+  IG_DEVICE void find_clear_steps() {
+    const Item &work = item();
+    const int first_key = work.key_tile * IG_KEY_TILE + turns_.group * kWarpgroupRows;
+    const Span clear = Mask::of(params_.geometry, work.sequence)
+                           .clear_query_tiles(first_key, kWarpgroupRows, kRows);
+    const Span tiles = work.query_tiles;
+    const auto steps_from = [&](int tile) {
+      return ptx::uniform((tiles.end - clamp(tile, tiles.begin, tiles.end)) * params_.item_heads);
+    };
+    clear_steps_ = {steps_from(clear.end), steps_from(clear.begin)};
+  }
+
+  IG_DEVICE bool is_clear(int step) const {
+    if constexpr (!takes_blocks(kTier)) return clear_steps_.holds(step);
+    return ptx::uniform(step_terms().is_masked[turns_.group] ? 1 : 0) == 0;
+  }
+
+  IG_DEVICE void first_step() {
+    if constexpr (!takes_blocks(kTier)) find_clear_steps();
+    Scores scores;
+    Scores d_weights;
+    shared_.k_ring.wait_full(keys_);
+    shared_.v_ring.wait_full(keys_);
+    keys_.advance();
+    if (!leads()) turns_.take();
+    shared_.q_ring.wait_full(q_);
+    start_scores(scores, q_);
+    start_d_weights(d_weights);
+    turns_.pass();
+    weigh(scores, d_weights, 0);
+  }
+
+  /* The gradients of the step before, then the scores of this one. The order of the waits keeps
+   * the tensor cores busy within 192 registers of operands and sums. */
+  IG_DEVICE void next_step(int step) {
+    QueryGradient dq;
+    turns_.take();
+    start_dq(dq, step + turns_.group);
+    /* These waits cost nothing here, where the next product could not start yet. */
+    const Packing packing = has_dq(step) ? sender_.open() : Packing::split;
+    shared_.q_ring.wait_full(next_queries());
+    start_dv_dk(step - 1);
+    finish_product<2>(dq);
+    if (has_dq(step)) sender_.write(packing, dq, 0, params_.sums[IG_DQ]);
+
+    /* The scores fit only in dQ's registers, and ptxas needs to be shown that. */
+    if constexpr (kRows == IG_SLAB) {
+      next_scores(dq, step);
+    } else {
+      Scores scores = {};
+      IG_UNROLL for (int i = 0; i < kPieceValues; i++) scores[i] = dq[i];
+      next_scores(scores, step);
+    }
+  }
+
+  IG_DEVICE void next_scores(Scores &scores, int step) {
+    start_scores(scores, next_queries());
+    turns_.pass();
+    finish_dv_dk<1>();
+    Scores d_weights;
+    start_d_weights(d_weights);
+    if (has_dq(step)) sender_.close();
+    weigh(scores, d_weights, step);
+  }
+
+  /* Both halves of the last dQ come as early as they can, since they hold up the next K. */
+  IG_DEVICE void last_step(int steps) {
+    shared_.v_ring.release(0);
+    QueryGradient dq;
+    turns_.take();
+    start_dq(dq, steps + turns_.group);
+    if (!leads()) turns_.pass();
+    start_dv_dk(steps - 1);
+    if (leads()) turns_.pass();
+    finish_product<2>(dq);
+    if (!leads()) shared_.k_ring.release(0);
+    if (has_dq(steps)) sender_.send(dq, 0, params_.sums[IG_DQ]);
+    finish_dv_dk<0>();
+    if (!leads()) return;
+    turns_.take();
+    start_dq(dq, steps + 1);
+    finish_product<0>(dq);
+    shared_.k_ring.release(0);
+    sender_.send(dq, 0, params_.sums[IG_DQ]);
+  }
+
+  template <int kColumns>
+  IG_DEVICE auto own_keys(const Tile<IG_KEY_TILE, kColumns> &tile) const {
+    return operand<Major::k>(tile, 0, turns_.group * kWarpgroupRows);
+  }
+
+  IG_DEVICE void start_scores(Scores &scores, RingPlace<kQueryStages> place) {
+    start_product<Element, kDim>(scores, own_keys(shared_.k),
+                                 operand<Major::k>(shared_.q[place.stage]));
+  }
+
+  IG_DEVICE void start_d_weights(Scores &d_weights) {
+    shared_.d_o_ring.wait_full(d_o_);
+    start_product<Element, kDim>(d_weights, own_keys(shared_.v),
+                                 operand<Major::k>(shared_.d_o[d_o_.stage]));
+  }
+
+  /* Only the parity of `step` counts. The first warpgroup's very first product is of stale data and
+   * is dropped: a branch round it would serialise the others. */
+  IG_DEVICE void start_dq(QueryGradient &dq, int step) {
+    start_product<Element, IG_KEY_TILE>(
+        dq, operand<Major::mn>(shared_.d_scores[step & 1], Memory::dq_row_block(turns_.group)),
+        operand<Major::mn>(shared_.k, Memory::dq_slab(turns_.group)));
+  }
+
+  IG_DEVICE void start_dv_dk(int step) {
+    start_product<Element>(dv_, weights_, operand<Major::mn>(shared_.d_o[d_o_.stage]), true);
+    const auto queries = operand<Major::mn>(shared_.q[q_.stage]);
+    if constexpr (kShapesLogits) { /* no registers are left to keep dS */
+      start_product<Element, kRows>(dk_, own_keys(shared_.d_scores[step & 1]), queries, true);
+    } else {
+      start_product<Element>(dk_, d_scores_, queries, true);
+    }
+  }
+
+  template <int kLater>
+  IG_DEVICE void finish_dv_dk() {
+    finish_product<kLater + 1>(dv_);
+    shared_.d_o_ring.release(d_o_.stage);
+    d_o_.advance();
+    finish_product<kLater>(dk_);
+    shared_.q_ring.release(q_.stage);
+    q_.advance();
+  }
+
+  IG_DEVICE int first_key() const { return item().key_tile * IG_KEY_TILE + warp_ * IG_WARP_ROWS; }
+  IG_DEVICE const StepTerms &step_terms() const { return shared_.steps[d_o_.lap][d_o_.stage]; }
+  IG_DEVICE bool drops() const {
+    return kTier >= IG_TIER_dropout && params_.terms.dropout.threshold != 0;
+  }
+
+  /* Turns scores into P and dP into dS, and leaves both where the next products want them. */
+  IG_DEVICE void weigh(Scores &scores, Scores &d_weights, int step) {
+    uint32_t kept[2] = {UINT32_MAX, UINT32_MAX};
+    if (drops()) {
+      KeepBits<kRows, true>::draw(params_.terms, step_terms().head.stream, step_terms().first_query,
+                                  first_key(), kept);
+    }
+    if constexpr (kShapesLogits) {
+      weigh_logits(scores, d_weights, step, kept);
+    } else {
+      weigh_products(scores, d_weights, step, kept);
+    }
+    ptx::fence_async_shared();
+  }
+
+  IG_DEVICE void weigh_products(Scores &scores, Scores &d_weights, int step,
+                                const uint32_t (&kept)[2]) {
+    const int lane = lane_index();
+    const bool clear = is_clear(step); /* while the products run */
+    finish_product<1>(scores);
+    lower_large(scores);
+    with_column_stats(shared_.stats[d_o_.stage], &ig_row_stats::lse, lane, [&](int i, float lse) {
+      scores[i] = ptx::exp2(ptx::fma(scores[i], params_.terms.scale_log2, -lse));
+    });
+    if (!clear) apply_mask(scores);
+    finish_product<0>(d_weights);
+    with_column_stats(
+        shared_.stats[d_o_.stage], &ig_row_stats::delta, lane, [&](int i, float delta) {
+          if constexpr (kTier < IG_TIER_dropout) {
+            d_weights[i] = scores[i] * (d_weights[i] - delta);
+          } else {
+            const float dropped = -scores[i] * delta;
+            if (!has_bit(kept, i)) scores[i] = 0;
+            d_weights[i] =
+                ptx::fma(scores[i] * params_.terms.dropout.keep_scale, d_weights[i], dropped);
+          }
+        });
+    round_d_scores(d_weights, step);
+    weights_.template round<Element>(scores);
+  }
+
+  /* The softcap's slope goes into dP first, since no registers are left to keep it. */
+  IG_DEVICE void weigh_logits(Scores &scores, Scores &d_weights, int step,
+                              const uint32_t (&kept)[2]) {
+    constexpr bool kFull = kTier == IG_TIER_full;
+    const ig_score_terms &terms = params_.terms;
+    finish_product<1>(scores);
+    if (kFull && terms.softcap != 0) take_tanh(scores, terms.scale);
+    if (!kFull && terms.softcap != 0) cap_scores(scores, largest_size(scores), terms.cubic);
+    finish_product<0>(d_weights);
+    if (drops()) hide(d_weights, kept, 0);
+    with_column_stats(shared_.stats[d_o_.stage], &ig_row_stats::delta, lane_index(),
+                      [&](int i, float delta) {
+                        d_weights[i] = ptx::fma(d_weights[i], terms.dropout.keep_scale, -delta);
+                      });
+    if (terms.softcap != 0) {
+      const float to_tanh = kFull ? 1 : ptx::reciprocal(terms.cubic.gain);
+      IG_UNROLL for (int i = 0; i < kRows / 2; i++) {
+        const float tanh = scores[i] * to_tanh;
+        d_weights[i] *= ptx::fma(-tanh, tanh, 1);
+      }
+    }
+    const ScorePlace<true> place(params_.geometry, item().sequence, step_terms().first_query,
+                                 first_key());
+    if constexpr (kFull) {
+      place.make_logits<Element>(scores, terms, step_terms().head);
+    } else if (terms.alibi.ndim != 0) {
+      place.add_alibi(scores, terms, step_terms().head.slope);
+    }
+    lower_large(scores);
+    /* Or LSE would be loaded along with D, and no registers are left to keep it. */
+    const auto lane = static_cast<int>(ptx::opaque(lane_index()));
+    with_column_stats(shared_.stats[d_o_.stage], &ig_row_stats::lse, lane, [&](int i, float lse) {
+      scores[i] = ptx::exp2(kFull ? (scores[i] - lse) * kLog2E
+                                  : ptx::fma(scores[i], terms.scale_log2, -lse));
+    });
+    if (!is_clear(step)) apply_mask(scores);
+    IG_UNROLL for (int i = 0; i < kRows / 2; i++) d_weights[i] *= scores[i];
+    round_d_scores(d_weights, step);
+    if (drops()) hide(scores, kept, 0);
+    weights_.template round<Element>(scores);
+  }
+
+  /* Looking for marks at every step would cost the ordinary call shared memory's bandwidth. */
+  IG_DEVICE void lower_large(Scores &scores) const {
+    if (!has_large_rows_) return;
+    lower_large_columns<kTier == IG_TIER_full>(scores, shared_.stats[d_o_.stage],
+                                               step_terms().large, params_.terms);
+  }
+
+  IG_DEVICE void round_d_scores(const Scores &d_scores, int step) {
+    d_scores_.template round<Element>(d_scores);
+    shared_.d_scores[step & 1].write(warp_ * IG_WARP_ROWS, d_scores_);
+  }
+
+  IG_DEVICE void apply_mask(Scores &weights) const {
+    const Mask mask = Mask::of(params_.geometry, item().sequence);
+    const int lane = lane_index();
+    uint32_t visible[2];
+    IG_UNROLL for (int half = 0; half < 2; half++) {
+      const int key = first_key() + row_in_warp(lane, half);
+      const StepTerms &terms = step_terms();
+      visible[half] = columns_in_band<true>(lane, mask, key, terms.first_query);
+      if (takes_blocks(kTier) && terms.is_cut) {
+        visible[half] &= columns_shown<true, kRows>(params_.terms.blocks, terms.head.blocks_offset,
+                                                    mask, key, terms.first_query);
+      }
+    }
+    hide(weights, visible, 0);
+  }
+
+  const ig_dq_dk_dv_params &params_;
+  Memory &shared_;
+  const int warp_; /* among the computing warps */
+  const Turns<kGroups> turns_;
+  Sender<Element> sender_;
+  RingPlace<kItems> item_;
+  RingPlace<1> keys_;
+  RingPlace<kQueryStages> q_;
+  RingPlace<kGradStages> d_o_;
+  Span clear_steps_;
+  bool has_large_rows_;
+  Packed<kRows> weights_, d_scores_;
+  float dk_[kDim / 2], dv_[kDim / 2];
+};
+
+template <typename Element, int kDim, int kRows, ig_tier kTier>
+IG_DEVICE void run_sm90(const ig_dq_dk_dv_params &params) {
+  auto &shared = ptx::shared_memory<Shared<kDim, kRows>>();
+  if (ptx::thread_index() == 0) {
+    ptx::map_prefetch(&params.q);
+    ptx::map_prefetch(&params.k);
+    ptx::map_prefetch(&params.v);
+    ptx::map_prefetch(&params.d_o);
+    shared.init();
+  }
+  const int slabs = params.sums[IG_DK].slabs;
+  const int value_slabs = params.sums[IG_DV].slabs;
+  if (slabs + value_slabs < 2 * kDim / IG_SLAB) {
+    shared.k.clear_from(slabs, kThreads);
+    shared.v.clear_from(value_slabs, kThreads);
+    for (auto &tile : shared.q) tile.clear_from(slabs, kThreads);
+    for (auto &tile : shared.d_o) tile.clear_from(value_slabs, kThreads);
+    ptx::fence_async_shared();
+  }
+  ptx::sync_block();
+  const int warp = warp_index();
+  if (warp < kWarpsInGroup) {
+    ptx::shrink_registers<40>();
+    if (!ptx::elect_one()) return;
+    if (warp == 0) {
+      Loader<kDim, kRows, kTier>(params, shared).run();
+    } else {
+      run_courier<kTier>(params, shared, warp - 1);
+    }
+  } else {
+    ptx::grow_registers<232>();
+    Warpgroup<Element, kDim, kRows, kTier>(params, shared, warp - kWarpsInGroup).run();
+  }
+}
+
+}  // namespace ig::backward
+
+#define IG_DEFINE_KERNEL(pass, family, dtype, dim, tier, rows)                           \
+  using Memory = ig::backward::Shared<dim, rows>;                                        \
+  IG_KERNEL(IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows), ig_dq_dk_dv_params, \
+            ig::backward::kThreads, 1, sizeof(Memory),                                   \
+            ig::backward::run_sm90<IG_ELEMENT_##dtype, dim, rows, IG_TIER_##tier>)
+
+#endif

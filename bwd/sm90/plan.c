@@ -1,0 +1,170 @@
+/* Plans and launches the backward on Hopper. */
+#include "bwd/common/family.h"
+#include "core/base/report.h"
+#include "core/base/tensor.h"
+#include "core/plan/sequences.h"
+#include "core/plan/staging.h"
+#include "core/plan/tile_table.h"
+#include "core/sm90/tile_map.h"
+
+extern const ig_kernel ig_convert_dq;
+
+/* An item takes more heads of a GQA group only while it stays within this many steps. */
+enum { ITEM_STEPS = 128 };
+enum { MOST_RUN = 8, PHASES = 4 };
+
+typedef struct {
+  ig_attention_plan *plan;
+  ig_chosen_kernel chosen;
+  const ig_tensor *outputs[IG_GRADIENTS];
+  ig_dq_dk_dv_params main;
+  int64_t counter_count; /* the tickets, then the counters of the sums */
+} backward_call;
+
+static ig_side side_of(int gradient) { return gradient == IG_DQ ? IG_QUERIES : IG_KEYS; }
+
+/* The most query tiles that one key tile can meet. It decides the order of dK and dV, so it follows
+ * max_seqlen as given, and not the rows of this batch. */
+static int64_t most_query_tiles(const backward_call *call) {
+  const ig_geometry *geometry = &call->plan->geometry;
+  const int rows = call->chosen.rows;
+  const int64_t band = (int64_t)geometry->high - geometry->low + IG_KEY_TILE;
+  const int64_t all = ig_clamp(ig_tiles_for(call->plan->problem.max_q, rows), 1, INT32_MAX);
+  return geometry->sink_keys > 0 ? all : ig_clamp(ig_tiles_for(band, rows) + 1, 1, all);
+}
+
+/* Lanes are interleaved until a key tile starts some steps after the one that it must follow. */
+static ig_status order_work(backward_call *call) {
+  ig_attention_plan *plan = call->plan;
+  ig_dq_dk_dv_params *main = &call->main;
+  const ig_geometry *geometry = &plan->geometry;
+  const int ratio = geometry->heads_q > 0 ? geometry->heads_q / geometry->heads_k : 1;
+  /* With a block mask each head meets its own query tiles, and seldom very many. */
+  const bool sparse = ig_present(&plan->problem.args.block_mask);
+  const int64_t tiles = ig_clamp(most_query_tiles(call), 1, sparse ? ITEM_STEPS : INT32_MAX);
+  main->item_heads = (int)ig_clamp(ITEM_STEPS / tiles, 1, sparse ? 1 : ratio);
+  while (ratio % main->item_heads != 0) main->item_heads--;
+  main->group_parts = ratio / main->item_heads;
+  const uint32_t sms = plan->device.sms;
+  const int64_t most_steps = tiles * main->item_heads;
+  const int64_t key_tiles = ig_clamp(ig_tiles_for(geometry->max_k, IG_KEY_TILE), 1, INT32_MAX);
+  /* As under a causal mask, where each key tile meets fewer queries than the one before. */
+  const bool shortens = plan->banded && !sparse && tiles * call->chosen.rows >= geometry->max_q;
+  /* The key tiles of one block meet the same queries, which then stay in L2. */
+  const uint32_t run = ig_clamp(plan->problem.args.block_k / IG_KEY_TILE, 1, MOST_RUN);
+  const uint32_t band_steps = (sparse ? 3 * run : 4) * sms;
+  const ig_work_rule rule = {
+      .side = IG_KEYS,
+      .tile_rows = IG_KEY_TILE,
+      .sequence_lanes = geometry->heads_k * main->group_parts,
+      .tile_steps = ig_clamp(ig_tiles_for(most_steps, key_tiles), main->item_heads, INT32_MAX),
+      .most_steps = most_steps,
+      .group_steps = plan->banded ? band_steps : 3 * sms / 2,
+      .last_items = plan->banded ? sms : 0,
+      .run = run,
+      .phases = shortens ? PHASES : 1};
+  return ig_plan_sequences(plan, 1, &rule, &main->schedule, NULL);
+}
+
+static int row_width(int64_t dim) {
+  if (dim <= 16) return dim <= 8 ? 8 : 16;
+  return dim < 32 ? 32 : IG_SLAB;
+}
+
+static ig_status describe_sums(backward_call *call) {
+  ig_attention_plan *plan = call->plan;
+
+  call->counter_count = 1;
+  for (int gradient = 0; gradient < IG_GRADIENTS; gradient++) {
+    const ig_tensor *output = call->outputs[gradient];
+    const int64_t rows = ig_scratch_rows(&plan->geometry, side_of(gradient));
+    const int64_t pieces = rows / IG_PIECE_ROWS + plan->geometry.sequences;
+    ig_gradient_sum *sum = &call->main.sums[gradient];
+    *sum = (ig_gradient_sum){
+        .rows = rows,
+        .first_counter = (uint32_t)call->counter_count,
+        .pieces = (uint32_t)pieces,
+        .slabs = (int32_t)ig_tiles_for(output->shape[IG_AXIS_DIM], IG_SLAB),
+        .width = row_width(output->shape[IG_AXIS_DIM]),
+        .fused = !plan->problem.grads.accumulate && output->dtype != IG_F32 &&
+                 ig_rows_in_vectors(output),
+        .scale = gradient == IG_DV ? plan->terms.dropout.keep_scale : (float)plan->problem.scale};
+    const int64_t planes = output->shape[IG_AXIS_HEAD] * sum->slabs;
+    const bool split =
+        gradient == IG_DQ ? plan->geometry.max_k > IG_KEY_TILE : call->main.group_parts > 1;
+    if (split || !sum->fused) {
+      sum->values = ig_plan_take(plan, rows, planes * sum->width * sizeof(float));
+    }
+    if (!split || planes == 0) continue;
+    if (pieces > (UINT32_MAX - call->counter_count) / planes) {
+      return ig_fail(IG_UNSUPPORTED, "grads: 2^32 or more pieces of 64 rows by 64 columns");
+    }
+    call->counter_count += planes * pieces;
+  }
+  call->main.tickets = ig_plan_take(plan, call->counter_count, sizeof *call->main.tickets);
+  return IG_OK;
+}
+
+static ig_status encode_maps(backward_call *call) {
+  const ig_attention_problem *problem = &call->plan->problem;
+  ig_dq_dk_dv_params *main = &call->main;
+  const int longest[IG_SIDES] = {main->geometry.max_q, main->geometry.max_k};
+  IG_TRY(ig_map_rows(&problem->args.q, longest[IG_QUERIES], call->chosen.rows, &main->q));
+  IG_TRY(ig_map_rows(&problem->grads.d_o, longest[IG_QUERIES], call->chosen.rows, &main->d_o));
+  IG_TRY(ig_map_rows(&problem->args.k, longest[IG_KEYS], IG_KEY_TILE, &main->k));
+  IG_TRY(ig_map_rows(&problem->args.v, longest[IG_KEYS], IG_KEY_TILE, &main->v));
+  for (int gradient = 0; gradient < IG_GRADIENTS; gradient++) {
+    if (!main->sums[gradient].fused) continue;
+    IG_TRY(ig_map_rows(call->outputs[gradient], longest[side_of(gradient)], IG_WARP_ROWS,
+                       &main->outputs[gradient]));
+  }
+  return IG_OK;
+}
+
+static ig_status convert(const backward_call *call, int gradient) {
+  static const char *const names[] = {[IG_DQ] = "dq", [IG_DK] = "dk", [IG_DV] = "dv"};
+  ig_note_kernels("convert %s", names[gradient]);
+  ig_attention_plan *plan = call->plan;
+  const ig_convert_dq_params params = {.output = *call->outputs[gradient],
+                                       .sum = call->main.sums[gradient],
+                                       .geometry = plan->geometry,
+                                       .blocks = ig_row_blocks(&plan->geometry, side_of(gradient)),
+                                       .table = call->main.tables[IG_QUERIES],
+                                       .side = side_of(gradient),
+                                       .tile_rows = call->chosen.rows,
+                                       .accumulate = plan->problem.grads.accumulate};
+  return ig_plan_launch_rows(plan, &ig_convert_dq,
+                             params.blocks * params.output.shape[IG_AXIS_HEAD], &params);
+}
+
+ig_status ig_backward_sm90(ig_attention_plan *plan, ig_stats_table *stats) {
+  const ig_attention_grads *grads = &plan->problem.grads;
+  backward_call call = {.plan = plan,
+                        .chosen = ig_choose_kernel(plan, IG_PASS_backward, INT32_MAX),
+                        .outputs = {&grads->dq, &grads->dk, &grads->dv}};
+  ig_dq_dk_dv_params *main = &call.main;
+  IG_TRY(order_work(&call));
+  IG_TRY(describe_sums(&call));
+  const int rows = call.chosen.rows;
+  IG_TRY(ig_plan_tile_table(plan, IG_QUERIES, rows, IG_KEY_TILE, &main->tables[IG_QUERIES]));
+  IG_TRY(ig_plan_tile_table(plan, IG_KEYS, IG_KEY_TILE, rows, &main->tables[IG_KEYS]));
+  ig_ograd_dot_o_params first = {.dq = main->sums[IG_DQ].fused ? grads->dq : (ig_tensor){0},
+                                 .tile_rows = rows,
+                                 .counters = main->tickets,
+                                 .counter_count = call.counter_count};
+  IG_TRY(ig_ograd_dot_o(plan, call.chosen.tier, &main->tables[IG_QUERIES], &first));
+  *stats = first.stats;
+  if (plan->dry) return IG_OK;
+
+  main->stats = first.stats;
+  main->geometry = plan->geometry;
+  main->terms = ig_terms_in_tier(plan, call.chosen.tier);
+  IG_TRY(encode_maps(&call));
+  ig_note_variant(plan, call.chosen.tier);
+  IG_TRY(ig_plan_launch(plan, call.chosen.kernel,
+                        ig_clamp(main->schedule.most_items, 1, plan->device.sms), main));
+  for (int gradient = 0; gradient < IG_GRADIENTS; gradient++) {
+    if (!main->sums[gradient].fused) IG_TRY(convert(&call, gradient));
+  }
+  return IG_OK;
+}

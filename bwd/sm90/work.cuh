@@ -1,0 +1,88 @@
+/* DqDkDv's work items, and the order in which their splits of each gradient are summed. */
+#ifndef IG_BWD_SM90_WORK_CUH
+#define IG_BWD_SM90_WORK_CUH
+
+#include "bwd/common/scratch.cuh"
+#include "core/attention/schedule.cuh"
+
+namespace ig::backward {
+
+/* One key tile against `item_heads` query heads. A step is one query tile of one head: tiles
+ * descend, so that all causal key tiles start at the same one, and heads ascend within a tile. */
+struct Item {
+  int steps; /* negative ends the block's work */
+  int key_tile;
+  int key_head, first_head;
+  int part; /* of the GQA group */
+  Span query_tiles;
+  Sequence sequence;
+  /* In the tiers that take blocks: the query tiles that see each half of the keys whole. */
+  Span clear[2];
+
+  /* False if the sequence has no such tile. */
+  template <int kRows, bool kSparse>
+  IG_DEVICE bool describe(const ig_dq_dk_dv_params &params, const WorkPlace &place) {
+    const Sequence found = Sequence::find(params.geometry, place.sequence);
+    const Mask mask = Mask::of(params.geometry, found);
+    const Span tiles = mask.query_tiles(place.tile, kRows);
+    const bool exists = place.tile * IG_KEY_TILE < found.k.count;
+    *this = {tiles.size() * params.item_heads,
+             place.tile,
+             place.lane / params.group_parts,
+             place.lane * params.item_heads,
+             place.lane % params.group_parts,
+             tiles,
+             found};
+    if (kSparse && exists && params.tables[IG_KEYS].words != nullptr)
+      steps = row(params).count(tiles);
+    IG_UNROLL for (int half = 0; kSparse && half < 2; half++) {
+      constexpr int kKeys = IG_KEY_TILE / 2;
+      clear[half] = mask.clear_query_tiles((2 * place.tile + half) * kKeys, kKeys, kRows);
+    }
+    return exists;
+  }
+
+  /* An item with a block mask has one head. */
+  IG_DEVICE TileRow row(const ig_dq_dk_dv_params &params) const {
+    return TileRow::of(params.tables[IG_KEYS], sequence.index, first_head, key_tile);
+  }
+
+  struct Step {
+    int query_tile, head;
+  };
+
+  IG_DEVICE Step step(int index, int item_heads) const {
+    const auto back =
+        static_cast<int>(static_cast<uint32_t>(index) / static_cast<uint32_t>(item_heads));
+    return {query_tiles.end - 1 - back, first_head + index - back * item_heads};
+  }
+};
+
+/* Where a step's split of dQ goes. */
+struct Turn {
+  Item::Step step;
+  int rank, splits;
+
+  template <int kRows>
+  static IG_DEVICE Turn of(const ig_geometry &geometry, const Item &item, Item::Step step,
+                           TileRow row) {
+    const KeyTiles tiles =
+        Mask::of(geometry, item.sequence).key_tiles(step.query_tile * kRows, kRows);
+    const auto in = [&](TileRow known) {
+      return Turn{step, known.rank_of(tiles, item.key_tile), known.count(tiles)};
+    };
+    return row.words != nullptr ? in(row) : in({}); /* one test, and not one for each load */
+  }
+};
+
+/* An item's split of up to 64 rows of one slab of a gradient. The splits of a piece are added by
+ * rank: ascending key tiles for dQ, and ascending parts for dK and dV. Both ascend with the ticket,
+ * so a block waits only on items that were drawn before its own. */
+struct Piece {
+  int gradient; /* IG_DQ, IG_DK or IG_DV */
+  int head, slab, first_row;
+  int rank, splits;
+};
+
+}  // namespace ig::backward
+#endif

@@ -1,0 +1,167 @@
+/* Which keys a query sees, and which tiles follow from that. */
+#ifndef IG_CORE_ATTENTION_BAND_CUH
+#define IG_CORE_ATTENTION_BAND_CUH
+
+#include "core/attention/geometry.h"
+#include "core/device/ptx.cuh"
+
+namespace ig {
+
+template <typename Integer>
+IG_DEVICE Integer lesser(Integer a, Integer b) {
+  return a < b ? a : b;
+}
+
+template <typename Integer>
+IG_DEVICE Integer greater(Integer a, Integer b) {
+  return a > b ? a : b;
+}
+
+IG_DEVICE int clamp(int value, int low, int high) { return lesser(greater(value, low), high); }
+
+/* Tiles of `size` that cover `count`, which is not negative. */
+IG_DEVICE int tiles_for(int count, int size) {
+  return static_cast<int>(static_cast<uint32_t>(count + size - 1) / static_cast<uint32_t>(size));
+}
+
+/* From `begin` up to, but without, `end`. */
+struct Span {
+  int begin, end;
+
+  IG_DEVICE int size() const { return greater(end - begin, 0); }
+  IG_DEVICE bool holds(int index) const { return index >= begin && index < end; }
+};
+
+/* One sequence's rows of the query tensors, or of the key tensors. */
+struct Rows {
+  int batch;
+  int start; /* along the tensor's row axis */
+  int count;
+
+  /* Where `row` lies in a map from ig_map_rows (core/sm90/tile_map.h), of sequences up to
+   * `longest`. */
+  IG_DEVICE BoxCorner corner(int longest, int head, int row) const {
+    return {{0, longest + 1 - count + row, head, start + count, batch}};
+  }
+};
+
+IG_DEVICE int longest_of(const ig_geometry &geometry, int side) {
+  return side == IG_QUERIES ? geometry.max_q : geometry.max_k;
+}
+
+struct Sequence {
+  int index;
+  Rows q, k;
+
+  static IG_DEVICE Sequence find(const ig_geometry &geometry, int index) {
+    if (geometry.table == nullptr) {
+      return {index, {index, 0, geometry.max_q}, {index, 0, geometry.max_k}};
+    }
+    const ig_sequence_rows rows = geometry.table[index];
+    const int batch = geometry.packed != 0 ? 0 : index;
+    return {index,
+            {batch, rows.start[IG_QUERIES], rows.count[IG_QUERIES]},
+            {batch, rows.start[IG_KEYS], rows.count[IG_KEYS]}};
+  }
+};
+
+/* The last sequence for which `reached` holds, or else the first. It holds for those before too. */
+template <typename Reached>
+IG_DEVICE int last_sequence(const ig_geometry &geometry, Reached reached) {
+  int index = 0;
+  for (int end = geometry.sequences; end - index > 1;) {
+    const int middle = index + (end - index) / 2;
+    if (reached(middle)) {
+      index = middle;
+    } else {
+      end = middle;
+    }
+  }
+  return index;
+}
+
+/* The key tiles that some queries see: the first `sinks` tiles, then `band`. */
+struct KeyTiles {
+  int sinks;
+  Span band;
+
+  IG_DEVICE int count() const { return sinks + band.size(); }
+  IG_DEVICE int at(int rank) const { return rank < sinks ? rank : rank - sinks + band.begin; }
+
+  IG_DEVICE Span ranks_of(const ig_key_splits &splits, int split, int tile_keys) const {
+    const int each = greater(tiles_for(count(), splits.count), splits.least_keys / tile_keys);
+    return {split * each, lesser((split + 1) * each, count())};
+  }
+};
+
+/* One sequence's mask. key_tiles and query_tiles agree: each lists a pair of tiles exactly if one
+ * of its queries sees one of its keys. The ordered sums rely on that. */
+struct Mask {
+  int queries, keys;
+  int low, high, sink_keys;
+
+  static IG_DEVICE Mask of(const ig_geometry &geometry, const Sequence &sequence) {
+    const int queries = sequence.q.count;
+    const int keys = sequence.k.count;
+    const int shift = geometry.bottom_right != 0 ? keys - queries : 0;
+    return {queries, keys, geometry.low + shift, geometry.high + shift, geometry.sink_keys};
+  }
+
+  IG_DEVICE int key_end(int query) const { return clamp(query + high + 1, 0, keys); }
+  IG_DEVICE Span band_keys(int query) const { return {greater(query + low, 0), key_end(query)}; }
+  IG_DEVICE int sink_end(int query) const { return lesser(sink_keys, key_end(query)); }
+
+  /* Each of these queries has each of these keys within its band. */
+  IG_DEVICE bool band_holds(Span some_queries, Span some_keys) const {
+    return some_keys.end - 1 - some_queries.begin <= high &&
+           some_keys.begin - (some_queries.end - 1) >= low;
+  }
+
+  IG_DEVICE Span queries_of(int key) const {
+    const int end = key < sink_keys ? queries : clamp(key - low + 1, 0, queries);
+    return {greater(key - high, 0), key < keys ? end : 0};
+  }
+
+  IG_DEVICE KeyTiles key_tiles(int first_query, int query_count,
+                               int tile_keys = IG_KEY_TILE) const {
+    const int last = lesser(first_query + query_count, queries) - 1;
+    const Span band = {band_keys(first_query).begin, key_end(last)};
+    const int sinks = tiles_for(sink_end(last), tile_keys);
+    if (band.size() == 0) return {sinks, {sinks, sinks}};
+    return {sinks, {greater(band.begin / tile_keys, sinks), tiles_for(band.end, tile_keys)}};
+  }
+
+  /* Tiles of `tile_rows` queries that see a key tile. */
+  IG_DEVICE Span query_tiles(int key_tile, int tile_rows, int tile_keys = IG_KEY_TILE) const {
+    const int first = key_tile * tile_keys;
+    const int last = lesser(first + tile_keys, keys) - 1;
+    const Span seen = {queries_of(first).begin,
+                       greater(queries_of(first).end, queries_of(last).end)};
+    if (seen.size() == 0) return {0, 0};
+    return {seen.begin / tile_rows, tiles_for(seen.end, tile_rows)};
+  }
+
+  /* Key tiles that all these queries see whole. */
+  IG_DEVICE Span clear_key_tiles(int first_query, int query_count,
+                                 int tile_keys = IG_KEY_TILE) const {
+    return {tiles_for(band_keys(first_query + query_count - 1).begin, tile_keys),
+            key_end(first_query) / tile_keys};
+  }
+
+  /* Query tiles in which every existing query sees all these keys. */
+  IG_DEVICE Span clear_query_tiles(int first_key, int key_count, int tile_rows) const {
+    const int last_key = first_key + key_count - 1;
+    if (last_key >= keys) return {0, 0};
+    return {tiles_for(queries_of(last_key).begin, tile_rows),
+            greater(first_key - low + 1, 0) / tile_rows};
+  }
+};
+
+/* Opens a kernel of a chain launched with IG_OVERLAP_PREVIOUS. */
+IG_DEVICE void follow_previous_kernel() {
+  ptx::wait_previous_kernel();
+  ptx::release_next_kernel();
+}
+
+}  // namespace ig
+#endif

@@ -1,0 +1,110 @@
+/* A warp's 16 rows of a matrix product, in registers. Value i of lane l is in row
+ * l / 4 + 8 * (i / 2 % 2) and column 8 * (i / 4) + 2 * (l % 4) + i % 2, so a lane holds two rows
+ * and a row lives in four lanes. */
+#ifndef IG_CORE_ATTENTION_FRAGMENT_CUH
+#define IG_CORE_ATTENTION_FRAGMENT_CUH
+
+#include "core/attention/band.cuh"
+
+namespace ig {
+
+constexpr float kInfinity = __builtin_huge_valf();
+constexpr float kLog2E = 1.44269504088896341F;
+
+IG_DEVICE int lane_index() { return ptx::fresh_lane_index(); }
+
+/* The same in every lane, as the compiler knows. */
+IG_DEVICE int warp_index() { return ptx::uniform(ptx::thread_index() / kWarpSize); }
+
+/* Shares out `units` among the warps of a kernel from ig_plan_launch_rows. It goes backwards, so
+ * that the first rows end up in L2. */
+template <typename Visit>
+IG_DEVICE void for_warp_units(int64_t units, Visit visit) {
+  constexpr int kWarps = IG_ROW_KERNEL_THREADS / kWarpSize;
+  for (int64_t unit = units - 1 - (ptx::block_index() * kWarps + warp_index()); unit >= 0;
+       unit -= int64_t{ptx::block_count()} * kWarps) {
+    visit(unit);
+  }
+}
+
+/* Which of a lane's two rows holds value i, and where that row is among the warp's. */
+IG_DEVICE int half_of(int i) { return i / 2 % 2; }
+IG_DEVICE int row_in_warp(int lane, int half) { return lane / 4 + 8 * half; }
+
+IG_DEVICE float row_max(float value) {
+  value = ptx::max(value, ptx::shuffle_xor(value, 1));
+  return ptx::max(value, ptx::shuffle_xor(value, 2));
+}
+
+IG_DEVICE float row_sum(float value) {
+  value += ptx::shuffle_xor(value, 1);
+  return value + ptx::shuffle_xor(value, 2);
+}
+
+template <typename Number>
+IG_DEVICE Number warp_sum(Number value) {
+  IG_UNROLL for (int lanes = 1; lanes < kWarpSize; lanes *= 2) value +=
+      ptx::shuffle_xor(value, lanes);
+  return value;
+}
+
+template <int kCount>
+IG_DEVICE void fill(float (&values)[kCount], float value) {
+  IG_UNROLL for (int i = 0; i < kCount; i++) values[i] = value;
+}
+
+/* One bit for each of this lane's columns before `end`, of at most 128. */
+IG_DEVICE uint32_t columns_before(int lane, int end) {
+  const int past = clamp(end - 2 * (lane % 4), 0, 128);
+  const int count = 2 * (past / 8) + lesser(past % 8, 2);
+  return static_cast<uint32_t>((uint64_t{1} << count) - 1);
+}
+
+IG_DEVICE uint32_t columns_in(int lane, Span span, int first_column) {
+  return columns_before(lane, span.end - first_column) &
+         ~columns_before(lane, span.begin - first_column);
+}
+
+/* Those that the band shows to `row`. With kTransposed the row is a key. */
+template <bool kTransposed>
+IG_DEVICE uint32_t columns_in_band(int lane, const Mask &mask, int row, int first_column) {
+  if constexpr (kTransposed) return columns_in(lane, mask.queries_of(row), first_column);
+  return columns_in(lane, mask.band_keys(row), first_column) |
+         columns_before(lane, mask.sink_end(row) - first_column);
+}
+
+IG_DEVICE bool has_bit(const uint32_t (&bits)[2], int i) {
+  return (bits[half_of(i)] & (1U << (i / 4 * 2 + i % 2))) != 0;
+}
+
+/* Replaces the values whose bit in their row's `visible` is clear. It selects, so no NaN stays. */
+template <int kCount>
+IG_DEVICE void hide(float (&values)[kCount], const uint32_t (&visible)[2], float replacement) {
+  static_assert(kCount <= 64);
+  IG_UNROLL for (int i = 0; i < kCount; i++) {
+    if (!has_bit(visible, i)) values[i] = replacement;
+  }
+}
+
+/* The low (0) or high (1) element of a word. */
+template <typename Element>
+IG_DEVICE float unpack(uint32_t word, int which) {
+  return ptx::to_float(Element{static_cast<uint16_t>(word >> (16 * which))});
+}
+
+/* Rounded values, as the left operand of a product: four words for each 16 columns. */
+template <int kColumns>
+struct Packed {
+  static constexpr int kSteps = kColumns / 16;
+  uint32_t words[kSteps][4];
+
+  template <typename Element>
+  IG_DEVICE void round(const float (&values)[kColumns / 2]) {
+    IG_UNROLL for (int i = 0; i < kColumns / 4; i++) {
+      words[i / 4][i % 4] = ptx::pack<Element>(values[2 * i], values[2 * i + 1]);
+    }
+  }
+};
+
+}  // namespace ig
+#endif

@@ -1,0 +1,105 @@
+/* Turns tickets into work. */
+#ifndef IG_CORE_ATTENTION_SCHEDULE_CUH
+#define IG_CORE_ATTENTION_SCHEDULE_CUH
+
+#include "core/attention/band.cuh"
+#include "core/attention/schedule.h"
+
+namespace ig {
+
+/* The tile may lie past the end of the sequence. */
+struct WorkPlace {
+  int sequence, lane, tile;
+};
+
+/* For tickets that ascend. Within a sequence, a lane's tiles and a tile's lanes ascend with them.
+ */
+class WorkFinder {
+ public:
+  /* False once the work has run out. Only with kStaggered may the order have several phases. */
+  template <bool kStaggered = false>
+  IG_DEVICE bool find(const ig_schedule &schedule, uint32_t ticket, WorkPlace &place) {
+    ig_work_order order = schedule.order;
+    if (schedule.classes != nullptr) {
+      while (true) {
+        order = schedule.classes[class_].order;
+        const uint32_t within = ticket - schedule.classes[class_].first_ticket;
+        if (order.lanes == 0 || within < order.lanes * order.tiles) {
+          ticket = within;
+          break;
+        }
+        class_++;
+      }
+    }
+    if (ticket >= order.lanes * order.tiles) return false;
+    const Pair pair = kStaggered && order.phase_tiles < order.tiles ? in_phases(order, ticket)
+                                                                    : in_groups(order, ticket);
+    place = {static_cast<int>(pair.lane / schedule.sequence_lanes),
+             static_cast<int>(pair.lane % schedule.sequence_lanes), static_cast<int>(pair.tile)};
+    if (schedule.classes != nullptr) {
+      place.sequence = schedule.sorted[schedule.classes[class_].first_sequence + place.sequence];
+    }
+    return true;
+  }
+
+ private:
+  struct Pair {
+    uint32_t lane, tile;
+  };
+
+  static IG_DEVICE Pair in_groups(const ig_work_order &order, uint32_t ticket) {
+    const uint32_t leading = order.lanes - order.last_group;
+    uint32_t first = leading;
+    uint32_t size = order.last_group;
+    if (ticket < leading * order.tiles) {
+      first = ticket / (order.group * order.tiles) * order.group;
+      size = lesser(order.group, leading - first);
+    }
+    const uint32_t within = ticket - first * order.tiles;
+    const uint32_t tile = within / size;
+    if (order.run > 1 && tile < order.tiles / order.run * order.run) {
+      return {first + within / order.run % size, tile / order.run * order.run + within % order.run};
+    }
+    return {first + within % size, tile};
+  }
+
+  /* In epoch e, group e takes its first phase, group e - 1 its second, and so on, tile by tile. The
+   * last group also has the lanes that would make too small a one. */
+  static IG_DEVICE Pair in_phases(const ig_work_order &order, uint32_t ticket) {
+    const auto older = static_cast<int>((order.tiles - 1) / order.phase_tiles);
+    const uint32_t last_phase = order.tiles - older * order.phase_tiles;
+    const auto last_group = static_cast<int>((order.lanes - order.last_group) / order.group);
+    const auto start_of = [&](int group) {
+      return group > last_group ? order.lanes : greater(group, 0) * order.group;
+    };
+    IG_NO_UNROLL for (int epoch = 0;; epoch++) {
+      if (epoch == older && epoch < last_group) { /* these epochs are alike */
+        const uint32_t each = order.group * order.tiles;
+        const uint32_t past = lesser<uint32_t>(ticket / each, last_group - epoch);
+        ticket -= past * each;
+        epoch += static_cast<int>(past);
+      }
+      uint32_t first = start_of(epoch - older);
+      uint32_t size = start_of(epoch + 1) - first;
+      uint32_t round = 0;
+      if (ticket >= size * last_phase) { /* the oldest group has ended */
+        ticket -= size * last_phase;
+        round = last_phase;
+        first = start_of(epoch - older + 1);
+        size = start_of(epoch + 1) - first;
+        if (ticket >= size * (order.phase_tiles - round)) {
+          ticket -= size * (order.phase_tiles - round);
+          continue;
+        }
+      }
+      const uint32_t lane = first + ticket % size;
+      const int phase = epoch - lesser(static_cast<int>(lane / order.group), last_group);
+      return {lane, phase * order.phase_tiles + round + ticket / size};
+    }
+  }
+
+  int class_ = 0;
+};
+
+}  // namespace ig
+#endif

@@ -1,0 +1,36 @@
+/* How the host describes to the kernels what turns a dot product into a weight. */
+#ifndef IG_CORE_ATTENTION_SCORE_TERMS_H
+#define IG_CORE_ATTENTION_SCORE_TERMS_H
+
+#include "core/attention/block_mask.h"
+
+typedef struct {
+  uint64_t seed, offset;
+  const int64_t *rng; /* or NULL */
+  int64_t rng_stride;
+  uint32_t threshold; /* 0 keeps everything */
+  float keep_scale;   /* 1 / (1 - dropout) */
+} ig_dropout;
+
+/* For a dot product s up to `limit` in size, and v = centre - s^2, gain * tanh(s * scale / softcap)
+ * is s * (v^3 + linear * v + constant). */
+typedef struct {
+  float limit, centre, linear, constant;
+  float gain;     /* 0: there is no softcap */
+  float to_power; /* 2 * log2(e) * scale / softcap */
+} ig_tanh_cubic;
+
+typedef struct {
+  float scale_log2; /* below the full tier, whose logits are in natural units */
+  float scale;      /* in the full tier, over the softcap if there is one */
+  float inverse_scale;
+  float softcap;
+  int32_t bias_in_pairs; /* two neighbouring keys are one aligned load */
+  int32_t batch_start, head_start, q_start, k_start;
+  ig_dropout dropout;
+  ig_tensor bias, alibi;
+  ig_blocks blocks;
+  ig_tanh_cubic cubic; /* all zeros, but for a softcap in the shaped tier */
+} ig_score_terms;
+
+#endif

@@ -1,0 +1,90 @@
+/* The mask and the options of the scores that a warp holds. */
+#ifndef IG_CORE_ATTENTION_SCORE_TILE_CUH
+#define IG_CORE_ATTENTION_SCORE_TILE_CUH
+
+#include "core/attention/score_terms.cuh"
+#include "core/portable/params.h"
+
+namespace ig::portable {
+
+/* A warp's fragments of one step's scores. Where the block owns keys, their rows are keys. */
+template <typename Shape>
+class Patch {
+  static constexpr int kColumns = Shape::kStep;
+  static constexpr bool kTransposed = Shape::kOwnSide == IG_KEYS;
+
+ public:
+  /* It takes the block's first owned row, the step's first passing row, and whether the block mask
+   * hides any of the step's scores. */
+  IG_DEVICE Patch(const ig_portable_inputs &inputs, const Sequence &sequence, const HeadTerms &head,
+                  int own_row, int passing_row, bool is_cut)
+      : inputs_(inputs),
+        sequence_(sequence),
+        head_(head),
+        first_row_(own_row + Shape::band_row(0)),
+        first_column_(passing_row),
+        is_cut_(is_cut) {}
+
+  IG_DEVICE const ig_score_terms &terms() const { return inputs_.terms; }
+  IG_DEVICE bool drops() const { return terms().dropout.threshold != 0; }
+
+  /* These two serve the full tier, which has one band. */
+  IG_DEVICE void draw_kept(uint32_t (&kept)[2]) const {
+    static_assert(Shape::kBands == 1);
+    KeepBits<kColumns, kTransposed>::draw(terms(), head_.stream, first_query(), first_key(), kept);
+  }
+
+  /* With a softcap, it takes the dot products after take_tanh. */
+  IG_DEVICE void make_logits(typename Shape::Scores &values) const {
+    static_assert(Shape::kBands == 1);
+    ScorePlace<kTransposed, Shape::kCrowded>(inputs_.geometry, sequence_, first_query(),
+                                             first_key())
+        .template make_logits<typename Shape::Element>(values[0], terms(), head_);
+  }
+
+  /* Puts -inf where the mask hides a score, and in the columns past the sequence. */
+  IG_DEVICE void apply_mask(typename Shape::Scores &values) const {
+    if (is_cut_ || !is_clear(Mask::of(inputs_.geometry, sequence_))) hide_masked(values, 1);
+  }
+
+  /* The same without the short cut. Each `pack` rows stand for one query. */
+  IG_DEVICE void hide_masked(typename Shape::Scores &values, uint32_t pack) const {
+    const Mask mask = Mask::of(inputs_.geometry, sequence_);
+    const int lane = lane_index();
+    IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
+      uint32_t visible[2];
+      IG_UNROLL for (int half = 0; half < 2; half++) {
+        const auto row = static_cast<int>(
+            static_cast<uint32_t>(first_row_ + band * IG_WARP_ROWS + row_in_warp(lane, half)) /
+            pack);
+        visible[half] = columns_in_band<kTransposed>(lane, mask, row, first_column_);
+        if (is_cut_) {
+          visible[half] &= columns_shown<kTransposed, kColumns>(terms().blocks, head_.blocks_offset,
+                                                                mask, row, first_column_);
+        }
+      }
+      hide(values[band], visible, -kInfinity);
+    }
+  }
+
+ private:
+  IG_DEVICE int first_query() const { return kTransposed ? first_column_ : first_row_; }
+  IG_DEVICE int first_key() const { return kTransposed ? first_row_ : first_column_; }
+
+  IG_DEVICE bool is_clear(const Mask &mask) const {
+    constexpr int kRows = Shape::kBands * IG_WARP_ROWS;
+    const Span queries = {first_query(), first_query() + (kTransposed ? kColumns : kRows)};
+    const Span keys = {first_key(), first_key() + (kTransposed ? kRows : kColumns)};
+    return (kTransposed ? queries.end <= mask.queries : keys.end <= mask.keys) &&
+           mask.band_holds(queries, keys);
+  }
+
+  const ig_portable_inputs &inputs_;
+  const Sequence &sequence_;
+  const HeadTerms &head_;
+  const int first_row_, first_column_;
+  const bool is_cut_;
+};
+
+}  // namespace ig::portable
+#endif

@@ -1,0 +1,52 @@
+/* The device half of the PTX layer. Kernels use no CUDA built-in, intrinsic or inline assembly but
+ * through this header, so they are plain C++17, and a host compiler builds them for the simulator.
+ * The files beside this one say what each function does. */
+#ifndef IG_CORE_DEVICE_PTX_CUH
+#define IG_CORE_DEVICE_PTX_CUH
+
+#include "core/device/types.cuh"
+
+#ifdef __CUDACC__
+#include "core/device/ampere.cuh"
+#include "core/device/common.cuh"
+#include "core/device/hopper.cuh"
+#include "core/device/wgmma.cuh"
+#else
+#include "fuzz/sim/ptx.h"
+#endif
+
+namespace ig::ptx {
+/* CUDA 12 serialises the products of a loop whose sums enter it unset, even if none reads them. */
+#if defined(__CUDACC__) && __CUDACC_VER_MAJOR__ < 13
+constexpr bool kSumsMustBeSet = true;
+#else
+constexpr bool kSumsMustBeSet = false;
+#endif
+}  // namespace ig::ptx
+
+#ifdef IG_HOPPER_ONLY
+#define IG_KERNEL_HOPPER_ONLY true
+#else
+#define IG_KERNEL_HOPPER_ONLY false
+#endif
+
+/* The build sets this for kernels that must fit every GPU. */
+#ifndef IG_MOST_SHARED_BYTES
+#define IG_MOST_SHARED_BYTES INT32_MAX
+#endif
+
+/* Defines the ig_kernel `name`, whose threads each call the last argument with a const Params &.
+ * `min_blocks` to a multiprocessor bounds the registers. */
+#define IG_KERNEL(...) IG_EXPANDED_KERNEL(__VA_ARGS__)
+#define IG_EXPANDED_KERNEL(name, Params, threads, min_blocks, shared_bytes, ...)   \
+  static_assert((shared_bytes) <= IG_MOST_SHARED_BYTES, "too much shared memory"); \
+  IG_KERNEL_ENTRY(name##_entry, Params, threads, min_blocks, __VA_ARGS__)          \
+  extern "C" const ig_kernel name = {reinterpret_cast<const void *>(name##_entry), \
+                                     #name,                                        \
+                                     threads,                                      \
+                                     shared_bytes,                                 \
+                                     sizeof(Params),                               \
+                                     IG_KERNEL_HOPPER_ONLY,                        \
+                                     ig_kernel_enlist(&name)}
+
+#endif

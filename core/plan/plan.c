@@ -1,0 +1,265 @@
+#include "core/plan/plan.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "core/base/philox.h"
+#include "core/base/report.h"
+#include "core/base/tensor.h"
+
+#define VARIANT(family, dtype, dim, ...) \
+  {#family " " #dtype " d" #dim, IG_FAMILY_##family, IG_DTYPE_##dtype, dim},
+static const ig_variant variants[] = {IG_ATTENTION_VARIANTS(VARIANT)};
+
+#define IG_KERNEL_ROW(...) extern const ig_kernel IG_VARIANT_KERNEL(__VA_ARGS__);
+IG_ATTENTION_VARIANTS(IG_KERNELS_OF)
+#undef IG_KERNEL_ROW
+
+#define IG_KERNEL_ROW(pass, family, dtype, dim, tier, rows) \
+  {IG_PASS_##pass,                                          \
+   IG_FAMILY_##family,                                      \
+   IG_DTYPE_##dtype,                                        \
+   dim,                                                     \
+   {&IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows), IG_TIER_##tier, rows}},
+static const struct kernel_row {
+  ig_pass pass;
+  ig_family family;
+  ig_dtype dtype;
+  int dim;
+  ig_chosen_kernel chosen;
+} kernels[] = {IG_ATTENTION_VARIANTS(IG_KERNELS_OF)};
+
+static ig_status choose_variant(const ig_context *context, ig_attention_plan *plan) {
+  const ig_attention_problem *problem = &plan->problem;
+  const bool hopper = context->backend == IG_CUDA && plan->device.runs_hopper_kernels;
+  for (size_t i = 0; i < sizeof variants / sizeof *variants; i++) {
+    plan->variant = &variants[i];
+    if ((hopper || variants[i].family == IG_FAMILY_portable) &&
+        variants[i].dtype == problem->args.q.dtype && variants[i].dim >= problem->dim &&
+        variants[i].dim >= problem->dim_v) {
+      return IG_OK;
+    }
+  }
+  return ig_fail(IG_UNSUPPORTED, "attention.q: this build has no kernel for %s with dim %lld",
+                 ig_dtype_name(problem->args.q.dtype), (long long)problem->dim);
+}
+
+void ig_widen_variant(ig_attention_plan *plan) {
+  /* The table lists the wide rows right after those of sm90. */
+  while (plan->variant->family == IG_FAMILY_sm90 ||
+         plan->variant->dtype != plan->problem.args.q.dtype) {
+    plan->variant++;
+  }
+}
+
+/* The wide kernels skip tiles of 64 by 64, and the others of 128 keys. */
+static bool has_half_tile_blocks(const ig_attention *args) {
+  return (args->block_q | args->block_k) % IG_KEY_TILE == IG_KEY_TILE / 2;
+}
+
+static bool is_moderate(double value) { return value >= 0x1p-13 && value <= 0x1p13; }
+
+bool ig_has_short_queries(const ig_attention_problem *problem) {
+  enum { MOST_SHORT_QUERIES = 16, LEAST_LONG_KEYS = 256 };
+  return problem->max_q <= MOST_SHORT_QUERIES && problem->max_k >= LEAST_LONG_KEYS;
+}
+
+/* The shaped tier scales its scores by up to the seventh power of softcap / scale. It also rounds
+ * its logits in its own way. Under a low cap that cannot show. With ALiBi it can, so the tier is
+ * not taken where the forward or another key shard might take the full one. */
+static bool fits_shaped_tier(const ig_attention_problem *problem) {
+  const ig_attention *args = &problem->args;
+  if (args->dropout != 0 || !is_moderate(problem->scale)) return false;
+  if (!ig_present(&args->alibi)) {
+    return is_moderate(args->softcap / problem->scale) && args->softcap <= IG_LARGE_LSE / 2;
+  }
+  return args->softcap == 0 && args->q_start == args->k_start && !ig_present(&args->lse_low) &&
+         !ig_present(&args->max_logit) && args->kv_splits <= 1 && !ig_has_short_queries(problem);
+}
+
+static ig_tier tier_needed(const ig_attention_plan *plan, ig_pass pass) {
+  const ig_attention *args = &plan->problem.args;
+  const ig_family family = plan->variant->family;
+  /* The other families' plain tiers mask before they scale. */
+  if (family != IG_FAMILY_sm90 && args->scale < 0) return IG_TIER_full;
+  /* Below the full tier, both the scale in base 2 and its inverse must be normal floats. */
+  if (fabs(args->scale) > 0x1p125) return IG_TIER_full;
+  if (ig_present(&args->bias) || (pass == IG_PASS_forward && ig_present(&args->max_logit))) {
+    return IG_TIER_full;
+  }
+  const bool shaped = args->softcap != 0 || ig_present(&args->alibi);
+  /* Every tier of the wide kernels takes blocks. */
+  if (ig_present(&args->block_mask) && family != IG_FAMILY_sm90_wide) {
+    return shaped || args->dropout != 0 ? IG_TIER_full : IG_TIER_sparse;
+  }
+  if (shaped) return fits_shaped_tier(&plan->problem) ? IG_TIER_shaped : IG_TIER_full;
+  return args->dropout != 0 ? IG_TIER_dropout : IG_TIER_plain;
+}
+
+/* Every pass of a variant has a kernel of the full tier, and it comes last. */
+ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, int most_rows) {
+  const ig_variant *variant = plan->variant;
+  const ig_tier tier = tier_needed(plan, pass);
+  ig_chosen_kernel chosen = {0};
+  for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++) {
+    const struct kernel_row *row = &kernels[i];
+    if (row->pass != pass || row->family != variant->family || row->dtype != variant->dtype ||
+        row->dim != variant->dim) {
+      continue;
+    }
+    chosen = row->chosen;
+    if (chosen.tier == tier && (tier != IG_TIER_plain || chosen.rows <= most_rows)) break;
+  }
+  return chosen;
+}
+
+void ig_note_variant(const ig_attention_plan *plan, ig_tier tier) {
+  static const char *const tiers[] = {"", " sparse", " shaped", " dropout", " full"};
+  if (!plan->dry) ig_note_kernels("%s%s", plan->variant->name, tiers[tier]);
+}
+
+/* The diagonal `keys` from the query's own, in the direction `sign`; negative keys have no end. */
+static int32_t diagonal(const ig_attention *args, int sign, int64_t keys) {
+  if (keys < 0) return sign * IG_NO_BOUND;
+  const int64_t reach = ig_clamp(keys, 0, (int64_t)1 << 40);
+  return (int32_t)ig_clamp(args->q_start - args->k_start + sign * reach, -IG_NO_BOUND, IG_NO_BOUND);
+}
+
+static ig_geometry geometry_of(const ig_attention_problem *problem) {
+  const ig_attention *args = &problem->args;
+  const int64_t rows_q = args->q.shape[IG_AXIS_ROW];
+  const int64_t rows_k = args->k.shape[IG_AXIS_ROW];
+  ig_geometry geometry = {.packed = problem->packed,
+                          .sequences = (int32_t)problem->sequences,
+                          .heads_q = (int32_t)problem->heads_q,
+                          .heads_k = (int32_t)problem->heads_k,
+                          .max_q = (int32_t)ig_clamp(problem->max_q, 0, rows_q),
+                          .max_k = (int32_t)ig_clamp(problem->max_k, 0, rows_k),
+                          .rows = {(int32_t)rows_q, (int32_t)rows_k},
+                          .low = -IG_NO_BOUND,
+                          .high = diagonal(args, 1, args->mask == IG_MASK_CAUSAL ? 0 : -1),
+                          .bottom_right = args->align == IG_ALIGN_BOTTOM_RIGHT};
+  if (args->mask == IG_MASK_WINDOW) {
+    geometry.low = diagonal(args, -1, args->window_left);
+    geometry.high = diagonal(args, 1, args->window_right);
+    geometry.sink_keys = (int32_t)ig_clamp(args->sink_tokens - args->k_start, 0, IG_MAX_SEQLEN);
+  }
+  /* Without query heads, nothing sees a key. */
+  if (problem->heads_q == 0) geometry.low = geometry.high = -IG_NO_BOUND;
+  return geometry;
+}
+
+static float normal_float(double value) {
+  return (float)copysign(fmin(fmax(fabs(value), FLT_MIN), FLT_MAX), value);
+}
+
+static bool in_pairs(const ig_tensor *bias) {
+  const int64_t *strides = bias->strides;
+  return ig_present(bias) && strides[3] == 1 && (strides[0] | strides[1] | strides[2]) % 2 == 0 &&
+         (uintptr_t)bias->data % (2 * (size_t)ig_dtype_bytes(bias->dtype)) == 0;
+}
+
+ig_score_terms ig_score_terms_of(const ig_attention_problem *problem) {
+  const ig_attention *args = &problem->args;
+  /* Under the highest cap that keeps scale / softcap a normal float, no finite logit saturates. */
+  const double highest_cap = 0x1p126 * fmin(fabs(problem->scale), 1);
+  const float softcap = args->softcap == 0 ? 0 : normal_float(fmin(args->softcap, highest_cap));
+  return (ig_score_terms){
+      .scale_log2 = normal_float(problem->scale * M_LOG2E),
+      .scale = normal_float(softcap == 0 ? problem->scale : problem->scale / softcap),
+      .inverse_scale = (float)(1 / (double)normal_float(problem->scale)),
+      .softcap = softcap,
+      .bias_in_pairs = in_pairs(&args->bias),
+      .batch_start = (int32_t)args->batch_start,
+      .head_start = (int32_t)args->head_start,
+      .q_start = (int32_t)args->q_start,
+      .k_start = (int32_t)args->k_start,
+      .dropout = {.seed = args->seed,
+                  .offset = args->offset,
+                  .rng = ig_present(&args->rng) ? args->rng.data : NULL,
+                  .rng_stride = args->rng.strides[0],
+                  .threshold = ig_dropout_threshold(args->dropout),
+                  .keep_scale = (float)(1 / (1 - args->dropout))},
+      .bias = args->bias,
+      .alibi = args->alibi,
+      .blocks = {args->block_mask,
+                 {(int32_t)ig_clamp(args->block_q, 0, IG_MAX_SEQLEN),
+                  (int32_t)ig_clamp(args->block_k, 0, IG_MAX_SEQLEN)}}};
+}
+
+/* A minimax fit of tanh(x) / x up to x = 0.4, with a relative error of 1e-7. It is scaled to take a
+ * dot product as it is and to lead with 1, and the softmax's scale undoes that. */
+static void fit_softcap(const ig_attention_problem *problem, ig_score_terms *terms) {
+  const double unit = problem->args.softcap / problem->scale;
+  const double square = unit * unit;
+  const double cube = square * square * square;
+  const double gain = cube * unit / 0.047553329787394835;
+  terms->cubic = (ig_tanh_cubic){.limit = (float)(0.4 * unit),
+                                 .centre = (float)(0.9302518063349644 * square),
+                                 .linear = (float)(4.413154090985098 * square * square),
+                                 .constant = (float)(16.11866444883478 * cube),
+                                 .gain = (float)gain,
+                                 .to_power = (float)(2 * M_LOG2E / unit)};
+  terms->scale_log2 = (float)(problem->args.softcap * M_LOG2E / gain);
+  terms->scale = (float)(problem->args.softcap / gain);
+  terms->inverse_scale = (float)(gain / problem->args.softcap);
+}
+
+ig_score_terms ig_terms_in_tier(const ig_attention_plan *plan, ig_tier tier) {
+  ig_score_terms terms = plan->terms;
+  if (tier == IG_TIER_shaped && terms.softcap != 0) fit_softcap(&plan->problem, &terms);
+  return terms;
+}
+
+static ig_status check_limits(const ig_attention *args) {
+  if (fabs(args->scale) > FLT_MAX) {
+    return ig_fail(IG_UNSUPPORTED, "attention.scale is %g; the GPU takes what f32 holds",
+                   args->scale);
+  }
+  if (args->q.shape[IG_AXIS_ROW] > IG_MAX_PACKED_ROWS ||
+      args->k.shape[IG_AXIS_ROW] > IG_MAX_PACKED_ROWS) {
+    return ig_fail(IG_UNSUPPORTED, "attention.q, attention.k: the GPU takes %d packed rows at most",
+                   IG_MAX_PACKED_ROWS);
+  }
+  return IG_OK;
+}
+
+ig_status ig_run_attention(const ig_context *context, const ig_attention_problem *problem,
+                           size_t *query, ig_status (*enqueue)(ig_attention_plan *plan)) {
+  ig_attention_plan plan = {.problem = *problem, .faults = context->faults, .splits = {1}};
+  IG_TRY(ig_device_open(context, &plan.device));
+  IG_TRY(check_limits(&problem->args));
+  IG_TRY(choose_variant(context, &plan));
+  if (has_half_tile_blocks(&problem->args)) ig_widen_variant(&plan);
+  plan.geometry = geometry_of(problem);
+  plan.terms = ig_score_terms_of(problem);
+  plan.sms_are_limited = context->max_sms == plan.device.sms;
+  plan.banded = problem->args.mask != IG_MASK_NONE || ig_present(&problem->args.block_mask);
+
+  ig_attention_plan trial = plan;
+  trial.dry = true;
+  trial.workspace = IG_WORKSPACE_ALIGNMENT;
+  IG_TRY(enqueue(&trial));
+  char *workspace = NULL;
+  IG_TRY(ig_workspace_claim(&trial.layout, context, query, &workspace));
+  if (query != NULL) return IG_OK;
+  plan.workspace = workspace != NULL ? (uintptr_t)workspace : trial.workspace;
+  return enqueue(&plan);
+}
+
+void *ig_plan_take(ig_attention_plan *plan, uint64_t count, uint64_t each) {
+  return (void *)(plan->workspace + ig_workspace_add(&plan->layout, count, each));
+}
+
+ig_status ig_plan_launch(ig_attention_plan *plan, const ig_kernel *kernel, int64_t blocks,
+                         const void *params) {
+  const ig_launch_order order = plan->has_launched ? IG_OVERLAP_PREVIOUS : IG_AFTER_PREVIOUS;
+  plan->has_launched = true;
+  return plan->dry ? IG_OK : ig_launch(&plan->device, kernel, (int)blocks, params, order);
+}
+
+ig_status ig_plan_launch_rows(ig_attention_plan *plan, const ig_kernel *kernel, int64_t units,
+                              const void *params) {
+  const int64_t blocks = ig_tiles_for(units, IG_ROW_KERNEL_THREADS / 32);
+  return ig_plan_launch(plan, kernel, ig_clamp(blocks, 1, plan->device.sms), params);
+}

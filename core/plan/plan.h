@@ -1,0 +1,84 @@
+/* Host decisions that the attention forward and backward share. */
+#ifndef IG_CORE_PLAN_PLAN_H
+#define IG_CORE_PLAN_PLAN_H
+
+#include "core/attention/geometry.h"
+#include "core/attention/score_terms.h"
+#include "core/base/workspace.h"
+#include "core/device/launch.h"
+#include "core/plan/variants.h"
+
+/* A row of IG_ATTENTION_VARIANTS (core/plan/variants.h). */
+typedef struct {
+  const char *name;
+  ig_family family;
+  ig_dtype dtype;
+  int dim;
+} ig_variant;
+
+typedef struct {
+  const ig_kernel *kernel;
+  ig_tier tier;
+  int rows;
+} ig_chosen_kernel;
+
+typedef struct {
+  ig_attention_problem problem; /* tensors that are copied give way to their copies */
+  uint32_t *faults;
+  ig_device device;
+  const ig_variant *variant;
+  ig_geometry geometry;
+  ig_score_terms terms;
+  ig_key_splits splits;
+  bool sms_are_limited; /* by max_sms */
+  bool banded;          /* the mask hides whole tiles, so work items differ in length */
+
+  bool dry;
+  bool has_launched;
+  ig_workspace layout;
+  uintptr_t workspace;
+} ig_attention_plan;
+
+/* Calls `enqueue` dry, to size the workspace and find every refusal before anything is written.
+ * Unless this is a query (core/base/backend.h), it then calls it again in earnest. */
+ig_status ig_run_attention(const ig_context *context, const ig_attention_problem *problem,
+                           size_t *query, ig_status (*enqueue)(ig_attention_plan *plan));
+
+/* An aligned buffer of count * each bytes in the workspace. */
+void *ig_plan_take(ig_attention_plan *plan, uint64_t count, uint64_t each);
+
+/* Does nothing when dry. Every kernel but a call's first overlaps the one before it, and so must
+ * call ptx::wait_previous_kernel. */
+ig_status ig_plan_launch(ig_attention_plan *plan, const ig_kernel *kernel, int64_t blocks,
+                         const void *params);
+
+/* The same for a kernel whose warps share out `units` of work. */
+ig_status ig_plan_launch_rows(ig_attention_plan *plan, const ig_kernel *kernel, int64_t units,
+                              const void *params);
+
+/* The variant's kernel for a pass and this call's options. Only plain kernels come in
+ * several heights, all with the same bits, and `most_rows` picks among them. */
+ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, int most_rows);
+
+/* A few queries over many keys, as in decoding. */
+bool ig_has_short_queries(const ig_attention_problem *problem);
+
+/* On Hopper, makes the plan's variant the wide one of its dtype, which serves any dims. */
+void ig_widen_variant(ig_attention_plan *plan);
+
+/* Adds the variant and the tier to ig_last_kernels. */
+void ig_note_variant(const ig_attention_plan *plan, ig_tier tier);
+
+ig_score_terms ig_score_terms_of(const ig_attention_problem *problem);
+ig_score_terms ig_terms_in_tier(const ig_attention_plan *plan, ig_tier tier);
+
+static inline int64_t ig_tiles_for(int64_t count, int64_t size) {
+  return (count + size - 1) / size;
+}
+
+static inline int64_t ig_clamp(int64_t value, int64_t low, int64_t high) {
+  if (value > high) return high;
+  return value < low ? low : value;
+}
+
+#endif

@@ -1,0 +1,94 @@
+#include "core/plan/sequences.h"
+
+#include "core/base/report.h"
+#include "core/base/tensor.h"
+#include "core/plan/staging.h"
+
+extern const ig_kernel ig_read_lengths, ig_clear_outside_rows;
+
+bool ig_has_lengths(const ig_attention_problem *problem) {
+  return problem->packed || ig_present(&problem->args.seqlens_q) ||
+         ig_present(&problem->args.seqlens_k);
+}
+
+int64_t ig_row_groups(const ig_geometry *geometry, ig_side side, int rows) {
+  if (geometry->sequences == 0) return 0;
+  if (geometry->packed) return geometry->rows[side] / rows + (int64_t)geometry->sequences;
+  return geometry->sequences * ig_tiles_for(geometry->rows[side], rows);
+}
+
+static ig_status make_schedule(ig_attention_plan *plan, const ig_work_rule *rule,
+                               ig_schedule *schedule) {
+  const ig_geometry *geometry = &plan->geometry;
+  const int64_t sequences = geometry->sequences;
+  const int64_t longest = rule->side == IG_QUERIES ? geometry->max_q : geometry->max_k;
+  const int64_t tiles = ig_tiles_for(longest, rule->tile_rows);
+  int64_t all_tiles = sequences * tiles;
+  if (geometry->packed) {
+    all_tiles = ig_clamp(geometry->rows[rule->side] / rule->tile_rows + sequences, 0, all_tiles);
+  }
+  const bool classed = ig_has_lengths(&plan->problem);
+  /* A class rounds its sequences' tiles up by less than a quarter. */
+  if (classed) all_tiles += all_tiles / 4;
+  if (rule->sequence_lanes > 0 && all_tiles > INT32_MAX / rule->sequence_lanes) {
+    return ig_fail(IG_UNSUPPORTED,
+                   "attention.q, attention.k: heads times tiles of %d rows must be under 2^31",
+                   rule->tile_rows);
+  }
+  *schedule = (ig_schedule){.sequence_lanes = rule->sequence_lanes,
+                            .most_items = (uint32_t)all_tiles * rule->sequence_lanes};
+  if (classed) {
+    const int64_t classes = ig_clamp(tiles, 0, ig_clamp(sequences, 0, IG_WORK_CLASSES)) + 1;
+    schedule->classes = ig_plan_take(plan, classes, sizeof *schedule->classes);
+    schedule->sorted = ig_plan_take(plan, sequences, sizeof *schedule->sorted);
+  } else {
+    schedule->order = ig_order_work(rule, (uint32_t)sequences, (uint32_t)tiles);
+  }
+  return IG_OK;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes the tickets
+ig_status ig_plan_sequences(ig_attention_plan *plan, int count, const ig_work_rule *rules,
+                            ig_schedule *schedules, uint32_t *tickets) {
+  for (int i = 0; i < count; i++) IG_TRY(make_schedule(plan, &rules[i], &schedules[i]));
+  if (!ig_has_lengths(&plan->problem)) return IG_OK;
+  plan->geometry.table = ig_plan_take(plan, plan->geometry.sequences, sizeof(ig_sequence_rows));
+  const ig_attention *args = &plan->problem.args;
+  ig_read_lengths_params params = {.offsets = {args->cu_seqlens_q, args->cu_seqlens_k},
+                                   .lengths = {args->seqlens_q, args->seqlens_k},
+                                   .geometry = plan->geometry,
+                                   .faults = plan->faults};
+  params.tickets = tickets;
+  for (int i = 0; i < count; i++) {
+    params.rules[i] = rules[i];
+    params.schedules[i] = schedules[i];
+  }
+  return ig_plan_launch(plan, &ig_read_lengths, count, &params);
+}
+
+ig_status ig_clear_outside(ig_attention_plan *plan, const ig_cleared outputs[IG_MOST_CLEARED]) {
+  if (plan->geometry.table == NULL) return IG_OK;
+  ig_clear_outside_params params = {.geometry = plan->geometry};
+  int64_t units = 0;
+  for (int i = 0; i < IG_MOST_CLEARED; i++) {
+    const ig_tensor *tensor = &outputs[i].tensor;
+    if (!ig_present(tensor) || ig_rows_empty(tensor)) continue;
+    const int64_t *shape = tensor->shape;
+    params.in_vectors[params.count] = outputs[i].value == 0 && ig_rows_in_vectors(tensor);
+    params.outputs[params.count++] = outputs[i];
+    units += shape[IG_AXIS_BATCH] * ig_tiles_for(shape[IG_AXIS_ROW], 32) * shape[IG_AXIS_HEAD];
+  }
+  return units == 0 ? IG_OK : ig_plan_launch_rows(plan, &ig_clear_outside_rows, units, &params);
+}
+
+ig_cleared ig_cleared_statistic(const ig_tensor *statistic, float value) {
+  const int64_t *shape = statistic->shape;
+  const int64_t *strides = statistic->strides;
+  return (ig_cleared){.tensor = {.data = statistic->data,
+                                 .dtype = statistic->dtype,
+                                 .ndim = ig_present(statistic) ? 4 : 0,
+                                 .shape = {shape[0], shape[2], shape[1], 1},
+                                 .strides = {strides[0], strides[2], strides[1]}},
+                      .side = IG_QUERIES,
+                      .value = value};
+}

@@ -1,0 +1,12 @@
+/* Plans the block mask's pre-pass. */
+#ifndef IG_CORE_PLAN_TILE_TABLE_H
+#define IG_CORE_PLAN_TILE_TABLE_H
+
+#include "core/plan/plan.h"
+
+/* Enqueues the table for items that own tiles of one side, while tiles of the other pass. Without a
+ * block mask, the table has no words. */
+ig_status ig_plan_tile_table(ig_attention_plan *plan, ig_side own_side, int own_rows,
+                             int passing_rows, ig_tile_table *table);
+
+#endif

@@ -1,0 +1,183 @@
+/* Brings a block its operands, and multiplies them. A block owns a tile of one side, and at each
+ * step a tile of the other side passes. The next load always runs beside the current products.
+ * After a barrier all threads call start, and then for each step begin_step, dots for each of the
+ * job's dotted operands, and add_passing for each of its summed ones, in the order of ig_operand.
+ * ChunkedFeed also lets begin_step come after the first dots.
+ */
+#ifndef IG_CORE_PORTABLE_MAINLOOP_CUH
+#define IG_CORE_PORTABLE_MAINLOOP_CUH
+
+#include "core/portable/products.cuh"
+
+namespace ig::portable {
+
+/* A block owns kOwnRows rows, kStepRows pass at a step, and it holds kColumns columns of each. */
+template <ig_job kJob, typename ElementType, int kOwnRows, int kStepRows, int kColumns>
+struct Shape {
+  using Element = ElementType;
+  static constexpr int kRows = kOwnRows;
+  static constexpr int kStep = kStepRows;
+  static constexpr int kWidth = kColumns;
+  static constexpr int kBands = kRows / (kWarps * IG_WARP_ROWS);
+  static constexpr int kOwnSide = kJob == IG_JOB_dk_dv ? IG_KEYS : IG_QUERIES;
+  static constexpr int kPassingSide = kJob == IG_JOB_dk_dv ? IG_QUERIES : IG_KEYS;
+  static constexpr bool kCrowded = kOwnSide == IG_KEYS || kJob == IG_JOB_lse;
+  static constexpr int kDotted = kJob == IG_JOB_output || kJob == IG_JOB_lse ? 1 : 2;
+  static constexpr int kFirstSummed = kJob == IG_JOB_output ? IG_VALUE_OPERAND : IG_SCORE_OPERAND;
+  static constexpr int kSummed =
+      kJob == IG_JOB_d_bias || kJob == IG_JOB_lse ? 0 : (kJob == IG_JOB_dk_dv ? 2 : 1);
+
+  using OwnTile = Tile<Element, kRows, kWidth>;
+  using PassingTile = Tile<Element, kStep, kWidth>;
+  using Scores = float[kBands][kStep / 2];
+  using Sums = float[kBands][kWidth / 2];
+
+  /* Where one of this warp's fragments starts among the owned rows. */
+  static IG_DEVICE int band_row(int band) {
+    return static_cast<int>(static_cast<uint32_t>(ptx::thread_index()) / kWarpSize * kBands +
+                            band) *
+           IG_WARP_ROWS;
+  }
+};
+
+template <int kBands, int kCount>
+IG_DEVICE void clear(float (&values)[kBands][kCount]) {
+  IG_UNROLL for (int band = 0; band < kBands; band++) fill(values[band], 0);
+}
+
+struct Step {
+  Place own, passing;
+};
+
+/* For heads that fit: the owned tiles stay, and a step is one load. */
+template <typename Shape>
+class ResidentFeed {
+ public:
+  struct Memory {
+    typename Shape::OwnTile own[Shape::kDotted];
+    typename Shape::PassingTile passing[2][IG_OPERANDS];
+  };
+
+  IG_DEVICE ResidentFeed(const ig_portable_inputs &inputs, Memory &memory, int /*first_column*/)
+      : inputs_(inputs), memory_(memory) {}
+
+  IG_DEVICE void start(const Step &first) {
+    IG_UNROLL for (int operand = 0; operand < Shape::kDotted; operand++) {
+      memory_.own[operand].load(inputs_.operands[Shape::kOwnSide][operand], first.own, 0);
+    }
+    load(first.passing);
+  }
+
+  IG_DEVICE void begin_step(const Step &next, bool has_next) {
+    finish_loads();
+    stage_ ^= 1;
+    if (has_next) load(next.passing);
+  }
+
+  IG_DEVICE void dots(typename Shape::Scores &scores, ig_operand operand) {
+    clear(scores);
+    add_dots<Shape::kOwnSide == IG_KEYS>(scores, memory_.own[operand], Shape::band_row(0),
+                                         memory_.passing[stage_][operand]);
+  }
+
+  IG_DEVICE void add_passing(typename Shape::Sums &sums, const typename Shape::Scores &weights,
+                             ig_operand operand) {
+    add_weighted(sums, weights, memory_.passing[stage_][operand]);
+  }
+
+ private:
+  IG_DEVICE void load(const Place &place) {
+    IG_UNROLL for (int operand = 0; operand < IG_OPERANDS; operand++) {
+      memory_.passing[stage_ ^ 1][operand].load(inputs_.operands[Shape::kPassingSide][operand],
+                                                place, 0);
+    }
+  }
+
+  const ig_portable_inputs &inputs_;
+  Memory &memory_;
+  int stage_ = 1;
+};
+
+/* For any head, and for owned rows that change between steps. A step is a load of both sides for
+ * each chunk of columns of a dot product, and then one for each sum, from `first_column` on. */
+template <typename Shape>
+class ChunkedFeed {
+ public:
+  struct Memory {
+    typename Shape::OwnTile own[2];
+    typename Shape::PassingTile passing[2];
+    Step steps[2];
+  };
+
+  IG_DEVICE ChunkedFeed(const ig_portable_inputs &inputs, Memory &memory, int first_column)
+      : inputs_(inputs), memory_(memory), first_column_(first_column) {}
+
+  IG_DEVICE void start(const Step &first) {
+    if (ptx::thread_index() == 0) memory_.steps[0] = first;
+    ptx::sync_block();
+    load();
+  }
+
+  IG_DEVICE void begin_step(const Step &next, bool has_next) {
+    if (ptx::thread_index() == 0) memory_.steps[step_ ^ 1] = next;
+    has_next_ = has_next;
+  }
+
+  IG_DEVICE void dots(typename Shape::Scores &scores, ig_operand operand) {
+    clear(scores);
+    IG_NO_UNROLL for (int chunk = 0; chunk < chunks(operand); chunk++) {
+      advance();
+      add_dots<Shape::kOwnSide == IG_KEYS>(scores, memory_.own[stage_], Shape::band_row(0),
+                                           memory_.passing[stage_]);
+    }
+  }
+
+  IG_DEVICE void add_passing(typename Shape::Sums &sums, const typename Shape::Scores &weights,
+                             ig_operand /*operand*/) {
+    advance();
+    add_weighted(sums, weights, memory_.passing[stage_]);
+  }
+
+ private:
+  IG_DEVICE int chunks(int operand) const {
+    if (operand >= Shape::kDotted) return 0;
+    const int64_t columns = inputs_.operands[IG_KEYS][operand].shape[IG_AXIS_DIM];
+    return tiles_for(static_cast<int>(columns), Shape::kWidth);
+  }
+
+  IG_DEVICE int dot_loads() const { return chunks(IG_SCORE_OPERAND) + chunks(IG_VALUE_OPERAND); }
+
+  IG_DEVICE void advance() {
+    finish_loads();
+    stage_ ^= 1;
+    if (++load_ == dot_loads() + Shape::kSummed) {
+      if (!has_next_) return;
+      load_ = 0;
+      step_ ^= 1;
+    }
+    load();
+  }
+
+  IG_DEVICE void load() {
+    int operand = Shape::kFirstSummed + load_ - dot_loads();
+    int column = first_column_;
+    const Step &step = memory_.steps[step_];
+    if (load_ < dot_loads()) {
+      operand = load_ < chunks(IG_SCORE_OPERAND) ? IG_SCORE_OPERAND : IG_VALUE_OPERAND;
+      column = (load_ - operand * chunks(IG_SCORE_OPERAND)) * Shape::kWidth;
+      memory_.own[stage_ ^ 1].load(inputs_.operands[Shape::kOwnSide][operand], step.own, column);
+    }
+    memory_.passing[stage_ ^ 1].load(inputs_.operands[Shape::kPassingSide][operand], step.passing,
+                                     column);
+  }
+
+  const ig_portable_inputs &inputs_;
+  Memory &memory_;
+  const int first_column_;
+  bool has_next_ = false;
+  int step_ = 0, load_ = 0; /* of the latest load */
+  int stage_ = 1;
+};
+
+}  // namespace ig::portable
+#endif

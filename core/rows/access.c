@@ -1,0 +1,44 @@
+#include "core/rows/access.h"
+
+#include "core/base/report.h"
+#include "core/base/tensor.h"
+
+enum { FLOAT_TYPES = 3 };
+
+bool ig_rows_hold_vectors(const ig_tensor *matrix, int elements) {
+  const uintptr_t bytes = (uintptr_t)elements * (uintptr_t)ig_dtype_bytes(matrix->dtype);
+  return matrix->strides[1] == 1 && matrix->shape[1] % elements == 0 &&
+         matrix->strides[0] % elements == 0 && (uintptr_t)matrix->data % bytes == 0;
+}
+
+ig_row_access ig_choose_row_access(const ig_rows_problem *problem) {
+  const ig_tensor *table = &problem->args.table;
+  const ig_tensor *values = &problem->args.values;
+  const ig_dtype wider = values->dtype == IG_F32 ? IG_F32 : table->dtype;
+  const int elements = IG_VECTOR_BYTES / ig_dtype_bytes(wider);
+  const bool vectors = !ig_has_id_per_element(problem) && ig_rows_hold_vectors(table, elements) &&
+                       ig_rows_hold_vectors(values, elements);
+  return (ig_row_access){
+      .type_pair = (int)(table->dtype - IG_F32) * FLOAT_TYPES + (int)(values->dtype - IG_F32),
+      .vectors = vectors,
+      .packets = vectors ? problem->width / elements : problem->width};
+}
+
+void ig_note_row_access(const char *operation, const ig_rows_problem *problem,
+                        const ig_row_access *access) {
+  ig_note_kernels(
+      "%s %s table %s values by %s, %s", operation, ig_dtype_name(problem->args.table.dtype),
+      ig_dtype_name(problem->args.values.dtype), ig_has_id_per_element(problem) ? "element" : "row",
+      access->vectors ? "vector" : "scalar");
+}
+
+int64_t ig_count_teams(const ig_device *device, const ig_kernel *kernel, int64_t packets) {
+  const int64_t threads = (int64_t)device->sms * kernel->threads;
+  return packets < threads ? threads / packets : 1;
+}
+
+ig_status ig_launch_threads(const ig_device *device, const ig_kernel *kernel, int64_t threads,
+                            const void *params, ig_launch_order order) {
+  const int64_t blocks = ig_count_groups(threads, kernel->threads);
+  return ig_launch(device, kernel, blocks < device->sms ? (int)blocks : device->sms, params, order);
+}

@@ -1,0 +1,143 @@
+/* Swizzled tiles in shared memory: their TMA copies, and their wgmma products. */
+#ifndef IG_CORE_SM90_TILE_CUH
+#define IG_CORE_SM90_TILE_CUH
+
+#include "core/attention/fragment.cuh"
+
+namespace ig {
+
+constexpr int kWarpgroupRows = 64;
+constexpr int kWarpsInGroup = kWarpgroupSize / kWarpSize;
+
+/* 16-bit elements in slabs of 64 columns. The 16-byte chunk c of row r is stored at c ^ (r % 8). */
+template <int kRows, int kColumns>
+struct alignas(1024) Tile {
+  static constexpr int kSlabs = kColumns / IG_SLAB;
+  static constexpr int kRowBytes = 2 * IG_SLAB;
+  static constexpr int kSlabBytes = kRows * kRowBytes;
+  static constexpr int kBytes = kSlabs * kSlabBytes;
+  static_assert(kRows % 8 == 0 && kColumns % IG_SLAB == 0);
+
+  Vector<uint32_t, 4> chunks[kSlabs][kRows][8];
+
+  /* The map's box has kRows rows, and its columns fill `slabs`. The other slabs are left alone. */
+  IG_DEVICE void load(const ig_tile_map &map, BoxCorner corner, int slabs, Barrier *barrier) {
+    IG_UNROLL for (int slab = 0; slab < kSlabs; slab++, corner.at[0] += IG_SLAB) {
+      if (slab == 0 || slab < slabs) ptx::box_load(chunks[slab], &map, corner, barrier);
+    }
+  }
+
+  static IG_DEVICE int bytes(int slabs) { return kSlabs == 1 ? kBytes : slabs * kSlabBytes; }
+
+  /* Zeroes the slabs after the first `slabs`. By a whole block, which then fences and syncs. */
+  IG_DEVICE void clear_from(int slabs, int threads) {
+    IG_NO_UNROLL for (int i = slabs * kSlabBytes / 16 + ptx::thread_index(); i < kBytes / 16;
+                      i += threads) {
+      reinterpret_cast<Vector<uint32_t, 4> *>(chunks)[i] = {};
+    }
+  }
+
+  static IG_DEVICE void prefetch(const ig_tile_map &map, BoxCorner corner) {
+    IG_UNROLL for (int slab = 0; slab < kSlabs; slab++, corner.at[0] += IG_SLAB) {
+      ptx::box_prefetch(&map, corner);
+    }
+  }
+
+  IG_DEVICE void store(const ig_tile_map &map, BoxCorner corner) const {
+    IG_UNROLL for (int slab = 0; slab < kSlabs; slab++, corner.at[0] += IG_SLAB) {
+      ptx::box_store(&map, corner, chunks[slab]);
+    }
+  }
+
+  /* A warp reads 16 rows, from a multiple of 16, and the columns 16 * step and on. */
+  IG_DEVICE void read(int first_row, int step, uint32_t (&words)[4]) const {
+    const int lane = lane_index();
+    const int chunk = (lane / 16 ^ lane % 8) ^ (2 * (step % 4));
+    ptx::load_matrices(words, &chunks[step / 4][first_row + lane % 16][chunk]);
+  }
+
+  /* A warp writes its 16 rows, from `first_row`, a multiple of 16. */
+  IG_DEVICE void write(int first_row, const Packed<kColumns> &packed) {
+    const int lane = lane_index();
+    IG_UNROLL for (int step = 0; step < kColumns / 16; step++) {
+      const int chunk = (lane / 16 ^ lane % 8) ^ (2 * (step % 4));
+      ptx::store_matrices(&chunks[step / 4][first_row + lane % 16][chunk], packed.words[step]);
+    }
+  }
+};
+
+/* A tile as one side of a product. With Major::k the sum runs along its columns; with Major::mn,
+ * down its rows. */
+template <Major kMajor, int kSlabBytes>
+struct Operand {
+  uint32_t descriptor;
+
+  /* The descriptor of the sum's terms 16 * step and on. */
+  IG_DEVICE uint32_t at(int step) const {
+    const int bytes = kMajor == Major::k ? kSlabBytes * (step / 4) + 32 * (step % 4) : 2048 * step;
+    return descriptor + bytes / 16;
+  }
+};
+
+/* Starts at a slab, and at a row that is a multiple of 8. */
+template <Major kMajor, int kRows, int kColumns>
+IG_DEVICE auto operand(const Tile<kRows, kColumns> &tile, int slab = 0, int row = 0) {
+  constexpr int kSlabBytes = Tile<kRows, kColumns>::kSlabBytes;
+  constexpr uint32_t kLeadingOffset = kMajor == Major::k ? 1 : kSlabBytes / 16;
+  const uint32_t start = ptx::shared_address(tile.chunks[slab][row]) / 16;
+  return Operand<kMajor, kSlabBytes>{start + (kLeadingOffset << 16)};
+}
+
+/* Starts sums = a b, or sums += a b, over kDepth terms, as one wgmma group. */
+template <typename Element, int kDepth, int kCount, Major kA, int kBytesA, Major kB, int kBytesB>
+IG_DEVICE void start_product(float (&sums)[kCount], Operand<kA, kBytesA> a, Operand<kB, kBytesB> b,
+                             bool add = false) {
+  if (add) ptx::pin(sums);
+  ptx::wgmma_fence();
+  IG_UNROLL for (int step = 0; step < kDepth / 16; step++) {
+    ptx::wgmma<Element, kA, kB>(sums, a.at(step), b.at(step), add || step > 0);
+  }
+  ptx::wgmma_commit();
+}
+
+/* Starts sums += a b, or sums = a b, as one wgmma group. */
+template <typename Element, int kCount, int kDepth, Major kB, int kBytesB>
+IG_DEVICE void start_product(float (&sums)[kCount], Packed<kDepth> &a, Operand<kB, kBytesB> b,
+                             bool add) {
+  ptx::pin(sums);
+  IG_UNROLL for (int step = 0; step < kDepth / 16; step++) ptx::pin(a.words[step]);
+  ptx::wgmma_fence();
+  IG_UNROLL for (int step = 0; step < kDepth / 16; step++) {
+    ptx::wgmma<Element, kB>(sums, a.words[step], b.at(step), add || step > 0);
+  }
+  ptx::wgmma_commit();
+}
+
+/* One warp's 16 rows of a b^T, without the rest of its warpgroup. Slower than wgmma. */
+template <typename Element, int kRowsA, int kRowsB, int kDepth>
+IG_DEVICE void multiply_in_warp(float (&sums)[kRowsB / 2], const Tile<kRowsA, kDepth> &a,
+                                int first_row, const Tile<kRowsB, kDepth> &b) {
+  fill(sums, 0);
+  IG_NO_UNROLL for (int step = 0; step < kDepth / 16; step++) {
+    uint32_t left[4];
+    a.read(first_row, step, left);
+    IG_UNROLL for (int row = 0; row < kRowsB; row += 16) {
+      uint32_t right[4];
+      b.read(row, step, right);
+      IG_UNROLL for (int half = 0; half < 2; half++) {
+        ptx::mma<Element>(reinterpret_cast<float(&)[4]>(sums[row / 2 + 4 * half]), left,
+                          right[half], right[half + 2]);
+      }
+    }
+  }
+}
+
+/* Waits for the product into `sums`, after which kLater others were started. */
+template <int kLater, int kCount>
+IG_DEVICE void finish_product(float (&sums)[kCount]) {
+  ptx::wgmma_wait<kLater>();
+  ptx::pin(sums);
+}
+
+}  // namespace ig
+#endif

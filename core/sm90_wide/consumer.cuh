@@ -1,0 +1,237 @@
+/* The frame of the wide kernels, sm_90a. See docs/wide.md.
+ * Tiles: an item owns 128 or 64 rows of one side and up to 256 output columns for each warpgroup.
+ *        The other side passes 64 rows at a step, through a ring of runs of 64 x 64 slabs.
+ * Warps: one thread draws items and loads what passes, three warps bring the owned rows, and two
+ *        warpgroups compute, mostly by turns. */
+#ifndef IG_CORE_SM90_WIDE_CONSUMER_CUH
+#define IG_CORE_SM90_WIDE_CONSUMER_CUH
+
+#include "core/attention/score_tile.cuh"
+#include "core/sm90_wide/epilogue.cuh"
+#include "core/sm90_wide/own_rows.cuh"
+#include "core/sm90_wide/producer.cuh"
+
+namespace ig::wide {
+
+/* The loader has already found whether the step needs its mask. */
+template <typename Job>
+class Patch : public portable::Patch<Job> {
+ public:
+  IG_DEVICE Patch(const ig_wide_params &params, const Item &item, const Step &step, int own_row,
+                  int flags)
+      : portable::Patch<Job>(params.inputs, item.sequence, step.terms, own_row, step.first_row,
+                             (flags & Step::is_cut) != 0),
+        is_masked_((flags & Step::is_masked) != 0),
+        pack_(Job::pack(params)) {}
+
+  IG_DEVICE void apply_mask(typename Job::Scores &values) const {
+    if (is_masked_) this->hide_masked(values, pack_);
+  }
+
+ private:
+  const bool is_masked_;
+  const int pack_;
+};
+
+/* A warp's share of an item. */
+struct Share {
+  const Item &item;
+  int row;        /* the warpgroup's first, within the item */
+  int run, slabs; /* of the output */
+
+  template <typename Job>
+  IG_DEVICE void find_rows(const ig_wide_params &params, HeadRow (&rows)[2]) const {
+    IG_UNROLL for (int half = 0; half < 2; half++) {
+      rows[half] =
+          item.at(row + Job::band_row(0) + row_in_warp(lane_index(), half), Job::pack(params));
+    }
+  }
+};
+
+template <typename Memory, bool kIsForward>
+class Warpgroup {
+  using Products = wide::Products<Memory, !kIsForward>;
+
+ public:
+  IG_DEVICE Warpgroup(const ig_wide_params &params, Memory &shared, int group)
+      : params_(params), shared_(shared), turns_{group}, products_(params, shared) {
+    if (group == kGroups - 1) turns_.pass();
+  }
+
+  /* Leaves no barrier half met. */
+  IG_DEVICE void finish() {
+    if (turns_.group == 0) turns_.take();
+  }
+
+  /* A Work is made of the kernel's parameters and a Share. Its weigh(scores, d_weights, patch,
+   * stats, sums) leaves the step's weights in `scores`, and its store(sums) ends the item. */
+  template <typename Job, typename Work, typename Params>
+  IG_DEVICE void run(const Params &params) {
+    for (bool more = true; more; items_++) {
+      const auto place = RingPlace<kItems>::after(items_);
+      shared_.item_ring.wait_full(place);
+      const Item &item = shared_.items[place.stage];
+      const int state = ptx::uniform(item.state);
+      more = state != Item::ends_job;
+      if (more) {
+        const int run = ptx::uniform(Job::summed_run(params_, item, turns_.group));
+        const Share share = {item, Job::of(params_).tall * turns_.group * IG_WIDE_ROWS, run,
+                             Job::summed_slabs(params_, run)};
+        Work work(params, share);
+        Sums sums = {};
+        if (state == Item::has_steps) run_steps<Job>(work, share, sums);
+        if (share.slabs > 0) work.store(sums);
+      }
+      ptx::sync_warp();
+      shared_.item_ring.release(place.stage);
+    }
+  }
+
+ private:
+  static constexpr int kNone = Products::kNone;
+
+  template <typename Job>
+  IG_DEVICE void take_turn(ig_wide_turns at) const {
+    if (Job::of(params_).turns == at) turns_.take();
+  }
+
+  template <typename Job>
+  IG_DEVICE void pass_turn(ig_wide_turns at) const {
+    if (Job::of(params_).turns == at) turns_.pass();
+  }
+
+  IG_DEVICE int step_stage() const { return RingPlace<kSteps>::after(steps_).stage; }
+
+  /* A step's sum runs on into the next step's dots. The loop begins with it, since ptxas serialises
+   * a product that is running at a loop's end. */
+  template <typename Job, typename Work>
+  IG_DEVICE void run_steps(Work &work, const Share &share, Sums &sums) {
+    using Element = typename Job::Element;
+    Packed<IG_WIDE_ROWS> weights = {};
+    shared_.own_ring.wait_full(own_);
+    own_.advance();
+    int flags = 0;
+    IG_NO_UNROLL for (int summed = kNone;; steps_++) {
+      take_turn<Job>(IG_TURNS_products);
+      if (summed != kNone && Job::sums_transposed(params_)) {
+        products_.template start_sum<Element, Major::k>(sums, weights, summed, share.slabs);
+      } else if (summed != kNone) {
+        products_.template start_sum<Element, Major::mn>(sums, weights, summed, share.slabs);
+      }
+      if ((flags & Step::is_last) != 0) break;
+      shared_.step_ring.wait_full(RingPlace<kSteps>::after(steps_));
+      flags = ptx::uniform(shared_.steps[step_stage()].flags) >> turns_.group * Step::kGroupBits;
+      if ((flags & Step::is_seen) != 0) {
+        summed = weigh_step<Job>(work, share, flags, weights, sums);
+      } else {
+        skip_step<Job>(flags);
+        weights = {};
+        summed = kNone;
+      }
+    }
+    pass_turn<Job>(IG_TURNS_products);
+    products_.finish();
+    IG_UNROLL for (auto &sum : sums) ptx::pin(sum);
+  }
+
+  /* Returns the stage of the run that the weights are for. */
+  template <typename Job, typename Work>
+  IG_DEVICE int weigh_step(Work &work, const Share &share, int flags, Packed<IG_WIDE_ROWS> &weights,
+                           Sums &sums) {
+    using Element = typename Job::Element;
+    const Step &step = shared_.steps[step_stage()];
+    const int own = Job::own_slab(params_, turns_.group);
+    const int score_slabs = params_.slabs[IG_SCORE_OPERAND];
+    const bool reuses = Job::reuses_slabs(params_);
+    typename Job::Scores scores;
+    typename Job::Scores d_weights;
+    if constexpr (Job::kDotsValues) {
+      products_.template start_dots<Element>(d_weights[0], own + score_slabs,
+                                             params_.slabs[IG_VALUE_OPERAND], kNone);
+    }
+    int stage = products_.template start_dots<Element>(scores[0], own, score_slabs,
+                                                       reuses ? share.run : kNone);
+    pass_turn<Job>(IG_TURNS_products);
+    products_.finish();
+    ptx::pin(scores[0]);
+    if constexpr (Job::kDotsValues) ptx::pin(d_weights[0]);
+    IG_UNROLL for (auto &sum : sums) ptx::pin(sum);
+    if ((flags & Step::is_last) != 0) shared_.own_ring.release(0);
+
+    take_turn<Job>(IG_TURNS_arithmetic);
+    work.weigh(scores, d_weights,
+               Patch<Job>(params_, share.item, step, share.item.first_row + share.row, flags),
+               shared_.stats[step_stage()], sums);
+    weights.template round<Element>(scores[0]);
+    pass_turn<Job>(IG_TURNS_arithmetic);
+
+    if (!reuses) {
+      const bool has_other = Job::loaded_runs(params_) > 1;
+      if (has_other && share.run == 1) products_.skip();
+      stage = products_.take();
+      if (has_other && share.run == 0) products_.skip();
+    }
+    if (Job::sums_transposed(params_)) {
+      const int keys = ptx::uniform(share.item.sequence.k.count - step.first_row);
+      if (keys < IG_WIDE_ROWS) products_.clear_columns(stage, share.slabs, keys, turns_.group);
+    }
+    ptx::sync_warp();
+    shared_.step_ring.release(step_stage());
+    return stage;
+  }
+
+  /* For a step that only the other warpgroup sees. */
+  template <typename Job>
+  IG_DEVICE void skip_step(int flags) {
+    pass_turn<Job>(IG_TURNS_products);
+    products_.finish();
+    shared_.step_ring.release(step_stage());
+    if ((flags & Step::is_last) != 0) shared_.own_ring.release(0);
+    int runs = tiles_for(params_.slabs[IG_SCORE_OPERAND], IG_WIDE_RUN) + Job::loaded_runs(params_);
+    if (Job::kDotsValues) runs += tiles_for(params_.slabs[IG_VALUE_OPERAND], IG_WIDE_RUN);
+    const int dotted = runs - Job::loaded_runs(params_);
+    IG_NO_UNROLL for (int run = 0; run < runs; run++) {
+      products_.skip();
+      if (run == dotted - 1) {
+        take_turn<Job>(IG_TURNS_arithmetic);
+        pass_turn<Job>(IG_TURNS_arithmetic);
+      }
+    }
+  }
+
+  const ig_wide_params &params_;
+  Memory &shared_;
+  const Turns<kGroups> turns_;
+  Products products_;
+  uint32_t items_ = 0, steps_ = 0;
+  RingPlace<1> own_;
+};
+
+/* Runs each Work's Job in turn. Params has the ig_wide_params as `wide`. */
+template <typename Memory, ig_tier kTier, typename... Works, typename Params, typename EndStep>
+IG_DEVICE void run_jobs(const Params &params, EndStep end_step) {
+  auto &shared = ptx::shared_memory<Memory>();
+  if (ptx::thread_index() == 0) shared.init();
+  ptx::sync_block();
+  follow_previous_kernel();
+  const int warp = warp_index();
+  if (warp >= kWarpsInGroup) {
+    ptx::grow_registers<232>();
+    Warpgroup<Memory, (Works::Job::kIsForward && ...)> warpgroup(params.wide, shared,
+                                                                 warp / kWarpsInGroup - 1);
+    (warpgroup.template run<typename Works::Job, Works>(params), ...);
+    warpgroup.finish();
+    return;
+  }
+  ptx::shrink_registers<40>();
+  if (warp > 0) {
+    Stager<Memory> stager(params.wide, shared, ptx::thread_index() - kWarpSize);
+    (stager.template run<typename Works::Job>(), ...);
+  } else if (ptx::elect_one()) {
+    Loader<Memory, kTier> loader(params.wide, shared);
+    (loader.template run<typename Works::Job>(end_step), ...);
+  }
+}
+
+}  // namespace ig::wide
+#endif

@@ -1,0 +1,117 @@
+/* Stores a warp's sums straight from its registers, in any layout. */
+#ifndef IG_CORE_SM90_WIDE_EPILOGUE_CUH
+#define IG_CORE_SM90_WIDE_EPILOGUE_CUH
+
+#include "core/device/element.cuh"
+#include "core/sm90_wide/products.cuh"
+
+namespace ig::wide {
+
+/* A lane's two rows of an output. */
+class RowStore {
+  static constexpr int kCount = IG_WIDE_RUN * IG_SLAB / 2;
+  using Values = float[kCount];
+
+ public:
+  IG_DEVICE RowStore(const ig_portable_output &output, const Rows &rows, const HeadRow (&own)[2])
+      : output_(output) {
+    IG_UNROLL for (int half = 0; half < 2; half++) {
+      const bool exists = own[half].row < rows.count;
+      columns_[half] = exists ? static_cast<int>(output.tensor.shape[IG_AXIS_DIM]) : 0;
+      starts_[half] = exists ? row_offset(output.tensor, rows, own[half].head, own[half].row) : 0;
+    }
+  }
+
+  /* Stores each row's sums times its factor. */
+  template <typename Element>
+  IG_DEVICE void store(Sums &sums, const float (&factors)[2], int first_column) const {
+    const ig_tensor &tensor = output_.tensor;
+    const bool in_vectors = output_.in_vectors != 0 && tensor.shape[IG_AXIS_DIM] % 8 == 0;
+    Values values;
+    IG_UNROLL for (int i = 0; i < kCount; i++) {
+      values[i] = sums[i / IG_SLAB][i % IG_SLAB] * factors[half_of(i)];
+    }
+    if (!in_vectors) {
+      store_elements(values, first_column);
+    } else if (tensor.dtype == IG_F32) {
+      store_pairs(values, first_column);
+    } else {
+      store_rounded<Element>(values, first_column);
+    }
+  }
+
+ private:
+  /* Word j of the row's lane l changes places with word l of lane j. */
+  static IG_DEVICE void transpose(uint32_t (&words)[4], int lane) {
+    IG_UNROLL for (int bit = 1; bit <= 2; bit *= 2) {
+      const bool upper = (lane & bit) != 0;
+      IG_UNROLL for (int j = 0; j < 4; j++) {
+        if ((j & bit) != 0) continue;
+        const uint32_t received = ptx::shuffle_xor(upper ? words[j] : words[j + bit], bit);
+        words[j] = upper ? received : words[j];
+        words[j + bit] = upper ? words[j + bit] : received;
+      }
+    }
+  }
+
+  IG_DEVICE int dim() const { return static_cast<int>(output_.tensor.shape[IG_AXIS_DIM]); }
+
+  template <typename Element>
+  IG_DEVICE void store_rounded(const Values &values, int first_column) const {
+    const int lane = lane_index();
+    const int column = first_column + lane % 4 * 8;
+    Element *data = static_cast<Element *>(output_.tensor.data) + column;
+    IG_UNROLL for (int vector = 0; vector < kCount / 8; vector++) {
+      const int half = vector % 2;
+      const int across = vector / 2 * 32;
+      if (vector % 8 == 0 && first_column + across >= dim()) break;
+      Vector<uint32_t, 4> words = {};
+      IG_UNROLL for (int j = 0; j < 4; j++) {
+        const int i = across / 2 + 4 * j + 2 * half;
+        words.at[j] = ptx::pack<Element>(values[i], values[i + 1]);
+      }
+      transpose(words.at, lane);
+      if (across < columns_[half] - column) {
+        *reinterpret_cast<Vector<uint32_t, 4> *>(data + starts_[half] + across) = words;
+      }
+    }
+  }
+
+  IG_DEVICE void store_pairs(const Values &values, int first_column) const {
+    const int column = first_column + lane_index() % 4 * 2;
+    float *data = static_cast<float *>(output_.tensor.data) + column;
+    IG_UNROLL for (int i = 0; i < kCount; i += 2) {
+      const int across = i / 4 * 8;
+      if (across < columns_[half_of(i)] - column) {
+        *reinterpret_cast<Vector<float, 2> *>(data + starts_[half_of(i)] +
+                                              across) = {{values[i], values[i + 1]}};
+      }
+    }
+  }
+
+  /* The values move down after each 16 columns, so that the stores are compiled once. */
+  IG_DEVICE void store_elements(Values &values, int first_column) const {
+    const ig_tensor &tensor = output_.tensor;
+    const int end = lesser(first_column + 2 * kCount, dim());
+    IG_NO_UNROLL for (int first = first_column; first < end; first += 16) {
+      IG_UNROLL for (int i = 0; i < 8; i++) {
+        const int column = first + lane_index() % 4 * 2 + i / 4 * 8 + i % 2;
+        if (column >= columns_[half_of(i)]) continue;
+        const int64_t offset = starts_[half_of(i)] + column * tensor.strides[IG_AXIS_DIM];
+        if (output_.accumulate == 0) {
+          store_element(tensor, offset, values[i]);
+        } else if (values[i] != 0) {
+          store_element(tensor, offset, values[i] + load_element(tensor, offset));
+        }
+      }
+      IG_UNROLL for (int i = 8; i < kCount; i++) values[i - 8] = values[i];
+    }
+  }
+
+  const ig_portable_output &output_;
+  int64_t starts_[2];
+  int columns_[2]; /* 0 in a row that does not exist */
+};
+
+}  // namespace ig::wide
+#endif

@@ -1,0 +1,45 @@
+/* What the host passes to every wide kernel. See docs/wide.md. */
+#ifndef IG_CORE_SM90_WIDE_PARAMS_H
+#define IG_CORE_SM90_WIDE_PARAMS_H
+
+#include "core/device/launch.h"
+#include "core/portable/params.h"
+
+enum {
+  IG_WIDE_ROWS = 64,      /* of a slab, of a step, and of a warpgroup */
+  IG_WIDE_SLABS = 28,     /* in shared memory */
+  IG_WIDE_OWN_SLABS = 16, /* of those, the most that hold an item's own rows */
+  IG_WIDE_RUN = 4,        /* the most slabs that pass as one, and that a warpgroup sums */
+  IG_WIDE_MOST_JOBS = 3
+};
+
+/* What the warpgroups take turns at, so that one's arithmetic overlaps the other's products. */
+typedef enum { IG_TURNS_none, IG_TURNS_products, IG_TURNS_arithmetic } ig_wide_turns;
+
+/* A lane is a head, a key split and a part, of which the part changes fastest. */
+typedef struct {
+  ig_schedule schedule;
+  /* Tall: the two warpgroups own 64 rows each, and a part is a run of the output's columns.
+   * Otherwise they share 64 rows and take a run each, and a part is 64 packed rows. */
+  int32_t tall;
+  int32_t parts;
+  int32_t turns; /* an ig_wide_turns */
+  ig_tile_table table;
+  ig_portable_output output;
+} ig_wide_job;
+
+typedef struct {
+  ig_tile_map maps[IG_SIDES][IG_OPERANDS];
+  ig_portable_inputs inputs;
+  ig_wide_job jobs[IG_WIDE_MOST_JOBS];
+  uint32_t *tickets; /* a counter for each job. NULL: blocks take items in turn */
+  int32_t slabs[IG_OPERANDS];
+  int32_t run_slabs, ring_runs; /* the size of the ring's stages, and their number */
+  int32_t first_own_slab;
+  /* These three are for the forward. */
+  int32_t pack; /* query heads whose rows interleave in one tile */
+  int32_t values_are_keys;
+  int32_t values_transposed; /* V's map has keys along axis 0. No job is tall */
+} ig_wide_params;
+
+#endif

@@ -1,0 +1,119 @@
+/* A warpgroup's products with the runs that pass. Every warp releases every run. */
+#ifndef IG_CORE_SM90_WIDE_PRODUCTS_CUH
+#define IG_CORE_SM90_WIDE_PRODUCTS_CUH
+
+#include "core/sm90_wide/shared.cuh"
+
+namespace ig::wide {
+
+using Dots = float[IG_WIDE_ROWS / 2];
+using Sums = float[2][IG_SLAB]; /* of two slabs each */
+
+/* With kWaitsBehind, a product starts before the wait for the one before. ptxas does not allow that
+ * for sums that are rescaled: there a sum and the next dots end together, or else one by one. */
+template <typename Memory, bool kWaitsBehind>
+class Products {
+ public:
+  static constexpr int kNone = -1;
+
+  IG_DEVICE Products(const ig_wide_params &params, Memory &shared)
+      : params_(params), shared_(shared) {}
+
+  /* Starts to multiply `slabs` own slabs from `own` on by the next one or two runs. Run `kept` is
+   * not released, and its stage is returned. */
+  template <typename Element>
+  IG_DEVICE int start_dots(Dots &dots, int own, int slabs, int kept) {
+    int stage = start_run<Element>(dots, own, slabs, false, kept == 0);
+    if (slabs > IG_WIDE_RUN) {
+      const int second =
+          start_run<Element>(dots, own + IG_WIDE_RUN, slabs - IG_WIDE_RUN, true, kept == 1);
+      if (kept == 1) stage = second;
+    }
+    return stage;
+  }
+
+  /* Waits for the next run, and returns its stage. */
+  IG_DEVICE int take() {
+    const int stage = next_.stage;
+    shared_.run_ring.wait_full(next_);
+    advance(next_, params_.ring_runs);
+    return stage;
+  }
+
+  IG_DEVICE void skip() { shared_.run_ring.release(take()); }
+
+  /* Starts to add the weighted rows of a run. Past an odd count of slabs, the sums take in whatever
+   * lies there. No other product is running. */
+  template <typename Element, Major kMajor>
+  IG_DEVICE void start_sum(Sums &sums, Packed<IG_WIDE_ROWS> &weights, int stage, int slabs) {
+    const Slab *run = &shared_.slabs[stage * params_.run_slabs];
+    start_product<Element>(sums[0], weights, operand<kMajor>(run[0]), true);
+    if (slabs > 2) start_product<Element>(sums[1], weights, operand<kMajor>(run[2]), true);
+    running_ = stage;
+  }
+
+  IG_DEVICE void finish() {
+    ptx::wgmma_wait<0>();
+    if (running_ != kNone) shared_.run_ring.release(running_);
+    running_ = kNone;
+    if constexpr (!kWaitsBehind) {
+      if (earlier_ != kNone) shared_.run_ring.release(earlier_);
+      earlier_ = kNone;
+    }
+  }
+
+  /* A box of transposed values does not stop at its sequence's end, and 0 times NaN is NaN. Only
+   * this warpgroup uses the run. */
+  IG_DEVICE void clear_columns(int stage, int slabs, int first_column, int group) {
+    const int thread = ptx::thread_index() % kWarpgroupSize;
+    const int row = thread / 2;
+    IG_NO_UNROLL for (int slab = 0; slab < slabs; slab++) {
+      auto &chunks = shared_.slabs[stage * params_.run_slabs + slab].chunks[0][row];
+      IG_NO_UNROLL for (int column = first_column + thread % 2; column < IG_SLAB; column += 2) {
+        reinterpret_cast<uint16_t *>(&chunks[column / 8 ^ row % 8])[column % 8] = 0;
+      }
+    }
+    ptx::fence_async_shared();
+    ptx::named_sync(1 + kGroups + group, kWarpgroupSize);
+  }
+
+ private:
+  static constexpr int kRoomyRing = 5; /* two runs for each warpgroup, and one that loads */
+
+  template <typename Element>
+  IG_DEVICE int start_run(Dots &dots, int own, int slabs, bool add, bool keep) {
+    if (!kWaitsBehind && (add || params_.ring_runs < kRoomyRing)) finish();
+    const int stage = take();
+    const auto a = operand<Major::k>(shared_.slabs[own]);
+    const auto b = operand<Major::k>(shared_.slabs[stage * params_.run_slabs]);
+    IG_UNROLL for (int slab = 0; slab < IG_WIDE_RUN; slab++) {
+      if (slab > 0 && slab >= slabs) break;
+      ptx::wgmma_fence();
+      IG_UNROLL for (int step = 4 * slab; step < 4 * slab + 4; step++) {
+        ptx::wgmma<Element, Major::k, Major::k>(dots, a.at(step), b.at(step), add || step > 0);
+      }
+      ptx::wgmma_commit();
+      if (slab == 0) follow(keep ? kNone : stage);
+    }
+    return stage;
+  }
+
+  /* After a product has started, which will release `stage`. */
+  IG_DEVICE void follow(int stage) {
+    if constexpr (kWaitsBehind) {
+      ptx::wgmma_wait<1>();
+      if (running_ != kNone) shared_.run_ring.release(running_);
+    } else {
+      earlier_ = running_;
+    }
+    running_ = stage;
+  }
+
+  const ig_wide_params &params_;
+  Memory &shared_;
+  RunPlace next_;
+  int running_ = kNone, earlier_ = kNone; /* the stages that the latest products will release */
+};
+
+}  // namespace ig::wide
+#endif

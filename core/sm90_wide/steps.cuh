@@ -1,0 +1,143 @@
+/* Which tiles pass a wide kernel's item, and what each warpgroup does with them. */
+#ifndef IG_CORE_SM90_WIDE_STEPS_CUH
+#define IG_CORE_SM90_WIDE_STEPS_CUH
+
+#include "core/sm90_wide/items.cuh"
+
+namespace ig::wide {
+
+struct Stop {
+  int head, tile; /* the head is a query head */
+  int flags;      /* of a Step; 0: there are no more */
+};
+
+/* Heads ascend, and within each the tiles. It looks at 32 tiles at a time. */
+class Walk {
+ public:
+  template <typename Job>
+  IG_DEVICE void start(const ig_wide_params &params, const Item &item) {
+    const ig_geometry &geometry = params.inputs.geometry;
+    const Mask mask = Mask::of(geometry, item.sequence);
+    IG_NO_UNROLL for (int group = 0; group < kGroups; group++) {
+      sights_[group] = sight_of<Job>(params, mask, item, group);
+    }
+    find_range<Job>(params, mask, item);
+    const int ratio = Job::kOwnsKeys ? geometry.heads_q / geometry.heads_k : 1;
+    head_ = item.head * ratio;
+    last_head_ = head_ + ratio - 1;
+    word_ = range_.begin / IG_WORD_TILES - 1;
+    left_ = 0;
+  }
+
+  IG_DEVICE Stop next(const ig_tile_table &table, int sequence) {
+    IG_NO_UNROLL while (left_ == 0) {
+      if (gap_.holds(++word_ * IG_WORD_TILES)) word_ = gap_.end / IG_WORD_TILES;
+      if (word_ * IG_WORD_TILES >= range_.end) {
+        if (head_ >= last_head_ || range_.size() == 0) return {};
+        head_++;
+        word_ = range_.begin / IG_WORD_TILES;
+      }
+      IG_UNROLL for (int group = 0; group < kGroups; group++) {
+        words_[group] = word_of(sights_[group], table, sequence);
+      }
+      left_ = words_[0].seen | words_[1].seen;
+    }
+    const int bit = count_trailing_zeros(left_);
+    left_ &= left_ - 1;
+    return {head_, word_ * IG_WORD_TILES + bit,
+            words_[0].flags(bit) | words_[1].flags(bit) << Step::kGroupBits};
+  }
+
+ private:
+  /* The passing tiles that the band shows to a warpgroup's rows, and those that it shows whole. */
+  struct Sight {
+    int own_tile;
+    KeyTiles seen;
+    Span clear;
+  };
+
+  struct Word {
+    uint32_t seen, masked, cut;
+
+    IG_DEVICE int flags(int bit) const {
+      return static_cast<int>((seen >> bit & 1U) * Step::is_seen +
+                              (masked >> bit & 1U) * Step::is_masked +
+                              (cut >> bit & 1U) * Step::is_cut);
+    }
+  };
+
+  /* The queries among `count` rows of an item that owns queries. */
+  static IG_DEVICE Span queries_in(const Item &item, int first, int count, int pack) {
+    const int end = item.at(first + count - 1, pack).row + 1;
+    return {item.at(first, pack).row, lesser(end, item.sequence.q.count)};
+  }
+
+  template <typename Job>
+  static IG_DEVICE Sight sight_of(const ig_wide_params &params, const Mask &mask, const Item &item,
+                                  int group) {
+    const int row = Job::of(params).tall * group * IG_WIDE_ROWS;
+    if (Job::summed_slabs(params, Job::summed_run(params, item, group)) <= 0) return {};
+    if constexpr (Job::kOwnsKeys) {
+      const int first = item.first_row + row;
+      const int tile = first / IG_WIDE_ROWS;
+      if (first >= mask.keys) return {};
+      return {tile,
+              {0, mask.query_tiles(tile, IG_WIDE_ROWS, IG_WIDE_ROWS)},
+              mask.clear_query_tiles(first, IG_WIDE_ROWS, IG_WIDE_ROWS)};
+    } else {
+      const Span queries = queries_in(item, row, IG_WIDE_ROWS, Job::pack(params));
+      if (queries.size() == 0) return {};
+      return {queries.begin / IG_WIDE_ROWS,
+              mask.key_tiles(queries.begin, queries.size(), IG_WIDE_ROWS),
+              mask.clear_key_tiles(queries.begin, queries.size(), IG_WIDE_ROWS)};
+    }
+  }
+
+  template <typename Job>
+  IG_DEVICE void find_range(const ig_wide_params &params, const Mask &mask, const Item &item) {
+    if constexpr (Job::kOwnsKeys) {
+      const Span first = sights_[0].seen.band;
+      const Span second = sights_[1].seen.band;
+      range_ = {first.size() > 0 ? first.begin : second.begin, greater(first.end, second.end)};
+      gap_ = {};
+    } else {
+      /* Packed rows take the splits of all their queries, so that packing changes no bit. */
+      const int rows = IG_WIDE_ROWS << Job::of(params).tall;
+      const KeyTiles seen =
+          mask.key_tiles(Job::pack(params) > 1 ? 0 : item.first_row, rows, IG_WIDE_ROWS);
+      const Span ranks = Job::kIsForward
+                             ? seen.ranks_of(params.inputs.splits, item.split, IG_WIDE_ROWS)
+                             : Span{0, seen.count()};
+      const TileWalk walk = TileWalk::of({}, seen, ranks);
+      range_ = walk.range;
+      gap_ = walk.gap;
+    }
+  }
+
+  /* The word's tiles that lie in a span. */
+  IG_DEVICE uint32_t bits_in(Span tiles) const {
+    const auto before = [&](int end) {
+      const int count = clamp(end - word_ * IG_WORD_TILES, 0, IG_WORD_TILES);
+      return static_cast<uint32_t>((uint64_t{1} << count) - 1);
+    };
+    return before(tiles.end) & ~before(tiles.begin);
+  }
+
+  IG_DEVICE Word word_of(const Sight &sight, const ig_tile_table &table, int sequence) const {
+    const uint32_t in_band =
+        (bits_in({0, sight.seen.sinks}) | bits_in(sight.seen.band)) & bits_in(range_);
+    const uint32_t unclear = ~bits_in(sight.clear);
+    if (table.words == nullptr || in_band == 0) return {in_band, unclear, 0};
+    const ig_tile_word &blocks = TileRow::of(table, sequence, head_, sight.own_tile).words[word_];
+    return {in_band & blocks.seen, unclear | ~blocks.whole, ~blocks.whole};
+  }
+
+  Sight sights_[kGroups];
+  Word words_[kGroups];
+  Span range_, gap_; /* the tiles outside which none passes, and those after the sink tokens */
+  int head_, last_head_, word_;
+  uint32_t left_; /* the word's tiles that have yet to pass */
+};
+
+}  // namespace ig::wide
+#endif

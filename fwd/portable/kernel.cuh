@@ -1,0 +1,104 @@
+/* Attention forward, from sm_80 on.
+ * Math:  S = logits of Q K^T; LSE = log sum_j exp(S_j); O = exp(S - LSE) V. See docs/semantics.md.
+ * Tiles: an item is kRows queries of one head, a split of their keys and up to 128 columns of O.
+ *        See docs/portable.md.
+ * Warps: each of four holds a quarter of the queries, and all four load.
+ * Order: key tiles ascend, summed in f32. P is rounded to the element type. */
+#ifndef IG_FWD_PORTABLE_KERNEL_CUH
+#define IG_FWD_PORTABLE_KERNEL_CUH
+
+#include "core/attention/score_tile.cuh"
+#include "core/portable/epilogue.cuh"
+#include "core/portable/tiling.cuh"
+#include "fwd/common/statistics.cuh"
+#include "fwd/common/weights.cuh"
+
+namespace ig::portable {
+
+template <typename Element, int kDim, ig_tier kTier, int kRows>
+class Forward {
+  using Tiles = Tiling<IG_JOB_output, Element, kDim, kTier, kRows>;
+  using Shape = typename Tiles::Shape;
+  using Feed = typename Tiles::Feed;
+  using Item = QueryItem<Shape, kTier>;
+  static constexpr bool kFull = kTier == IG_TIER_full;
+
+ public:
+  struct Memory {
+    union {
+      typename Feed::Memory feed;
+      Outbox<Shape::kWidth> outbox;
+    };
+    Queue queue;
+    Item item;
+  };
+  static_assert(sizeof(Memory) <= kMostSharedBytes);
+
+  static IG_DEVICE void run(const ig_portable_forward_params &params) {
+    auto &memory = ptx::shared_memory<Memory>();
+    memory.queue.start();
+    while (memory.queue.template draw<kDim>(params.inputs, params.work, memory.item)) {
+      Forward(params, memory.item).run_item(memory);
+    }
+  }
+
+ private:
+  IG_DEVICE Forward(const ig_portable_forward_params &params, const Item &item)
+      : params_(params), item_(item) {}
+
+  IG_DEVICE void run_item(Memory &memory) {
+    clear(output_);
+    IG_UNROLL for (int band = 0; band < Shape::kBands; band++) softmax_[band].start_empty();
+    Feed feed(params_.inputs, memory.feed, item_.first_column);
+    item_.for_steps(feed, [&](int first_key, bool is_cut) {
+      typename Shape::Scores scores;
+      feed.dots(scores, IG_SCORE_OPERAND);
+      const Patch<Shape> patch(params_.inputs, item_.sequence, item_.terms, item_.first_row,
+                               first_key, is_cut);
+      forward::take_weights(scores, patch, softmax_, output_);
+      feed.add_passing(output_, scores, IG_VALUE_OPERAND);
+    });
+    ptx::sync_block();
+    /* nvcc would not unroll a loop this large, and would put the sums in memory. */
+    static_assert(Shape::kBands <= 2);
+    store(memory.outbox, 0);
+    if constexpr (Shape::kBands > 1) store(memory.outbox, 1);
+  }
+
+  IG_DEVICE void store(Outbox<Shape::kWidth> &outbox, int band) {
+    const Rows &rows = item_.sequence.q;
+    const int head = item_.split * params_.inputs.geometry.heads_q + item_.head;
+    const ig_tensor &sink = params_.statistics.sink;
+    const int row = item_.first_row + Shape::band_row(band);
+    RowTotals totals = softmax_[band].totals();
+    if (sink.ndim != 0) totals.add_sink(load_sink(sink, head));
+    IG_UNROLL for (int i = 0; i < Shape::kWidth / 2; i++) {
+      output_[band][i] *= totals.inverse[half_of(i)];
+    }
+    if (forward::needs_o(params_.inputs.splits, totals)) {
+      outbox.put(output_[band]);
+      outbox.template store<Element>(params_.o, {rows, head, row}, item_.first_column);
+    }
+    const int lane = lane_index();
+    IG_UNROLL for (int half = 0; half < 2; half++) {
+      const int own = row + row_in_warp(lane, half);
+      if (item_.first_column == 0 && lane % 4 == 0 && own < rows.count) {
+        forward::store_statistics(params_.statistics, rows, head, own, totals, half);
+      }
+    }
+  }
+
+  const ig_portable_forward_params &params_;
+  const Item &item_;
+  RunningSoftmax<kFull> softmax_[Shape::kBands];
+  typename Shape::Sums output_;
+};
+
+}  // namespace ig::portable
+
+#define IG_DEFINE_KERNEL(pass, family, dtype, dim, tier, rows)                                   \
+  using Kernel = ig::portable::Forward<IG_ELEMENT_##dtype, dim, IG_TIER_##tier, rows>;           \
+  IG_KERNEL(IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows), ig_portable_forward_params, \
+            IG_PORTABLE_THREADS, 2, sizeof(Kernel::Memory), Kernel::run)
+
+#endif

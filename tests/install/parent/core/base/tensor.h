@@ -1,0 +1,1 @@
+#error "isograd included its parent project's core/base/tensor.h"

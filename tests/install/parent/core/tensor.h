@@ -1,1 +1,0 @@
-#error "isograd included its parent project's core/tensor.h"
