@@ -1,10 +1,9 @@
 # Attention
-target_sources(isograd_objects PRIVATE backward.c portable/plan.c sm90/plan.c sm90_wide/plan.c)
-ig_add_variants(backward portable bwd/portable/kernel.cuh)
-ig_add_variants(backward sm90 bwd/sm90/consumer.cuh)
-ig_add_variants(backward sm90_wide bwd/sm90_wide/kernel.cuh)
-ig_add_hopper_kernels(sm90/convert_dq.cu)
+target_sources(isograd_objects PRIVATE backward.c)
+ig_add_families(backward)
+ig_add_family_kernels(sm90 sm90/convert_dq.cu)
 
+target_sources(isograd_objects PRIVATE ograd_dot_o/plan.c)
 ig_add_kernels(ograd_dot_o/ograd_dot_o.cu ograd_dot_o/sink_gradient.cu)
 
 target_sources(isograd_objects PRIVATE bias/bias_gradient.c)

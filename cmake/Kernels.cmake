@@ -1,4 +1,4 @@
-# ig_add_kernels(FILES...) and ig_add_variants(PASS FAMILY HEADER) add kernels to the library.
+# ig_add_kernels(FILES...) and ig_add_families(PASS) add kernels to the library.
 
 # ig_simulate(TARGET FILES...) adds kernel files to TARGET, compiled for the simulator.
 function(ig_simulate target)
@@ -14,7 +14,8 @@ function(ig_simulate target)
     file(CONFIGURE OUTPUT ${source} CONTENT "#include \"${file}\"  // NOLINT\n")
     target_sources(${target} PRIVATE ${source})
     set_source_files_properties(${source} TARGET_DIRECTORY ${target}
-                                PROPERTIES COMPILE_OPTIONS "${options}")
+                                PROPERTIES COMPILE_OPTIONS "${options}"
+                                           COMPILE_DEFINITIONS [[IG_HOST_PTX="fuzz/sim/ptx.h"]])
   endforeach()
 endfunction()
 
@@ -37,7 +38,7 @@ function(ig_add_kernel_objects target)
   ig_add_kernels_to(${target} ${arg_UNPARSED_ARGUMENTS})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
   if(arg_HOPPER)
-    target_compile_definitions(${target} PRIVATE IG_HOPPER_ONLY)
+    target_compile_definitions(${target} PRIVATE IG_KERNEL_ISA=IG_ISA_sm90a)
   endif()
   if(IG_DEVICE STREQUAL sim)
     target_include_directories(${target} SYSTEM PRIVATE ${IG_CUDA_INCLUDE_DIRS})
@@ -55,57 +56,85 @@ function(ig_add_kernel_objects target)
   endif()
 endfunction()
 
-ig_add_kernel_objects(isograd_kernels)
-ig_add_kernel_objects(isograd_hopper_kernels HOPPER)
+ig_add_kernel_objects(isograd_sm80_kernels)
+ig_add_kernel_objects(isograd_sm90a_kernels HOPPER)
 # A block's limit on RTX 30 to 50, which have the least.
-target_compile_definitions(isograd_kernels PRIVATE IG_MOST_SHARED_BYTES=101376)
-set(IG_KERNEL_TARGETS isograd_kernels isograd_hopper_kernels)
+target_compile_definitions(isograd_sm80_kernels PRIVATE IG_MOST_SHARED_BYTES=101376)
+set(IG_KERNEL_TARGETS isograd_sm80_kernels isograd_sm90a_kernels)
 
 # ig_add_own_kernels(NAME [HOPPER] FILES...) makes a library of kernels from outside isograd.
 # libisograd.so hides core/device/launch.h, so whoever links NAME gets all of isograd's objects too.
 function(ig_add_own_kernels name)
   ig_add_kernel_objects(${name}_objects ${ARGN})
+  # Such kernels may include these two headers by their first paths.
+  set(aliases ${PROJECT_BINARY_DIR}/aliases)
+  file(CONFIGURE OUTPUT ${aliases}/core/launch.h CONTENT "#include \"core/device/launch.h\"\n")
+  file(CONFIGURE OUTPUT ${aliases}/core/ptx/ptx.cuh CONTENT "#include \"core/device/ptx.cuh\"\n")
+  target_include_directories(${name}_objects PRIVATE ${aliases})
   set(parts isograd_objects ${IG_KERNEL_TARGETS})
   if(IG_DEVICE STREQUAL sim)
     list(APPEND parts isograd_simulator_objects)
   endif()
   add_library(${name} STATIC)
   target_link_libraries(${name} PRIVATE ${name}_objects)
+  target_include_directories(${name} INTERFACE ${aliases})
   foreach(part IN LISTS parts)
     target_link_libraries(${name} INTERFACE ${part} $<TARGET_OBJECTS:${part}>)
   endforeach()
 endfunction()
 
 function(ig_add_kernels)
-  ig_add_kernels_to(isograd_kernels ${ARGN})
+  ig_add_kernels_to(isograd_sm80_kernels ${ARGN})
 endfunction()
 
-# For kernels that only the sm90 families launch.
-function(ig_add_hopper_kernels)
-  ig_add_kernels_to(isograd_hopper_kernels ${ARGN})
-endfunction()
-
-# The preprocessor lists the kernels of core/plan/variants.h.
+# The preprocessor lists the families, variants and kernels of core/plan/variants.h.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS core/plan/variants.h)
-file(CONFIGURE OUTPUT kernel_rows.c CONTENT
-     "#include \"core/plan/variants.h\"\nIG_ATTENTION_VARIANTS(IG_KERNELS_OF)\n")
-execute_process(COMMAND ${CMAKE_C_COMPILER} -E -P -I. -Iinclude ${PROJECT_BINARY_DIR}/kernel_rows.c
-                WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE IG_KERNEL_ROWS
+file(CONFIGURE OUTPUT variant_tables.c CONTENT [[
+#include "core/plan/variants.h"
+#define FAMILY(family, isa, ...) FAMILY_ROW(family, isa)
+#define VARIANT(family, dtype, dim, ...) VARIANT_ROW(#family, IG_DTYPE_##dtype, dim)
+IG_FAMILIES(FAMILY) IG_ATTENTION_VARIANTS(VARIANT) IG_ATTENTION_VARIANTS(IG_KERNELS_OF)
+]])
+execute_process(COMMAND ${CMAKE_C_COMPILER} -E -P -I. -Iinclude ${PROJECT_BINARY_DIR}/variant_tables.c
+                WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE IG_VARIANT_TABLES
                 COMMAND_ERROR_IS_FATAL ANY)
-string(REPLACE " " "" IG_KERNEL_ROWS "${IG_KERNEL_ROWS}")
+string(REPLACE " " "" IG_VARIANT_TABLES "${IG_VARIANT_TABLES}")
 
-# Builds HEADER's IG_DEFINE_KERNEL for each of a family's kernels of a pass, one file a kernel.
-function(ig_add_variants pass family header)
-  string(REGEX MATCHALL "ROW\\(${pass},${family},[^)]*" rows "${IG_KERNEL_ROWS}")
-  list(TRANSFORM rows REPLACE "^ROW\\(" "")
-  set(target isograd_kernels)
-  if(family MATCHES ^sm90)
-    set(target isograd_hopper_kernels)
-  endif()
-  foreach(row IN LISTS rows)
-    string(REPLACE , _ name "${row}")
-    set(source ${CMAKE_CURRENT_BINARY_DIR}/${name}.cu)
-    file(CONFIGURE OUTPUT ${source} CONTENT "#include \"${header}\"\nIG_DEFINE_KERNEL(${row});\n")
-    ig_add_kernels_to(${target} ${source})
+# ig_table_rows(NAME START RESULT) lists what stands in the brackets of each NAME(START...).
+function(ig_table_rows name start result)
+  string(REGEX MATCHALL "${name}\\(${start}[^)]*" rows "${IG_VARIANT_TABLES}")
+  list(TRANSFORM rows REPLACE "^${name}\\(" "")
+  set(${result} ${rows} PARENT_SCOPE)
+endfunction()
+
+# Adds kernels that only one family launches, for that family's instruction set.
+function(ig_add_family_kernels family)
+  ig_table_rows(FAMILY_ROW ${family}, row)
+  string(REPLACE ${family}, "" isa ${row})
+  ig_add_kernels_to(isograd_${isa}_kernels ${ARGN})
+endfunction()
+
+# Builds each family's folder of a pass: plan.c, and kernel.cuh once for each of its kernels.
+function(ig_add_families pass)
+  ig_table_rows(FAMILY_ROW "" families)
+  list(TRANSFORM families REPLACE ",.*" "")
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
+  foreach(family IN LISTS families)
+    target_sources(isograd_objects PRIVATE ${family}/plan.c)
+    ig_table_rows(IG_KERNEL_ROW ${pass},${family}, rows)
+    foreach(row IN LISTS rows)
+      string(REPLACE , _ name "${row}")
+      set(source ${CMAKE_CURRENT_BINARY_DIR}/${name}.cu)
+      file(CONFIGURE OUTPUT ${source}
+           CONTENT "#include \"${folder}/${family}/kernel.cuh\"\nIG_DEFINE_KERNEL(${row});\n")
+      ig_add_family_kernels(${family} ${source})
+    endforeach()
   endforeach()
+endfunction()
+
+# Gives a program the variants as data, in IG_VARIANT_LIST: {family's name, ig_dtype, dim}, ...
+function(ig_list_variants target)
+  ig_table_rows(VARIANT_ROW "" rows)
+  list(JOIN rows "},{" rows)
+  target_compile_definitions(${target} PRIVATE "IG_VARIANT_LIST={${rows}}")
 endfunction()

@@ -1,32 +1,15 @@
 /* The part of the attention forward that all families share. */
-#include "fwd/common/family.h"
-
 #include <math.h>
 
 #include "core/base/backend.h"
 #include "core/base/report.h"
 #include "core/plan/sequences.h"
 #include "core/plan/staging.h"
+#include "fwd/common/family.h"
 #include "fwd/merge/key_splits.h"
 
-extern const ig_kernel ig_forward_reset;
-
-static bool has_unequal_items(const ig_attention_plan *plan) {
-  return plan->banded || ig_has_lengths(&plan->problem);
-}
-
-uint32_t *ig_plan_tickets(ig_attention_plan *plan) {
-  return ig_plan_take(plan, has_unequal_items(plan), sizeof(uint32_t));
-}
-
-ig_status ig_start_tickets(ig_attention_plan *plan, uint32_t *counter, uint32_t items,
-                           uint32_t **tickets) {
-  if (!has_unequal_items(plan) || items <= (uint32_t)plan->device.sms) return IG_OK;
-  *tickets = counter;
-  /* The kernel that reads the lengths zeroes the counter too. */
-  if (ig_has_lengths(&plan->problem)) return IG_OK;
-  return ig_plan_launch(plan, &ig_forward_reset, 1, &(ig_forward_reset_params){counter});
-}
+#define FORWARD(family, ...) ig_forward_##family,
+static ig_forward_family *const families[] = {IG_FAMILIES(FORWARD)};
 
 static bool takes_fast_stores(const ig_tensor *o) {
   if (o->dtype != IG_F32) return ig_rows_in_vectors(o);
@@ -34,9 +17,6 @@ static bool takes_fast_stores(const ig_tensor *o) {
 }
 
 static ig_status write_o(ig_attention_plan *plan) {
-  static ig_forward_family *const families[] = {[IG_FAMILY_sm90] = ig_forward_sm90,
-                                                [IG_FAMILY_sm90_wide] = ig_forward_wide,
-                                                [IG_FAMILY_portable] = ig_forward_portable};
   ig_forward_family *run = families[plan->variant->family];
   ig_attention *args = &plan->problem.args;
   const ig_forward_statistics statistics = {
@@ -57,7 +37,7 @@ static ig_status write_o(ig_attention_plan *plan) {
 static ig_status enqueue(ig_attention_plan *plan) {
   ig_attention *args = &plan->problem.args;
   plan->splits = ig_key_splits_of(plan);
-  if (plan->splits.count > 1 || ig_has_short_queries(&plan->problem)) ig_widen_variant(plan);
+  IG_TRY(ig_choose_variant(plan, IG_PASS_forward));
   IG_TRY(ig_stage_input(plan, &args->q, "q"));
   IG_TRY(ig_stage_input(plan, &args->k, "k"));
   if (!ig_takes_transposed_values(plan)) IG_TRY(ig_stage_input(plan, &args->v, "v"));

@@ -55,26 +55,44 @@ void ig_ref_load(const ig_tensor *tensor, ig_ref_index at, int64_t count, double
   const uint16_t *halves = tensor->data;
   const float *floats = tensor->data;
   const double *doubles = tensor->data;
-  if (tensor->dtype == IG_F16) {
-    for (int64_t i = 0; i < count; i++) values[i] = widen_f16(halves[first + i * step]);
-  } else if (tensor->dtype == IG_BF16) {
-    for (int64_t i = 0; i < count; i++) values[i] = widen_bf16(halves[first + i * step]);
-  } else if (tensor->dtype == IG_F32) {
-    for (int64_t i = 0; i < count; i++) values[i] = floats[first + i * step];
-  } else {
-    for (int64_t i = 0; i < count; i++) values[i] = doubles[first + i * step];
+  switch (tensor->dtype) {
+    case IG_F16:
+      for (int64_t i = 0; i < count; i++) values[i] = widen_f16(halves[first + i * step]);
+      break;
+    case IG_BF16:
+      for (int64_t i = 0; i < count; i++) values[i] = widen_bf16(halves[first + i * step]);
+      break;
+    case IG_F32:
+      for (int64_t i = 0; i < count; i++) values[i] = floats[first + i * step];
+      break;
+    case IG_F64:
+      for (int64_t i = 0; i < count; i++) values[i] = doubles[first + i * step];
+      break;
+    case IG_I32:
+    case IG_I64:
+    case IG_U8:
+      break; /* The checks let no integers in here. */
   }
 }
 
 static inline void put(const ig_tensor *tensor, int64_t offset, double value) {
-  if (tensor->dtype == IG_F16) {
-    ((uint16_t *)tensor->data)[offset] = narrow(value, F16_FRACTION_BITS);
-  } else if (tensor->dtype == IG_BF16) {
-    ((uint16_t *)tensor->data)[offset] = narrow(value, BF16_FRACTION_BITS);
-  } else if (tensor->dtype == IG_F32) {
-    ((float *)tensor->data)[offset] = (float)value;
-  } else {
-    ((double *)tensor->data)[offset] = value;
+  switch (tensor->dtype) {
+    case IG_F16:
+      ((uint16_t *)tensor->data)[offset] = narrow(value, F16_FRACTION_BITS);
+      break;
+    case IG_BF16:
+      ((uint16_t *)tensor->data)[offset] = narrow(value, BF16_FRACTION_BITS);
+      break;
+    case IG_F32:
+      ((float *)tensor->data)[offset] = (float)value;
+      break;
+    case IG_F64:
+      ((double *)tensor->data)[offset] = value;
+      break;
+    case IG_I32:
+    case IG_I64:
+    case IG_U8:
+      break; /* The checks let no integers in here. */
   }
 }
 

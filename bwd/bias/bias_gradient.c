@@ -1,15 +1,10 @@
-/* Plans and launches the bias gradient. */
-#include "bwd/common/family.h"
+#include "bwd/bias/bias_gradient.h"
+
 #include "core/base/report.h"
 #include "core/plan/tile_table.h"
 #include "core/portable/plan.h"
 
-extern const ig_kernel ig_bias_gradient_bf16, ig_bias_gradient_f16, ig_bias_gradient_f32;
-
-static const ig_kernel *kernel_for(ig_dtype dtype) {
-  if (dtype == IG_F32) return &ig_bias_gradient_f32;
-  return dtype == IG_BF16 ? &ig_bias_gradient_bf16 : &ig_bias_gradient_f16;
-}
+IG_KERNEL_BY_DTYPE(kernels, ig_bias_gradient);
 
 ig_status ig_bias_gradient(ig_attention_plan *plan, const ig_stats_table *stats) {
   const ig_attention_grads *grads = &plan->problem.grads;
@@ -21,8 +16,8 @@ ig_status ig_bias_gradient(ig_attention_plan *plan, const ig_stats_table *stats)
   const int64_t *shape = by_row.shape;
   /* With no axis empty, the elements are distinct and so cannot overflow a count. */
   if (shape[0] == 0 || shape[1] == 0 || shape[2] == 0 || shape[3] == 0) return IG_OK;
-  ig_bias_gradient_params params = {.inputs = ig_portable_inputs_of(plan),
-                                    .d_bias = ig_portable_output_of(&by_row, 1, grads->accumulate),
+  ig_bias_gradient_params params = {.inputs = ig_inputs_of(plan),
+                                    .d_bias = ig_output_of(&by_row, 1, grads->accumulate),
                                     .stats = *stats,
                                     .items = shape[IG_AXIS_BATCH] * shape[IG_AXIS_HEAD] *
                                              ig_tiles_for(shape[IG_AXIS_ROW], IG_BIAS_TILE) *
@@ -30,5 +25,5 @@ ig_status ig_bias_gradient(ig_attention_plan *plan, const ig_stats_table *stats)
   IG_TRY(ig_plan_tile_table(plan, IG_QUERIES, IG_BIAS_TILE, IG_BIAS_TILE,
                             &params.inputs.tables[IG_QUERIES]));
   if (!plan->dry) ig_note_kernels("d_bias");
-  return ig_portable_launch(plan, kernel_for(plan->problem.args.q.dtype), params.items, &params);
+  return ig_portable_launch(plan, kernels[plan->problem.args.q.dtype], params.items, &params);
 }

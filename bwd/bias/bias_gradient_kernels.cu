@@ -1,11 +1,13 @@
-/* The bias gradient, after either family's backward.
+/* The bias gradient, after any family's backward.
  * Math:  d_bias = dS = P (dO V^T - D), summed over the axes that the bias broadcasts.
  * Tiles: an item is 64 x 64 elements of d_bias, or 64 of a bias with one row. It computes S and dP
  *        again for each tile of scores that shares them and is not hidden.
  * Order: sequences ascend, within each its query tiles, and within each the heads, in f32. A bias
  *        with one row then adds the tile's 64 rows, ascending. */
+#include "bwd/bias/bias_gradient.h"
 #include "bwd/common/score_gradient.cuh"
 #include "core/portable/epilogue.cuh"
+#include "core/portable/mainloop.cuh"
 
 namespace ig::portable {
 namespace {
@@ -86,6 +88,8 @@ template <typename Element>
 struct BiasGradient {
   using Shape = portable::Shape<IG_JOB_d_bias, Element, kTile, kTile, kTile>;
   using Sums = float[kTile / 2];
+  /* The tiles of f32 leave shared memory for only two blocks on a multiprocessor. */
+  static constexpr int kMinBlocks = sizeof(Element) == sizeof(float) ? 2 : 3;
 
   struct Memory {
     union {
@@ -130,7 +134,7 @@ struct BiasGradient {
   }
 
   static IG_DEVICE void sum(const ig_bias_gradient_params &params, Memory &memory, Sums &sums) {
-    const ig_portable_inputs &inputs = params.inputs;
+    const ig_attention_inputs &inputs = params.inputs;
     ChunkedFeed<Shape> feed(inputs, memory.feed, 0);
     feed.start(memory.found[0].step);
     for (int stage = 0; memory.found[stage].exists;) {
@@ -138,7 +142,8 @@ struct BiasGradient {
       stage = stage == 2 ? 0 : stage + 1;
       Sharer &next = memory.found[stage];
       const Place &queries = sharer.step.own;
-      const RowStats<Shape> stats(params.stats, inputs.geometry, sharer.sequence, queries);
+      const backward::RowStats<Shape> stats(params.stats, inputs.geometry, sharer.sequence,
+                                            queries.head, queries.first_row);
       if (ptx::thread_index() == 0) memory.sharers.take(params, next);
       typename Shape::Scores scores;
       typename Shape::Scores d_scores;
@@ -147,7 +152,7 @@ struct BiasGradient {
       feed.begin_step(next.step, next.exists);
       const Patch<Shape> patch(inputs, sharer.sequence, sharer.terms, queries.first_row,
                                sharer.step.passing.first_row, sharer.is_cut);
-      take_full_gradient<Through::logits, Shape>(
+      backward::take_full_gradient<backward::Through::logits, Shape>(
           scores, d_scores, [&] { feed.dots(d_scores, IG_VALUE_OPERAND); }, patch, stats);
       add_inside(sums, d_scores[0], sharer.step);
     }
@@ -169,11 +174,8 @@ struct BiasGradient {
 }  // namespace
 }  // namespace ig::portable
 
-#define IG_DEFINE_BIAS_GRADIENT(dtype, min_blocks)                                              \
-  IG_KERNEL(ig_bias_gradient_##dtype, ig_bias_gradient_params, IG_PORTABLE_THREADS, min_blocks, \
-            sizeof(ig::portable::BiasGradient<IG_ELEMENT_##dtype>::Memory),                     \
-            ig::portable::BiasGradient<IG_ELEMENT_##dtype>::run)
-
-IG_DEFINE_BIAS_GRADIENT(bf16, 3);
-IG_DEFINE_BIAS_GRADIENT(f16, 3);
-IG_DEFINE_BIAS_GRADIENT(f32, 2);
+#define IG_DEFINE(dtype, stem)                                            \
+  using Kernel_##dtype = ig::portable::BiasGradient<IG_ELEMENT_##dtype>;  \
+  IG_KERNEL(stem##_##dtype, ig_bias_gradient_params, IG_PORTABLE_THREADS, \
+            Kernel_##dtype::kMinBlocks, sizeof(Kernel_##dtype::Memory), Kernel_##dtype::run);
+IG_FLOAT_DTYPES(IG_DEFINE, ig_bias_gradient)

@@ -2,13 +2,12 @@
 #ifndef IG_BWD_COMMON_SCORE_GRADIENT_CUH
 #define IG_BWD_COMMON_SCORE_GRADIENT_CUH
 
-#include "bwd/common/column_stats.cuh"
 #include "bwd/common/large_rows.cuh"
-#include "bwd/common/scratch.cuh"
+#include "bwd/common/row_stats.cuh"
 #include "core/attention/score_tile.cuh"
-#include "core/portable/mainloop.cuh"
+#include "core/attention/visible_tiles.cuh"
 
-namespace ig::portable {
+namespace ig::backward {
 
 /* LSE and D of a warp's fragments, whose rows are queries. Rows past the sequence add to no
  * gradient. */
@@ -18,18 +17,17 @@ class RowStats {
   RowStats() = default;
 
   IG_DEVICE RowStats(const ig_stats_table &table, const ig_geometry &geometry,
-                     const Sequence &sequence, const Place &own) {
-    const int first_row = own.first_row + Shape::band_row(0) + row_in_warp(lane_index(), 0);
+                     const Sequence &sequence, int head, int own_row) {
+    const int first_row = own_row + Shape::band_row(0) + row_in_warp(lane_index(), 0);
     large_ =
-        backward::large_lses_of(table, stats_of(table, geometry, sequence, own.head, first_row)) +
-        first_row % 2;
+        large_lses_of(table, stats_of(table, geometry, sequence, head, first_row)) + first_row % 2;
     IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
       fill(lse_[band], kInfinity);
       fill(delta_[band], 0);
       IG_UNROLL for (int half = 0; half < 2; half++) {
-        const int row = own.first_row + Shape::band_row(band) + row_in_warp(lane_index(), half);
+        const int row = own_row + Shape::band_row(band) + row_in_warp(lane_index(), half);
         if (row >= sequence.q.count) continue;
-        const ig_row_stats *stats = stats_of(table, geometry, sequence, own.head, row);
+        const ig_row_stats *stats = stats_of(table, geometry, sequence, head, row);
         lse_[band][half] = stats->lse[row % 2];
         delta_[band][half] = stats->delta[row % 2];
       }
@@ -39,15 +37,14 @@ class RowStats {
   template <bool kNatural>
   IG_DEVICE void lower_large(typename Shape::Scores &scores, const ig_score_terms &terms) const {
     IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
-      const bool marked[2] = {backward::is_marked(lse_[band][0]),
-                              backward::is_marked(lse_[band][1])};
+      const bool marked[2] = {is_marked(lse_[band][0]), is_marked(lse_[band][1])};
       if (!ptx::any(marked[0] || marked[1])) continue;
       Lse own[2] = {};
       IG_UNROLL for (int half = 0; half < 2; half++) {
         if (marked[half]) own[half] = large_[band * IG_WARP_ROWS + row_in_warp(0, half)];
       }
       IG_UNROLL for (int i = 0; i < Shape::kStep / 2; i++) {
-        backward::lower<kNatural>(scores[band][i], own[half_of(i)], terms);
+        lower<kNatural>(scores[band][i], own[half_of(i)], terms);
       }
     }
   }
@@ -82,24 +79,23 @@ struct ColumnStats {
     const bool exists = first_row + 2 * pair < sequence.q.count;
     const ig_row_stats *source = stats_of(table, geometry, sequence, head, first_row);
     ptx::copy_async(&pairs[pair], source + (exists ? pair : 0), exists ? sizeof *source : 0);
-    if (pair == 0) large = backward::large_lses_of(table, source);
+    if (pair == 0) large = large_lses_of(table, source);
   }
 
   template <bool kNatural, int kBands>
   IG_DEVICE void lower_large(float (&scores)[kBands][kColumns / 2],
                              const ig_score_terms &terms) const {
-    IG_UNROLL for (auto &band : scores)
-        backward::lower_large_columns<kNatural>(band, pairs, large, terms);
+    IG_UNROLL for (auto &band : scores) lower_large_columns<kNatural>(band, pairs, large, terms);
   }
 
   template <typename Visit>
   IG_DEVICE void with_lse(int /*band*/, Visit visit) const {
-    backward::with_column_stats(pairs, &ig_row_stats::lse, ptx::thread_index(), visit);
+    with_column_stats(pairs, &ig_row_stats::lse, ptx::thread_index(), visit);
   }
 
   template <typename Visit>
   IG_DEVICE void with_delta(int /*band*/, Visit visit) const {
-    backward::with_column_stats(pairs, &ig_row_stats::delta, ptx::thread_index(), visit);
+    with_column_stats(pairs, &ig_row_stats::delta, ptx::thread_index(), visit);
   }
 };
 
@@ -186,5 +182,5 @@ IG_DEVICE void take_kept_weights(float (&scores)[1][kCount], const Patch &patch,
   hide(p, kept, 0);
 }
 
-}  // namespace ig::portable
+}  // namespace ig::backward
 #endif

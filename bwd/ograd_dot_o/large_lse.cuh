@@ -7,12 +7,22 @@
 #define IG_BWD_OGRAD_DOT_O_LARGE_LSE_CUH
 
 #include "bwd/common/large_rows.cuh"
-#include "bwd/common/scratch.cuh"
+#include "bwd/common/row_stats.cuh"
+#include "bwd/ograd_dot_o/params.h"
 #include "core/attention/score_tile.cuh"
 #include "core/attention/softmax.cuh"
+#include "core/attention/visible_tiles.cuh"
 #include "core/portable/mainloop.cuh"
 
 namespace ig::portable {
+
+/* The part of the sink's gradient that the 16 rows from `first_row` on give. */
+IG_DEVICE float *sink_part_of(const ig_ograd_dot_o_params &params, const Sequence &sequence,
+                              int head, int first_row) {
+  return params.sink_parts + head * params.blocks +
+         first_row_block(params.inputs.geometry, IG_QUERIES, sequence.index, sequence.q.start) +
+         first_row / IG_WARP_ROWS;
+}
 
 template <typename Element>
 class LargeLse {
@@ -74,7 +84,8 @@ class LargeLse {
 
   static IG_DEVICE const ig_row_stats *stats(const ig_ograd_dot_o_params &params,
                                              const RowBlockPlace &place, int row) {
-    return stats_of(params.stats, params.inputs.geometry, place.sequence, place.head, row);
+    return backward::stats_of(params.stats, params.inputs.geometry, place.sequence, place.head,
+                              row);
   }
 
   static IG_DEVICE bool is_marked(const ig_ograd_dot_o_params &params, const RowBlockPlace &place,
@@ -156,7 +167,7 @@ class LargeLse {
   }
 
   const ig_ograd_dot_o_params &params_;
-  const ig_portable_inputs &inputs_;
+  const ig_attention_inputs &inputs_;
   Memory &memory_;
   const RowBlockPlace &place_;
   RunningSoftmax<true> softmax_;

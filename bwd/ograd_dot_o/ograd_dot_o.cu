@@ -68,7 +68,8 @@ class RowBlock {
     const bool has_low = params_.lse_low.ndim != 0;
     const float low = large && has_low ? statistic(params_.lse_low, row) : 0;
     if (row / 2 * 2 < sequence_.q.count) {
-      ig_row_stats *stats = stats_of(params_.stats, params_.inputs.geometry, sequence_, head_, row);
+      ig_row_stats *stats =
+          backward::stats_of(params_.stats, params_.inputs.geometry, sequence_, head_, row);
       if (first_copy && large) {
         stats->lse[row % 2] = backward::kLargeMark;
         backward::large_lses_of(params_.stats, stats)[row % 2] = {lse, low};
@@ -190,7 +191,7 @@ class Item {
     const RowBlock block(params_, own.sequence, own.head, own.first_row);
     const float sink_part = block.write_stats<Element>();
     if (params_.sink_parts != nullptr && lane_index() == 0) {
-      *sink_part_of(params_, own.sequence, own.head, own.first_row) = sink_part;
+      *portable::sink_part_of(params_, own.sequence, own.head, own.first_row) = sink_part;
     }
     if (params_.dq.ndim != 0 &&
         !has_splits(geometry, params_.inputs.tables[IG_QUERIES], own.sequence, own.head,
@@ -258,11 +259,7 @@ IG_DEVICE void ograd_dot_o(const ig_ograd_dot_o_params &params) {
 }  // namespace
 }  // namespace ig
 
-#define IG_DEFINE_OGRAD_DOT_O(dtype)                                            \
-  IG_KERNEL(ig_ograd_dot_o_##dtype, ig_ograd_dot_o_params, IG_PORTABLE_THREADS, \
-            IG_STATS_BLOCKS_PER_SM, sizeof(ig::Memory<IG_ELEMENT_##dtype>),     \
-            ig::ograd_dot_o<IG_ELEMENT_##dtype>)
-
-IG_DEFINE_OGRAD_DOT_O(bf16);
-IG_DEFINE_OGRAD_DOT_O(f16);
-IG_DEFINE_OGRAD_DOT_O(f32);
+#define IG_DEFINE(dtype, stem)                                                                  \
+  IG_KERNEL(stem##_##dtype, ig_ograd_dot_o_params, IG_PORTABLE_THREADS, IG_STATS_BLOCKS_PER_SM, \
+            sizeof(ig::Memory<IG_ELEMENT_##dtype>), ig::ograd_dot_o<IG_ELEMENT_##dtype>);
+IG_FLOAT_DTYPES(IG_DEFINE, ig_ograd_dot_o)

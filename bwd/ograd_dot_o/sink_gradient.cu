@@ -1,6 +1,6 @@
 /* Finishes the sink's gradient from OGradDotO's parts. A block takes one head at a time.
  * Order: thread t adds parts t, t + 1024 and so on in f64; lanes fold by xor, and then warps. */
-#include "bwd/common/params.h"
+#include "bwd/ograd_dot_o/params.h"
 #include "core/attention/row_blocks.cuh"
 
 namespace ig {

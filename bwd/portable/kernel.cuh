@@ -9,13 +9,15 @@
 #define IG_BWD_PORTABLE_KERNEL_CUH
 
 #include "bwd/common/score_gradient.cuh"
+#include "bwd/portable/params.h"
+#include "core/plan/variants.h"
 #include "core/portable/epilogue.cuh"
 #include "core/portable/tiling.cuh"
 
 namespace ig::portable {
 
 template <typename Shape>
-IG_DEVICE void store_gradient(Outbox<Shape::kWidth> &outbox, const ig_portable_output &output,
+IG_DEVICE void store_gradient(Outbox<Shape::kWidth> &outbox, const ig_attention_output &output,
                               const Place &own, int first_column,
                               const typename Shape::Sums &sums) {
   IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
@@ -39,9 +41,10 @@ struct QueryGradient {
   };
 
   static IG_DEVICE void run_item(const ig_portable_backward_params &params, Memory &memory) {
-    const ig_portable_inputs &inputs = params.inputs;
+    const ig_attention_inputs &inputs = params.inputs;
     const auto &item = memory.item;
-    const RowStats<Shape> stats(params.stats, inputs.geometry, item.sequence, item.own());
+    const backward::RowStats<Shape> stats(params.stats, inputs.geometry, item.sequence, item.head,
+                                          item.first_row);
     typename Shape::Sums dq = {};
     typename Tiles::Feed feed(inputs, memory.feed, item.first_column);
     item.for_steps(feed, [&](int first_key, bool is_cut) {
@@ -50,7 +53,7 @@ struct QueryGradient {
       feed.dots(scores, IG_SCORE_OPERAND);
       const Patch<Shape> patch(inputs, item.sequence, item.terms, item.first_row, first_key,
                                is_cut);
-      take_gradient<kTier, Shape>(
+      backward::take_gradient<kTier, Shape>(
           scores, d_scores, [&] { feed.dots(d_scores, IG_VALUE_OPERAND); }, patch, stats);
       feed.add_passing(dq, d_scores, IG_SCORE_OPERAND);
     });
@@ -71,7 +74,7 @@ struct KeyGradients {
     GroupWalk passing;
 
     /* False if the sequence has no such tile. */
-    IG_DEVICE bool describe(const ig_portable_inputs &inputs, const WorkPlace &place) {
+    IG_DEVICE bool describe(const ig_attention_inputs &inputs, const WorkPlace &place) {
       const ig_geometry &geometry = inputs.geometry;
       sequence = Sequence::find(geometry, place.sequence);
       own = {sequence.k, place.lane, place.tile * kRows};
@@ -86,7 +89,7 @@ struct KeyGradients {
       Outbox<Shape::kWidth> outbox;
     };
     Item item;
-    ColumnStats<Shape::kStep> stats[2];
+    backward::ColumnStats<Shape::kStep> stats[2];
     HeadTerms terms[2];
     bool is_cut[2];
   };
@@ -104,10 +107,10 @@ struct KeyGradients {
  private:
   static IG_DEVICE void sum(const ig_portable_backward_params &params, Memory &memory,
                             typename Shape::Sums &dk, typename Shape::Sums &dv) {
-    const ig_portable_inputs &inputs = params.inputs;
+    const ig_attention_inputs &inputs = params.inputs;
     const Item &item = memory.item;
     const ig_tile_table none = {};
-    const ig_tile_table &table = takes_blocks(kTier) ? inputs.tables[IG_KEYS] : none;
+    const ig_tile_table &table = kHasBlocks<kTier> ? inputs.tables[IG_KEYS] : none;
     GroupWalk::Stop next = item.passing.first(table);
     if (!item.passing.goes_on(next)) return;
     const auto next_step = [&] {
@@ -138,9 +141,8 @@ struct KeyGradients {
       /* Only now has either feed passed a barrier in this step. */
       if (has_next) prepare(stage ^ 1, next.head != stop.head);
       const Patch<Shape> patch(inputs, item.sequence, memory.terms[stage], item.own.first_row,
-                               stop.tile * Shape::kStep,
-                               takes_blocks(kTier) && memory.is_cut[stage]);
-      take_gradient<kTier, Shape>(
+                               stop.tile * Shape::kStep, kHasBlocks<kTier> && memory.is_cut[stage]);
+      backward::take_gradient<kTier, Shape>(
           scores, d_scores, [&] { feed.dots(d_scores, IG_VALUE_OPERAND); }, patch,
           memory.stats[stage]);
       feed.add_passing(dk, d_scores, IG_SCORE_OPERAND);

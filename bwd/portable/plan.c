@@ -1,6 +1,8 @@
 /* Plans and launches the portable backward. */
 #include "core/portable/plan.h"
 #include "bwd/common/family.h"
+#include "bwd/ograd_dot_o/plan.h"
+#include "bwd/portable/params.h"
 #include "core/base/report.h"
 #include "core/plan/sequences.h"
 
@@ -16,13 +18,13 @@ ig_status ig_backward_portable(ig_attention_plan *plan, ig_stats_table *stats) {
   const float scale = (float)problem->scale;
   const int64_t widest = problem->dim > problem->dim_v ? problem->dim : problem->dim_v;
   ig_portable_backward_params params = {
-      .inputs = ig_portable_inputs_of(plan),
+      .inputs = ig_inputs_of(plan),
       .work = {[IG_QUERIES] = ig_portable_work_of(&schedules[IG_QUERIES], problem->dim),
                [IG_KEYS] = ig_portable_work_of(&schedules[IG_KEYS], widest)},
-      .outputs = {[IG_DQ] = ig_portable_output_of(&grads->dq, scale, grads->accumulate),
-                  [IG_DK] = ig_portable_output_of(&grads->dk, scale, grads->accumulate),
-                  [IG_DV] = ig_portable_output_of(&grads->dv, plan->terms.dropout.keep_scale,
-                                                  grads->accumulate)}};
+      .outputs = {
+          [IG_DQ] = ig_output_of(&grads->dq, scale, grads->accumulate),
+          [IG_DK] = ig_output_of(&grads->dk, scale, grads->accumulate),
+          [IG_DV] = ig_output_of(&grads->dv, plan->terms.dropout.keep_scale, grads->accumulate)}};
   IG_TRY(ig_portable_table(plan, IG_JOB_dq, &chosen, &params.inputs));
   IG_TRY(ig_portable_table(plan, IG_JOB_dk_dv, &chosen, &params.inputs));
   ig_ograd_dot_o_params first = {0};

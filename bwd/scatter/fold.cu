@@ -72,6 +72,7 @@ class NodeEnd {
     apply_mean(args, mark_, updated);
     updated[0] += former_;
     const Rounder rounder(args);
+    IG_HANDLES(IG_F32_F16_BF16);
     if (args.table.dtype == IG_F32) {
       rounder.store<F32>(row(), table_column(), updated);
     } else if (args.table.dtype == IG_F16) {

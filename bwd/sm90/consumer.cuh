@@ -1,16 +1,9 @@
-/* DqDkDv, the backward's main stage, sm_90a.
- * Math:  P = exp(S - LSE); dS = P (dO V^T - D); dV = P^T dO; dK = scale dS^T Q; dQ = scale dS K.
- * Tiles: a work item keeps 128 keys and their dK and dV, while tiles of kRows queries pass.
- * Warps: one thread draws items and loads, and three deliver gradients. Two warpgroups hold 64 keys
- *        each and work on transposed scores, so P and dS are register operands for dV and dK. They
- *        take turns: one starts its products while the other does its arithmetic. dQ needs the
- *        dS of both, so the first warpgroup computes its half of dQ a step late.
- * Order: see bwd/sm90/work.cuh. P and dS are rounded to the element type; all sums are f32. */
+/* The sm90 backward's consumer: a warpgroup that holds 64 keys and their accumulators of dK and dV.
+ * docs/internals/kernels.md has a timeline of its products. */
 #ifndef IG_BWD_SM90_CONSUMER_CUH
 #define IG_BWD_SM90_CONSUMER_CUH
 
-#include "bwd/common/column_stats.cuh"
-#include "bwd/sm90/producer.cuh"
+#include "bwd/sm90/shared.cuh"
 #include "core/attention/softcap.cuh"
 
 namespace ig::backward {
@@ -20,10 +13,9 @@ class Warpgroup {
   using Memory = Shared<kDim, kRows>;
   using Scores = float[kRows / 2];
   using QueryGradient = float[kPieceValues];
-  static constexpr bool kShapesLogits = kTier == IG_TIER_shaped || kTier == IG_TIER_full;
 
  public:
-  IG_DEVICE Warpgroup(const ig_dq_dk_dv_params &params, Memory &shared, int warp)
+  IG_DEVICE Warpgroup(const ig_sm90_backward_params &params, Memory &shared, int warp)
       : params_(params),
         shared_(shared),
         warp_(warp),
@@ -79,12 +71,12 @@ class Warpgroup {
   }
 
   IG_DEVICE bool is_clear(int step) const {
-    if constexpr (!takes_blocks(kTier)) return clear_steps_.holds(step);
+    if constexpr (!kHasBlocks<kTier>) return clear_steps_.holds(step);
     return ptx::uniform(step_terms().is_masked[turns_.group] ? 1 : 0) == 0;
   }
 
   IG_DEVICE void first_step() {
-    if constexpr (!takes_blocks(kTier)) find_clear_steps();
+    if constexpr (!kHasBlocks<kTier>) find_clear_steps();
     Scores scores;
     Scores d_weights;
     shared_.k_ring.wait_full(keys_);
@@ -179,7 +171,7 @@ class Warpgroup {
   IG_DEVICE void start_dv_dk(int step) {
     start_product<Element>(dv_, weights_, operand<Major::mn>(shared_.d_o[d_o_.stage]), true);
     const auto queries = operand<Major::mn>(shared_.q[q_.stage]);
-    if constexpr (kShapesLogits) { /* no registers are left to keep dS */
+    if constexpr (kHasShaping<kTier>) { /* no registers are left to keep dS */
       start_product<Element, kRows>(dk_, own_keys(shared_.d_scores[step & 1]), queries, true);
     } else {
       start_product<Element>(dk_, d_scores_, queries, true);
@@ -199,7 +191,7 @@ class Warpgroup {
   IG_DEVICE int first_key() const { return item().key_tile * IG_KEY_TILE + warp_ * IG_WARP_ROWS; }
   IG_DEVICE const StepTerms &step_terms() const { return shared_.steps[d_o_.lap][d_o_.stage]; }
   IG_DEVICE bool drops() const {
-    return kTier >= IG_TIER_dropout && params_.terms.dropout.threshold != 0;
+    return kHasDropout<kTier> && params_.terms.dropout.threshold != 0;
   }
 
   /* Turns scores into P and dP into dS, and leaves both where the next products want them. */
@@ -209,7 +201,7 @@ class Warpgroup {
       KeepBits<kRows, true>::draw(params_.terms, step_terms().head.stream, step_terms().first_query,
                                   first_key(), kept);
     }
-    if constexpr (kShapesLogits) {
+    if constexpr (kHasShaping<kTier>) {
       weigh_logits(scores, d_weights, step, kept);
     } else {
       weigh_products(scores, d_weights, step, kept);
@@ -230,7 +222,7 @@ class Warpgroup {
     finish_product<0>(d_weights);
     with_column_stats(
         shared_.stats[d_o_.stage], &ig_row_stats::delta, lane, [&](int i, float delta) {
-          if constexpr (kTier < IG_TIER_dropout) {
+          if constexpr (!kHasDropout<kTier>) {
             d_weights[i] = scores[i] * (d_weights[i] - delta);
           } else {
             const float dropped = -scores[i] * delta;
@@ -305,7 +297,7 @@ class Warpgroup {
       const int key = first_key() + row_in_warp(lane, half);
       const StepTerms &terms = step_terms();
       visible[half] = columns_in_band<true>(lane, mask, key, terms.first_query);
-      if (takes_blocks(kTier) && terms.is_cut) {
+      if (kHasBlocks<kTier> && terms.is_cut) {
         visible[half] &= columns_shown<true, kRows>(params_.terms.blocks, terms.head.blocks_offset,
                                                     mask, key, terms.first_query);
       }
@@ -313,7 +305,7 @@ class Warpgroup {
     hide(weights, visible, 0);
   }
 
-  const ig_dq_dk_dv_params &params_;
+  const ig_sm90_backward_params &params_;
   Memory &shared_;
   const int warp_; /* among the computing warps */
   const Turns<kGroups> turns_;
@@ -328,47 +320,6 @@ class Warpgroup {
   float dk_[kDim / 2], dv_[kDim / 2];
 };
 
-template <typename Element, int kDim, int kRows, ig_tier kTier>
-IG_DEVICE void run_sm90(const ig_dq_dk_dv_params &params) {
-  auto &shared = ptx::shared_memory<Shared<kDim, kRows>>();
-  if (ptx::thread_index() == 0) {
-    ptx::map_prefetch(&params.q);
-    ptx::map_prefetch(&params.k);
-    ptx::map_prefetch(&params.v);
-    ptx::map_prefetch(&params.d_o);
-    shared.init();
-  }
-  const int slabs = params.sums[IG_DK].slabs;
-  const int value_slabs = params.sums[IG_DV].slabs;
-  if (slabs + value_slabs < 2 * kDim / IG_SLAB) {
-    shared.k.clear_from(slabs, kThreads);
-    shared.v.clear_from(value_slabs, kThreads);
-    for (auto &tile : shared.q) tile.clear_from(slabs, kThreads);
-    for (auto &tile : shared.d_o) tile.clear_from(value_slabs, kThreads);
-    ptx::fence_async_shared();
-  }
-  ptx::sync_block();
-  const int warp = warp_index();
-  if (warp < kWarpsInGroup) {
-    ptx::shrink_registers<40>();
-    if (!ptx::elect_one()) return;
-    if (warp == 0) {
-      Loader<kDim, kRows, kTier>(params, shared).run();
-    } else {
-      run_courier<kTier>(params, shared, warp - 1);
-    }
-  } else {
-    ptx::grow_registers<232>();
-    Warpgroup<Element, kDim, kRows, kTier>(params, shared, warp - kWarpsInGroup).run();
-  }
-}
-
 }  // namespace ig::backward
-
-#define IG_DEFINE_KERNEL(pass, family, dtype, dim, tier, rows)                           \
-  using Memory = ig::backward::Shared<dim, rows>;                                        \
-  IG_KERNEL(IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows), ig_dq_dk_dv_params, \
-            ig::backward::kThreads, 1, sizeof(Memory),                                   \
-            ig::backward::run_sm90<IG_ELEMENT_##dtype, dim, rows, IG_TIER_##tier>)
 
 #endif

@@ -1,7 +1,9 @@
 /* ConvertDQ, the backward's last stage, for any gradient that DqDkDv does not finish itself.
  * Math:  output = scale * sum, plus the old output with `accumulate`, rounded once.
  * Warps: a warp takes 16 rows of one head, and its lanes take neighbouring columns. */
-#include "bwd/common/scratch.cuh"
+#include "bwd/sm90/accumulators.cuh"
+#include "core/attention/row_blocks.cuh"
+#include "core/attention/visible_tiles.cuh"
 #include "core/device/element.cuh"
 
 namespace ig {

@@ -1,5 +1,7 @@
 /* Plans and launches the backward on Hopper. */
+#include "bwd/ograd_dot_o/plan.h"
 #include "bwd/common/family.h"
+#include "bwd/sm90/params.h"
 #include "core/base/report.h"
 #include "core/base/tensor.h"
 #include "core/plan/sequences.h"
@@ -17,11 +19,16 @@ typedef struct {
   ig_attention_plan *plan;
   ig_chosen_kernel chosen;
   const ig_tensor *outputs[IG_GRADIENTS];
-  ig_dq_dk_dv_params main;
+  ig_sm90_backward_params main;
   int64_t counter_count; /* the tickets, then the counters of the sums */
 } backward_call;
 
 static ig_side side_of(int gradient) { return gradient == IG_DQ ? IG_QUERIES : IG_KEYS; }
+
+/* The rows of a side in the workspace, those of all sequences together. */
+static int64_t scratch_rows(const ig_geometry *geometry, ig_side side) {
+  return (geometry->packed ? 1 : (int64_t)geometry->sequences) * geometry->rows[side];
+}
 
 /* The most query tiles that one key tile can meet. It decides the order of dK and dV, so it follows
  * max_seqlen as given, and not the rows of this batch. */
@@ -36,7 +43,7 @@ static int64_t most_query_tiles(const backward_call *call) {
 /* Lanes are interleaved until a key tile starts some steps after the one that it must follow. */
 static ig_status order_work(backward_call *call) {
   ig_attention_plan *plan = call->plan;
-  ig_dq_dk_dv_params *main = &call->main;
+  ig_sm90_backward_params *main = &call->main;
   const ig_geometry *geometry = &plan->geometry;
   const int ratio = geometry->heads_q > 0 ? geometry->heads_q / geometry->heads_k : 1;
   /* With a block mask each head meets its own query tiles, and seldom very many. */
@@ -77,7 +84,7 @@ static ig_status describe_sums(backward_call *call) {
   call->counter_count = 1;
   for (int gradient = 0; gradient < IG_GRADIENTS; gradient++) {
     const ig_tensor *output = call->outputs[gradient];
-    const int64_t rows = ig_scratch_rows(&plan->geometry, side_of(gradient));
+    const int64_t rows = scratch_rows(&plan->geometry, side_of(gradient));
     const int64_t pieces = rows / IG_PIECE_ROWS + plan->geometry.sequences;
     ig_gradient_sum *sum = &call->main.sums[gradient];
     *sum = (ig_gradient_sum){
@@ -107,7 +114,7 @@ static ig_status describe_sums(backward_call *call) {
 
 static ig_status encode_maps(backward_call *call) {
   const ig_attention_problem *problem = &call->plan->problem;
-  ig_dq_dk_dv_params *main = &call->main;
+  ig_sm90_backward_params *main = &call->main;
   const int longest[IG_SIDES] = {main->geometry.max_q, main->geometry.max_k};
   IG_TRY(ig_map_rows(&problem->args.q, longest[IG_QUERIES], call->chosen.rows, &main->q));
   IG_TRY(ig_map_rows(&problem->grads.d_o, longest[IG_QUERIES], call->chosen.rows, &main->d_o));
@@ -142,7 +149,7 @@ ig_status ig_backward_sm90(ig_attention_plan *plan, ig_stats_table *stats) {
   backward_call call = {.plan = plan,
                         .chosen = ig_choose_kernel(plan, IG_PASS_backward, INT32_MAX),
                         .outputs = {&grads->dq, &grads->dk, &grads->dv}};
-  ig_dq_dk_dv_params *main = &call.main;
+  ig_sm90_backward_params *main = &call.main;
   IG_TRY(order_work(&call));
   IG_TRY(describe_sums(&call));
   const int rows = call.chosen.rows;

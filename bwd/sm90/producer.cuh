@@ -1,79 +1,18 @@
-/* DqDkDv's shared memory on sm_90a, and the single threads that move data in and out of it. */
+/* The sm90 backward's producer: one thread that draws items, and loads their K and V and each
+ * step's Q, dO and row statistics. */
 #ifndef IG_BWD_SM90_PRODUCER_CUH
 #define IG_BWD_SM90_PRODUCER_CUH
 
-#include "bwd/common/column_stats.cuh"
-#include "bwd/common/large_rows.cuh"
-#include "bwd/sm90/epilogue.cuh"
-#include "core/attention/score_terms.cuh"
-#include "core/sm90/pipeline.cuh"
+#include "bwd/sm90/shared.cuh"
 
 namespace ig::backward {
-
-constexpr int kComputeWarps = kGroups * kWarpsInGroup;
-constexpr int kThreads = (kGroups + 1) * kWarpgroupSize;
-constexpr int kItems = 4;
-constexpr int kQueryStages = 3;
-constexpr int kGradStages = 2;
-constexpr int kTurns = 4;
-
-/* What the warpgroups need to know of a step, beside its statistics. */
-struct StepTerms {
-  int first_query;
-  /* In the tiers that take blocks: whether they hide some scores, and whether anything hides some
-   * of each warpgroup's. */
-  bool is_cut, is_masked[kGroups];
-  HeadTerms head;
-  const Lse *large;
-};
-
-template <int kDim, int kRows>
-struct Shared {
-  using KeyTile = Tile<IG_KEY_TILE, kDim>;
-  using QueryTile = Tile<kRows, kDim>;
-  using Stats = ig_row_stats[kRows / 2];
-  static constexpr int kSlabs = KeyTile::kSlabs;
-  static_assert(kRows / IG_PIECE_ROWS * kSlabs == kGroups, "a piece of dQ for each warpgroup");
-
-  /* The piece of a query tile's dQ that a warpgroup computes. */
-  static IG_DEVICE int dq_slab(int group) { return group % kSlabs; }
-  static IG_DEVICE int dq_row_block(int group) { return group / kSlabs; }
-
-  KeyTile k, v;
-  QueryTile q[kQueryStages], d_o[kGradStages];
-  Tile<IG_KEY_TILE, kRows> d_scores[2]; /* transposed */
-  Slot slots[kSlots];
-  Stats stats[kGradStages];
-  StepTerms steps[2][kGradStages]; /* by lap, so that they are written before dO comes free */
-  Item items[kItems];
-  Ring<kItems> item_ring;
-  Ring<1> k_ring, v_ring;
-  Ring<kQueryStages> q_ring;
-  Ring<kGradStages> d_o_ring;
-  SlotSignals signals[kSlots];
-  /* In the tiers that take blocks, the loader reads the tables for the couriers. */
-  Turn turns[kTurns];
-  Ring<kTurns> turn_ring;
-  ig_tile_word word; /* that holds the query tile: the couriers' acquires keep it out of L1 */
-
-  IG_DEVICE void init() {
-    item_ring.init(kComputeWarps + kSlots);
-    k_ring.init(kComputeWarps);
-    v_ring.init(kComputeWarps);
-    q_ring.init(kComputeWarps);
-    d_o_ring.init(kComputeWarps);
-    turn_ring.init(kGroups);
-    IG_UNROLL for (SlotSignals &slot : signals) slot.init();
-    ptx::fence_barrier_init();
-  }
-};
 
 template <int kDim, int kRows, ig_tier kTier>
 class Loader {
   using Memory = Shared<kDim, kRows>;
 
  public:
-  IG_DEVICE Loader(const ig_dq_dk_dv_params &params, Memory &shared)
+  IG_DEVICE Loader(const ig_sm90_backward_params &params, Memory &shared)
       : params_(params), shared_(shared) {}
 
   IG_DEVICE void run() {
@@ -86,7 +25,7 @@ class Loader {
       bool more = false;
       do {
         more = finder.find<true>(params_.schedule, ptx::atomic_add(params_.tickets, 1), work);
-      } while (more && !item.describe<kRows, takes_blocks(kTier)>(params_, work));
+      } while (more && !item.describe<kRows, kHasBlocks<kTier>>(params_, work));
       if (!more) item.steps = -1;
       shared_.item_ring.expect(place, 0);
       if (!more) return;
@@ -99,7 +38,7 @@ class Loader {
   IG_DEVICE int value_slabs() const { return params_.sums[IG_DV].slabs; }
 
   IG_DEVICE bool has_blocks() const {
-    return takes_blocks(kTier) && params_.tables[IG_KEYS].words != nullptr;
+    return kHasBlocks<kTier> && params_.tables[IG_KEYS].words != nullptr;
   }
 
   IG_DEVICE int next_tile(const Item &item, int tile) {
@@ -138,7 +77,7 @@ class Loader {
         shared_.v_ring.load(&shared_.v, values, params_.v, key_corner(item), value_slabs());
         shared_.k_ring.load(&shared_.k, keys_, params_.k, key_corner(item), slabs());
       }
-      if constexpr (takes_blocks(kTier)) publish_turn(item, next);
+      if constexpr (kHasBlocks<kTier>) publish_turn(item, next);
       steps_++;
     }
   }
@@ -157,7 +96,7 @@ class Loader {
     StepTerms &terms = shared_.steps[d_o.lap][d_o.stage];
     terms.first_query = first_row;
     terms.large = large_lses_of(params_.stats, stats);
-    if constexpr (takes_blocks(kTier)) {
+    if constexpr (kHasBlocks<kTier>) {
       terms.is_cut = has_blocks() && (shared_.word.whole & bit_of(step.query_tile)) == 0;
       IG_UNROLL for (int group = 0; group < kGroups; group++) {
         terms.is_masked[group] = terms.is_cut || !item.clear[group].holds(step.query_tile);
@@ -173,71 +112,12 @@ class Loader {
     ptx::bulk_load(shared_.stats[d_o.stage], stats, stats_bytes, full);
   }
 
-  const ig_dq_dk_dv_params &params_;
+  const ig_sm90_backward_params &params_;
   Memory &shared_;
   RingPlace<1> keys_;
   RingPlace<kQueryStages> q_;
   uint32_t steps_ = 0;
 };
-
-/* `count` counts the block's steps. Each of a step's two pieces takes its turn once. */
-template <int kDim, int kRows>
-IG_DEVICE Turn take_turn(Shared<kDim, kRows> &shared, uint32_t count) {
-  const auto place = RingPlace<kTurns>::after(count);
-  shared.turn_ring.wait_full(place);
-  const Turn turn = shared.turns[place.stage];
-  ptx::barrier_arrive(&shared.turn_ring.empty[place.stage]);
-  return turn;
-}
-
-/* A warpgroup's pieces of an item: dQ of each step, then the slabs of dV, then those of dK. */
-template <ig_tier kTier, int kDim, int kRows>
-IG_DEVICE Piece piece_of(const ig_dq_dk_dv_params &params, Shared<kDim, kRows> &shared,
-                         const Item &item, uint32_t earlier_steps, int index, int group) {
-  using Memory = Shared<kDim, kRows>;
-  if (index >= item.steps) {
-    const int slab = index - item.steps;
-    return {slab < Memory::kSlabs ? IG_DV : IG_DK,
-            item.key_head,
-            slab % Memory::kSlabs,
-            item.key_tile * IG_KEY_TILE + group * kWarpgroupRows,
-            item.part,
-            params.group_parts};
-  }
-  const Turn turn = takes_blocks(kTier) ? take_turn(shared, earlier_steps + index)
-                                        : Turn::of<kRows>(params.geometry, item,
-                                                          item.step(index, params.item_heads), {});
-  return {IG_DQ,
-          turn.step.head,
-          Memory::dq_slab(group),
-          turn.step.query_tile * kRows + Memory::dq_row_block(group) * IG_PIECE_ROWS,
-          turn.rank,
-          turn.splits};
-}
-
-template <ig_tier kTier, int kDim, int kRows>
-IG_DEVICE void run_courier(const ig_dq_dk_dv_params &params, Shared<kDim, kRows> &shared,
-                           int slot) {
-  Courier courier(params, shared.slots[slot], shared.signals[slot]);
-  int next = slot;
-  uint32_t steps = 0;
-  for (RingPlace<kItems> place;; place.advance()) {
-    shared.item_ring.wait_full(place);
-    const Item &item = shared.items[place.stage];
-    if (item.steps < 0) break;
-    const int pieces = kGroups * (item.steps + 2 * Shared<kDim, kRows>::kSlabs);
-    IG_NO_UNROLL for (; next < pieces; next += kSlots) {
-      const int group = 1 - next % kGroups;
-      courier.deliver(item.sequence,
-                      piece_of<kTier>(params, shared, item, steps, next / kGroups, group), group);
-    }
-    next -= pieces;
-    steps += item.steps;
-    courier.hand_on();
-    ptx::barrier_arrive(&shared.item_ring.empty[place.stage]);
-  }
-  ptx::bulk_wait_read();
-}
 
 }  // namespace ig::backward
 #endif

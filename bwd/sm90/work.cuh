@@ -2,8 +2,9 @@
 #ifndef IG_BWD_SM90_WORK_CUH
 #define IG_BWD_SM90_WORK_CUH
 
-#include "bwd/common/scratch.cuh"
+#include "bwd/sm90/params.h"
 #include "core/attention/schedule.cuh"
+#include "core/attention/visible_tiles.cuh"
 
 namespace ig::backward {
 
@@ -21,7 +22,7 @@ struct Item {
 
   /* False if the sequence has no such tile. */
   template <int kRows, bool kSparse>
-  IG_DEVICE bool describe(const ig_dq_dk_dv_params &params, const WorkPlace &place) {
+  IG_DEVICE bool describe(const ig_sm90_backward_params &params, const WorkPlace &place) {
     const Sequence found = Sequence::find(params.geometry, place.sequence);
     const Mask mask = Mask::of(params.geometry, found);
     const Span tiles = mask.query_tiles(place.tile, kRows);
@@ -43,7 +44,7 @@ struct Item {
   }
 
   /* An item with a block mask has one head. */
-  IG_DEVICE TileRow row(const ig_dq_dk_dv_params &params) const {
+  IG_DEVICE TileRow row(const ig_sm90_backward_params &params) const {
     return TileRow::of(params.tables[IG_KEYS], sequence.index, first_head, key_tile);
   }
 

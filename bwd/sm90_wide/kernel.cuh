@@ -1,6 +1,6 @@
 /* DqDkDv, the backward's main stage, for wide heads, sm_90a.
  * Math:  P = exp(S - LSE); dS = P (dO V^T - D); dV = P^T dO; dK = scale dS^T Q; dQ = scale dS K.
- * Tiles: see core/sm90_wide/consumer.cuh. dK, dV and dQ each fill the registers, so each has its
+ * Tiles: see core/sm90_wide/kernel.cuh. dK, dV and dQ each fill the registers, so each has its
  * own items, which compute the S and dP that they need. No sum leaves its block. Order: dQ sums key
  * tiles of 64 ascending. dK and dV sum the GQA group's heads ascending, and within each its query
  * tiles. P and dS are rounded to the element type; all sums are f32.
@@ -9,11 +9,13 @@
 #define IG_BWD_SM90_WIDE_KERNEL_CUH
 
 #include "bwd/common/score_gradient.cuh"
-#include "core/sm90_wide/consumer.cuh"
+#include "bwd/sm90_wide/params.h"
+#include "core/plan/variants.h"
+#include "core/sm90_wide/kernel.cuh"
 
 namespace ig::wide {
 
-using StepStats = portable::ColumnStats<IG_WIDE_ROWS>;
+using StepStats = backward::ColumnStats<IG_WIDE_ROWS>;
 
 template <typename JobType, ig_tier kTier>
 class Gradient {
@@ -24,10 +26,8 @@ class Gradient {
       : params_(params), share_(share) {
     if constexpr (!Job::kOwnsKeys) {
       const Item &item = share.item;
-      row_stats_ = {params.stats,
-                    params.wide.inputs.geometry,
-                    item.sequence,
-                    {item.sequence.q, item.head, item.first_row + share.row}};
+      row_stats_ = {params.stats, params.wide.inputs.geometry, item.sequence, item.head,
+                    item.first_row + share.row};
     }
   }
 
@@ -35,13 +35,13 @@ class Gradient {
                        const Patch<Job> &patch, const StepStats &step_stats,
                        Sums & /*sums*/) const {
     if constexpr (!Job::kDotsValues) {
-      portable::take_kept_weights<kTier>(scores, patch, step_stats);
+      backward::take_kept_weights<kTier>(scores, patch, step_stats);
     } else {
       if constexpr (Job::kOwnsKeys) {
-        portable::take_gradient<kTier, Job>(
+        backward::take_gradient<kTier, Job>(
             scores, d_weights, [] {}, patch, step_stats);
       } else {
-        portable::take_gradient<kTier, Job>(
+        backward::take_gradient<kTier, Job>(
             scores, d_weights, [] {}, patch, row_stats_);
       }
       IG_UNROLL for (int i = 0; i < IG_WIDE_ROWS / 2; i++) scores[0][i] = d_weights[0][i];
@@ -51,7 +51,7 @@ class Gradient {
   IG_DEVICE void store(Sums &sums) const {
     HeadRow rows[2];
     share_.find_rows<Job>(params_.wide, rows);
-    const ig_portable_output &output = Job::of(params_.wide).output;
+    const ig_attention_output &output = Job::of(params_.wide).output;
     RowStore(output, share_.item.own<Job>(), rows)
         .template store<typename Job::Element>(sums, {output.scale, output.scale},
                                                share_.run * IG_WIDE_RUN * IG_SLAB);
@@ -60,7 +60,7 @@ class Gradient {
  private:
   const ig_wide_backward_params &params_;
   const Share &share_;
-  portable::RowStats<Job> row_stats_;
+  backward::RowStats<Job> row_stats_;
 };
 
 template <typename Element, ig_tier kTier>
@@ -71,8 +71,8 @@ struct Backward {
     const auto end_step = [&](const Item &item, int head, int first_query,
                               RingPlace<kSteps> place) {
       auto &shared = ptx::shared_memory<Memory>();
-      const ig_row_stats *source =
-          stats_of(params.stats, params.wide.inputs.geometry, item.sequence, head, first_query);
+      const ig_row_stats *source = backward::stats_of(params.stats, params.wide.inputs.geometry,
+                                                      item.sequence, head, first_query);
       shared.stats[place.stage].large = backward::large_lses_of(params.stats, source);
       auto &pairs = shared.stats[place.stage].pairs;
       const int bytes = backward::pad_stats(pairs, item.sequence.q.count - first_query);

@@ -1,9 +1,11 @@
 /* Plans and launches the backward for wide heads. */
 #include "core/sm90_wide/plan.h"
 #include "bwd/common/family.h"
+#include "bwd/ograd_dot_o/plan.h"
+#include "bwd/sm90_wide/params.h"
 #include "core/base/report.h"
 
-ig_status ig_backward_wide(ig_attention_plan *plan, ig_stats_table *stats) {
+ig_status ig_backward_sm90_wide(ig_attention_plan *plan, ig_stats_table *stats) {
   const ig_attention_grads *grads = &plan->problem.grads;
   const ig_chosen_kernel chosen = ig_choose_kernel(plan, IG_PASS_backward, INT32_MAX);
   const float scale = (float)plan->problem.scale;

@@ -3,6 +3,7 @@
 #define IG_CORE_API_CHECK_H
 
 #include "core/api/overlap.h"
+#include "core/base/dtypes.h"
 #include "core/base/problem.h"
 
 enum { IG_MAX_OPERANDS = 25 }; /* the backward has 23 tensors, a workspace and a fault word */
@@ -58,10 +59,6 @@ ig_status ig_check_bool(const char *name, const bool *flag);
 ig_status ig_check_not_negative(const char *name, int64_t value);
 /* IG_UNSUPPORTED if `value` is over `limit`. */
 ig_status ig_check_limit(const char *name, int64_t value, int64_t limit);
-
-#define IG_TYPE(dtype) (1U << (unsigned)(dtype))
-#define IG_FLOAT_TYPES (IG_TYPE(IG_F32) | IG_TYPE(IG_F16) | IG_TYPE(IG_BF16))
-#define IG_INDEX_TYPES (IG_TYPE(IG_I32) | IG_TYPE(IG_I64))
 
 typedef struct {
   const char *name; /* NULL past the last axis */

@@ -2,7 +2,6 @@
 #include "core/api/check.h"
 #include "core/base/report.h"
 #include "core/base/tensor.h"
-#include "core/rows/access.h"
 
 static ig_status check_ids(ig_call *call, ig_rows_problem *problem) {
   ig_tensor *ids = &problem->args.ids;

@@ -1,84 +1,12 @@
-/* Which keys a query sees, and which tiles follow from that. */
+/* The band: the keys that a query sees under no mask, a causal one or a window with sink tokens,
+ * and the tiles that follow from that. Kernels ask core/attention/visibility.cuh and
+ * core/attention/visible_tiles.cuh, which add the block mask. */
 #ifndef IG_CORE_ATTENTION_BAND_CUH
 #define IG_CORE_ATTENTION_BAND_CUH
 
-#include "core/attention/geometry.h"
-#include "core/device/ptx.cuh"
+#include "core/attention/sequence.cuh"
 
 namespace ig {
-
-template <typename Integer>
-IG_DEVICE Integer lesser(Integer a, Integer b) {
-  return a < b ? a : b;
-}
-
-template <typename Integer>
-IG_DEVICE Integer greater(Integer a, Integer b) {
-  return a > b ? a : b;
-}
-
-IG_DEVICE int clamp(int value, int low, int high) { return lesser(greater(value, low), high); }
-
-/* Tiles of `size` that cover `count`, which is not negative. */
-IG_DEVICE int tiles_for(int count, int size) {
-  return static_cast<int>(static_cast<uint32_t>(count + size - 1) / static_cast<uint32_t>(size));
-}
-
-/* From `begin` up to, but without, `end`. */
-struct Span {
-  int begin, end;
-
-  IG_DEVICE int size() const { return greater(end - begin, 0); }
-  IG_DEVICE bool holds(int index) const { return index >= begin && index < end; }
-};
-
-/* One sequence's rows of the query tensors, or of the key tensors. */
-struct Rows {
-  int batch;
-  int start; /* along the tensor's row axis */
-  int count;
-
-  /* Where `row` lies in a map from ig_map_rows (core/sm90/tile_map.h), of sequences up to
-   * `longest`. */
-  IG_DEVICE BoxCorner corner(int longest, int head, int row) const {
-    return {{0, longest + 1 - count + row, head, start + count, batch}};
-  }
-};
-
-IG_DEVICE int longest_of(const ig_geometry &geometry, int side) {
-  return side == IG_QUERIES ? geometry.max_q : geometry.max_k;
-}
-
-struct Sequence {
-  int index;
-  Rows q, k;
-
-  static IG_DEVICE Sequence find(const ig_geometry &geometry, int index) {
-    if (geometry.table == nullptr) {
-      return {index, {index, 0, geometry.max_q}, {index, 0, geometry.max_k}};
-    }
-    const ig_sequence_rows rows = geometry.table[index];
-    const int batch = geometry.packed != 0 ? 0 : index;
-    return {index,
-            {batch, rows.start[IG_QUERIES], rows.count[IG_QUERIES]},
-            {batch, rows.start[IG_KEYS], rows.count[IG_KEYS]}};
-  }
-};
-
-/* The last sequence for which `reached` holds, or else the first. It holds for those before too. */
-template <typename Reached>
-IG_DEVICE int last_sequence(const ig_geometry &geometry, Reached reached) {
-  int index = 0;
-  for (int end = geometry.sequences; end - index > 1;) {
-    const int middle = index + (end - index) / 2;
-    if (reached(middle)) {
-      index = middle;
-    } else {
-      end = middle;
-    }
-  }
-  return index;
-}
 
 /* The key tiles that some queries see: the first `sinks` tiles, then `band`. */
 struct KeyTiles {
@@ -156,12 +84,6 @@ struct Mask {
             greater(first_key - low + 1, 0) / tile_rows};
   }
 };
-
-/* Opens a kernel of a chain launched with IG_OVERLAP_PREVIOUS. */
-IG_DEVICE void follow_previous_kernel() {
-  ptx::wait_previous_kernel();
-  ptx::release_next_kernel();
-}
 
 }  // namespace ig
 #endif

@@ -4,28 +4,14 @@
 #ifndef IG_CORE_ATTENTION_FRAGMENT_CUH
 #define IG_CORE_ATTENTION_FRAGMENT_CUH
 
-#include "core/attention/band.cuh"
+#include "core/attention/geometry.h"
+#include "core/attention/span.cuh"
+#include "core/device/warp.cuh"
 
 namespace ig {
 
 constexpr float kInfinity = __builtin_huge_valf();
 constexpr float kLog2E = 1.44269504088896341F;
-
-IG_DEVICE int lane_index() { return ptx::fresh_lane_index(); }
-
-/* The same in every lane, as the compiler knows. */
-IG_DEVICE int warp_index() { return ptx::uniform(ptx::thread_index() / kWarpSize); }
-
-/* Shares out `units` among the warps of a kernel from ig_plan_launch_rows. It goes backwards, so
- * that the first rows end up in L2. */
-template <typename Visit>
-IG_DEVICE void for_warp_units(int64_t units, Visit visit) {
-  constexpr int kWarps = IG_ROW_KERNEL_THREADS / kWarpSize;
-  for (int64_t unit = units - 1 - (ptx::block_index() * kWarps + warp_index()); unit >= 0;
-       unit -= int64_t{ptx::block_count()} * kWarps) {
-    visit(unit);
-  }
-}
 
 /* Which of a lane's two rows holds value i, and where that row is among the warp's. */
 IG_DEVICE int half_of(int i) { return i / 2 % 2; }
@@ -39,13 +25,6 @@ IG_DEVICE float row_max(float value) {
 IG_DEVICE float row_sum(float value) {
   value += ptx::shuffle_xor(value, 1);
   return value + ptx::shuffle_xor(value, 2);
-}
-
-template <typename Number>
-IG_DEVICE Number warp_sum(Number value) {
-  IG_UNROLL for (int lanes = 1; lanes < kWarpSize; lanes *= 2) value +=
-      ptx::shuffle_xor(value, lanes);
-  return value;
 }
 
 template <int kCount>
@@ -63,14 +42,6 @@ IG_DEVICE uint32_t columns_before(int lane, int end) {
 IG_DEVICE uint32_t columns_in(int lane, Span span, int first_column) {
   return columns_before(lane, span.end - first_column) &
          ~columns_before(lane, span.begin - first_column);
-}
-
-/* Those that the band shows to `row`. With kTransposed the row is a key. */
-template <bool kTransposed>
-IG_DEVICE uint32_t columns_in_band(int lane, const Mask &mask, int row, int first_column) {
-  if constexpr (kTransposed) return columns_in(lane, mask.queries_of(row), first_column);
-  return columns_in(lane, mask.band_keys(row), first_column) |
-         columns_before(lane, mask.sink_end(row) - first_column);
 }
 
 IG_DEVICE bool has_bit(const uint32_t (&bits)[2], int i) {

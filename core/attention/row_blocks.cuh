@@ -1,10 +1,23 @@
-/* Shares out the rows of all sequences, in blocks of 16, among the warps of a small kernel. */
+/* Shares out work among the warps of a small kernel: any units, or the rows of all sequences in
+ * blocks of 16. */
 #ifndef IG_CORE_ATTENTION_ROW_BLOCKS_CUH
 #define IG_CORE_ATTENTION_ROW_BLOCKS_CUH
 
-#include "core/attention/fragment.cuh"
+#include "core/attention/sequence.cuh"
+#include "core/device/warp.cuh"
 
 namespace ig {
+
+/* Shares out `units` among the warps of a kernel from ig_plan_launch_rows. It goes backwards, so
+ * that the first rows end up in L2. */
+template <typename Visit>
+IG_DEVICE void for_warp_units(int64_t units, Visit visit) {
+  constexpr int kWarps = IG_ROW_KERNEL_THREADS / kWarpSize;
+  for (int64_t unit = units - 1 - (ptx::block_index() * kWarps + warp_index()); unit >= 0;
+       unit -= int64_t{ptx::block_count()} * kWarps) {
+    visit(unit);
+  }
+}
 
 /* A sequence's first block of kRows rows, among those of one head of all sequences. Blocks count
  * from a sequence's first row, and one spare for each keeps packed sequences apart. */

@@ -2,8 +2,8 @@
 #ifndef IG_CORE_ATTENTION_SCHEDULE_CUH
 #define IG_CORE_ATTENTION_SCHEDULE_CUH
 
-#include "core/attention/band.cuh"
 #include "core/attention/schedule.h"
+#include "core/attention/span.cuh"
 
 namespace ig {
 

@@ -3,12 +3,7 @@
 #define IG_CORE_ATTENTION_SCHEDULE_H
 
 #include "core/attention/geometry.h"
-
-#ifdef __CUDACC__
-#define IG_SHARED_FUNCTION static __host__ __device__ __forceinline__
-#else
-#define IG_SHARED_FUNCTION static inline
-#endif
+#include "core/device/host_and_device.h"
 
 /* Work items are (lane, tile) pairs, a lane being some heads of one sequence. Lanes go in groups,
  * and a group takes tile 0 of each of its lanes, then tile 1, and so on. Small groups stay in L2;
@@ -53,14 +48,14 @@ typedef struct {
   uint32_t most_items;
 } ig_schedule;
 
-IG_SHARED_FUNCTION uint32_t ig_lanes_for(uint32_t total, uint32_t each, uint32_t least,
+IG_HOST_AND_DEVICE uint32_t ig_lanes_for(uint32_t total, uint32_t each, uint32_t least,
                                          uint32_t most) {
   const uint32_t wanted = each == 0 ? total : (total + each - 1) / each;
   const uint32_t enough = wanted > least ? wanted : least;
   return enough < most ? enough : most;
 }
 
-IG_SHARED_FUNCTION ig_work_order ig_order_work(const ig_work_rule *rule, uint32_t sequences,
+IG_HOST_AND_DEVICE ig_work_order ig_order_work(const ig_work_rule *rule, uint32_t sequences,
                                                uint32_t tiles) {
   const uint64_t steps = (uint64_t)tiles * rule->tile_steps;
   ig_work_order order = {

@@ -4,14 +4,17 @@
 #define IG_CORE_ATTENTION_SCORE_TERMS_CUH
 
 #include "core/attention/dropout.cuh"
-#include "core/attention/visible_tiles.cuh"
-#include "core/plan/variants.h"
+#include "core/attention/tiers.h"
+#include "core/attention/visibility.cuh"
 
 namespace ig {
 
-constexpr IG_DEVICE bool takes_blocks(ig_tier tier) {
-  return tier == IG_TIER_sparse || tier == IG_TIER_full;
-}
+template <ig_tier kTier>
+constexpr bool kHasBlocks = ig_tier_has(kTier, IG_OPTION_BLOCKS);
+template <ig_tier kTier>
+constexpr bool kHasDropout = ig_tier_has(kTier, IG_OPTION_DROPOUT);
+template <ig_tier kTier>
+constexpr bool kHasShaping = ig_tier_has(kTier, IG_OPTION_SHAPING);
 
 /* What all the scores of one head of one sequence share. */
 struct HeadTerms {
@@ -21,11 +24,11 @@ struct HeadTerms {
 
   template <ig_tier kTier>
   IG_DEVICE void find(const ig_score_terms &terms, int sequence, int head) {
-    if (kTier >= IG_TIER_dropout && terms.dropout.threshold != 0) {
+    if (kHasDropout<kTier> && terms.dropout.threshold != 0) {
       stream = dropout_stream(terms, sequence, head);
     }
-    if (takes_blocks(kTier)) blocks_offset = block_offset(terms.blocks, sequence, head);
-    if (kTier != IG_TIER_shaped && kTier != IG_TIER_full) return;
+    if (kHasBlocks<kTier>) blocks_offset = block_offset(terms.blocks, sequence, head);
+    if (!kHasShaping<kTier>) return;
     bias_offset = sequence * terms.bias.strides[0] + head * terms.bias.strides[1];
     const ig_tensor &alibi = terms.alibi;
     if (alibi.ndim == 0) return;

@@ -2,10 +2,10 @@
 #ifndef IG_CORE_ATTENTION_SCORE_TILE_CUH
 #define IG_CORE_ATTENTION_SCORE_TILE_CUH
 
+#include "core/attention/operands.h"
 #include "core/attention/score_terms.cuh"
-#include "core/portable/params.h"
 
-namespace ig::portable {
+namespace ig {
 
 /* A warp's fragments of one step's scores. Where the block owns keys, their rows are keys. */
 template <typename Shape>
@@ -16,8 +16,8 @@ class Patch {
  public:
   /* It takes the block's first owned row, the step's first passing row, and whether the block mask
    * hides any of the step's scores. */
-  IG_DEVICE Patch(const ig_portable_inputs &inputs, const Sequence &sequence, const HeadTerms &head,
-                  int own_row, int passing_row, bool is_cut)
+  IG_DEVICE Patch(const ig_attention_inputs &inputs, const Sequence &sequence,
+                  const HeadTerms &head, int own_row, int passing_row, bool is_cut)
       : inputs_(inputs),
         sequence_(sequence),
         head_(head),
@@ -79,12 +79,12 @@ class Patch {
            mask.band_holds(queries, keys);
   }
 
-  const ig_portable_inputs &inputs_;
+  const ig_attention_inputs &inputs_;
   const Sequence &sequence_;
   const HeadTerms &head_;
   const int first_row_, first_column_;
   const bool is_cut_;
 };
 
-}  // namespace ig::portable
+}  // namespace ig
 #endif

@@ -35,6 +35,11 @@ typedef struct {
   int64_t table_rows, count, width;
 } ig_rows_problem;
 
+/* Ids expanded along the width with stride 0 count as one for each row. */
+static inline bool ig_has_id_per_element(const ig_rows_problem *problem) {
+  return problem->args.ids.ndim == 2 && problem->args.ids.strides[1] != 0;
+}
+
 typedef struct {
   ig_merge args;
   int64_t rows; /* batch times queries times heads */

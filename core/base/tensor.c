@@ -18,10 +18,23 @@ int ig_dtype_bytes(ig_dtype dtype) {
 }
 
 const char *ig_dtype_name(ig_dtype dtype) {
-  static const char *const names[] = {
-      [IG_F32] = "f32", [IG_F16] = "f16", [IG_BF16] = "bf16", [IG_F64] = "f64",
-      [IG_I32] = "i32", [IG_I64] = "i64", [IG_U8] = "u8"};
-  return ig_dtype_bytes(dtype) > 0 ? names[dtype] : "unknown";
+  switch (dtype) {
+    case IG_F32:
+      return "f32";
+    case IG_F16:
+      return "f16";
+    case IG_BF16:
+      return "bf16";
+    case IG_F64:
+      return "f64";
+    case IG_I32:
+      return "i32";
+    case IG_I64:
+      return "i64";
+    case IG_U8:
+      return "u8";
+  }
+  return "unknown";
 }
 
 /* Strides wrap for an absurd shape, which the argument checks then refuse. */

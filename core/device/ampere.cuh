@@ -16,7 +16,7 @@ namespace ig::ptx {
  * column l / 4 of B: rows 2 * (l % 4) and the next in b0, and those eight further on in b1. */
 template <typename Element>
 IG_DEVICE void mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-  if constexpr (std::is_same_v<Element, Bf16>) {
+  if constexpr (IsBf16<Element>::value) {
     IG_MMA(bf16);
   } else {
     IG_MMA(f16);

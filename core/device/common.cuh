@@ -193,7 +193,7 @@ IG_DEVICE float to_float(F16 value) {
 template <typename Element>
 IG_DEVICE uint32_t pack(float low, float high) {
   uint32_t pair;
-  if constexpr (std::is_same_v<Element, Bf16>) {
+  if constexpr (IsBf16<Element>::value) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   } else {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));

@@ -11,13 +11,28 @@
 extern "C" {
 #endif
 
+/* The instruction set that a kernel is compiled for. */
+typedef enum { IG_ISA_sm80, IG_ISA_sm90a } ig_isa;
+enum { IG_ISAS = IG_ISA_sm90a + 1, IG_ARCH_HOPPER = 90 };
+
+static inline bool ig_arch_has(int arch, ig_isa isa) {
+  switch (isa) {
+    case IG_ISA_sm80:
+      return arch >= 80;
+    case IG_ISA_sm90a:
+      return arch == IG_ARCH_HOPPER;
+  }
+  return false;
+}
+
 /* Where one call runs. */
 typedef struct {
   int arch; /* 10 * major + minor compute capability */
   int sms;  /* multiprocessors that the call may fill */
   void *stream;
-  /* It is Hopper, and its driver takes tile maps whose base lies outside any memory. */
-  bool runs_hopper_kernels;
+  /* By ig_isa. For sm90a, the driver must also take tile maps whose base lies outside any memory.
+   */
+  bool runs[IG_ISAS];
 } ig_device;
 
 /* IG_NO_DEVICE without a GPU, and IG_UNSUPPORTED if this build has no code that it can run. */
@@ -30,7 +45,7 @@ typedef struct ig_kernel {
   int threads;
   int shared_bytes;
   int param_bytes;
-  bool hopper_only;
+  ig_isa isa;
   const struct ig_kernel *next; /* in the list that ig_preload walks */
 } ig_kernel;
 

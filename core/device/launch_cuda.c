@@ -8,7 +8,7 @@
 #include "core/device/driver_function.h"
 #include "core/device/launch.h"
 
-enum { DEFAULT_SHARED_LIMIT = 48 * 1024, HOPPER = 90, RECENT_KERNELS = 32 };
+enum { DEFAULT_SHARED_LIMIT = 48 * 1024, RECENT_KERNELS = 32 };
 
 static const ig_kernel *first_kernel;
 
@@ -102,11 +102,12 @@ static ig_status try_tile_maps(bool *taken) {
 
 /* ---- The device ---- */
 
-/* The kernels that are not Hopper's share one architecture list, so a small one speaks for all. */
+/* The sm80 kernels share one architecture list, so a small one speaks for all. */
 static ig_status check_code(int arch) {
   const ig_kernel *small = NULL;
   for (const ig_kernel *kernel = first_kernel; kernel != NULL; kernel = kernel->next) {
-    if (!kernel->hopper_only && (small == NULL || kernel->threads < small->threads)) small = kernel;
+    if (kernel->isa == IG_ISA_sm80 && (small == NULL || kernel->threads < small->threads))
+      small = kernel;
   }
   if (small == NULL) return IG_OK;
   struct cudaFuncAttributes attributes;
@@ -139,13 +140,14 @@ static ig_status describe_gpu(int ordinal, ig_device *device) {
   IG_TRY(check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, ordinal), "GPU"));
   IG_TRY(check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, ordinal), "GPU"));
   IG_TRY(check(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, ordinal), "GPU"));
-  if (major < 8) {
+  ig_device found = {.arch = 10 * major + minor, .sms = sms};
+  for (int isa = 0; isa < IG_ISAS; isa++) found.runs[isa] = ig_arch_has(found.arch, (ig_isa)isa);
+  if (!found.runs[IG_ISA_sm80]) {
     return ig_fail(IG_UNSUPPORTED, "the GPU is sm_%d%d; the kernels need sm_80 or later", major,
                    minor);
   }
-  ig_device found = {.arch = 10 * major + minor, .sms = sms};
   IG_TRY(check_code(found.arch));
-  if (found.arch == HOPPER) IG_TRY(try_tile_maps(&found.runs_hopper_kernels));
+  if (found.runs[IG_ISA_sm90a]) IG_TRY(try_tile_maps(&found.runs[IG_ISA_sm90a]));
   *device = found;
   return IG_OK;
 }
@@ -171,7 +173,7 @@ ig_status ig_device_preload(void) {
   ig_device device = {0};
   IG_TRY(ig_device_open(&(ig_context){.size = sizeof(ig_context)}, &device));
   for (const ig_kernel *kernel = first_kernel; kernel != NULL; kernel = kernel->next) {
-    if (kernel->hopper_only && !device.runs_hopper_kernels) continue;
+    if (!device.runs[kernel->isa]) continue;
     struct cudaFuncAttributes attributes;
     IG_TRY(check(cudaFuncGetAttributes(&attributes, kernel->entry), kernel->name));
   }
@@ -203,7 +205,7 @@ static ig_status make_ready(const ig_kernel *kernel, ready_kernel *result) {
   struct cudaFuncAttributes attributes;
   IG_TRY(check(cudaFuncGetAttributes(&attributes, kernel->entry), kernel->name));
   /* This is the architecture that the source was compiled for, whatever the GPU is. */
-  ready.can_wait = attributes.ptxVersion >= HOPPER;
+  ready.can_wait = attributes.ptxVersion >= IG_ARCH_HOPPER;
   if (kernel->shared_bytes > DEFAULT_SHARED_LIMIT) {
     IG_TRY(check(cudaFuncSetAttribute(kernel->entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                       kernel->shared_bytes),
@@ -231,7 +233,7 @@ ig_status ig_launch(const ig_device *device, const ig_kernel *kernel, int blocks
       .sharedMemBytes = (unsigned)kernel->shared_bytes,
       .hStream = device->stream,
       .attrs = &overlap,
-      .numAttrs = order == IG_OVERLAP_PREVIOUS && device->arch == HOPPER && ready.can_wait};
+      .numAttrs = order == IG_OVERLAP_PREVIOUS && device->arch == IG_ARCH_HOPPER && ready.can_wait};
   void *arguments[] = {(void *)params};
   return check_driver(driver.launch(&config, ready.handle, arguments, NULL), kernel->name);
 }

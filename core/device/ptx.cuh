@@ -12,7 +12,8 @@
 #include "core/device/hopper.cuh"
 #include "core/device/wgmma.cuh"
 #else
-#include "fuzz/sim/ptx.h"
+/* The build names the header that implements the layer on the host. */
+#include IG_HOST_PTX
 #endif
 
 namespace ig::ptx {
@@ -24,13 +25,11 @@ constexpr bool kSumsMustBeSet = false;
 #endif
 }  // namespace ig::ptx
 
-#ifdef IG_HOPPER_ONLY
-#define IG_KERNEL_HOPPER_ONLY true
-#else
-#define IG_KERNEL_HOPPER_ONLY false
+/* The build sets these two: a kernel is for any GPU unless it says so, and the library's must then
+ * fit the shared memory of all. */
+#ifndef IG_KERNEL_ISA
+#define IG_KERNEL_ISA IG_ISA_sm80
 #endif
-
-/* The build sets this for kernels that must fit every GPU. */
 #ifndef IG_MOST_SHARED_BYTES
 #define IG_MOST_SHARED_BYTES INT32_MAX
 #endif
@@ -46,7 +45,7 @@ constexpr bool kSumsMustBeSet = false;
                                      threads,                                      \
                                      shared_bytes,                                 \
                                      sizeof(Params),                               \
-                                     IG_KERNEL_HOPPER_ONLY,                        \
+                                     IG_KERNEL_ISA,                                \
                                      ig_kernel_enlist(&name)}
 
 #endif

@@ -3,7 +3,9 @@
 #define IG_CORE_DEVICE_TYPES_CUH
 
 #include <cstdint>
+#include <type_traits>
 
+#include "core/base/dtypes.h"
 #include "core/device/launch.h"
 
 namespace ig {
@@ -14,6 +16,13 @@ struct Bf16 {
 
 struct F16 {
   uint16_t bits;
+};
+
+/* For an instruction that exists for these two types alone. */
+template <typename Element>
+struct IsBf16 : std::is_same<Element, Bf16> {
+  static_assert(std::is_same_v<Element, Bf16> || std::is_same_v<Element, F16>,
+                "a dtype is not handled here");
 };
 
 /* N elements that move as one aligned access, of at most 16 bytes. */

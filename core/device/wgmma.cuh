@@ -65,12 +65,12 @@ IG_DEVICE void pin(uint32_t (&words)[kCount]) {
 #define IG_WGMMA_SHAPE(n, i0, i1, i2, i3, i4, i5, i6)                                          \
   template <typename Element, Major kA, Major kB>                                              \
   IG_DEVICE void wgmma(float (&d)[(n) / 2], uint32_t a, uint32_t b, bool add) {                \
-    if constexpr (std::is_same_v<Element, Bf16>) IG_FROM_SHARED(n, bf16, i0, i1, i2, i3, i4);  \
+    if constexpr (IsBf16<Element>::value) IG_FROM_SHARED(n, bf16, i0, i1, i2, i3, i4);         \
     else IG_FROM_SHARED(n, f16, i0, i1, i2, i3, i4);                                           \
   }                                                                                            \
   template <typename Element, Major kB>                                                        \
   IG_DEVICE void wgmma(float (&d)[(n) / 2], const uint32_t (&a)[4], uint32_t b, bool add) {    \
-    if constexpr (std::is_same_v<Element, Bf16>)                                               \
+    if constexpr (IsBf16<Element>::value)                                                      \
       IG_FROM_REGISTERS(n, bf16, i0, i1, i2, i3, i4, i5, i6);                                  \
     else IG_FROM_REGISTERS(n, f16, i0, i1, i2, i3, i4, i5, i6);                                \
   }

@@ -1,5 +1,5 @@
 /* Writes the rows of outputs that no sequence uses. A warp takes 32 rows of one head. */
-#include "core/attention/fragment.cuh"
+#include "core/attention/row_blocks.cuh"
 #include "core/device/element.cuh"
 #include "core/plan/sequences.h"
 
@@ -18,6 +18,7 @@ IG_DEVICE bool is_used(const ig_geometry &geometry, int side, int batch, int row
 
 IG_DEVICE void clear_rows(const ig_cleared &output, bool in_vectors, int64_t start, uint32_t rows) {
   const ig_tensor &tensor = output.tensor;
+  IG_HANDLES(IG_F32_F16_BF16);
   const int bytes = tensor.dtype == IG_F32 ? 4 : 2;
   const int step = in_vectors ? 16 / bytes : 1;
   const auto steps = static_cast<int>(tensor.shape[IG_AXIS_DIM]) / step;

@@ -1,5 +1,5 @@
 /* Copies a [batch, row, head, dim] tensor between any strides, bit for bit. */
-#include "core/attention/fragment.cuh"
+#include "core/attention/row_blocks.cuh"
 #include "core/plan/staging.h"
 
 namespace ig {
@@ -39,6 +39,7 @@ IG_DEVICE void copy_rows(const ig_copy_rows_params &params) {
                        tiles_for(static_cast<int>(shape[IG_AXIS_DIM]), IG_COPY_COLUMNS);
   for_warp_units((runs + kWarpSize - 1) / kWarpSize, [&](int64_t unit) {
     const int64_t index = unit * kWarpSize + lane_index();
+    IG_HANDLES(IG_F32_F16_BF16);
     if (params.to.dtype == IG_F32) return copy_columns<uint32_t>(params, index);
     copy_columns<uint16_t>(params, index);
   });

@@ -7,117 +7,6 @@
 #include "core/base/report.h"
 #include "core/base/tensor.h"
 
-#define VARIANT(family, dtype, dim, ...) \
-  {#family " " #dtype " d" #dim, IG_FAMILY_##family, IG_DTYPE_##dtype, dim},
-static const ig_variant variants[] = {IG_ATTENTION_VARIANTS(VARIANT)};
-
-#define IG_KERNEL_ROW(...) extern const ig_kernel IG_VARIANT_KERNEL(__VA_ARGS__);
-IG_ATTENTION_VARIANTS(IG_KERNELS_OF)
-#undef IG_KERNEL_ROW
-
-#define IG_KERNEL_ROW(pass, family, dtype, dim, tier, rows) \
-  {IG_PASS_##pass,                                          \
-   IG_FAMILY_##family,                                      \
-   IG_DTYPE_##dtype,                                        \
-   dim,                                                     \
-   {&IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows), IG_TIER_##tier, rows}},
-static const struct kernel_row {
-  ig_pass pass;
-  ig_family family;
-  ig_dtype dtype;
-  int dim;
-  ig_chosen_kernel chosen;
-} kernels[] = {IG_ATTENTION_VARIANTS(IG_KERNELS_OF)};
-
-static ig_status choose_variant(const ig_context *context, ig_attention_plan *plan) {
-  const ig_attention_problem *problem = &plan->problem;
-  const bool hopper = context->backend == IG_CUDA && plan->device.runs_hopper_kernels;
-  for (size_t i = 0; i < sizeof variants / sizeof *variants; i++) {
-    plan->variant = &variants[i];
-    if ((hopper || variants[i].family == IG_FAMILY_portable) &&
-        variants[i].dtype == problem->args.q.dtype && variants[i].dim >= problem->dim &&
-        variants[i].dim >= problem->dim_v) {
-      return IG_OK;
-    }
-  }
-  return ig_fail(IG_UNSUPPORTED, "attention.q: this build has no kernel for %s with dim %lld",
-                 ig_dtype_name(problem->args.q.dtype), (long long)problem->dim);
-}
-
-void ig_widen_variant(ig_attention_plan *plan) {
-  /* The table lists the wide rows right after those of sm90. */
-  while (plan->variant->family == IG_FAMILY_sm90 ||
-         plan->variant->dtype != plan->problem.args.q.dtype) {
-    plan->variant++;
-  }
-}
-
-/* The wide kernels skip tiles of 64 by 64, and the others of 128 keys. */
-static bool has_half_tile_blocks(const ig_attention *args) {
-  return (args->block_q | args->block_k) % IG_KEY_TILE == IG_KEY_TILE / 2;
-}
-
-static bool is_moderate(double value) { return value >= 0x1p-13 && value <= 0x1p13; }
-
-bool ig_has_short_queries(const ig_attention_problem *problem) {
-  enum { MOST_SHORT_QUERIES = 16, LEAST_LONG_KEYS = 256 };
-  return problem->max_q <= MOST_SHORT_QUERIES && problem->max_k >= LEAST_LONG_KEYS;
-}
-
-/* The shaped tier scales its scores by up to the seventh power of softcap / scale. It also rounds
- * its logits in its own way. Under a low cap that cannot show. With ALiBi it can, so the tier is
- * not taken where the forward or another key shard might take the full one. */
-static bool fits_shaped_tier(const ig_attention_problem *problem) {
-  const ig_attention *args = &problem->args;
-  if (args->dropout != 0 || !is_moderate(problem->scale)) return false;
-  if (!ig_present(&args->alibi)) {
-    return is_moderate(args->softcap / problem->scale) && args->softcap <= IG_LARGE_LSE / 2;
-  }
-  return args->softcap == 0 && args->q_start == args->k_start && !ig_present(&args->lse_low) &&
-         !ig_present(&args->max_logit) && args->kv_splits <= 1 && !ig_has_short_queries(problem);
-}
-
-static ig_tier tier_needed(const ig_attention_plan *plan, ig_pass pass) {
-  const ig_attention *args = &plan->problem.args;
-  const ig_family family = plan->variant->family;
-  /* The other families' plain tiers mask before they scale. */
-  if (family != IG_FAMILY_sm90 && args->scale < 0) return IG_TIER_full;
-  /* Below the full tier, both the scale in base 2 and its inverse must be normal floats. */
-  if (fabs(args->scale) > 0x1p125) return IG_TIER_full;
-  if (ig_present(&args->bias) || (pass == IG_PASS_forward && ig_present(&args->max_logit))) {
-    return IG_TIER_full;
-  }
-  const bool shaped = args->softcap != 0 || ig_present(&args->alibi);
-  /* Every tier of the wide kernels takes blocks. */
-  if (ig_present(&args->block_mask) && family != IG_FAMILY_sm90_wide) {
-    return shaped || args->dropout != 0 ? IG_TIER_full : IG_TIER_sparse;
-  }
-  if (shaped) return fits_shaped_tier(&plan->problem) ? IG_TIER_shaped : IG_TIER_full;
-  return args->dropout != 0 ? IG_TIER_dropout : IG_TIER_plain;
-}
-
-/* Every pass of a variant has a kernel of the full tier, and it comes last. */
-ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, int most_rows) {
-  const ig_variant *variant = plan->variant;
-  const ig_tier tier = tier_needed(plan, pass);
-  ig_chosen_kernel chosen = {0};
-  for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++) {
-    const struct kernel_row *row = &kernels[i];
-    if (row->pass != pass || row->family != variant->family || row->dtype != variant->dtype ||
-        row->dim != variant->dim) {
-      continue;
-    }
-    chosen = row->chosen;
-    if (chosen.tier == tier && (tier != IG_TIER_plain || chosen.rows <= most_rows)) break;
-  }
-  return chosen;
-}
-
-void ig_note_variant(const ig_attention_plan *plan, ig_tier tier) {
-  static const char *const tiers[] = {"", " sparse", " shaped", " dropout", " full"};
-  if (!plan->dry) ig_note_kernels("%s%s", plan->variant->name, tiers[tier]);
-}
-
 /* The diagonal `keys` from the query's own, in the direction `sign`; negative keys have no end. */
 static int32_t diagonal(const ig_attention *args, int sign, int64_t keys) {
   if (keys < 0) return sign * IG_NO_BOUND;
@@ -226,11 +115,10 @@ static ig_status check_limits(const ig_attention *args) {
 
 ig_status ig_run_attention(const ig_context *context, const ig_attention_problem *problem,
                            size_t *query, ig_status (*enqueue)(ig_attention_plan *plan)) {
-  ig_attention_plan plan = {.problem = *problem, .faults = context->faults, .splits = {1}};
+  ig_attention_plan plan = {
+      .problem = *problem, .faults = context->faults, .backend = context->backend, .splits = {1}};
   IG_TRY(ig_device_open(context, &plan.device));
   IG_TRY(check_limits(&problem->args));
-  IG_TRY(choose_variant(context, &plan));
-  if (has_half_tile_blocks(&problem->args)) ig_widen_variant(&plan);
   plan.geometry = geometry_of(problem);
   plan.terms = ig_score_terms_of(problem);
   plan.sms_are_limited = context->max_sms == plan.device.sms;

@@ -8,7 +8,7 @@
 #include "core/device/launch.h"
 #include "core/plan/variants.h"
 
-/* A row of IG_ATTENTION_VARIANTS (core/plan/variants.h). */
+/* A row of IG_ATTENTION_VARIANTS. */
 typedef struct {
   const char *name;
   ig_family family;
@@ -17,16 +17,11 @@ typedef struct {
 } ig_variant;
 
 typedef struct {
-  const ig_kernel *kernel;
-  ig_tier tier;
-  int rows;
-} ig_chosen_kernel;
-
-typedef struct {
   ig_attention_problem problem; /* tensors that are copied give way to their copies */
   uint32_t *faults;
   ig_device device;
-  const ig_variant *variant;
+  ig_backend backend;
+  const ig_variant *variant; /* set by ig_choose_variant */
   ig_geometry geometry;
   ig_score_terms terms;
   ig_key_splits splits;
@@ -55,19 +50,6 @@ ig_status ig_plan_launch(ig_attention_plan *plan, const ig_kernel *kernel, int64
 /* The same for a kernel whose warps share out `units` of work. */
 ig_status ig_plan_launch_rows(ig_attention_plan *plan, const ig_kernel *kernel, int64_t units,
                               const void *params);
-
-/* The variant's kernel for a pass and this call's options. Only plain kernels come in
- * several heights, all with the same bits, and `most_rows` picks among them. */
-ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, int most_rows);
-
-/* A few queries over many keys, as in decoding. */
-bool ig_has_short_queries(const ig_attention_problem *problem);
-
-/* On Hopper, makes the plan's variant the wide one of its dtype, which serves any dims. */
-void ig_widen_variant(ig_attention_plan *plan);
-
-/* Adds the variant and the tier to ig_last_kernels. */
-void ig_note_variant(const ig_attention_plan *plan, ig_tier tier);
 
 ig_score_terms ig_score_terms_of(const ig_attention_problem *problem);
 ig_score_terms ig_terms_in_tier(const ig_attention_plan *plan, ig_tier tier);

@@ -1,6 +1,7 @@
 /* Checks a call's offsets and lengths, and writes the table that the other kernels trust. Each
  * block also makes one schedule, by sorting the sequences into classes of length. */
-#include "core/attention/band.cuh"
+#include "core/attention/sequence.cuh"
+#include "core/device/warp.cuh"
 #include "core/plan/sequences.h"
 
 namespace ig {

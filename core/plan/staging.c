@@ -2,6 +2,7 @@
 
 #include "core/base/report.h"
 #include "core/base/tensor.h"
+#include "core/plan/dispatch.h"
 
 extern const ig_kernel ig_copy_rows_kernel;
 
@@ -65,4 +66,21 @@ ig_status ig_stage_input(ig_attention_plan *plan, ig_tensor *tensor, const char 
   const ig_tensor given = *tensor;
   *tensor = ig_staged_like(plan, &given);
   return ig_copy_rows(plan, &given, tensor, name);
+}
+
+ig_tensor ig_transposed(ig_tensor tensor) {
+  const ig_tensor given = tensor;
+  tensor.shape[IG_AXIS_ROW] = given.shape[IG_AXIS_DIM];
+  tensor.strides[IG_AXIS_ROW] = given.strides[IG_AXIS_DIM];
+  tensor.shape[IG_AXIS_DIM] = given.shape[IG_AXIS_ROW];
+  tensor.strides[IG_AXIS_DIM] = given.strides[IG_AXIS_ROW];
+  return tensor;
+}
+
+/* A packed sequence may start at any key, and a box only at a multiple of 16 bytes. */
+bool ig_takes_transposed_values(const ig_attention_plan *plan) {
+  const ig_attention_problem *problem = &plan->problem;
+  const ig_tensor by_key = ig_transposed(problem->args.v);
+  return ig_has_feature(plan, IG_FEATURE_TRANSPOSED_V) && ig_has_short_queries(problem) &&
+         !problem->packed && !ig_rows_aligned(&problem->args.v, 16) && ig_rows_aligned(&by_key, 16);
 }

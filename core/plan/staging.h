@@ -23,6 +23,12 @@ bool ig_rows_in_vectors(const ig_tensor *tensor);
 /* Unless its rows are aligned to 16 bytes, replaces a tensor of the plan's problem by a copy. */
 ig_status ig_stage_input(ig_attention_plan *plan, ig_tensor *tensor, const char *name);
 
+/* Whether the forward reads this V without a copy, although its rows are not contiguous. */
+bool ig_takes_transposed_values(const ig_attention_plan *plan);
+
+/* The same elements, with the row axis and the dim axis swapped. */
+ig_tensor ig_transposed(ig_tensor tensor);
+
 /* A tensor of that type and shape in the workspace, with rows aligned to 16 bytes. */
 ig_tensor ig_staged_like(ig_attention_plan *plan, const ig_tensor *tensor);
 

@@ -1,12 +1,32 @@
-/* The attention kernels that exist. This table drives the build, dispatch, the tests, the fuzzers
- * and the benchmark. A call takes the first variant that holds its dims. */
+/* The attention kernels that exist, and what each serves. Dispatch reads only these tables. So do
+ * the build, the tests, the fuzzers and the benchmark. */
 #ifndef IG_CORE_PLAN_VARIANTS_H
 #define IG_CORE_PLAN_VARIANTS_H
 
-#include "isograd.h"
+#include "core/attention/tiers.h"
+#include "core/base/dtypes.h"
+
+/* What a call may need of a family, beside its dtype and dims. */
+enum {
+  IG_FEATURE_KEY_SPLITS = 1,    /* its forward can split the keys among several items */
+  IG_FEATURE_SHORT_QUERIES = 2, /* its forward wastes little on a few queries over many keys */
+  IG_FEATURE_BLOCKS_OF_64 = 4,  /* it skips hidden tiles of 64 by 64 */
+  IG_FEATURE_TRANSPOSED_V = 8   /* for short queries it reads a transposed V without a copy */
+};
 
 // clang-format off
-/* Family, dtype, head dim, and the query rows of the largest forward and backward tiles. */
+/* Family, instruction set, features, and the options that all its tiers have. The name is also that
+ * of its folders in fwd/ and bwd/. */
+#define IG_FAMILIES(X)                                                                   \
+  X(sm90, sm90a, 0, IG_OPTION_NEGATIVE_SCALE)                                            \
+  X(sm90_wide, sm90a, IG_FEATURE_KEY_SPLITS | IG_FEATURE_SHORT_QUERIES |                 \
+                      IG_FEATURE_BLOCKS_OF_64 | IG_FEATURE_TRANSPOSED_V,                 \
+    IG_OPTION_BLOCKS)                                                                    \
+  X(portable, sm80, IG_FEATURE_KEY_SPLITS | IG_FEATURE_SHORT_QUERIES |                   \
+                    IG_FEATURE_BLOCKS_OF_64, 0)
+
+/* Family, dtype, head dim, and the query rows of the largest forward and backward tiles.
+ * A call takes the first row that will do, so faster families and narrower dims come first. */
 #define IG_ATTENTION_VARIANTS(X)    \
   X(sm90, bf16, 64, 192, 128)       \
   X(sm90, bf16, 128, 128, 64)       \
@@ -25,21 +45,21 @@
   X(portable, f32, 512, 64, 64)
 
 /* IG_ATTENTION_VARIANTS(IG_KERNELS_OF) calls IG_KERNEL_ROW(pass, family, dtype, dim, tier, rows)
- * for each kernel. A pass takes its first kernel whose tier and rows will do. */
+ * for each kernel. A pass takes its first tier that has the call's options, so the full tier
+ * comes last. Within a tier, taller tiles come first. */
 #define IG_KERNELS_OF(family, ...) IG_KERNELS_##family(__VA_ARGS__)
-
-#define IG_TIERS(pass, family, dtype, dim, rows)         \
-  IG_KERNEL_ROW(pass, family, dtype, dim, plain, rows)   \
-  IG_KERNEL_ROW(pass, family, dtype, dim, sparse, rows)  \
-  IG_KERNEL_ROW(pass, family, dtype, dim, dropout, rows) \
-  IG_KERNEL_ROW(pass, family, dtype, dim, full, rows)
 
 #define IG_KERNELS_sm90(dtype, dim, forward_rows, backward_rows) \
   IG_TALL_FORWARD_##forward_rows(dtype, dim)                     \
-  IG_KERNEL_ROW(forward, sm90, dtype, dim, shaped, forward_rows) \
-  IG_TIERS(forward, sm90, dtype, dim, 128)                       \
-  IG_KERNEL_ROW(backward, sm90, dtype, dim, shaped, backward_rows) \
-  IG_TIERS(backward, sm90, dtype, dim, backward_rows)
+  IG_SM90_TIERS(forward, dtype, dim, 128, forward_rows)          \
+  IG_SM90_TIERS(backward, dtype, dim, backward_rows, backward_rows)
+
+#define IG_SM90_TIERS(pass, dtype, dim, rows, shaped_rows)   \
+  IG_KERNEL_ROW(pass, sm90, dtype, dim, plain, rows)         \
+  IG_KERNEL_ROW(pass, sm90, dtype, dim, sparse, rows)        \
+  IG_KERNEL_ROW(pass, sm90, dtype, dim, shaped, shaped_rows) \
+  IG_KERNEL_ROW(pass, sm90, dtype, dim, dropout, rows)       \
+  IG_KERNEL_ROW(pass, sm90, dtype, dim, full, rows)
 
 #define IG_TALL_FORWARD_128(dtype, dim)
 #define IG_TALL_FORWARD_192(dtype, dim) IG_KERNEL_ROW(forward, sm90, dtype, dim, plain, 192)
@@ -62,26 +82,9 @@
   IG_KERNEL_ROW(backward, portable, dtype, dim, plain, backward_rows)
 // clang-format on
 
-/* Options that cost time in the inner loop. The sparse tier has a block mask and nothing else, and
- * the shaped tier either a softcap or ALiBi. The full tier has everything, and stands in for a tier
- * that a pass lacks. */
-typedef enum {
-  IG_TIER_plain,
-  IG_TIER_sparse,
-  IG_TIER_shaped,
-  IG_TIER_dropout,
-  IG_TIER_full
-} ig_tier;
+#define IG_FAMILY_NAME(family, ...) IG_FAMILY_##family,
+typedef enum { IG_FAMILIES(IG_FAMILY_NAME) } ig_family;
 typedef enum { IG_PASS_forward, IG_PASS_backward } ig_pass;
-typedef enum { IG_FAMILY_sm90, IG_FAMILY_sm90_wide, IG_FAMILY_portable } ig_family;
-
-/* A row's dtype as an ig_dtype, and as a kernel's element type. */
-#define IG_DTYPE_bf16 IG_BF16
-#define IG_DTYPE_f16 IG_F16
-#define IG_DTYPE_f32 IG_F32
-#define IG_ELEMENT_bf16 ig::Bf16
-#define IG_ELEMENT_f16 ig::F16
-#define IG_ELEMENT_f32 float
 
 #define IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows) \
   ig_##pass##_##family##_##dtype##_d##dim##_##tier##_##rows

@@ -24,7 +24,7 @@ class Outbox {
 
   /* Writes the calling warp's rows, where they lie within the sequence and the output. */
   template <typename Element>
-  IG_DEVICE void store(const ig_portable_output &output, const Place &place,
+  IG_DEVICE void store(const ig_attention_output &output, const Place &place,
                        int first_column) const {
     const ig_tensor &tensor = output.tensor;
     const int rows = lesser<int>(place.rows.count - place.first_row, IG_WARP_ROWS);
@@ -71,7 +71,7 @@ class Outbox {
 
   /* Returns how many columns it stored. */
   template <typename Stored>
-  IG_DEVICE int store_vectors(const ig_portable_output &output, int64_t start, int rows,
+  IG_DEVICE int store_vectors(const ig_attention_output &output, int64_t start, int rows,
                               int columns) const {
     constexpr int kVector = kVectorBytes / sizeof(Stored);
     constexpr int kRowLanes = kWidth / kVector;

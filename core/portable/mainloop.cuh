@@ -58,7 +58,7 @@ class ResidentFeed {
     typename Shape::PassingTile passing[2][IG_OPERANDS];
   };
 
-  IG_DEVICE ResidentFeed(const ig_portable_inputs &inputs, Memory &memory, int /*first_column*/)
+  IG_DEVICE ResidentFeed(const ig_attention_inputs &inputs, Memory &memory, int /*first_column*/)
       : inputs_(inputs), memory_(memory) {}
 
   IG_DEVICE void start(const Step &first) {
@@ -93,7 +93,7 @@ class ResidentFeed {
     }
   }
 
-  const ig_portable_inputs &inputs_;
+  const ig_attention_inputs &inputs_;
   Memory &memory_;
   int stage_ = 1;
 };
@@ -109,7 +109,7 @@ class ChunkedFeed {
     Step steps[2];
   };
 
-  IG_DEVICE ChunkedFeed(const ig_portable_inputs &inputs, Memory &memory, int first_column)
+  IG_DEVICE ChunkedFeed(const ig_attention_inputs &inputs, Memory &memory, int first_column)
       : inputs_(inputs), memory_(memory), first_column_(first_column) {}
 
   IG_DEVICE void start(const Step &first) {
@@ -171,7 +171,7 @@ class ChunkedFeed {
                                      column);
   }
 
-  const ig_portable_inputs &inputs_;
+  const ig_attention_inputs &inputs_;
   Memory &memory_;
   const int first_column_;
   bool has_next_ = false;

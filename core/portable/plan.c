@@ -1,6 +1,5 @@
 #include "core/portable/plan.h"
 
-#include "core/plan/staging.h"
 #include "core/plan/tile_table.h"
 
 ig_work_rule ig_portable_rule(const ig_attention_plan *plan, ig_side side, int rows) {
@@ -20,28 +19,13 @@ ig_portable_work ig_portable_work_of(const ig_schedule *schedule, int64_t column
   return (ig_portable_work){*schedule, (int32_t)ig_tiles_for(columns, IG_PORTABLE_CHUNK)};
 }
 
-ig_portable_inputs ig_portable_inputs_of(const ig_attention_plan *plan) {
-  const ig_attention *args = &plan->problem.args;
-  return (ig_portable_inputs){
-      .operands =
-          {[IG_QUERIES] = {args->q, plan->problem.grads.d_o}, [IG_KEYS] = {args->k, args->v}},
-      .geometry = plan->geometry,
-      .terms = plan->terms,
-      .splits = plan->splits};
-}
-
 ig_status ig_portable_table(ig_attention_plan *plan, ig_job job, const ig_chosen_kernel *chosen,
-                            ig_portable_inputs *inputs) {
+                            ig_attention_inputs *inputs) {
   const ig_variant *variant = plan->variant;
   const ig_side side = job == IG_JOB_dk_dv ? IG_KEYS : IG_QUERIES;
   const int step =
       ig_portable_step(job, variant->dtype == IG_F32, variant->dim, chosen->tier, chosen->rows);
   return ig_plan_tile_table(plan, side, chosen->rows, step, &inputs->tables[side]);
-}
-
-ig_portable_output ig_portable_output_of(const ig_tensor *tensor, float scale, bool accumulate) {
-  return (ig_portable_output){*tensor, scale, accumulate,
-                              !accumulate && ig_rows_aligned(tensor, 16)};
 }
 
 /* A block for each item lets the GPU balance them. But blocks spread over all multiprocessors

@@ -2,7 +2,8 @@
 #ifndef IG_CORE_PORTABLE_PLAN_H
 #define IG_CORE_PORTABLE_PLAN_H
 
-#include "core/plan/plan.h"
+#include "core/plan/dispatch.h"
+#include "core/plan/operands.h"
 #include "core/portable/params.h"
 
 /* For items that each own `rows` rows of one head of a side. */
@@ -14,14 +15,9 @@ static inline int64_t ig_portable_items(const ig_portable_work *work) {
   return (int64_t)work->schedule.most_items * work->chunks;
 }
 
-/* After ig_plan_sequences. */
-ig_portable_inputs ig_portable_inputs_of(const ig_attention_plan *plan);
-
 /* Enqueues the block mask's table for a job's items, and adds it to `inputs`. */
 ig_status ig_portable_table(ig_attention_plan *plan, ig_job job, const ig_chosen_kernel *chosen,
-                            ig_portable_inputs *inputs);
-
-ig_portable_output ig_portable_output_of(const ig_tensor *tensor, float scale, bool accumulate);
+                            ig_attention_inputs *inputs);
 
 /* For a kernel whose blocks take its items in turn. */
 ig_status ig_portable_launch(ig_attention_plan *plan, const ig_kernel *kernel, int64_t items,

@@ -3,6 +3,7 @@
 #define IG_CORE_PORTABLE_TILE_CUH
 
 #include "core/attention/fragment.cuh"
+#include "core/attention/sequence.cuh"
 #include "core/device/element.cuh"
 #include "core/portable/params.h"
 

@@ -4,6 +4,7 @@
 
 #include "core/attention/schedule.cuh"
 #include "core/attention/score_terms.cuh"
+#include "core/attention/visible_tiles.cuh"
 #include "core/portable/mainloop.cuh"
 
 namespace ig::portable {
@@ -31,7 +32,7 @@ class Queue {
 
   /* By the whole block. False once `work` has run out; the tickets then go on into another's. */
   template <int kDim, typename Item>
-  IG_DEVICE bool draw(const ig_portable_inputs &inputs, const ig_portable_work &work, Item &item) {
+  IG_DEVICE bool draw(const ig_attention_inputs &inputs, const ig_portable_work &work, Item &item) {
     ptx::sync_block();
     if (ptx::thread_index() == 0) {
       found_ = find(inputs, work.schedule, kDim > IG_PORTABLE_CHUNK ? work.chunks : 1, item);
@@ -42,7 +43,7 @@ class Queue {
 
  private:
   template <typename Item>
-  IG_DEVICE bool find(const ig_portable_inputs &inputs, const ig_schedule &schedule, int chunks,
+  IG_DEVICE bool find(const ig_attention_inputs &inputs, const ig_schedule &schedule, int chunks,
                       Item &item) {
     const int64_t end = int64_t{schedule.most_items} * chunks;
     while (ticket_ < end) {
@@ -73,7 +74,7 @@ struct QueryItem {
   HeadTerms terms;
 
   /* False if the sequence has no such tile. */
-  IG_DEVICE bool describe(const ig_portable_inputs &inputs, const WorkPlace &place) {
+  IG_DEVICE bool describe(const ig_attention_inputs &inputs, const WorkPlace &place) {
     const ig_geometry &geometry = inputs.geometry;
     sequence = Sequence::find(geometry, place.sequence);
     head = place.lane / inputs.splits.count;
@@ -108,7 +109,7 @@ struct QueryItem {
 
  private:
   IG_DEVICE TileWalk walk() const {
-    return {takes_blocks(kTier) ? tiles.row : TileRow{}, tiles.range, tiles.gap};
+    return {kHasBlocks<kTier> ? tiles.row : TileRow{}, tiles.range, tiles.gap};
   }
 
   IG_DEVICE Step step(int tile) const {

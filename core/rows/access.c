@@ -1,5 +1,6 @@
 #include "core/rows/access.h"
 
+#include "core/base/dtypes.h"
 #include "core/base/report.h"
 #include "core/base/tensor.h"
 
@@ -14,6 +15,8 @@ bool ig_rows_hold_vectors(const ig_tensor *matrix, int elements) {
 ig_row_access ig_choose_row_access(const ig_rows_problem *problem) {
   const ig_tensor *table = &problem->args.table;
   const ig_tensor *values = &problem->args.values;
+  /* IG_ROW_TYPE_PAIRS lists these three in the order of their numbers. */
+  IG_HANDLES(IG_F32_F16_BF16);
   const ig_dtype wider = values->dtype == IG_F32 ? IG_F32 : table->dtype;
   const int elements = IG_VECTOR_BYTES / ig_dtype_bytes(wider);
   const bool vectors = !ig_has_id_per_element(problem) && ig_rows_hold_vectors(table, elements) &&

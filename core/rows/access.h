@@ -26,11 +26,6 @@ typedef struct {
   int64_t packets; /* such moves in a row */
 } ig_row_access;
 
-/* Ids expanded along the width with stride 0 count as one for each row. */
-static inline bool ig_has_id_per_element(const ig_rows_problem *problem) {
-  return problem->args.ids.ndim == 2 && problem->args.ids.strides[1] != 0;
-}
-
 static inline int64_t ig_count_groups(int64_t items, int64_t each) {
   return (items + each - 1) / each;
 }

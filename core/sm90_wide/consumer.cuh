@@ -1,26 +1,20 @@
-/* The frame of the wide kernels, sm_90a. See docs/wide.md.
- * Tiles: an item owns 128 or 64 rows of one side and up to 256 output columns for each warpgroup.
- *        The other side passes 64 rows at a step, through a ring of runs of 64 x 64 slabs.
- * Warps: one thread draws items and loads what passes, three warps bring the owned rows, and two
- *        warpgroups compute, mostly by turns. */
+/* A wide kernel's consumer: a warpgroup that multiplies, and runs a job's arithmetic between. */
 #ifndef IG_CORE_SM90_WIDE_CONSUMER_CUH
 #define IG_CORE_SM90_WIDE_CONSUMER_CUH
 
 #include "core/attention/score_tile.cuh"
 #include "core/sm90_wide/epilogue.cuh"
-#include "core/sm90_wide/own_rows.cuh"
-#include "core/sm90_wide/producer.cuh"
 
 namespace ig::wide {
 
 /* The loader has already found whether the step needs its mask. */
 template <typename Job>
-class Patch : public portable::Patch<Job> {
+class Patch : public ig::Patch<Job> {
  public:
   IG_DEVICE Patch(const ig_wide_params &params, const Item &item, const Step &step, int own_row,
                   int flags)
-      : portable::Patch<Job>(params.inputs, item.sequence, step.terms, own_row, step.first_row,
-                             (flags & Step::is_cut) != 0),
+      : ig::Patch<Job>(params.inputs, item.sequence, step.terms, own_row, step.first_row,
+                       (flags & Step::is_cut) != 0),
         is_masked_((flags & Step::is_masked) != 0),
         pack_(Job::pack(params)) {}
 
@@ -206,32 +200,6 @@ class Warpgroup {
   uint32_t items_ = 0, steps_ = 0;
   RingPlace<1> own_;
 };
-
-/* Runs each Work's Job in turn. Params has the ig_wide_params as `wide`. */
-template <typename Memory, ig_tier kTier, typename... Works, typename Params, typename EndStep>
-IG_DEVICE void run_jobs(const Params &params, EndStep end_step) {
-  auto &shared = ptx::shared_memory<Memory>();
-  if (ptx::thread_index() == 0) shared.init();
-  ptx::sync_block();
-  follow_previous_kernel();
-  const int warp = warp_index();
-  if (warp >= kWarpsInGroup) {
-    ptx::grow_registers<232>();
-    Warpgroup<Memory, (Works::Job::kIsForward && ...)> warpgroup(params.wide, shared,
-                                                                 warp / kWarpsInGroup - 1);
-    (warpgroup.template run<typename Works::Job, Works>(params), ...);
-    warpgroup.finish();
-    return;
-  }
-  ptx::shrink_registers<40>();
-  if (warp > 0) {
-    Stager<Memory> stager(params.wide, shared, ptx::thread_index() - kWarpSize);
-    (stager.template run<typename Works::Job>(), ...);
-  } else if (ptx::elect_one()) {
-    Loader<Memory, kTier> loader(params.wide, shared);
-    (loader.template run<typename Works::Job>(end_step), ...);
-  }
-}
 
 }  // namespace ig::wide
 #endif

@@ -13,7 +13,7 @@ class RowStore {
   using Values = float[kCount];
 
  public:
-  IG_DEVICE RowStore(const ig_portable_output &output, const Rows &rows, const HeadRow (&own)[2])
+  IG_DEVICE RowStore(const ig_attention_output &output, const Rows &rows, const HeadRow (&own)[2])
       : output_(output) {
     IG_UNROLL for (int half = 0; half < 2; half++) {
       const bool exists = own[half].row < rows.count;
@@ -108,7 +108,7 @@ class RowStore {
     }
   }
 
-  const ig_portable_output &output_;
+  const ig_attention_output &output_;
   int64_t starts_[2];
   int columns_[2]; /* 0 in a row that does not exist */
 };

@@ -33,7 +33,7 @@ struct Item {
   }
 };
 
-/* The kIndex-th job of a launch. It also serves as a portable::Shape. */
+/* The kIndex-th job of a launch. It also serves as the Shape of a Patch. */
 template <ig_job kKind, int kIndex, typename ElementType>
 struct Job {
   using Element = ElementType;

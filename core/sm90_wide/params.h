@@ -2,8 +2,9 @@
 #ifndef IG_CORE_SM90_WIDE_PARAMS_H
 #define IG_CORE_SM90_WIDE_PARAMS_H
 
+#include "core/attention/operands.h"
+#include "core/attention/schedule.h"
 #include "core/device/launch.h"
-#include "core/portable/params.h"
 
 enum {
   IG_WIDE_ROWS = 64,      /* of a slab, of a step, and of a warpgroup */
@@ -25,12 +26,12 @@ typedef struct {
   int32_t parts;
   int32_t turns; /* an ig_wide_turns */
   ig_tile_table table;
-  ig_portable_output output;
+  ig_attention_output output;
 } ig_wide_job;
 
 typedef struct {
   ig_tile_map maps[IG_SIDES][IG_OPERANDS];
-  ig_portable_inputs inputs;
+  ig_attention_inputs inputs;
   ig_wide_job jobs[IG_WIDE_MOST_JOBS];
   uint32_t *tickets; /* a counter for each job. NULL: blocks take items in turn */
   int32_t slabs[IG_OPERANDS];

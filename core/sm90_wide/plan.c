@@ -2,9 +2,9 @@
 
 #include "core/base/report.h"
 #include "core/base/tensor.h"
+#include "core/plan/operands.h"
 #include "core/plan/sequences.h"
 #include "core/plan/tile_table.h"
-#include "core/portable/plan.h"
 #include "core/sm90/tile_map.h"
 
 static bool dots_values(ig_job job) { return job == IG_JOB_dq || job == IG_JOB_dk; }
@@ -69,13 +69,13 @@ ig_status ig_wide_plan(ig_attention_plan *plan, int count, const ig_wide_request
   params->run_slabs = (int32_t)ig_clamp(ig_tiles_for(widest, IG_SLAB), 1, IG_WIDE_RUN);
   params->ring_runs = params->first_own_slab / params->run_slabs;
   IG_TRY(ig_plan_sequences(plan, count, rules, schedules, tickets));
-  params->inputs = ig_portable_inputs_of(plan);
+  params->inputs = ig_inputs_of(plan);
   for (int i = 0; i < count; i++) {
     ig_wide_job *job = &params->jobs[i];
     job->schedule = schedules[i];
     job->turns = turns_for(params, requests[i].job, job);
-    job->output = ig_portable_output_of(requests[i].output, requests[i].scale,
-                                        plan->problem.grads.accumulate);
+    job->output =
+        ig_output_of(requests[i].output, requests[i].scale, plan->problem.grads.accumulate);
     if (i > 0 && rules[i].side == rules[i - 1].side) {
       job->table = job[-1].table;
     } else {

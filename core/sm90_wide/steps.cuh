@@ -2,6 +2,7 @@
 #ifndef IG_CORE_SM90_WIDE_STEPS_CUH
 #define IG_CORE_SM90_WIDE_STEPS_CUH
 
+#include "core/attention/visible_tiles.cuh"
 #include "core/sm90_wide/items.cuh"
 
 namespace ig::wide {

@@ -3,8 +3,6 @@
 #include <err.h>
 #include <string.h>
 
-#include "core/plan/variants.h"
-
 static const char *const dense[] = {"b=16,s=1024,h=32,d=64",
                                     "b=4,s=4096,h=32,d=64",
                                     "b=1,s=16384,h=32,d=64",
@@ -88,12 +86,11 @@ static const bench_target targets[] = {
     {"window", windowed, "window=128", .least = {1.3, 1.3}, .peers = {"flex", "flex"}},
 };
 
-#define VARIANT(family, dtype, dim, ...) {IG_FAMILY_##family, IG_DTYPE_##dtype, dim},
 static const struct {
-  ig_family family;
+  const char *family;
   ig_dtype dtype;
   int dim;
-} variants[] = {IG_ATTENTION_VARIANTS(VARIANT)};
+} variants[] = {IG_VARIANT_LIST};
 
 static void add_variants(bench_options *options) {
   enum { WIDTH = 2048 }; /* heads times dim, so that all do the same work */
@@ -102,7 +99,7 @@ static void add_variants(bench_options *options) {
     row.dim = variants[i].dim;
     row.heads = row.kv_heads = WIDTH / row.dim;
     row.dtype = variants[i].dtype;
-    row.backend = variants[i].family == IG_FAMILY_portable ? IG_CUDA_PORTABLE : IG_CUDA;
+    row.backend = strcmp(variants[i].family, "portable") == 0 ? IG_CUDA_PORTABLE : IG_CUDA;
     bench_add_row(options, row, false);
   }
 }

@@ -12,14 +12,13 @@
 
 namespace {
 
-constexpr int kHopper = 90;
 constexpr int kMostParamBytes = 4096;
 
 std::mutex one_launch_at_a_time;
 ig_sim_machine configured;
 uint64_t launches, launches_since_configured;
 
-int arch() { return configured.arch != 0 ? configured.arch : kHopper; }
+int arch() { return configured.arch != 0 ? configured.arch : IG_ARCH_HOPPER; }
 int sms() { return configured.sms > 0 ? configured.sms : 3; }
 
 /* What CUDA would refuse. */
@@ -29,11 +28,11 @@ ig_status refuse(const char *what, const char *why) {
 }
 
 const char *launch_fault(const ig_kernel &kernel, int blocks) {
-  if (kernel.hopper_only && arch() != kHopper) return "it runs only on Hopper";
+  if (!ig_arch_has(arch(), kernel.isa)) return "this GPU lacks its instruction set";
   if (blocks < 1) return "the grid is empty";
   if (kernel.threads < 1 || kernel.threads > 1024) return "a block has 1 to 1024 threads";
   if (kernel.param_bytes > kMostParamBytes) return "its parameters are too large";
-  const int kilobytes = arch() == kHopper ? 227 : 99;
+  const int kilobytes = arch() == IG_ARCH_HOPPER ? 227 : 99;
   return kernel.shared_bytes > kilobytes * 1024 ? "too much shared memory" : nullptr;
 }
 
@@ -71,7 +70,10 @@ ig_status ig_device_preload() { return IG_OK; }
 ig_status ig_device_open(const ig_context *context, ig_device *device) {
   const std::lock_guard lock(one_launch_at_a_time);
   *device = {arch(), context->max_sms > 0 ? std::min(context->max_sms, sms()) : sms(),
-             context->stream, arch() == kHopper && !configured.refuses_tile_maps};
+             context->stream};
+  for (int isa = 0; isa < IG_ISAS; isa++)
+    device->runs[isa] = ig_arch_has(arch(), static_cast<ig_isa>(isa));
+  if (configured.refuses_tile_maps) device->runs[IG_ISA_sm90a] = false;
   return IG_OK;
 }
 

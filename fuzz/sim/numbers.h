@@ -66,7 +66,7 @@ inline Element from_float(float value) {
     if (std::isnan(value)) return {0x7fff};
     const float size = std::fabs(value);
     uint32_t bits = 0x7c00;
-    if (std::is_same_v<Element, Bf16>) {
+    if (IsBf16<Element>::value) {
       bits = rounded_shift(float_bits(size), 16);
     } else if (size < 0x1p-14F) {
       bits = float_bits(size + 0.5F) - float_bits(0.5F); /* the last place of 0.5 is 2^-24 */

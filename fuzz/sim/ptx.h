@@ -1,4 +1,4 @@
-/* core/ptx on the simulator. What each function means is written there. */
+/* core/device/ptx.cuh on the simulator. What each function means is written there. */
 #ifndef IG_FUZZ_SIM_PTX_H
 #define IG_FUZZ_SIM_PTX_H
 
@@ -123,7 +123,7 @@ void load_matrices_transposed(uint32_t (&words)[4], const void *row);
 
 template <typename Element>
 void mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-  sim::mma(d, a, b0, b1, std::is_same_v<Element, Bf16>);
+  sim::mma(d, a, b0, b1, IsBf16<Element>::value);
 }
 
 void mma_tf32(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
@@ -141,12 +141,12 @@ void pin(Word (&/*words*/)[kCount]) {}
 
 template <typename Element, Major kA, Major kB, int kCount>
 void wgmma(float (&d)[kCount], uint32_t a, uint32_t b, bool add) {
-  sim::start_product({d, nullptr, a, b, 2 * kCount, std::is_same_v<Element, Bf16>, add, kA, kB});
+  sim::start_product({d, nullptr, a, b, 2 * kCount, IsBf16<Element>::value, add, kA, kB});
 }
 
 template <typename Element, Major kB, int kCount>
 void wgmma(float (&d)[kCount], const uint32_t (&a)[4], uint32_t b, bool add) {
-  sim::start_product({d, a, 0, b, 2 * kCount, std::is_same_v<Element, Bf16>, add, Major::k, kB});
+  sim::start_product({d, a, 0, b, 2 * kCount, IsBf16<Element>::value, add, Major::k, kB});
 }
 
 }  // namespace ig::ptx

@@ -26,6 +26,7 @@ function(ig_add_fuzzer name)
 endfunction()
 
 ig_add_fuzzer(attention attention.c attention_draw.c)
+ig_list_variants(attention_target)
 ig_add_fuzzer(canvas canvas.c)
 ig_add_fuzzer(merge merge.c)
 ig_add_fuzzer(rows rows.c)

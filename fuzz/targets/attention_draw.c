@@ -2,8 +2,8 @@
 
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
-#include "core/plan/variants.h"
 #include "fuzz/harness/element.h"
 
 enum { TILE = 128, SLAB = 64 };
@@ -12,22 +12,22 @@ static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 static int64_t tiles(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
 typedef struct {
-  ig_family family;
+  const char *family;
   ig_dtype dtype;
   int64_t dim;
 } variant;
 
+static bool is_of(const variant *v, const char *family) { return strcmp(v->family, family) == 0; }
+
 /* The sm90 kernels have the most ways to go wrong, and wide ones are the slowest to simulate. */
 static int64_t weight_of(const variant *v) {
-  if (v->family == IG_FAMILY_sm90) return 8;
-  if (v->family == IG_FAMILY_sm90_wide) return 6;
+  if (is_of(v, "sm90")) return 8;
+  if (is_of(v, "sm90_wide")) return 6;
   return v->dim <= TILE ? 2 : 1;
 }
 
 static const variant *draw_variant(igf_input *input) {
-#define VARIANT(family, dtype, dim, ...) {IG_FAMILY_##family, IG_DTYPE_##dtype, dim},
-  static const variant variants[] = {IG_ATTENTION_VARIANTS(VARIANT)};
-#undef VARIANT
+  static const variant variants[] = {IG_VARIANT_LIST};
   int64_t total = 0;
   for (size_t i = 0; i < sizeof variants / sizeof *variants; i++) total += weight_of(&variants[i]);
   const variant *v = variants;
@@ -43,7 +43,7 @@ static void draw_head(igf_input *input, igf_attention *call) {
   const variant *v = draw_variant(input);
   c->dtype = v->dtype;
   c->dim = v->dim;
-  if (v->family == IG_FAMILY_sm90_wide) {
+  if (is_of(v, "sm90_wide")) {
     /* Each way to share out a head's slabs. */
     static const int64_t dims[][2] = {{256}, {256}, {192, 128}, {136},
                                       {512}, {320}, {64, 448},  {512, 8}};
@@ -51,7 +51,7 @@ static void draw_head(igf_input *input, igf_attention *call) {
     c->dim = pair[0];
     c->dim_v = pair[1];
   }
-  if (v->family == IG_FAMILY_portable) call->backend = IG_CUDA_PORTABLE;
+  if (is_of(v, "portable")) call->backend = IG_CUDA_PORTABLE;
   if (igf_one_in(input, 12)) c->dtype = IGF_PICK(input, dtypes);
   if (igf_one_in(input, 8)) c->dim = igf_extent(input, 1, IGF_PICK(input, widest));
   if (igf_one_in(input, 16)) c->dim_v = igf_extent(input, 1, IGF_PICK(input, widest));

@@ -1,6 +1,6 @@
 /* Zeroes the forward's ticket counter, which the forward does not need until its second item. */
-#include "core/attention/band.cuh"
-#include "fwd/common/params.h"
+#include "core/device/warp.cuh"
+#include "fwd/common/tickets.h"
 
 namespace ig {
 

@@ -2,6 +2,7 @@
 #ifndef IG_FWD_COMMON_STATISTICS_CUH
 #define IG_FWD_COMMON_STATISTICS_CUH
 
+#include "core/attention/sequence.cuh"
 #include "core/attention/softmax.cuh"
 #include "core/device/element.cuh"
 #include "fwd/common/params.h"

@@ -1,5 +1,6 @@
 /* Writes the dropout mask. A warp takes one query of one head. */
 #include "core/attention/dropout.cuh"
+#include "core/attention/row_blocks.cuh"
 #include "fwd/dropout_mask/dropout_mask.h"
 
 namespace ig {

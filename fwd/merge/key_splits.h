@@ -2,8 +2,16 @@
 #ifndef IG_FWD_MERGE_KEY_SPLITS_H
 #define IG_FWD_MERGE_KEY_SPLITS_H
 
-#include "core/plan/plan.h"
+#include "core/plan/dispatch.h"
 #include "fwd/common/params.h"
+
+typedef struct {
+  ig_tensor part_o, o;
+  ig_forward_statistics parts, whole;
+  ig_geometry geometry;
+  int64_t blocks;
+  int32_t splits;
+} ig_merge_splits_params;
 
 /* From kv_splits, or else from max_seqlen, the band and the GQA ratio. */
 ig_key_splits ig_key_splits_of(const ig_attention_plan *plan);

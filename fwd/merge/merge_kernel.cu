@@ -2,6 +2,7 @@
  * Math:  LSE = log(exp(LSE_a) + exp(LSE_b)); O = exp(LSE_a - LSE) O_a + exp(LSE_b - LSE) O_b.
  * Warps: a warp takes one query of one head. It reads before it writes, so it may work in place. */
 #include "core/attention/lse.cuh"
+#include "core/attention/row_blocks.cuh"
 #include "core/base/problem.h"
 #include "core/device/element.cuh"
 

@@ -4,6 +4,7 @@
  * Order: splits ascend, in f32. */
 #include "core/attention/row_blocks.cuh"
 #include "fwd/common/statistics.cuh"
+#include "fwd/merge/key_splits.h"
 
 namespace ig::forward {
 namespace {

@@ -8,10 +8,12 @@
 #define IG_FWD_PORTABLE_KERNEL_CUH
 
 #include "core/attention/score_tile.cuh"
+#include "core/plan/variants.h"
 #include "core/portable/epilogue.cuh"
 #include "core/portable/tiling.cuh"
 #include "fwd/common/statistics.cuh"
 #include "fwd/common/weights.cuh"
+#include "fwd/portable/params.h"
 
 namespace ig::portable {
 

@@ -3,6 +3,7 @@
 #include "core/base/report.h"
 #include "core/plan/sequences.h"
 #include "fwd/common/family.h"
+#include "fwd/portable/params.h"
 
 ig_status ig_forward_portable(ig_attention_plan *plan, const ig_forward_statistics *statistics) {
   const ig_attention *args = &plan->problem.args;
@@ -12,9 +13,9 @@ ig_status ig_forward_portable(ig_attention_plan *plan, const ig_forward_statisti
   IG_TRY(ig_plan_sequences(plan, 1, &rule, &schedule, NULL));
   if (schedule.most_items == 0) return IG_OK;
   ig_portable_forward_params params = {
-      .inputs = ig_portable_inputs_of(plan),
+      .inputs = ig_inputs_of(plan),
       .work = ig_portable_work_of(&schedule, plan->problem.dim_v),
-      .o = ig_portable_output_of(&args->o, plan->terms.dropout.keep_scale, false),
+      .o = ig_output_of(&args->o, plan->terms.dropout.keep_scale, false),
       .statistics = *statistics};
   IG_TRY(ig_portable_table(plan, IG_JOB_output, &chosen, &params.inputs));
   ig_note_variant(plan, chosen.tier);

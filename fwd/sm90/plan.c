@@ -4,6 +4,8 @@
 #include "core/plan/tile_table.h"
 #include "core/sm90/tile_map.h"
 #include "fwd/common/family.h"
+#include "fwd/common/tickets.h"
+#include "fwd/sm90/params.h"
 
 /* A taller tile is faster, unless much of it would be hidden or past the sequence's end. */
 static int most_rows(const ig_geometry *geometry) {
@@ -12,7 +14,7 @@ static int most_rows(const ig_geometry *geometry) {
                                                                                : INT32_MAX;
 }
 
-static ig_status encode_maps(const ig_attention *args, ig_forward_params *params) {
+static ig_status encode_maps(const ig_attention *args, ig_sm90_forward_params *params) {
   const ig_geometry *geometry = &params->geometry;
   IG_TRY(ig_map_rows(&args->q, geometry->max_q, IG_FORWARD_QUERY_BOX, &params->q));
   IG_TRY(ig_map_rows(&args->k, geometry->max_k, IG_KEY_TILE, &params->k));
@@ -33,7 +35,7 @@ ig_status ig_forward_sm90(ig_attention_plan *plan, const ig_forward_statistics *
                              .most_steps = INT32_MAX,
                              .group_steps = plan->banded ? sms / 2 : 0,
                              .last_items = plan->banded ? 3 * sms : 0};
-  ig_forward_params params = {
+  ig_sm90_forward_params params = {
       .outputs = {args->o, statistics->lse, statistics->lse_low, statistics->max_logit},
       .sink = statistics->sink,
       .terms = ig_terms_in_tier(plan, chosen.tier),

@@ -1,13 +1,15 @@
 /* Attention forward for wide heads and for short queries, sm_90a.
  * Math:  S = logits of Q K^T; LSE = log sum_j exp(S_j); O = exp(S - LSE) V. See docs/semantics.md.
- * Tiles: see core/sm90_wide/consumer.cuh. An item owns queries, and may see only one split of their
+ * Tiles: see core/sm90_wide/kernel.cuh. An item owns queries, and may see only one split of their
  * keys. Order: key tiles of 64 ascend, summed in f32. P is rounded to the element type. */
 #ifndef IG_FWD_SM90_WIDE_KERNEL_CUH
 #define IG_FWD_SM90_WIDE_KERNEL_CUH
 
-#include "core/sm90_wide/consumer.cuh"
+#include "core/plan/variants.h"
+#include "core/sm90_wide/kernel.cuh"
 #include "fwd/common/statistics.cuh"
 #include "fwd/common/weights.cuh"
+#include "fwd/sm90_wide/params.h"
 
 namespace ig::wide {
 
@@ -49,7 +51,7 @@ class Forward {
       }
     }
     if (!forward::needs_o(wide.inputs.splits, totals)) return;
-    const ig_portable_output &output = Job::of(wide).output;
+    const ig_attention_output &output = Job::of(wide).output;
     IG_UNROLL for (float &inverse : totals.inverse) inverse *= output.scale;
     RowStore(output, item.sequence.q, rows)
         .template store<Element>(sums, totals.inverse, share_.run * IG_WIDE_RUN * IG_SLAB);

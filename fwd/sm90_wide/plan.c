@@ -8,7 +8,8 @@
 #include "core/sm90/tile_map.h"
 #include "core/sm90_wide/plan.h"
 #include "fwd/common/family.h"
-#include "fwd/merge/key_splits.h"
+#include "fwd/common/tickets.h"
+#include "fwd/sm90_wide/params.h"
 
 /* Packed rows are counted in an int. */
 enum { MOST_PACKED_HEADS = 1 << 20 };
@@ -32,24 +33,7 @@ static bool values_are_keys(const ig_attention_problem *problem) {
          memcmp(k->strides, v->strides, sizeof k->strides) == 0;
 }
 
-static ig_tensor transposed(ig_tensor tensor) {
-  const ig_tensor given = tensor;
-  tensor.shape[IG_AXIS_ROW] = given.shape[IG_AXIS_DIM];
-  tensor.strides[IG_AXIS_ROW] = given.strides[IG_AXIS_DIM];
-  tensor.shape[IG_AXIS_DIM] = given.shape[IG_AXIS_ROW];
-  tensor.strides[IG_AXIS_DIM] = given.strides[IG_AXIS_ROW];
-  return tensor;
-}
-
-/* A packed sequence may start at any key, and a box only at a multiple of 16 bytes. */
-bool ig_takes_transposed_values(const ig_attention_plan *plan) {
-  const ig_attention_problem *problem = &plan->problem;
-  const ig_tensor by_key = transposed(problem->args.v);
-  return plan->variant->family == IG_FAMILY_sm90_wide && ig_has_short_queries(problem) &&
-         !problem->packed && !ig_rows_aligned(&problem->args.v, 16) && ig_rows_aligned(&by_key, 16);
-}
-
-ig_status ig_forward_wide(ig_attention_plan *plan, const ig_forward_statistics *statistics) {
+ig_status ig_forward_sm90_wide(ig_attention_plan *plan, const ig_forward_statistics *statistics) {
   const ig_attention_problem *problem = &plan->problem;
   const ig_chosen_kernel chosen = ig_choose_kernel(plan, IG_PASS_forward, INT32_MAX);
   ig_wide_forward_params params = {.wide = {.pack = packed_heads(problem),
@@ -67,7 +51,7 @@ ig_status ig_forward_wide(ig_attention_plan *plan, const ig_forward_statistics *
   if (wide->pack == 1) IG_TRY(ig_wide_map(IG_QUERIES, IG_SCORE_OPERAND, wide));
   IG_TRY(ig_wide_map(IG_KEYS, IG_SCORE_OPERAND, wide));
   if (wide->values_transposed) {
-    const ig_tensor by_key = transposed(problem->args.v);
+    const ig_tensor by_key = ig_transposed(problem->args.v);
     IG_TRY(ig_map_whole(&by_key, IG_WIDE_ROWS, &wide->maps[IG_KEYS][IG_VALUE_OPERAND]));
   } else if (!wide->values_are_keys) {
     IG_TRY(ig_wide_map(IG_KEYS, IG_VALUE_OPERAND, wide));

@@ -157,7 +157,8 @@ static void check_tiny_chance(int64_t sequences, ig_tier tier) {
 
 IGT_TEST(both_passes_use_the_exported_mask_and_each_mask_is_fresh) {
   igt_set_walk(IGT_WIDE_ROWS_TOO(IG_F16, IG_BF16));
-  for (ig_tier tier = IG_TIER_dropout; tier <= IG_TIER_full; tier++) {
+  IGT_EACH_TIER(tier) {
+    if (!ig_tier_has(tier, IG_OPTION_DROPOUT)) continue;
     IGT_EACH_VARIANT(variant) {
       check_same_mask(variant, tier, 0);
       check_same_mask(variant, tier, 13);

@@ -154,7 +154,7 @@ ig_tier igt_tier_serving(const igt_variant *variant, ig_pass pass, ig_tier neede
 }
 
 ig_tier igt_tier_in_turn(const igt_variant *variant, size_t index) {
-  return (ig_tier)((index + (size_t)(variant - variants)) % (IG_TIER_full + 1));
+  return (ig_tier)((index + (size_t)(variant - variants)) % IG_TIERS);
 }
 
 igh_attention_case igt_bf16_case(int64_t dim, int64_t seq_q, int64_t seq_k) {
@@ -184,8 +184,8 @@ igh_attention_case igt_with_blocks(igh_attention_case c, int32_t block_q, int32_
 
 igh_attention_case igt_in_tier(igh_attention_case c, ig_tier tier) {
   if (tier == IG_TIER_sparse) return igt_with_blocks(c, 100, 64, 0);
-  if (tier >= IG_TIER_dropout && c.options.dropout == 0) c.options.dropout = 1e-12;
-  if ((tier == IG_TIER_shaped || tier == IG_TIER_full) && !c.operands[IGH_ALIBI].present) {
+  if (ig_tier_has(tier, IG_OPTION_DROPOUT) && c.options.dropout == 0) c.options.dropout = 1e-12;
+  if (ig_tier_has(tier, IG_OPTION_SHAPING) && !c.operands[IGH_ALIBI].present) {
     c.operands[IGH_ALIBI] = (igh_operand_case){.present = true, .spread = 1e-20};
   }
   return c;
@@ -195,12 +195,12 @@ igh_attention_case igt_with_options(igh_attention_case c, ig_tier tier) {
   if (tier == IG_TIER_sparse) c = igt_with_blocks(c, 128, 48, 0.4);
   igh_operand_case *o = c.operands;
   o[IGH_SINK].present = o[IGH_D_SINK].present = o[IGH_D_LSE].present = true;
-  if (tier >= IG_TIER_dropout) {
+  if (ig_tier_has(tier, IG_OPTION_DROPOUT)) {
     c.options.dropout = 0.2;
     c.options.seed = 11;
     c.options.offset = 5;
   }
-  if (tier == IG_TIER_shaped || tier == IG_TIER_full) c.options.softcap = 4;
+  if (ig_tier_has(tier, IG_OPTION_SHAPING)) c.options.softcap = 4;
   if (tier == IG_TIER_full) {
     o[IGH_BIAS].present = o[IGH_D_BIAS].present = true;
     o[IGH_ALIBI].present = o[IGH_MAX_LOGIT].present = true;

@@ -1,4 +1,5 @@
-/* Runs each test on both kernel families, and walks a family's rows of core/plan/variants.h.
+/* Runs each test on IG_CUDA and on IG_CUDA_PORTABLE, and walks a family's rows of
+ * core/plan/variants.h.
  *
  * The suites are sm90 (IG_CUDA, with the wide rows) and portable (IG_CUDA_PORTABLE), and for what
  * only a GPU can run, sm90_large and portable_large. A test loops over many cases, since each
@@ -33,7 +34,7 @@ enum { IGT_KEY_TILE = 128 };
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names being declared */
 #define IGT_EACH_VARIANT(variant) \
   for (const igt_variant *variant = igt_next(NULL); variant; variant = igt_next(variant))
-#define IGT_EACH_TIER(tier) for (ig_tier tier = IG_TIER_plain; tier <= IG_TIER_full; tier++)
+#define IGT_EACH_TIER(tier) for (ig_tier tier = 0; (int)tier < IG_TIERS; tier++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 const igt_variant *igt_next(const igt_variant *previous);
 

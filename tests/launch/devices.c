@@ -9,7 +9,7 @@
 
 static igt_mock_entry common_entry, hopper_entry = {.compiled_for = 90};
 static ig_kernel common = {&common_entry, "common", 128};
-static ig_kernel hopper = {&hopper_entry, "hopper", 32, .hopper_only = true};
+static ig_kernel hopper = {&hopper_entry, "hopper", 32, .isa = IG_ISA_sm90a};
 
 static void enlist(void) {
   common.next = ig_kernel_enlist(&common);
@@ -82,7 +82,7 @@ Test(devices, other_gpus_get_no_overlap_and_none_of_hoppers_kernels) {
   static const int archs[] = {80, 86, 89, 100, 120};
   for (size_t i = 0; i < sizeof archs / sizeof *archs; i++) {
     use((igt_mock_gpu){.arch = archs[i], .compiled_for = archs[i]});
-    cr_expect_not(open_device().runs_hopper_kernels);
+    cr_expect_not(open_device().runs[IG_ISA_sm90a]);
     cr_expect_not(overlaps(&common, IG_OVERLAP_PREVIOUS));
     cr_expect_eq(ig_device_preload(), IG_OK);
   }
@@ -115,7 +115,7 @@ Test(devices, a_refused_gpu_leaves_the_others_usable) {
   expect_refused(IG_UNSUPPORTED, "sm_120");
   igt_mock.current = 1 - igt_mock.current;
   const ig_device device = open_device();
-  cr_expect(device.arch == 90 && device.runs_hopper_kernels);
+  cr_expect(device.arch == 90 && device.runs[IG_ISA_sm90a]);
 }
 
 Test(devices, an_old_driver_is_named) {
@@ -126,9 +126,9 @@ Test(devices, an_old_driver_is_named) {
 
 Test(devices, a_driver_that_takes_the_maps_is_asked_once) {
   use((igt_mock_gpu){.arch = 90, .compiled_for = 90});
-  cr_expect(open_device().runs_hopper_kernels);
+  cr_expect(open_device().runs[IG_ISA_sm90a]);
   const int asked = igt_mock.maps + common_entry.loads;
-  cr_expect(open_device().runs_hopper_kernels);
+  cr_expect(open_device().runs[IG_ISA_sm90a]);
   cr_expect_eq(igt_mock.maps + common_entry.loads, asked);
   cr_expect_eq(ig_device_preload(), IG_OK);
   cr_expect_eq(hopper_entry.loads, 1);
@@ -144,7 +144,7 @@ Test(devices, a_driver_that_checks_a_maps_base_gets_none_of_hoppers_kernels) {
                        .map_error = i == 1 ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_INVALID_VALUE,
                        .first_base = ranges[i][0],
                        .last_base = ranges[i][1]});
-    cr_expect_not(open_device().runs_hopper_kernels, "range %zu", i);
+    cr_expect_not(open_device().runs[IG_ISA_sm90a], "range %zu", i);
     cr_expect_str_empty(ig_last_error());
     cr_expect(overlaps(&common, IG_OVERLAP_PREVIOUS));
     cr_expect_eq(ig_device_preload(), IG_OK);
@@ -156,5 +156,5 @@ Test(devices, a_passing_failure_of_the_driver_does_not_change_the_kernels) {
   use((igt_mock_gpu){.arch = 90, .compiled_for = 90, .map_error = CUDA_ERROR_INVALID_CONTEXT});
   expect_refused(IG_CUDA_ERROR, "cuTensorMapEncodeTiled");
   igt_mock.gpus[igt_mock.current].map_error = CUDA_SUCCESS;
-  cr_expect(open_device().runs_hopper_kernels);
+  cr_expect(open_device().runs[IG_ISA_sm90a]);
 }

@@ -167,6 +167,6 @@ Test(launches, what_a_gpu_refuses_is_refused, .init = cr_redirect_stderr) {
   kernel.shared_bytes++;
   cr_expect(!is_accepted(90, 1, kernel));
   kernel.shared_bytes = 0;
-  kernel.hopper_only = true;
+  kernel.isa = IG_ISA_sm90a;
   cr_expect(is_accepted(90, 1, kernel) && !is_accepted(80, 1, kernel));
 }

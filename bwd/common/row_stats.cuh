@@ -1,13 +1,23 @@
-/* Row statistics for a warp's fragment of transposed scores, whose columns are queries. */
-#ifndef IG_BWD_COMMON_COLUMN_STATS_CUH
-#define IG_BWD_COMMON_COLUMN_STATS_CUH
+/* Reads the LSE and D of each query from the table that OGradDotO makes. */
+#ifndef IG_BWD_COMMON_ROW_STATS_CUH
+#define IG_BWD_COMMON_ROW_STATS_CUH
 
 #include "bwd/common/params.h"
 #include "core/attention/fragment.cuh"
+#include "core/attention/row_blocks.cuh"
 
 namespace ig::backward {
 
-/* Calls visit(i, statistic) for each of a lane's values, with its column's LSE or D. */
+/* The statistics of the pair of queries that holds `row`. Those of the next pair follow. */
+IG_DEVICE ig_row_stats *stats_of(const ig_stats_table &table, const ig_geometry &geometry,
+                                 const Sequence &sequence, int head, int row) {
+  return table.pairs + head * table.per_head +
+         first_row_block<2>(geometry, IG_QUERIES, sequence.index, sequence.q.start) +
+         static_cast<uint32_t>(row) / 2;
+}
+
+/* For a warp's fragment of transposed scores, whose columns are queries. Calls visit(i, statistic)
+ * for each of a lane's values, with its column's LSE or D. */
 template <int kPairs, typename Visit>
 IG_DEVICE void with_column_stats(const ig_row_stats (&stats)[kPairs],
                                  float (ig_row_stats::*which)[2], int lane, Visit visit) {

@@ -1,0 +1,38 @@
+/* What the host passes to OGradDotO, and to the kernel that sums the sink's gradient. */
+#ifndef IG_BWD_OGRAD_DOT_O_PARAMS_H
+#define IG_BWD_OGRAD_DOT_O_PARAMS_H
+
+#include "bwd/common/params.h"
+
+/* An item of OGradDotO is this many rows of one head, or a part of them in each of several. */
+enum { IG_STATS_ITEM_ROWS = 64, IG_STATS_BLOCKS_PER_SM = 4 };
+
+typedef struct {
+  ig_attention_inputs inputs; /* of the tables, only that of the queries */
+  /* From a family that adds splits of dQ. */
+  ig_tensor dq; /* if present, rows that no split will reach are zeroed */
+  int32_t tile_rows;
+  uint32_t *counters; /* to be zeroed */
+  int64_t counter_count;
+
+  ig_tensor o, lse, lse_low, d_lse, sink;
+  float *sink_parts; /* [heads_q][blocks], or NULL */
+  int64_t blocks;    /* of 16 rows */
+  int64_t items;
+  int32_t item_heads, head_groups;
+  ig_stats_table stats;
+  uint32_t *faults;
+  int32_t shaped; /* the family's kernel adds ALiBi ahead of the scale */
+  float lse_factor;
+  int32_t vectors; /* o and d_o have one 16-bit type and take 16-byte loads */
+} ig_ograd_dot_o_params;
+
+typedef struct {
+  ig_tensor d_sink;
+  const float *parts; /* only those of rows in use are set */
+  int64_t per_head;
+  ig_geometry geometry;
+  int32_t accumulate;
+} ig_sum_sink_params;
+
+#endif

@@ -1,0 +1,71 @@
+/* Where a sequence's rows lie in the tensors. */
+#ifndef IG_CORE_ATTENTION_SEQUENCE_CUH
+#define IG_CORE_ATTENTION_SEQUENCE_CUH
+
+#include "core/attention/geometry.h"
+#include "core/attention/span.cuh"
+
+namespace ig {
+
+/* One sequence's rows of the query tensors, or of the key tensors. */
+struct Rows {
+  int batch;
+  int start; /* along the tensor's row axis */
+  int count;
+
+  /* Where `row` lies in a map from ig_map_rows (core/sm90/tile_map.h), of sequences up to
+   * `longest`. */
+  IG_DEVICE BoxCorner corner(int longest, int head, int row) const {
+    return {{0, longest + 1 - count + row, head, start + count, batch}};
+  }
+};
+
+IG_DEVICE int longest_of(const ig_geometry &geometry, int side) {
+  return side == IG_QUERIES ? geometry.max_q : geometry.max_k;
+}
+
+struct Sequence {
+  int index;
+  Rows q, k;
+
+  static IG_DEVICE Sequence find(const ig_geometry &geometry, int index) {
+    if (geometry.table == nullptr) {
+      return {index, {index, 0, geometry.max_q}, {index, 0, geometry.max_k}};
+    }
+    const ig_sequence_rows rows = geometry.table[index];
+    const int batch = geometry.packed != 0 ? 0 : index;
+    return {index,
+            {batch, rows.start[IG_QUERIES], rows.count[IG_QUERIES]},
+            {batch, rows.start[IG_KEYS], rows.count[IG_KEYS]}};
+  }
+};
+
+/* The last sequence for which `reached` holds, or else the first. It holds for those before too. */
+template <typename Reached>
+IG_DEVICE int last_sequence(const ig_geometry &geometry, Reached reached) {
+  int index = 0;
+  for (int end = geometry.sequences; end - index > 1;) {
+    const int middle = index + (end - index) / 2;
+    if (reached(middle)) {
+      index = middle;
+    } else {
+      end = middle;
+    }
+  }
+  return index;
+}
+
+/* Where a sequence's row starts in a [batch, row, head, dim] tensor. */
+IG_DEVICE int64_t row_offset(const ig_tensor &tensor, const Rows &rows, int head, int row) {
+  return rows.batch * tensor.strides[IG_AXIS_BATCH] +
+         (rows.start + row) * tensor.strides[IG_AXIS_ROW] + head * tensor.strides[IG_AXIS_HEAD];
+}
+
+/* The same in a [batch, head, row] tensor, such as LSE. */
+IG_DEVICE int64_t statistic_offset(const ig_tensor &tensor, const Rows &rows, int head, int row) {
+  return rows.batch * tensor.strides[0] + head * tensor.strides[1] +
+         (rows.start + row) * tensor.strides[2];
+}
+
+}  // namespace ig
+#endif

@@ -1,0 +1,37 @@
+/* Chooses a call's kernels from the tables of core/plan/variants.h. */
+#ifndef IG_CORE_PLAN_DISPATCH_H
+#define IG_CORE_PLAN_DISPATCH_H
+
+#include "core/plan/plan.h"
+
+typedef struct {
+  const ig_kernel *kernel;
+  ig_tier tier;
+  int rows;
+} ig_chosen_kernel;
+
+/* For a kernel outside the families that exists as STEM_f32, STEM_f16 and so on. Defines `table`,
+ * which gives the one for an ig_dtype. */
+#define IG_KERNEL_BY_DTYPE(table, stem)       \
+  IG_FLOAT_DTYPES(IG_DECLARE_FOR_DTYPE, stem) \
+  static const ig_kernel *const table[] = {IG_FLOAT_DTYPES(IG_ENTRY_FOR_DTYPE, stem)}
+#define IG_DECLARE_FOR_DTYPE(dtype, stem) extern const ig_kernel stem##_##dtype;
+#define IG_ENTRY_FOR_DTYPE(dtype, stem) [IG_DTYPE_##dtype] = &stem##_##dtype,
+
+/* A few queries over many keys, as in decoding. */
+bool ig_has_short_queries(const ig_attention_problem *problem);
+
+/* Sets the plan's variant. A forward has set its key splits before. */
+ig_status ig_choose_variant(ig_attention_plan *plan, ig_pass pass);
+
+/* Whether the family of the plan's variant has an IG_FEATURE. */
+bool ig_has_feature(const ig_attention_plan *plan, unsigned feature);
+
+/* The variant's kernel for a pass and this call's options. A tier may come in several heights, all
+ * with the same bits. It takes the tallest with at most `most_rows`, or else the shortest. */
+ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, int most_rows);
+
+/* Adds the variant and the tier to ig_last_kernels. */
+void ig_note_variant(const ig_attention_plan *plan, ig_tier tier);
+
+#endif

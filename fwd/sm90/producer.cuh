@@ -1,0 +1,136 @@
+/* The sm90 forward's producer: one thread that draws items and loads their Q, K and V. */
+#ifndef IG_FWD_SM90_PRODUCER_CUH
+#define IG_FWD_SM90_PRODUCER_CUH
+
+#include "core/attention/lse.cuh"
+#include "core/attention/schedule.cuh"
+#include "fwd/sm90/shared.cuh"
+
+namespace ig::forward {
+
+template <int kDim, int kRows, ig_tier kTier>
+class Loader {
+  using Memory = Shared<kDim, kRows>;
+
+ public:
+  IG_DEVICE Loader(const ig_sm90_forward_params &params, Memory &shared)
+      : params_(params), shared_(shared) {}
+
+  /* V follows one tile behind K, the order in which their stages come free. */
+  IG_DEVICE void run() {
+    const ig_geometry &geometry = params_.geometry;
+    if (params_.needs_previous != 0) ptx::wait_previous_kernel();
+    uint32_t ticket = ptx::block_index();
+    BoxCorner value_corner = {};
+    bool value_due = false;
+    WorkFinder finder;
+    for (WorkPlace place; finder.find(params_.schedule, ticket, place);) {
+      Item &item = shared_.items[published_ % Memory::kItems];
+      if (!describe(place, item)) {
+        ticket = draw(ticket);
+        continue;
+      }
+      publish(item);
+      const int head = item.head / (geometry.heads_q / geometry.heads_k);
+      const int steps = item.steps;
+      int key_tile = 0;
+      IG_NO_UNROLL for (int step = 0; step < steps; step++) {
+        if (step == steps - 1) ticket = draw(ticket);
+        key_tile = kHasBlocks<kTier> ? next_stop(item, step, key_tile) : item.key_tile(step);
+        const BoxCorner corner =
+            item.sequence.k.corner(geometry.max_k, head, key_tile * IG_KEY_TILE);
+        load(shared_.k_ring, shared_.k, k_, params_.k, corner, params_.slabs);
+        if (value_due) load_values(value_corner);
+        /* Behind the first loads, which it would delay. The item's V shows it to the others. */
+        if (step == 0 && params_.sink.ndim != 0) item.sink = load_sink(params_.sink, item.head);
+        value_corner = corner;
+        value_due = true;
+      }
+    }
+    if (value_due) load_values(value_corner);
+    shared_.q_ring.wait_empty(q_);
+    shared_.items[published_ % Memory::kItems].steps = 0;
+    shared_.q_ring.expect(q_, 0);
+  }
+
+ private:
+  IG_DEVICE int next_stop(const Item &item, int step, int key_tile) {
+    const KeyTiles &tiles = item.tiles;
+    if (step > 0) {
+      key_tile = item.row.last_before(tiles, key_tile);
+    } else if (item.row.count(tiles) > 0) {
+      key_tile = item.row.last_before(tiles, tiles.band.size() > 0 ? tiles.band.end : tiles.sinks);
+    }
+    shared_.stops[k_.lap][k_.stage] = {key_tile, item.row.cuts(key_tile) ? 1 : 0};
+    return key_tile;
+  }
+
+  /* A sequence without keys has no box to load, and its step works on what the stage holds. */
+  IG_DEVICE void load(Ring<Memory::kStages> &ring, Tile<IG_KEY_TILE, kDim> *tiles,
+                      RingPlace<Memory::kStages> &place, const ig_tile_map &map, BoxCorner corner,
+                      int slabs) const {
+    if (corner.at[1] <= params_.geometry.max_k) return ring.load(tiles, place, map, corner, slabs);
+    ring.wait_empty(place);
+    ring.expect(place, 0);
+    place.advance();
+  }
+
+  IG_DEVICE void load_values(BoxCorner corner) {
+    load(shared_.v_ring, shared_.v, v_, params_.v, corner, params_.value_slabs);
+  }
+
+  IG_DEVICE uint32_t draw(uint32_t last) const {
+    if (params_.tickets == nullptr) return last + ptx::block_count();
+    ptx::wait_previous_kernel();
+    return ptx::block_count() + ptx::atomic_add(params_.tickets, 1);
+  }
+
+  /* Tiles count back from the last query, so a causal sequence's part tile is its cheapest. With a
+   * block mask they are the table's. */
+  IG_DEVICE bool describe(const WorkPlace &place, Item &item) const {
+    const Sequence sequence = Sequence::find(params_.geometry, place.sequence);
+    const int unit = kHasBlocks<kTier> && params_.table.words != nullptr ? kRows : kWarpgroupRows;
+    const int end = ((sequence.q.count + unit - 1) & -unit) - place.tile * kRows;
+    if (end <= 0) return false;
+    item.head = place.lane;
+    item.sequence = sequence;
+    item.first_row = end - kRows;
+    const int first = greater(end - kRows, 0);
+    const KeyTiles tiles = Mask::of(params_.geometry, sequence).key_tiles(first, end - first);
+    item.tiles = tiles;
+    if constexpr (kHasBlocks<kTier>) {
+      item.row = TileRow::of(params_.table, place.sequence, place.lane, first / kRows);
+    }
+    item.steps = greater(kHasBlocks<kTier> ? item.row.count(tiles) : tiles.count(), 1);
+    item.terms.template find<kTier>(params_.terms, place.sequence, place.lane);
+    return true;
+  }
+
+  IG_DEVICE void publish(const Item &item) {
+    shared_.q_ring.wait_empty(q_);
+    published_++;
+    const int idle = greater(-item.first_row, 0) / kWarpgroupRows;
+    int end = Memory::kGroups;
+    if constexpr (kHasBlocks<kTier>) {
+      end = lesser(end, tiles_for(item.sequence.q.count - item.first_row, kWarpgroupRows));
+    }
+    const int bytes = (end - idle) * Tile<kWarpgroupRows, kDim>::bytes(params_.slabs);
+    Barrier *full = shared_.q_ring.expect(q_, bytes);
+    IG_NO_UNROLL for (int group = idle; group < end; group++) {
+      const int row = item.first_row + group * kWarpgroupRows;
+      shared_.q[q_.stage][group].load(
+          params_.q, item.sequence.q.corner(params_.geometry.max_q, item.head, row), params_.slabs,
+          full);
+    }
+    q_.advance();
+  }
+
+  const ig_sm90_forward_params &params_;
+  Memory &shared_;
+  RingPlace<2> q_;
+  RingPlace<Memory::kStages> k_, v_;
+  uint32_t published_ = 0;
+};
+
+}  // namespace ig::forward
+#endif
