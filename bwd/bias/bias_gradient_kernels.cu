@@ -35,10 +35,10 @@ class Sharers {
   }
 
   IG_DEVICE void take(const ig_bias_gradient_params &params, Sharer &sharer) {
-    while (tiles_.size() > 0 && !row(params).shows(first_key_ / kTile)) advance(params);
+    while (tiles_.size() > 0 && !keys(params).shows(first_key_ / kTile)) advance(params);
     sharer.exists = tiles_.size() > 0;
     if (!sharer.exists) return;
-    sharer.is_cut = row(params).cuts(first_key_ / kTile);
+    sharer.is_cut = keys(params).is_partial(first_key_ / kTile);
     const ig_geometry &geometry = params.inputs.geometry;
     const int key_head = head_ / (geometry.heads_q / geometry.heads_k);
     sharer.sequence = sequence_;
@@ -55,8 +55,11 @@ class Sharers {
     return params.d_bias.tensor.shape[axis] == 1;
   }
 
-  IG_DEVICE TileRow row(const ig_bias_gradient_params &params) const {
-    return TileRow::of(params.inputs.tables[IG_QUERIES], sequence_.index, head_, tiles_.begin);
+  /* find_sequence has seen to it that the band shows the item's key tile. */
+  IG_DEVICE VisibleKeys keys(const ig_bias_gradient_params &params) const {
+    const int tile = first_key_ / kTile;
+    return {{0, {tile, tile + 1}},
+            TileRow::of(params.inputs.tables[IG_QUERIES], sequence_.index, head_, tiles_.begin)};
   }
 
   IG_DEVICE void advance(const ig_bias_gradient_params &params) {

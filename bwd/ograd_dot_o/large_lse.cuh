@@ -96,24 +96,18 @@ class LargeLse {
 
   /* The first tile from `rank` on that the block mask shows. The table is the family's, whose tiles
    * may be of another size. */
-  IG_DEVICE int shown_from(const KeyTiles &tiles, int rank) const {
+  IG_DEVICE int shown_from(const BandTiles &tiles, int rank) const {
     const ig_tile_table &table = inputs_.tables[IG_QUERIES];
     if (table.words == nullptr) return rank;
-    const TileRow row =
-        TileRow::of(table, place_.sequence.index, place_.head, place_.first_row / table.own_rows);
-    IG_NO_UNROLL for (; rank < tiles.count(); rank++) {
-      const int first = tiles.at(rank) * Shape::kStep;
-      const int end = lesser(first + Shape::kStep, place_.sequence.k.count);
-      if (row.count(Span{first / table.passing_rows, tiles_for(end, table.passing_rows)}) > 0)
-        break;
-    }
-    return rank;
+    const VisibleKeys visible = {tiles, TileRow::of(table, place_.sequence.index, place_.head,
+                                                    place_.first_row / table.own_rows)};
+    return visible.first_rank_from(rank, Shape::kStep, place_.sequence.k.count, table.passing_rows);
   }
 
   IG_DEVICE void sum_keys() {
     const ig_geometry &geometry = inputs_.geometry;
     const Sequence &sequence = place_.sequence;
-    const KeyTiles tiles =
+    const BandTiles tiles =
         Mask::of(geometry, sequence).key_tiles(place_.first_row, kRows, Shape::kStep);
     const int key_head = place_.head / (geometry.heads_q / geometry.heads_k);
     const auto step = [&](int rank) {

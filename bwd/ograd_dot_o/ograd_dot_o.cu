@@ -194,8 +194,8 @@ class Item {
       *portable::sink_part_of(params_, own.sequence, own.head, own.first_row) = sink_part;
     }
     if (params_.dq.ndim != 0 &&
-        !has_splits(geometry, params_.inputs.tables[IG_QUERIES], own.sequence, own.head,
-                    own.first_row, params_.tile_rows)) {
+        !sees_keys(geometry, params_.inputs.tables[IG_QUERIES], own.sequence, own.head,
+                   own.first_row, params_.tile_rows)) {
       block.zero_dq();
     }
   }

@@ -71,14 +71,14 @@ struct KeyGradients {
     Sequence sequence;
     Place own;
     int first_column;
-    GroupWalk passing;
+    GroupAscent passing;
 
     /* False if the sequence has no such tile. */
     IG_DEVICE bool describe(const ig_attention_inputs &inputs, const WorkPlace &place) {
       const ig_geometry &geometry = inputs.geometry;
       sequence = Sequence::find(geometry, place.sequence);
       own = {sequence.k, place.lane, place.tile * kRows};
-      passing = GroupWalk::of(geometry, sequence, place.lane, place.tile, kRows, Shape::kStep);
+      passing = GroupAscent::of(geometry, sequence, place.lane, place.tile, kRows, Shape::kStep);
       return own.first_row < sequence.k.count;
     }
   };
@@ -111,7 +111,7 @@ struct KeyGradients {
     const Item &item = memory.item;
     const ig_tile_table none = {};
     const ig_tile_table &table = kHasBlocks<kTier> ? inputs.tables[IG_KEYS] : none;
-    GroupWalk::Stop next = item.passing.first(table);
+    GroupAscent::HeadTile next = item.passing.first(table);
     if (!item.passing.goes_on(next)) return;
     const auto next_step = [&] {
       return Step{item.own, {item.sequence.q, next.head, next.tile * Shape::kStep}};
@@ -120,7 +120,7 @@ struct KeyGradients {
       memory.stats[stage].load(params.stats, inputs.geometry, item.sequence, next.head,
                                next.tile * Shape::kStep);
       if (kTier != IG_TIER_full || ptx::thread_index() != IG_PORTABLE_THREADS - 1) return;
-      memory.is_cut[stage] = item.passing.row(table, next.head).cuts(next.tile);
+      memory.is_cut[stage] = item.passing.tiles(table, next.head).is_partial(next.tile);
       if (is_new_head) {
         memory.terms[stage].template find<kTier>(inputs.terms, item.sequence.index, next.head);
       } else {
@@ -131,17 +131,18 @@ struct KeyGradients {
     feed.start(next_step());
     prepare(0, true);
     IG_NO_UNROLL for (int stage = 0; item.passing.goes_on(next); stage ^= 1) {
-      const GroupWalk::Stop stop = next;
-      next = item.passing.after(table, stop);
+      const GroupAscent::HeadTile current = next;
+      next = item.passing.after(table, current);
       const bool has_next = item.passing.goes_on(next);
       feed.begin_step(next_step(), has_next);
       typename Shape::Scores scores;
       typename Shape::Scores d_scores;
       feed.dots(scores, IG_SCORE_OPERAND);
       /* Only now has either feed passed a barrier in this step. */
-      if (has_next) prepare(stage ^ 1, next.head != stop.head);
+      if (has_next) prepare(stage ^ 1, next.head != current.head);
       const Patch<Shape> patch(inputs, item.sequence, memory.terms[stage], item.own.first_row,
-                               stop.tile * Shape::kStep, kHasBlocks<kTier> && memory.is_cut[stage]);
+                               current.tile * Shape::kStep,
+                               kHasBlocks<kTier> && memory.is_cut[stage]);
       backward::take_gradient<kTier, Shape>(
           scores, d_scores, [&] { feed.dots(d_scores, IG_VALUE_OPERAND); }, patch,
           memory.stats[stage]);

@@ -5,6 +5,7 @@
 
 #include "bwd/sm90/shared.cuh"
 #include "core/attention/softcap.cuh"
+#include "core/attention/visibility.cuh"
 
 namespace ig::backward {
 
@@ -293,15 +294,10 @@ class Warpgroup {
     const Mask mask = Mask::of(params_.geometry, item().sequence);
     const int lane = lane_index();
     uint32_t visible[2];
-    IG_UNROLL for (int half = 0; half < 2; half++) {
-      const int key = first_key() + row_in_warp(lane, half);
-      const StepTerms &terms = step_terms();
-      visible[half] = columns_in_band<true>(lane, mask, key, terms.first_query);
-      if (kHasBlocks<kTier> && terms.is_cut) {
-        visible[half] &= columns_shown<true, kRows>(params_.terms.blocks, terms.head.blocks_offset,
-                                                    mask, key, terms.first_query);
-      }
-    }
+    const StepTerms &step = step_terms();
+    const auto is_partial = [&] { return kHasBlocks<kTier> && step.is_cut; };
+    find_visible<true, kRows>(visible, mask, params_.terms, step.head, is_partial, lane,
+                              first_key(), step.first_query);
     hide(weights, visible, 0);
   }
 

@@ -21,7 +21,7 @@ IG_DEVICE void convert_rows(const ig_convert_dq_params &params, const Sequence &
   const int count = rows.count - first_row;
   if (count <= 0) return;
   const bool summed =
-      of_keys || has_splits(geometry, params.table, sequence, head, first_row, params.tile_rows);
+      of_keys || sees_keys(geometry, params.table, sequence, head, first_row, params.tile_rows);
   if (!summed && params.accumulate != 0) return;
   IG_NO_UNROLL for (int at = lane_index(); at < output.shape[IG_AXIS_DIM]; at += kWarpSize) {
     const int64_t source = scratch.value_offset(params.sum, head, at / IG_SLAB, first_row);

@@ -41,12 +41,6 @@ class Loader {
     return kHasBlocks<kTier> && params_.tables[IG_KEYS].words != nullptr;
   }
 
-  IG_DEVICE int next_tile(const Item &item, int tile) {
-    const int next = last_seen(shared_.word, tile, bit_of(tile) - 1);
-    if ((next ^ tile) >= IG_WORD_TILES) shared_.word = item.row(params_).word_of(next);
-    return next;
-  }
-
   IG_DEVICE void publish_turn(const Item &item, Item::Step step) {
     const Turn turn = Turn::of<kRows>(
         params_.geometry, item, step,
@@ -67,10 +61,14 @@ class Loader {
     Memory::KeyTile::prefetch(params_.k, key_corner(item));
     Memory::KeyTile::prefetch(params_.v, key_corner(item));
     int query_tile = item.query_tiles.end;
-    if (has_blocks()) shared_.word = item.row(params_).word_of(query_tile);
+    const auto tiles = [&] { return item.tiles(params_); };
+    if (has_blocks()) shared_.descent.start(tiles, query_tile);
     IG_NO_UNROLL for (int step = 0; step < item.steps; step++) {
       Item::Step next = item.step(step, params_.item_heads);
-      if (has_blocks()) next = {query_tile = next_tile(item, query_tile), item.first_head};
+      if (has_blocks()) {
+        query_tile = shared_.descent.last_before(tiles, query_tile);
+        next = {query_tile, item.first_head};
+      }
       load_step(item, next);
       if (step == 0) {
         RingPlace<1> values = keys_;
@@ -97,7 +95,7 @@ class Loader {
     terms.first_query = first_row;
     terms.large = large_lses_of(params_.stats, stats);
     if constexpr (kHasBlocks<kTier>) {
-      terms.is_cut = has_blocks() && (shared_.word.whole & bit_of(step.query_tile)) == 0;
+      terms.is_cut = has_blocks() && shared_.descent.is_partial(step.query_tile);
       IG_UNROLL for (int group = 0; group < kGroups; group++) {
         terms.is_masked[group] = terms.is_cut || !item.clear[group].holds(step.query_tile);
       }

@@ -55,7 +55,9 @@ struct Shared {
   /* In the tiers that take blocks, the loader reads the tables for the couriers. */
   Turn turns[kTurns];
   Ring<kTurns> turn_ring;
-  ig_tile_word word; /* that holds the query tile: the couriers' acquires keep it out of L1 */
+  /* The producer's. Each acquire of a semaphore empties L1, so the tile table is never found there.
+   */
+  CachedDescent descent;
 
   IG_DEVICE void init() {
     item_ring.init(kComputeWarps + kSlots);

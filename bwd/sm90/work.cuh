@@ -25,17 +25,18 @@ struct Item {
   IG_DEVICE bool describe(const ig_sm90_backward_params &params, const WorkPlace &place) {
     const Sequence found = Sequence::find(params.geometry, place.sequence);
     const Mask mask = Mask::of(params.geometry, found);
-    const Span tiles = mask.query_tiles(place.tile, kRows);
+    const Span band = mask.query_tiles(place.tile, kRows);
     const bool exists = place.tile * IG_KEY_TILE < found.k.count;
-    *this = {tiles.size() * params.item_heads,
+    *this = {band.size() * params.item_heads,
              place.tile,
              place.lane / params.group_parts,
              place.lane * params.item_heads,
              place.lane % params.group_parts,
-             tiles,
+             band,
              found};
-    if (kSparse && exists && params.tables[IG_KEYS].words != nullptr)
-      steps = row(params).count(tiles);
+    if (kSparse && exists && params.tables[IG_KEYS].words != nullptr) {
+      steps = tiles(params).count();
+    }
     IG_UNROLL for (int half = 0; kSparse && half < 2; half++) {
       constexpr int kKeys = IG_KEY_TILE / 2;
       clear[half] = mask.clear_query_tiles((2 * place.tile + half) * kKeys, kKeys, kRows);
@@ -44,8 +45,9 @@ struct Item {
   }
 
   /* An item with a block mask has one head. */
-  IG_DEVICE TileRow row(const ig_sm90_backward_params &params) const {
-    return TileRow::of(params.tables[IG_KEYS], sequence.index, first_head, key_tile);
+  IG_DEVICE VisibleQueries tiles(const ig_sm90_backward_params &params) const {
+    return {{0, query_tiles},
+            TileRow::of(params.tables[IG_KEYS], sequence.index, first_head, key_tile)};
   }
 
   struct Step {
@@ -66,13 +68,15 @@ struct Turn {
 
   template <int kRows>
   static IG_DEVICE Turn of(const ig_geometry &geometry, const Item &item, Item::Step step,
-                           TileRow row) {
-    const KeyTiles tiles =
+                           TileRow blocks) {
+    const BandTiles in_band =
         Mask::of(geometry, item.sequence).key_tiles(step.query_tile * kRows, kRows);
-    const auto in = [&](TileRow known) {
-      return Turn{step, known.rank_of(tiles, item.key_tile), known.count(tiles)};
+    const auto among = [&](VisibleKeys seen) {
+      return Turn{step, seen.rank_of(item.key_tile), seen.count()};
     };
-    return row.words != nullptr ? in(row) : in({}); /* one test, and not one for each load */
+    /* Testing for a block mask here, once, spares a test before each load from its table. */
+    const VisibleKeys tiles = {in_band, blocks};
+    return tiles.has_blocks() ? among(tiles) : among({in_band, {}});
   }
 };
 

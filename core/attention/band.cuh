@@ -8,14 +8,25 @@
 
 namespace ig {
 
-/* The key tiles that some queries see: the first `sinks` tiles, then `band`. */
-struct KeyTiles {
+/* The tiles that the band shows to some rows: the first `sinks` tiles, then `band`. Only tiles of
+ * keys have sinks. A tile's rank is its place in that list. */
+struct BandTiles {
   int sinks;
   Span band;
 
   IG_DEVICE int count() const { return sinks + band.size(); }
   IG_DEVICE int at(int rank) const { return rank < sinks ? rank : rank - sinks + band.begin; }
 
+  /* The hidden tiles between the sinks and the band. */
+  IG_DEVICE Span gap() const { return {sinks, band.begin}; }
+
+  /* From the first tile with one of these ranks to the last. */
+  IG_DEVICE Span range_of(Span ranks) const {
+    if (ranks.size() == 0) return {0, 0};
+    return {at(ranks.begin), at(ranks.end - 1) + 1};
+  }
+
+  /* The ranks that one key split takes. */
   IG_DEVICE Span ranks_of(const ig_key_splits &splits, int split, int tile_keys) const {
     const int each = greater(tiles_for(count(), splits.count), splits.least_keys / tile_keys);
     return {split * each, lesser((split + 1) * each, count())};
@@ -50,8 +61,8 @@ struct Mask {
     return {greater(key - high, 0), key < keys ? end : 0};
   }
 
-  IG_DEVICE KeyTiles key_tiles(int first_query, int query_count,
-                               int tile_keys = IG_KEY_TILE) const {
+  IG_DEVICE BandTiles key_tiles(int first_query, int query_count,
+                                int tile_keys = IG_KEY_TILE) const {
     const int last = lesser(first_query + query_count, queries) - 1;
     const Span band = {band_keys(first_query).begin, key_end(last)};
     const int sinks = tiles_for(sink_end(last), tile_keys);

@@ -57,6 +57,18 @@ IG_DEVICE void hide(float (&values)[kCount], const uint32_t (&visible)[2], float
   }
 }
 
+/* Stores one of a lane's two rows in f32, a pair at a time. `start` is where its first pair goes,
+ * and `columns` of the row are left from there on. If that is odd, the last pair reaches one
+ * further. */
+template <int kCount>
+IG_DEVICE void store_f32_row(float *start, int columns, int half, const float (&values)[kCount]) {
+  IG_UNROLL for (int i = 2 * half; i < kCount; i += 4) {
+    const int across = i / 4 * 8;
+    if (across >= columns) continue;
+    *reinterpret_cast<Vector<float, 2> *>(start + across) = {{values[i], values[i + 1]}};
+  }
+}
+
 /* The low (0) or high (1) element of a word. */
 template <typename Element>
 IG_DEVICE float unpack(uint32_t word, int which) {

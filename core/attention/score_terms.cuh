@@ -4,8 +4,8 @@
 #define IG_CORE_ATTENTION_SCORE_TERMS_CUH
 
 #include "core/attention/dropout.cuh"
+#include "core/attention/sequence.cuh"
 #include "core/attention/tiers.h"
-#include "core/attention/visibility.cuh"
 
 namespace ig {
 
@@ -27,7 +27,9 @@ struct HeadTerms {
     if (kHasDropout<kTier> && terms.dropout.threshold != 0) {
       stream = dropout_stream(terms, sequence, head);
     }
-    if (kHasBlocks<kTier>) blocks_offset = block_offset(terms.blocks, sequence, head);
+    if (kHasBlocks<kTier>) {
+      blocks_offset = sequence * terms.blocks.mask.strides[0] + head * terms.blocks.mask.strides[1];
+    }
     if (!kHasShaping<kTier>) return;
     bias_offset = sequence * terms.bias.strides[0] + head * terms.bias.strides[1];
     const ig_tensor &alibi = terms.alibi;

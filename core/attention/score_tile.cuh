@@ -3,7 +3,7 @@
 #define IG_CORE_ATTENTION_SCORE_TILE_CUH
 
 #include "core/attention/operands.h"
-#include "core/attention/score_terms.cuh"
+#include "core/attention/visibility.cuh"
 
 namespace ig {
 
@@ -51,18 +51,11 @@ class Patch {
   IG_DEVICE void hide_masked(typename Shape::Scores &values, uint32_t pack) const {
     const Mask mask = Mask::of(inputs_.geometry, sequence_);
     const int lane = lane_index();
+    const auto is_partial = [&] { return is_cut_; };
     IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
       uint32_t visible[2];
-      IG_UNROLL for (int half = 0; half < 2; half++) {
-        const auto row = static_cast<int>(
-            static_cast<uint32_t>(first_row_ + band * IG_WARP_ROWS + row_in_warp(lane, half)) /
-            pack);
-        visible[half] = columns_in_band<kTransposed>(lane, mask, row, first_column_);
-        if (is_cut_) {
-          visible[half] &= columns_shown<kTransposed, kColumns>(terms().blocks, head_.blocks_offset,
-                                                                mask, row, first_column_);
-        }
-      }
+      find_visible<kTransposed, kColumns>(visible, mask, terms(), head_, is_partial, lane,
+                                          first_row_ + band * IG_WARP_ROWS, first_column_, pack);
       hide(values[band], visible, -kInfinity);
     }
   }

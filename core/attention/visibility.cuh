@@ -1,14 +1,14 @@
-/* Which scores of a warp's fragment are visible. */
+/* Which scores of a warp's fragment are visible. Every attention kernel masks by find_visible, in
+ * both passes. With kTransposed a fragment's rows are keys, and its columns are queries. */
 #ifndef IG_CORE_ATTENTION_VISIBILITY_CUH
 #define IG_CORE_ATTENTION_VISIBILITY_CUH
 
 #include "core/attention/band.cuh"
-#include "core/attention/block_mask.h"
-#include "core/attention/fragment.cuh"
+#include "core/attention/score_terms.cuh"
 
 namespace ig {
 
-/* Those that the band shows to `row`. With kTransposed the row is a key. */
+/* One bit for each of a lane's columns that the band shows to `row`. */
 template <bool kTransposed>
 IG_DEVICE uint32_t columns_in_band(int lane, const Mask &mask, int row, int first_column) {
   if constexpr (kTransposed) return columns_in(lane, mask.queries_of(row), first_column);
@@ -16,14 +16,10 @@ IG_DEVICE uint32_t columns_in_band(int lane, const Mask &mask, int row, int firs
          columns_before(lane, mask.sink_end(row) - first_column);
 }
 
-IG_DEVICE int64_t block_offset(const ig_blocks &blocks, int sequence, int head) {
-  return sequence * blocks.mask.strides[0] + head * blocks.mask.strides[1];
-}
-
-/* One bit for each of a lane's columns that the blocks show to `row`, as `hide` takes them. With
- * kTransposed the row is a key. The row and the columns lie within a sequence. */
+/* The same for the block mask. The row and the columns lie within a sequence. */
 template <bool kTransposed>
-IG_DEVICE uint32_t columns_shown(const ig_blocks &blocks, int64_t offset, int row, Span columns) {
+IG_DEVICE uint32_t columns_in_blocks(const ig_blocks &blocks, int64_t offset, int row,
+                                     Span columns) {
   const auto height = static_cast<uint32_t>(blocks.size[kTransposed ? IG_KEYS : IG_QUERIES]);
   const int width = blocks.size[kTransposed ? IG_QUERIES : IG_KEYS];
   const int64_t stride = blocks.mask.strides[kTransposed ? 2 : 3];
@@ -42,11 +38,31 @@ IG_DEVICE uint32_t columns_shown(const ig_blocks &blocks, int64_t offset, int ro
 
 /* The same for any row and columns, of which it reads only those that exist. */
 template <bool kTransposed, int kColumns>
-IG_DEVICE uint32_t columns_shown(const ig_blocks &blocks, int64_t offset, const Mask &mask, int row,
-                                 int first_column) {
+IG_DEVICE uint32_t columns_in_blocks(const ig_blocks &blocks, int64_t offset, const Mask &mask,
+                                     int row, int first_column) {
   const int end = lesser(first_column + kColumns, kTransposed ? mask.queries : mask.keys);
   if (!Span{0, kTransposed ? mask.keys : mask.queries}.holds(row) || end <= first_column) return 0;
-  return columns_shown<kTransposed>(blocks, offset, row, {first_column, end});
+  return columns_in_blocks<kTransposed>(blocks, offset, row, {first_column, end});
+}
+
+/* Sets a bit for each visible score in a lane's two rows, as `hide` takes them. The fragment has 16
+ * rows and kColumns columns from the given corner, and columns past the sequence are hidden.
+ * is_partial() says whether the block mask hides a part of the fragment's tile. It is a function
+ * because, given the flag up front, ptxas takes the whole warp for divergent. Where heads are
+ * packed, each `pack` rows stand for one query. */
+template <bool kTransposed, int kColumns, typename IsPartial>
+IG_DEVICE void find_visible(uint32_t (&visible)[2], const Mask &mask, const ig_score_terms &terms,
+                            const HeadTerms &head, IsPartial is_partial, int lane, int first_row,
+                            int first_column, uint32_t pack = 1) {
+  IG_UNROLL for (int half = 0; half < 2; half++) {
+    const auto row =
+        static_cast<int>(static_cast<uint32_t>(first_row + row_in_warp(lane, half)) / pack);
+    visible[half] = columns_in_band<kTransposed>(lane, mask, row, first_column);
+    if (is_partial()) {
+      visible[half] &= columns_in_blocks<kTransposed, kColumns>(terms.blocks, head.blocks_offset,
+                                                                mask, row, first_column);
+    }
+  }
 }
 
 }  // namespace ig

@@ -1,167 +1,170 @@
-/* Which tiles and scores a block mask leaves visible. */
+/* The tiles that a work item must visit. An item owns a tile of one side, and the tiles of the
+ * other side pass it. Every attention kernel finds those through VisibleTiles, in both passes. */
 #ifndef IG_CORE_ATTENTION_VISIBLE_TILES_CUH
 #define IG_CORE_ATTENTION_VISIBLE_TILES_CUH
 
 #include "core/attention/band.cuh"
-#include "core/attention/block_mask.h"
+#include "core/attention/tile_table.cuh"
 
 namespace ig {
 
-/* Of a word that is not 0. */
-IG_DEVICE int count_trailing_zeros(uint32_t bits) {
-  return 31 - ptx::count_leading_zeros(bits & (0 - bits));
+/* One bit for each of 32 tiles. */
+struct TileBits {
+  uint32_t visible, partial;
+};
+
+/* The bits of a word's tiles that lie in a span. */
+IG_DEVICE uint32_t tile_bits(int word, Span tiles) {
+  const auto before = [&](int end) {
+    const int count = clamp(end - word * IG_WORD_TILES, 0, IG_WORD_TILES);
+    return static_cast<uint32_t>((uint64_t{1} << count) - 1);
+  };
+  return before(tiles.end) & ~before(tiles.begin);
 }
 
-IG_DEVICE uint32_t bit_of(int tile) { return 1U << (tile & (IG_WORD_TILES - 1)); }
+/* The tiles of kSide that both the band and the block mask show to one owned tile. A tile is
+ * partial if the block mask hides some of its scores. With a default TileRow there is no block
+ * mask, and the compiler drops all that would read it. */
+template <int kSide>
+struct VisibleTiles {
+  BandTiles in_band;
+  TileRow blocks;
 
-/* The last seen tile among some bits of the word that holds `tile`, or else of the words before. */
-IG_DEVICE int last_seen(const ig_tile_word &word, int tile, uint32_t bits) {
-  bits &= word.seen;
-  return bits != 0 ? (tile | (IG_WORD_TILES - 1)) - ptx::count_leading_zeros(bits) : word.last;
-}
+  IG_DEVICE bool has_blocks() const { return blocks.words != nullptr; }
 
-/* The passing tiles that the block mask lets one owned tile meet. Without words, all of them. */
-struct TileRow {
-  const ig_tile_word *words;
+  /* These two are for a tile in the band. */
+  IG_DEVICE bool shows(int tile) const { return blocks.shows(tile); }
+  IG_DEVICE bool is_partial(int tile) const { return blocks.cuts(tile); }
 
-  static IG_DEVICE TileRow of(const ig_tile_table &table, int sequence, int head, int own_tile) {
-    if (table.words == nullptr) return {};
-    auto row = static_cast<uint32_t>(own_tile);
-    if (table.shared_block != 0) {
-      const uint32_t first = row * table.own_rows;
-      const uint32_t block = first / table.shared_block;
-      row = 2 * block + (first + table.own_rows > (block + 1) * table.shared_block ? 1 : 0);
-    }
-    return {table.words + sequence * table.sequence_stride + head * table.head_stride +
-            int64_t{row} * table.row_words};
+  /* ---- Counting. No load depends on another, so they are in flight together. ---- */
+
+  IG_DEVICE int count() const {
+    const int sinks = kSide == IG_KEYS ? blocks.count_before(in_band.sinks) : 0;
+    return sinks + blocks.count(in_band.band);
   }
 
-  IG_DEVICE bool shows(int tile) const {
-    return words == nullptr || (word_of(tile).seen & bit_of(tile)) != 0;
+  /* How many come before a visible tile. */
+  IG_DEVICE int rank_of(int tile) const {
+    const int gap = blocks.count_before(in_band.band.begin) - blocks.count_before(in_band.sinks);
+    return blocks.count_before(tile) - (tile < in_band.sinks ? 0 : gap);
   }
 
-  /* Some of the tile's scores are hidden. */
-  IG_DEVICE bool cuts(int tile) const {
-    return words != nullptr && (word_of(tile).whole & bit_of(tile)) == 0;
-  }
+  /* ---- Ascending ---- */
 
-  IG_DEVICE int count_before(int tile) const {
-    if (words == nullptr) return tile;
-    const ig_tile_word &word = word_of(tile);
-    return word.before + ptx::count_ones(word.seen & (bit_of(tile) - 1));
-  }
-
-  /* The first from `tile` on. If none comes before `end`, that or a later one. */
+  /* The first from `tile` on. If none comes before `end`, it is `end` or more. */
   IG_DEVICE int first_from(int tile, int end) const {
-    if (words == nullptr) return tile;
-    IG_NO_UNROLL for (; tile < end; tile = (tile | kLast) + 1) {
-      const uint32_t bits = word_of(tile).seen & ~(bit_of(tile) - 1);
-      if (bits != 0) return (tile & ~kLast) + count_trailing_zeros(bits);
+    tile = blocks.first_from(tile, end);
+    if constexpr (kSide == IG_QUERIES) return tile;
+    return in_band.gap().holds(tile) ? blocks.first_from(in_band.band.begin, end) : tile;
+  }
+
+  /* For a kernel with tiles of `tile_rows`, of `rows` in all, that borrows the table of a kernel
+   * with `table_rows`. Gives the first rank in the band, from `rank` on, that may be visible. There
+   * is a block mask. */
+  IG_DEVICE int first_rank_from(int rank, int tile_rows, int rows, int table_rows) const {
+    IG_NO_UNROLL for (; rank < in_band.count(); rank++) {
+      const int first = in_band.at(rank) * tile_rows;
+      const int end = lesser(first + tile_rows, rows);
+      if (blocks.count({first / table_rows, tiles_for(end, table_rows)}) > 0) break;
     }
-    return tile;
+    return rank;
   }
 
-  /* The last before `tile`. There is one. */
+  /* Tiles 32 * index and on, as far as they lie in `range`. */
+  IG_DEVICE TileBits word(int index, Span range) const {
+    const uint32_t shown = (tile_bits(index, {0, in_band.sinks}) | tile_bits(index, in_band.band)) &
+                           tile_bits(index, range);
+    if (!has_blocks() || shown == 0) return {shown, 0};
+    const ig_tile_word &own = blocks.words[index];
+    return {shown & own.seen, ~own.whole};
+  }
+
+  /* ---- Descending. The caller knows from `count` that there is one more. ---- */
+
+  IG_DEVICE int last() const {
+    return last_before(in_band.band.size() > 0 ? in_band.band.end : in_band.sinks);
+  }
+
   IG_DEVICE int last_before(int tile) const {
-    if (words == nullptr) return tile - 1;
-    return last_seen(word_of(tile), tile, bit_of(tile) - 1);
+    tile = blocks.last_before(tile);
+    return in_band.gap().holds(tile) ? blocks.last_before(in_band.sinks) : tile;
+  }
+};
+
+using VisibleKeys = VisibleTiles<IG_KEYS>;
+using VisibleQueries = VisibleTiles<IG_QUERIES>;
+
+/* Whether the tile that holds a query sees any key. */
+IG_DEVICE bool sees_keys(const ig_geometry &geometry, const ig_tile_table &table,
+                         const Sequence &sequence, int head, int row, int tile_rows) {
+  const int tile = row / tile_rows;
+  const BandTiles in_band = Mask::of(geometry, sequence).key_tiles(tile * tile_rows, tile_rows);
+  return VisibleKeys{in_band, TileRow::of(table, sequence.index, head, tile)}.count() > 0;
+}
+
+/* Descends query tiles under a block mask, with one load from the table for each 32. It is for a
+ * thread whose loads miss L1, and lives in shared memory. `tiles()` gives the VisibleQueries, and
+ * is called only for such a load. */
+class CachedDescent {
+ public:
+  template <typename Tiles>
+  IG_DEVICE void start(Tiles tiles, int end) {
+    word_ = tiles().blocks.word_of(end);
   }
 
-  /* The same questions about the tiles that the band leaves too. They have no branch, so that
-   * their loads are in flight together. */
-  IG_DEVICE int count(Span tiles) const {
-    return count_before(tiles.end) - count_before(tiles.begin);
+  template <typename Tiles>
+  IG_DEVICE int last_before(Tiles tiles, int tile) {
+    const int next = last_seen(word_, tile, bit_of(tile) - 1);
+    if ((next ^ tile) >= IG_WORD_TILES) word_ = tiles().blocks.word_of(next);
+    return next;
   }
 
-  IG_DEVICE int count(const KeyTiles &tiles) const {
-    return count_before(tiles.sinks) + count(tiles.band);
-  }
-
-  IG_DEVICE int rank_of(const KeyTiles &tiles, int tile) const {
-    const int gap = count_before(tiles.band.begin) - count_before(tiles.sinks);
-    return count_before(tile) - (tile < tiles.sinks ? 0 : gap);
-  }
-
-  IG_DEVICE int last_before(const KeyTiles &tiles, int tile) const {
-    tile = last_before(tile);
-    return tile >= tiles.sinks && tile < tiles.band.begin ? last_before(tiles.sinks) : tile;
-  }
-
-  IG_DEVICE const ig_tile_word &word_of(int tile) const {
-    return words[static_cast<uint32_t>(tile) / IG_WORD_TILES];
-  }
+  /* Of the tile that last_before has just given. */
+  IG_DEVICE bool is_partial(int tile) const { return (word_.whole & bit_of(tile)) == 0; }
 
  private:
-  static constexpr int kLast = IG_WORD_TILES - 1;
+  ig_tile_word word_;
 };
 
-/* The tiles of a range that pass an item, ascending: those of a row, but for a gap. */
-struct TileWalk {
-  TileRow row;
-  Span range, gap;
-
-  static IG_DEVICE TileWalk of(TileRow row, const KeyTiles &tiles, Span ranks) {
-    const Span gap = {tiles.sinks, tiles.band.begin};
-    if (ranks.size() == 0) return {row, {0, 0}, gap};
-    return {row, {tiles.at(ranks.begin), tiles.at(ranks.end - 1) + 1}, gap};
-  }
-
-  IG_DEVICE bool goes_on(int tile) const { return tile < range.end; }
-  IG_DEVICE int first() const { return from(range.begin); }
-
-  IG_DEVICE int from(int tile) const {
-    tile = row.first_from(tile, range.end);
-    return gap.holds(tile) ? row.first_from(gap.end, range.end) : tile;
-  }
-};
-
-/* The query tiles that pass an item that owns keys: the group's heads ascend, and within each its
- * tiles. The table is that of the keys. */
-struct GroupWalk {
-  struct Stop {
+/* Ascends the query tiles that see a tile of keys, in each head of its GQA group in turn. The table
+ * is that of the keys. */
+struct GroupAscent {
+  struct HeadTile {
     int head, tile;
   };
 
   int sequence, own_tile;
-  Span heads, tiles;
+  Span heads, band;
 
-  static IG_DEVICE GroupWalk of(const ig_geometry &geometry, const Sequence &sequence, int key_head,
-                                int own_tile, int own_rows, int passing_rows) {
-    const Span tiles = Mask::of(geometry, sequence).query_tiles(own_tile, passing_rows, own_rows);
+  static IG_DEVICE GroupAscent of(const ig_geometry &geometry, const Sequence &sequence,
+                                  int key_head, int own_tile, int own_rows, int passing_rows) {
+    const Span band = Mask::of(geometry, sequence).query_tiles(own_tile, passing_rows, own_rows);
     const int group = geometry.heads_q / geometry.heads_k;
     const int first = key_head * group;
-    return {sequence.index, own_tile, {first, tiles.size() > 0 ? first + group : first}, tiles};
+    return {sequence.index, own_tile, {first, band.size() > 0 ? first + group : first}, band};
   }
 
-  IG_DEVICE TileRow row(const ig_tile_table &table, int head) const {
-    return TileRow::of(table, sequence, head, own_tile);
+  IG_DEVICE VisibleQueries tiles(const ig_tile_table &table, int head) const {
+    return {{0, band}, TileRow::of(table, sequence, head, own_tile)};
   }
 
-  IG_DEVICE bool goes_on(Stop stop) const { return stop.head < heads.end; }
-  IG_DEVICE Stop first(const ig_tile_table &table) const {
-    return after(table, {heads.begin, tiles.begin - 1});
+  IG_DEVICE bool goes_on(HeadTile at) const { return at.head < heads.end; }
+  IG_DEVICE HeadTile first(const ig_tile_table &table) const {
+    return after(table, {heads.begin, band.begin - 1});
   }
 
-  IG_DEVICE Stop after(const ig_tile_table &table, Stop stop) const {
+  IG_DEVICE HeadTile after(const ig_tile_table &table, HeadTile at) const {
     if (table.words == nullptr) {
-      return stop.tile + 1 < tiles.end ? Stop{stop.head, stop.tile + 1}
-                                       : Stop{stop.head + 1, tiles.begin};
+      return at.tile + 1 < band.end ? HeadTile{at.head, at.tile + 1}
+                                    : HeadTile{at.head + 1, band.begin};
     }
-    IG_NO_UNROLL for (stop.tile++; goes_on(stop); stop = {stop.head + 1, tiles.begin}) {
-      stop.tile = row(table, stop.head).first_from(stop.tile, tiles.end);
-      if (stop.tile < tiles.end) break;
+    IG_NO_UNROLL for (at.tile++; goes_on(at); at = {at.head + 1, band.begin}) {
+      at.tile = tiles(table, at.head).first_from(at.tile, band.end);
+      if (at.tile < band.end) break;
     }
-    return stop;
+    return at;
   }
 };
-
-/* Whether any split of dQ reaches a query's tile. */
-IG_DEVICE bool has_splits(const ig_geometry &geometry, const ig_tile_table &table,
-                          const Sequence &sequence, int head, int row, int tile_rows) {
-  const int tile = row / tile_rows;
-  const KeyTiles tiles = Mask::of(geometry, sequence).key_tiles(tile * tile_rows, tile_rows);
-  return TileRow::of(table, sequence.index, head, tile).count(tiles) > 0;
-}
 
 }  // namespace ig
 #endif

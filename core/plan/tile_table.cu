@@ -1,7 +1,7 @@
 /* The block mask's pre-pass: which pairs of a kernel's tiles it shows, and which it shows whole.
  * Warps: a warp makes one row of the table, and each lane looks at the blocks under one tile. */
 #include "core/attention/row_blocks.cuh"
-#include "core/attention/visible_tiles.cuh"
+#include "core/attention/tile_table.cuh"
 
 namespace ig {
 namespace {

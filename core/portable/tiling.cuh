@@ -70,7 +70,8 @@ template <typename Shape, ig_tier kTier>
 struct QueryItem {
   Sequence sequence;
   int head, key_head, split, first_row, first_column;
-  TileWalk tiles;
+  VisibleKeys visible;
+  Span range; /* the key tiles of this split */
   HeadTerms terms;
 
   /* False if the sequence has no such tile. */
@@ -82,11 +83,11 @@ struct QueryItem {
     key_head = head / (geometry.heads_q / geometry.heads_k);
     first_row = (tiles_for(sequence.q.count, Shape::kRows) - 1 - place.tile) * Shape::kRows;
     if (first_row < 0) return false;
-    const KeyTiles seen =
+    const BandTiles in_band =
         Mask::of(geometry, sequence).key_tiles(first_row, Shape::kRows, Shape::kStep);
-    tiles = TileWalk::of(
-        TileRow::of(inputs.tables[IG_QUERIES], place.sequence, head, first_row / Shape::kRows),
-        seen, seen.ranks_of(inputs.splits, split, Shape::kStep));
+    visible = {in_band, TileRow::of(inputs.tables[IG_QUERIES], place.sequence, head,
+                                    first_row / Shape::kRows)};
+    range = in_band.range_of(in_band.ranks_of(inputs.splits, split, Shape::kStep));
     terms.find<kTier>(inputs.terms, place.sequence, head);
     return true;
   }
@@ -96,20 +97,20 @@ struct QueryItem {
   /* Calls visit(first_key, is_cut) for each step, once the feed has begun it. */
   template <typename Feed, typename Visit>
   IG_DEVICE void for_steps(Feed &feed, Visit visit) const {
-    int tile = walk().first();
-    if (!walk().goes_on(tile)) return;
+    int tile = tiles().first_from(range.begin, range.end);
+    if (tile >= range.end) return;
     feed.start(step(tile));
-    IG_NO_UNROLL for (bool more = true; more; more = walk().goes_on(tile)) {
-      const int next = walk().from(tile + 1);
-      feed.begin_step(step(next), walk().goes_on(next));
-      visit(tile * Shape::kStep, walk().row.cuts(tile));
+    IG_NO_UNROLL for (bool more = true; more; more = tile < range.end) {
+      const int next = tiles().first_from(tile + 1, range.end);
+      feed.begin_step(step(next), next < range.end);
+      visit(tile * Shape::kStep, tiles().is_partial(tile));
       tile = next;
     }
   }
 
  private:
-  IG_DEVICE TileWalk walk() const {
-    return {kHasBlocks<kTier> ? tiles.row : TileRow{}, tiles.range, tiles.gap};
+  IG_DEVICE VisibleKeys tiles() const {
+    return {visible.in_band, kHasBlocks<kTier> ? visible.blocks : TileRow{}};
   }
 
   IG_DEVICE Step step(int tile) const {

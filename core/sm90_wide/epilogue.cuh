@@ -34,7 +34,7 @@ class RowStore {
     if (!in_vectors) {
       store_elements(values, first_column);
     } else if (tensor.dtype == IG_F32) {
-      store_pairs(values, first_column);
+      store_f32(values, first_column);
     } else {
       store_rounded<Element>(values, first_column);
     }
@@ -77,15 +77,11 @@ class RowStore {
     }
   }
 
-  IG_DEVICE void store_pairs(const Values &values, int first_column) const {
+  IG_DEVICE void store_f32(const Values &values, int first_column) const {
     const int column = first_column + lane_index() % 4 * 2;
     float *data = static_cast<float *>(output_.tensor.data) + column;
-    IG_UNROLL for (int i = 0; i < kCount; i += 2) {
-      const int across = i / 4 * 8;
-      if (across < columns_[half_of(i)] - column) {
-        *reinterpret_cast<Vector<float, 2> *>(data + starts_[half_of(i)] +
-                                              across) = {{values[i], values[i + 1]}};
-      }
+    IG_UNROLL for (int half = 0; half < 2; half++) {
+      store_f32_row(data + starts_[half], columns_[half] - column, half, values);
     }
   }
 

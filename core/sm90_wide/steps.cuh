@@ -53,7 +53,7 @@ class Walk {
   /* The passing tiles that the band shows to a warpgroup's rows, and those that it shows whole. */
   struct Sight {
     int own_tile;
-    KeyTiles seen;
+    BandTiles seen;
     Span clear;
   };
 
@@ -104,33 +104,21 @@ class Walk {
     } else {
       /* Packed rows take the splits of all their queries, so that packing changes no bit. */
       const int rows = IG_WIDE_ROWS << Job::of(params).tall;
-      const KeyTiles seen =
+      const BandTiles seen =
           mask.key_tiles(Job::pack(params) > 1 ? 0 : item.first_row, rows, IG_WIDE_ROWS);
       const Span ranks = Job::kIsForward
                              ? seen.ranks_of(params.inputs.splits, item.split, IG_WIDE_ROWS)
                              : Span{0, seen.count()};
-      const TileWalk walk = TileWalk::of({}, seen, ranks);
-      range_ = walk.range;
-      gap_ = walk.gap;
+      range_ = seen.range_of(ranks);
+      gap_ = seen.gap();
     }
   }
 
-  /* The word's tiles that lie in a span. */
-  IG_DEVICE uint32_t bits_in(Span tiles) const {
-    const auto before = [&](int end) {
-      const int count = clamp(end - word_ * IG_WORD_TILES, 0, IG_WORD_TILES);
-      return static_cast<uint32_t>((uint64_t{1} << count) - 1);
-    };
-    return before(tiles.end) & ~before(tiles.begin);
-  }
-
   IG_DEVICE Word word_of(const Sight &sight, const ig_tile_table &table, int sequence) const {
-    const uint32_t in_band =
-        (bits_in({0, sight.seen.sinks}) | bits_in(sight.seen.band)) & bits_in(range_);
-    const uint32_t unclear = ~bits_in(sight.clear);
-    if (table.words == nullptr || in_band == 0) return {in_band, unclear, 0};
-    const ig_tile_word &blocks = TileRow::of(table, sequence, head_, sight.own_tile).words[word_];
-    return {in_band & blocks.seen, unclear | ~blocks.whole, ~blocks.whole};
+    /* Only the tiles of keys have sinks, so VisibleKeys serves for either side. */
+    const VisibleKeys tiles = {sight.seen, TileRow::of(table, sequence, head_, sight.own_tile)};
+    const TileBits bits = tiles.word(word_, range_);
+    return {bits.visible, ~tile_bits(word_, sight.clear) | bits.partial, bits.partial};
   }
 
   Sight sights_[kGroups];

@@ -1,4 +1,4 @@
-/* Stores a warp's 16 rows of the forward's f32 outputs, straight from registers. */
+/* Stores the forward's row statistics, such as LSE, straight from registers. */
 #ifndef IG_FWD_COMMON_STATISTICS_CUH
 #define IG_FWD_COMMON_STATISTICS_CUH
 
@@ -38,25 +38,6 @@ IG_DEVICE void store_statistics(const ig_forward_statistics &tensors, const Rows
   store(tensors.max_logit, totals.max_logit[half]);
   store(tensors.shift, totals.shift[half]);
   store(tensors.sum, totals.sum[half]);
-}
-
-/* An odd dim's last store reaches into the padding of a staged row. */
-template <int kCount>
-IG_DEVICE void store_wide(const ig_tensor &o, const Rows &rows, int head, int first_row,
-                          int first_column, const float (&values)[kCount]) {
-  const int lane = lane_index();
-  const int column = first_column + lane % 4 * 2;
-  const int left = static_cast<int>(o.shape[IG_AXIS_DIM]) - column;
-  IG_UNROLL for (int half = 0; half < 2; half++) {
-    const int row = first_row + row_in_warp(lane, half);
-    if (row >= rows.count || left <= 0) continue;
-    float *start = static_cast<float *>(o.data) + row_offset(o, rows, head, row) + column;
-    IG_UNROLL for (int i = 2 * half; i < kCount; i += 4) {
-      const int across = i / 4 * 8;
-      if (across >= left) continue;
-      *reinterpret_cast<Vector<float, 2> *>(start + across) = {{values[i], values[i + 1]}};
-    }
-  }
 }
 
 }  // namespace ig::forward

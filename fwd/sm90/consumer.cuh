@@ -4,6 +4,7 @@
 #define IG_FWD_SM90_CONSUMER_CUH
 
 #include "core/attention/softcap.cuh"
+#include "core/attention/visibility.cuh"
 #include "fwd/common/statistics.cuh"
 #include "fwd/sm90/shared.cuh"
 
@@ -47,7 +48,7 @@ class Warpgroup {
     const Span clear =
         Mask::of(params_.geometry, work.sequence)
             .clear_key_tiles(work.first_row + turns_.group * kWarpgroupRows, kWarpgroupRows);
-    const Span band = work.tiles.band;
+    const Span band = work.in_band.band;
     const Span steps = {band.end - clear.end, band.end - greater(clear.begin, band.begin)};
     clear_ = {ptx::uniform(kHasBlocks<kTier> ? clear.begin : steps.begin),
               ptx::uniform(kHasBlocks<kTier> ? clear.end : steps.end)};
@@ -250,14 +251,9 @@ class Warpgroup {
     const int first_key = key_tile(step) * IG_KEY_TILE;
     const int lane = lane_index();
     uint32_t visible[2];
-    IG_UNROLL for (int half = 0; half < 2; half++) {
-      const int query = first_row(work) + row_in_warp(lane, half);
-      visible[half] = columns_in_band<false>(lane, mask, query, first_key);
-      if (kHasBlocks<kTier> && stop_->is_cut != 0) {
-        visible[half] &= columns_shown<false, IG_KEY_TILE>(
-            params_.terms.blocks, work.terms.blocks_offset, mask, query, first_key);
-      }
-    }
+    const auto is_partial = [&] { return kHasBlocks<kTier> && stop_->is_cut != 0; };
+    find_visible<false, IG_KEY_TILE>(visible, mask, params_.terms, work.terms, is_partial, lane,
+                                     first_row(work), first_key);
     if constexpr (!kHasShaping<kTier>) return hide_by_halves(scores, visible);
     hide(scores, visible, -kInfinity);
     return {};
@@ -277,7 +273,7 @@ class Warpgroup {
     }
     if (done.sequence.k.count == 0) fill(scaled, 0);
     if (outputs.o.dtype == IG_F32) {
-      store_wide(outputs.o, rows, done.head, row, 0, scaled);
+      store_f32(scaled, rows, done.head, row);
     } else {
       store_rounded(scaled, rows.corner(params_.geometry.max_q, done.head, row));
     }
@@ -288,6 +284,21 @@ class Warpgroup {
     }
     if constexpr (kFull) store_statistic(outputs.max_logit, rows, done.head, row, totals.max_logit);
     ptx::sync_warp();
+  }
+
+  /* The host has staged an O with an odd dim, so the last pair reaches only into padding. */
+  IG_DEVICE void store_f32(const float (&values)[kDim / 2], const Rows &rows, int head,
+                           int first) const {
+    const ig_tensor &o = params_.outputs.o;
+    const int lane = lane_index();
+    const int column = lane % 4 * 2;
+    const int columns = static_cast<int>(o.shape[IG_AXIS_DIM]) - column;
+    IG_UNROLL for (int half = 0; half < 2; half++) {
+      const int row = first + row_in_warp(lane, half);
+      if (row >= rows.count || columns <= 0) continue;
+      store_f32_row(static_cast<float *>(o.data) + row_offset(o, rows, head, row) + column, columns,
+                    half, values);
+    }
   }
 
   /* Each warp stages and stores its own rows, so it waits for no other. */

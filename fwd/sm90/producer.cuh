@@ -55,13 +55,12 @@ class Loader {
 
  private:
   IG_DEVICE int next_stop(const Item &item, int step, int key_tile) {
-    const KeyTiles &tiles = item.tiles;
     if (step > 0) {
-      key_tile = item.row.last_before(tiles, key_tile);
-    } else if (item.row.count(tiles) > 0) {
-      key_tile = item.row.last_before(tiles, tiles.band.size() > 0 ? tiles.band.end : tiles.sinks);
+      key_tile = item.tiles().last_before(key_tile);
+    } else if (item.tiles().count() > 0) {
+      key_tile = item.tiles().last();
     }
-    shared_.stops[k_.lap][k_.stage] = {key_tile, item.row.cuts(key_tile) ? 1 : 0};
+    shared_.stops[k_.lap][k_.stage] = {key_tile, item.tiles().is_partial(key_tile) ? 1 : 0};
     return key_tile;
   }
 
@@ -96,12 +95,12 @@ class Loader {
     item.sequence = sequence;
     item.first_row = end - kRows;
     const int first = greater(end - kRows, 0);
-    const KeyTiles tiles = Mask::of(params_.geometry, sequence).key_tiles(first, end - first);
-    item.tiles = tiles;
+    const BandTiles in_band = Mask::of(params_.geometry, sequence).key_tiles(first, end - first);
+    item.in_band = in_band;
     if constexpr (kHasBlocks<kTier>) {
-      item.row = TileRow::of(params_.table, place.sequence, place.lane, first / kRows);
+      item.blocks = TileRow::of(params_.table, place.sequence, place.lane, first / kRows);
     }
-    item.steps = greater(kHasBlocks<kTier> ? item.row.count(tiles) : tiles.count(), 1);
+    item.steps = greater(kHasBlocks<kTier> ? item.tiles().count() : in_band.count(), 1);
     item.terms.template find<kTier>(params_.terms, place.sequence, place.lane);
     return true;
   }

@@ -15,13 +15,16 @@ struct Item {
   int head;
   int first_row; /* negative where the first warpgroups have no rows */
   Sequence sequence;
-  KeyTiles tiles;
+  BandTiles in_band;
   float sink;
   HeadTerms terms;
-  TileRow row; /* only in the tiers that take blocks */
+  TileRow blocks; /* only in the tiers that take blocks */
 
-  /* Rows that see no key still take a step, over a tile that the mask then hides. */
-  IG_DEVICE int key_tile(int step) const { return tiles.at(steps - 1 - step); }
+  IG_DEVICE VisibleKeys tiles() const { return {in_band, blocks}; }
+
+  /* Without blocks. Rows that see no key still take a step, over a tile that the mask then hides.
+   */
+  IG_DEVICE int key_tile(int step) const { return in_band.at(steps - 1 - step); }
 };
 
 /* In the tiers that take blocks, a step's key tile comes with its K. */
