@@ -16,7 +16,7 @@ constexpr int kTile = IG_BIAS_TILE;
 
 /* A tile of scores that shares an item's tile of the bias. */
 struct Sharer {
-  bool exists, is_cut;
+  bool exists, is_partial;
   Sequence sequence;
   Step step;
   HeadTerms terms;
@@ -26,7 +26,8 @@ struct Sharer {
 class Sharers {
  public:
   /* `own.rows` is the bias's batch entry and its rows. */
-  IG_DEVICE void start(const ig_bias_gradient_params &params, const Place &own, int first_key) {
+  IG_DEVICE void start(const ig_bias_gradient_params &params, const TileOrigin &own,
+                       int first_key) {
     own_ = own;
     first_key_ = first_key;
     head_ = own.head;
@@ -38,7 +39,7 @@ class Sharers {
     while (tiles_.size() > 0 && !keys(params).shows(first_key_ / kTile)) advance(params);
     sharer.exists = tiles_.size() > 0;
     if (!sharer.exists) return;
-    sharer.is_cut = keys(params).is_partial(first_key_ / kTile);
+    sharer.is_partial = keys(params).is_partial(first_key_ / kTile);
     const ig_geometry &geometry = params.inputs.geometry;
     const int key_head = head_ / (geometry.heads_q / geometry.heads_k);
     sharer.sequence = sequence_;
@@ -47,7 +48,7 @@ class Sharers {
     advance(params);
   }
 
-  IG_DEVICE const Place &own() const { return own_; }
+  IG_DEVICE const TileOrigin &own() const { return own_; }
   IG_DEVICE int first_key() const { return first_key_; }
 
  private:
@@ -81,7 +82,7 @@ class Sharers {
     }
   }
 
-  Place own_;
+  TileOrigin own_;
   int first_key_, head_;
   Sequence sequence_;
   Span tiles_; /* the sequence's query tiles that are left */
@@ -90,14 +91,14 @@ class Sharers {
 template <typename Element>
 struct BiasGradient {
   using Shape = portable::Shape<IG_JOB_d_bias, Element, kTile, kTile, kTile>;
-  using Sums = float[kTile / 2];
+  using Accumulator = float[kTile / 2];
   /* The tiles of f32 leave shared memory for only two blocks on a multiprocessor. */
   static constexpr int kMinBlocks = sizeof(Element) == sizeof(float) ? 2 : 3;
 
   struct Memory {
     union {
-      typename ChunkedFeed<Shape>::Memory feed;
-      Outbox<kTile> outbox;
+      typename ChunkedMainloop<Shape>::Memory mainloop;
+      Epilogue<kTile> epilogue;
     };
     Sharers sharers;
     Sharer found[3]; /* the next is written while some warps still use the last */
@@ -110,14 +111,14 @@ struct BiasGradient {
       ptx::sync_block();
       if (ptx::thread_index() == 0) start(params, memory, item);
       ptx::sync_block();
-      Sums sums = {};
-      if (memory.found[0].exists) sum(params, memory, sums);
+      Accumulator accumulator = {};
+      if (memory.found[0].exists) sum(params, memory, accumulator);
       ptx::sync_block();
-      const Place own = memory.sharers.own();
-      memory.outbox.put(sums);
-      if (own.rows.count == 1) memory.outbox.fold_rows();
-      memory.outbox.template store<Element>(
-          params.d_bias, {own.rows, own.head, own.first_row + Shape::band_row(0)},
+      const TileOrigin own = memory.sharers.own();
+      memory.epilogue.put(accumulator);
+      if (own.rows.count == 1) memory.epilogue.fold_rows();
+      memory.epilogue.template store<Element>(
+          params.d_bias, {own.rows, own.head, own.first_row + Shape::fragment_row(0)},
           memory.sharers.first_key());
     }
   }
@@ -128,48 +129,50 @@ struct BiasGradient {
     const auto rows = static_cast<int>(shape[IG_AXIS_ROW]);
     const int key_tiles = tiles_for(static_cast<int>(shape[IG_AXIS_DIM]), kTile);
     const int query_tiles = tiles_for(rows, kTile);
-    const int64_t lane = item / key_tiles / query_tiles;
-    const Place own = {{static_cast<int>(lane / shape[IG_AXIS_HEAD]), 0, rows},
-                       static_cast<int>(lane % shape[IG_AXIS_HEAD]),
-                       static_cast<int>(item / key_tiles % query_tiles) * kTile};
+    const int64_t plane = item / key_tiles / query_tiles;
+    const TileOrigin own = {{static_cast<int>(plane / shape[IG_AXIS_HEAD]), 0, rows},
+                            static_cast<int>(plane % shape[IG_AXIS_HEAD]),
+                            static_cast<int>(item / key_tiles % query_tiles) * kTile};
     memory.sharers.start(params, own, static_cast<int>(item % key_tiles) * kTile);
     memory.sharers.take(params, memory.found[0]);
   }
 
-  static IG_DEVICE void sum(const ig_bias_gradient_params &params, Memory &memory, Sums &sums) {
+  static IG_DEVICE void sum(const ig_bias_gradient_params &params, Memory &memory,
+                            Accumulator &accumulator) {
     const ig_attention_inputs &inputs = params.inputs;
-    ChunkedFeed<Shape> feed(inputs, memory.feed, 0);
-    feed.start(memory.found[0].step);
+    ChunkedMainloop<Shape> mainloop(inputs, memory.mainloop, 0);
+    mainloop.start(memory.found[0].step);
     for (int stage = 0; memory.found[stage].exists;) {
       const Sharer &sharer = memory.found[stage];
       stage = stage == 2 ? 0 : stage + 1;
       Sharer &next = memory.found[stage];
-      const Place &queries = sharer.step.own;
+      const TileOrigin &queries = sharer.step.own;
       const backward::RowStats<Shape> stats(params.stats, inputs.geometry, sharer.sequence,
                                             queries.head, queries.first_row);
       if (ptx::thread_index() == 0) memory.sharers.take(params, next);
       typename Shape::Scores scores;
       typename Shape::Scores d_scores;
-      feed.dots(scores, IG_SCORE_OPERAND);
+      mainloop.dots(scores, IG_SCORE_OPERAND);
       /* Only now has a barrier shown `next` to all. */
-      feed.begin_step(next.step, next.exists);
-      const Patch<Shape> patch(inputs, sharer.sequence, sharer.terms, queries.first_row,
-                               sharer.step.passing.first_row, sharer.is_cut);
+      mainloop.begin_step(next.step, next.exists);
+      const ScoreTile<Shape> score_tile(inputs, sharer.sequence, sharer.terms, queries.first_row,
+                                        sharer.step.passing.first_row, sharer.is_partial);
       backward::take_full_gradient<backward::Through::logits, Shape>(
-          scores, d_scores, [&] { feed.dots(d_scores, IG_VALUE_OPERAND); }, patch, stats);
-      add_inside(sums, d_scores[0], sharer.step);
+          scores, d_scores, [&] { mainloop.dots(d_scores, IG_VALUE_OPERAND); }, score_tile, stats);
+      add_inside(accumulator, d_scores[0], sharer.step);
     }
   }
 
   /* Selecting keeps a NaN of this sequence out of elements that only others use. */
-  static IG_DEVICE void add_inside(Sums &sums, const Sums &d_scores, const Step &step) {
+  static IG_DEVICE void add_inside(Accumulator &accumulator, const Accumulator &d_scores,
+                                   const Step &step) {
     const int lane = lane_index();
-    const int rows = step.own.rows.count - step.own.first_row - Shape::band_row(0);
+    const int rows = step.own.rows.count - step.own.first_row - Shape::fragment_row(0);
     const uint32_t keys = columns_before(lane, step.passing.rows.count - step.passing.first_row);
     const uint32_t inside[2] = {row_in_warp(lane, 0) < rows ? keys : 0,
                                 row_in_warp(lane, 1) < rows ? keys : 0};
     IG_UNROLL for (int i = 0; i < kTile / 2; i++) {
-      if (has_bit(inside, i)) sums[i] += d_scores[i];
+      if (has_bit(inside, i)) accumulator[i] += d_scores[i];
     }
   }
 };

@@ -18,50 +18,50 @@ class RowStats {
 
   IG_DEVICE RowStats(const ig_stats_table &table, const ig_geometry &geometry,
                      const Sequence &sequence, int head, int own_row) {
-    const int first_row = own_row + Shape::band_row(0) + row_in_warp(lane_index(), 0);
+    const int first_row = own_row + Shape::fragment_row(0) + row_in_warp(lane_index(), 0);
     large_ =
         large_lses_of(table, stats_of(table, geometry, sequence, head, first_row)) + first_row % 2;
-    IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
-      fill(lse_[band], kInfinity);
-      fill(delta_[band], 0);
+    IG_UNROLL for (int fragment = 0; fragment < Shape::kFragments; fragment++) {
+      fill(lse_[fragment], kInfinity);
+      fill(delta_[fragment], 0);
       IG_UNROLL for (int half = 0; half < 2; half++) {
-        const int row = own_row + Shape::band_row(band) + row_in_warp(lane_index(), half);
+        const int row = own_row + Shape::fragment_row(fragment) + row_in_warp(lane_index(), half);
         if (row >= sequence.q.count) continue;
         const ig_row_stats *stats = stats_of(table, geometry, sequence, head, row);
-        lse_[band][half] = stats->lse[row % 2];
-        delta_[band][half] = stats->delta[row % 2];
+        lse_[fragment][half] = stats->lse[row % 2];
+        delta_[fragment][half] = stats->delta[row % 2];
       }
     }
   }
 
   template <bool kNatural>
   IG_DEVICE void lower_large(typename Shape::Scores &scores, const ig_score_terms &terms) const {
-    IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
-      const bool marked[2] = {is_marked(lse_[band][0]), is_marked(lse_[band][1])};
+    IG_UNROLL for (int fragment = 0; fragment < Shape::kFragments; fragment++) {
+      const bool marked[2] = {is_marked(lse_[fragment][0]), is_marked(lse_[fragment][1])};
       if (!ptx::any(marked[0] || marked[1])) continue;
       Lse own[2] = {};
       IG_UNROLL for (int half = 0; half < 2; half++) {
-        if (marked[half]) own[half] = large_[band * IG_WARP_ROWS + row_in_warp(0, half)];
+        if (marked[half]) own[half] = large_[fragment * IG_WARP_ROWS + row_in_warp(0, half)];
       }
       IG_UNROLL for (int i = 0; i < Shape::kStep / 2; i++) {
-        lower<kNatural>(scores[band][i], own[half_of(i)], terms);
+        lower<kNatural>(scores[fragment][i], own[half_of(i)], terms);
       }
     }
   }
 
-  /* Both call visit(i, statistic) for each of a lane's values in a band. */
+  /* Both call visit(i, statistic) for each of a lane's values in a fragment. */
   template <typename Visit>
-  IG_DEVICE void with_lse(int band, Visit visit) const {
-    IG_UNROLL for (int i = 0; i < Shape::kStep / 2; i++) visit(i, lse_[band][half_of(i)]);
+  IG_DEVICE void with_lse(int fragment, Visit visit) const {
+    IG_UNROLL for (int i = 0; i < Shape::kStep / 2; i++) visit(i, lse_[fragment][half_of(i)]);
   }
 
   template <typename Visit>
-  IG_DEVICE void with_delta(int band, Visit visit) const {
-    IG_UNROLL for (int i = 0; i < Shape::kStep / 2; i++) visit(i, delta_[band][half_of(i)]);
+  IG_DEVICE void with_delta(int fragment, Visit visit) const {
+    IG_UNROLL for (int i = 0; i < Shape::kStep / 2; i++) visit(i, delta_[fragment][half_of(i)]);
   }
 
  private:
-  float lse_[Shape::kBands][2], delta_[Shape::kBands][2];
+  float lse_[Shape::kFragments][2], delta_[Shape::kFragments][2];
   const Lse *large_; /* of the lane's first row */
 };
 
@@ -82,19 +82,20 @@ struct ColumnStats {
     if (pair == 0) large = large_lses_of(table, source);
   }
 
-  template <bool kNatural, int kBands>
-  IG_DEVICE void lower_large(float (&scores)[kBands][kColumns / 2],
+  template <bool kNatural, int kFragments>
+  IG_DEVICE void lower_large(float (&scores)[kFragments][kColumns / 2],
                              const ig_score_terms &terms) const {
-    IG_UNROLL for (auto &band : scores) lower_large_columns<kNatural>(band, pairs, large, terms);
+    IG_UNROLL for (auto &fragment : scores)
+        lower_large_columns<kNatural>(fragment, pairs, large, terms);
   }
 
   template <typename Visit>
-  IG_DEVICE void with_lse(int /*band*/, Visit visit) const {
+  IG_DEVICE void with_lse(int /*fragment*/, Visit visit) const {
     with_column_stats(pairs, &ig_row_stats::lse, ptx::thread_index(), visit);
   }
 
   template <typename Visit>
-  IG_DEVICE void with_delta(int /*band*/, Visit visit) const {
+  IG_DEVICE void with_delta(int /*fragment*/, Visit visit) const {
     with_column_stats(pairs, &ig_row_stats::delta, ptx::thread_index(), visit);
   }
 };
@@ -104,33 +105,36 @@ enum class Through { logits, softcap };
 
 /* Both take Q K^T in `scores` and call multiply() to get dO V^T into `d_scores`. They leave dS
  * there, and in `scores` P where dropout keeps it. */
-template <typename Shape, typename Multiply, typename Patch, typename Stats>
+template <typename Shape, typename Multiply, typename ScoreTile, typename Stats>
 IG_DEVICE void take_plain_gradient(typename Shape::Scores &scores, typename Shape::Scores &d_scores,
-                                   Multiply multiply, const Patch &patch, const Stats &stats) {
-  stats.template lower_large<false>(scores, patch.terms());
+                                   Multiply multiply, const ScoreTile &score_tile,
+                                   const Stats &stats) {
+  stats.template lower_large<false>(scores, score_tile.terms());
   /* With no branch after this one, the exponentials overlap the product. */
-  patch.apply_mask(scores);
+  score_tile.apply_mask(scores);
   multiply();
-  IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
-    stats.with_lse(band, [&](int i, float lse) {
-      scores[band][i] = ptx::exp2(ptx::fma(scores[band][i], patch.terms().scale_log2, -lse));
+  IG_UNROLL for (int fragment = 0; fragment < Shape::kFragments; fragment++) {
+    stats.with_lse(fragment, [&](int i, float lse) {
+      scores[fragment][i] =
+          ptx::exp2(ptx::fma(scores[fragment][i], score_tile.terms().scale_log2, -lse));
     });
-    stats.with_delta(band, [&](int i, float delta) {
-      d_scores[band][i] = scores[band][i] * (d_scores[band][i] - delta);
+    stats.with_delta(fragment, [&](int i, float delta) {
+      d_scores[fragment][i] = scores[fragment][i] * (d_scores[fragment][i] - delta);
     });
   }
 }
 
-template <Through kThrough, typename Shape, typename Multiply, typename Patch, typename Stats>
+template <Through kThrough, typename Shape, typename Multiply, typename ScoreTile, typename Stats>
 IG_DEVICE void take_full_gradient(typename Shape::Scores &scores, typename Shape::Scores &d_scores,
-                                  Multiply multiply, const Patch &patch, const Stats &stats) {
-  const ig_score_terms &terms = patch.terms();
+                                  Multiply multiply, const ScoreTile &score_tile,
+                                  const Stats &stats) {
+  const ig_score_terms &terms = score_tile.terms();
   auto &p = scores[0];
   auto &d_s = d_scores[0];
   multiply();
   uint32_t kept[2] = {};
-  if (patch.drops()) {
-    patch.draw_kept(kept);
+  if (score_tile.drops()) {
+    score_tile.find_kept(kept);
     hide(d_s, kept, 0);
   }
   stats.with_delta(
@@ -141,14 +145,14 @@ IG_DEVICE void take_full_gradient(typename Shape::Scores &scores, typename Shape
       if (kThrough == Through::softcap) d_s[i] *= ptx::fma(-p[i], p[i], 1);
     }
   }
-  patch.make_logits(scores);
+  score_tile.make_logits(scores);
   stats.template lower_large<true>(scores, terms);
-  patch.apply_mask(scores);
+  score_tile.apply_mask(scores);
   stats.with_lse(0, [&](int i, float lse) {
     p[i] = ptx::exp2((p[i] - lse) * kLog2E);
     d_s[i] *= p[i];
   });
-  if (patch.drops()) hide(p, kept, 0);
+  if (score_tile.drops()) hide(p, kept, 0);
 }
 
 template <ig_tier kTier, typename Shape, typename... Arguments>
@@ -161,24 +165,24 @@ IG_DEVICE void take_gradient(Arguments &&...arguments) {
 }
 
 /* Only P, where dropout keeps it. */
-template <ig_tier kTier, int kCount, typename Patch, typename Stats>
-IG_DEVICE void take_kept_weights(float (&scores)[1][kCount], const Patch &patch,
+template <ig_tier kTier, int kCount, typename ScoreTile, typename Stats>
+IG_DEVICE void take_kept_weights(float (&scores)[1][kCount], const ScoreTile &score_tile,
                                  const Stats &stats) {
   constexpr bool kFull = kTier == IG_TIER_full;
-  const ig_score_terms &terms = patch.terms();
+  const ig_score_terms &terms = score_tile.terms();
   auto &p = scores[0];
   if constexpr (kFull) {
     if (terms.softcap != 0) take_tanh(p, terms.scale);
-    patch.make_logits(scores);
+    score_tile.make_logits(scores);
   }
   stats.template lower_large<kFull>(scores, terms);
-  patch.apply_mask(scores);
+  score_tile.apply_mask(scores);
   stats.with_lse(0, [&](int i, float lse) {
     p[i] = ptx::exp2(kFull ? (p[i] - lse) * kLog2E : ptx::fma(p[i], terms.scale_log2, -lse));
   });
-  if (!kFull || !patch.drops()) return;
+  if (!kFull || !score_tile.drops()) return;
   uint32_t kept[2];
-  patch.draw_kept(kept);
+  score_tile.find_kept(kept);
   hide(p, kept, 0);
 }
 

@@ -29,12 +29,12 @@ class LargeLse {
   static constexpr int kRows = IG_STATS_ITEM_ROWS;
   using Shape =
       portable::Shape<IG_JOB_lse, Element, kRows, std::is_same_v<Element, float> ? 16 : 64, 64>;
-  using Feed = ChunkedFeed<Shape>;
+  using Mainloop = ChunkedMainloop<Shape>;
 
  public:
   /* The rows' place and terms are here so that they hold no registers while the keys pass. */
   struct Memory {
-    typename Feed::Memory feed;
+    typename Mainloop::Memory mainloop;
     RowBlockPlace place;
     HeadTerms head;
   };
@@ -80,7 +80,7 @@ class LargeLse {
       *sink_part_of(params_, place_.sequence, place_.head, warp_row()) += sink_part;
   }
 
-  IG_DEVICE int warp_row() const { return place_.first_row + Shape::band_row(0); }
+  IG_DEVICE int warp_row() const { return place_.first_row + Shape::fragment_row(0); }
 
   static IG_DEVICE const ig_row_stats *stats(const ig_ograd_dot_o_params &params,
                                              const RowBlockPlace &place, int row) {
@@ -116,13 +116,13 @@ class LargeLse {
     };
     int rank = shown_from(tiles, 0);
     if (rank == tiles.count()) return;
-    Feed feed(inputs_, memory_.feed, 0);
-    feed.start(step(rank));
+    Mainloop mainloop(inputs_, memory_.mainloop, 0);
+    mainloop.start(step(rank));
     IG_NO_UNROLL while (rank < tiles.count()) {
       const int next = shown_from(tiles, rank + 1);
-      feed.begin_step(step(next), next < tiles.count());
+      mainloop.begin_step(step(next), next < tiles.count());
       typename Shape::Scores scores;
-      feed.dots(scores, IG_SCORE_OPERAND);
+      mainloop.dots(scores, IG_SCORE_OPERAND);
       add_tile(scores, tiles.at(rank) * Shape::kStep);
       rank = next;
     }
@@ -131,17 +131,17 @@ class LargeLse {
   IG_DEVICE void add_tile(typename Shape::Scores &scores, int first_key) {
     const HeadTerms &head = memory_.head;
     const ig_score_terms &terms = inputs_.terms;
-    const Patch<Shape> patch(inputs_, place_.sequence, head, place_.first_row, first_key,
-                             terms.blocks.mask.ndim != 0);
+    const ScoreTile<Shape> score_tile(inputs_, place_.sequence, head, place_.first_row, first_key,
+                                      terms.blocks.mask.ndim != 0);
     if (params_.shaped != 0) {
       ScorePlace<false>(inputs_.geometry, place_.sequence, warp_row(), first_key)
           .add_alibi(scores[0], terms, head.slope);
       IG_UNROLL for (float &score : scores[0]) score *= terms.scale;
     } else {
       if (terms.softcap != 0) take_tanh(scores[0], terms.scale);
-      patch.make_logits(scores);
+      score_tile.make_logits(scores);
     }
-    patch.apply_mask(scores);
+    score_tile.apply_mask(scores);
     softmax_.add(scores[0], terms);
   }
 
@@ -164,7 +164,7 @@ class LargeLse {
   const ig_attention_inputs &inputs_;
   Memory &memory_;
   const RowBlockPlace &place_;
-  RunningSoftmax<true> softmax_;
+  OnlineSoftmax<true> softmax_;
 };
 
 }  // namespace ig::portable

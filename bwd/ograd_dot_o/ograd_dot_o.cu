@@ -3,7 +3,7 @@
  *        sink's gradient is the sum of -exp(sink - LSE) * D.
  * Warps: a warp takes 16 rows of one head, with eight lanes to a row.
  * Order: a lane adds its eight columns of each slab, ascending; lanes fold by xor 1, 2 and 4.
- * It also zeroes the counters of the ordered sums, and the rows of dQ that see no key, and marks
+ * It also zeroes the ticket counters and semaphores, and the rows of dQ that see no key, and marks
  * the rows whose LSE is large. It finds their low parts itself, since one more launch would cost
  * every call several microseconds. */
 #include "bwd/ograd_dot_o/large_lse.cuh"
@@ -38,11 +38,11 @@ class RowBlock {
                      int first_row)
       : params_(params), sequence_(sequence), head_(head), first_row_(first_row) {}
 
-  /* Returns the block's part of the sink's gradient. */
+  /* Repasss the block's part of the sink's gradient. */
   template <typename Element>
   IG_DEVICE float write_stats() const {
-    const int turn = lane_index() % kLaneRows;
-    const int row = row_of(turn);
+    const int pass = lane_index() % kLaneRows;
+    const int row = row_of(pass);
     const float lse = row < sequence_.q.count ? statistic(params_.lse, row) : -kInfinity;
     float sums[kLaneRows] = {};
     if (std::is_same_v<Element, float> || params_.o.dtype == IG_F32) {
@@ -59,7 +59,7 @@ class RowBlock {
       IG_UNROLL for (int lanes = 1; lanes < kRowLanes; lanes *= 2) {
         sums[i] += ptx::shuffle_xor(sums[i], lanes);
       }
-      if (i == turn) delta = sums[i];
+      if (i == pass) delta = sums[i];
     }
     const bool counts = lse != -kInfinity;
     if (counts && params_.d_lse.ndim != 0) delta -= statistic(params_.d_lse, row);
@@ -75,7 +75,7 @@ class RowBlock {
         backward::large_lses_of(params_.stats, stats)[row % 2] = {lse, low};
         has_marked<Element>() = 1;
       } else if (first_copy) {
-        /* Adding 0 turns a -0, which would be the mark, into 0. */
+        /* Adding 0 passs a -0, which would be the mark, into 0. */
         stats->lse[row % 2] = counts ? ptx::fma(lse, params_.lse_factor, 0) : kInfinity;
       } else {
         stats->delta[row % 2] = counts ? delta : 0;
@@ -100,8 +100,8 @@ class RowBlock {
   }
 
  private:
-  IG_DEVICE int row_of(int turn) const {
-    return first_row_ + turn * (kWarpSize / kRowLanes) + lane_index() / kRowLanes;
+  IG_DEVICE int row_of(int pass) const {
+    return first_row_ + pass * (kWarpSize / kRowLanes) + lane_index() / kRowLanes;
   }
 
   IG_DEVICE float statistic(const ig_tensor &tensor, int row) const {

@@ -17,13 +17,13 @@
 namespace ig::portable {
 
 template <typename Shape>
-IG_DEVICE void store_gradient(Outbox<Shape::kWidth> &outbox, const ig_attention_output &output,
-                              const Place &own, int first_column,
-                              const typename Shape::Sums &sums) {
-  IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
-    outbox.put(sums[band]);
-    outbox.template store<typename Shape::Element>(
-        output, {own.rows, own.head, own.first_row + Shape::band_row(band)}, first_column);
+IG_DEVICE void store_gradient(Epilogue<Shape::kWidth> &epilogue, const ig_attention_output &output,
+                              const TileOrigin &own, int first_column,
+                              const typename Shape::Accumulator &accumulator) {
+  IG_UNROLL for (int fragment = 0; fragment < Shape::kFragments; fragment++) {
+    epilogue.put(accumulator[fragment]);
+    epilogue.template store<typename Shape::Element>(
+        output, {own.rows, own.head, own.first_row + Shape::fragment_row(fragment)}, first_column);
   }
 }
 
@@ -34,8 +34,8 @@ struct QueryGradient {
 
   struct Memory {
     union {
-      typename Tiles::Feed::Memory feed;
-      Outbox<Shape::kWidth> outbox;
+      typename Tiles::Mainloop::Memory mainloop;
+      Epilogue<Shape::kWidth> epilogue;
     };
     QueryItem<Shape, kTier> item;
   };
@@ -45,20 +45,21 @@ struct QueryGradient {
     const auto &item = memory.item;
     const backward::RowStats<Shape> stats(params.stats, inputs.geometry, item.sequence, item.head,
                                           item.first_row);
-    typename Shape::Sums dq = {};
-    typename Tiles::Feed feed(inputs, memory.feed, item.first_column);
-    item.for_steps(feed, [&](int first_key, bool is_cut) {
+    typename Shape::Accumulator dq = {};
+    typename Tiles::Mainloop mainloop(inputs, memory.mainloop, item.first_column);
+    item.for_steps(mainloop, [&](int first_key, bool is_partial) {
       typename Shape::Scores scores;
       typename Shape::Scores d_scores;
-      feed.dots(scores, IG_SCORE_OPERAND);
-      const Patch<Shape> patch(inputs, item.sequence, item.terms, item.first_row, first_key,
-                               is_cut);
+      mainloop.dots(scores, IG_SCORE_OPERAND);
+      const ScoreTile<Shape> score_tile(inputs, item.sequence, item.terms, item.first_row,
+                                        first_key, is_partial);
       backward::take_gradient<kTier, Shape>(
-          scores, d_scores, [&] { feed.dots(d_scores, IG_VALUE_OPERAND); }, patch, stats);
-      feed.add_passing(dq, d_scores, IG_SCORE_OPERAND);
+          scores, d_scores, [&] { mainloop.dots(d_scores, IG_VALUE_OPERAND); }, score_tile, stats);
+      mainloop.add_passing(dq, d_scores, IG_SCORE_OPERAND);
     });
     ptx::sync_block();
-    store_gradient<Shape>(memory.outbox, params.outputs[IG_DQ], item.own(), item.first_column, dq);
+    store_gradient<Shape>(memory.epilogue, params.outputs[IG_DQ], item.own(), item.first_column,
+                          dq);
   }
 };
 
@@ -69,7 +70,7 @@ struct KeyGradients {
 
   struct Item {
     Sequence sequence;
-    Place own;
+    TileOrigin own;
     int first_column;
     GroupAscent passing;
 
@@ -77,36 +78,37 @@ struct KeyGradients {
     IG_DEVICE bool describe(const ig_attention_inputs &inputs, const WorkPlace &place) {
       const ig_geometry &geometry = inputs.geometry;
       sequence = Sequence::find(geometry, place.sequence);
-      own = {sequence.k, place.lane, place.tile * kRows};
-      passing = GroupAscent::of(geometry, sequence, place.lane, place.tile, kRows, Shape::kStep);
+      own = {sequence.k, place.head_set, place.tile * kRows};
+      passing =
+          GroupAscent::of(geometry, sequence, place.head_set, place.tile, kRows, Shape::kStep);
       return own.first_row < sequence.k.count;
     }
   };
 
   struct Memory {
     union {
-      typename Tiles::Feed::Memory feed;
-      Outbox<Shape::kWidth> outbox;
+      typename Tiles::Mainloop::Memory mainloop;
+      Epilogue<Shape::kWidth> epilogue;
     };
     Item item;
     backward::ColumnStats<Shape::kStep> stats[2];
     HeadTerms terms[2];
-    bool is_cut[2];
+    bool is_partial[2];
   };
 
   static IG_DEVICE void run_item(const ig_portable_backward_params &params, Memory &memory) {
     const Item &item = memory.item;
-    typename Shape::Sums dk = {};
-    typename Shape::Sums dv = {};
+    typename Shape::Accumulator dk = {};
+    typename Shape::Accumulator dv = {};
     sum(params, memory, dk, dv);
     ptx::sync_block();
-    store_gradient<Shape>(memory.outbox, params.outputs[IG_DK], item.own, item.first_column, dk);
-    store_gradient<Shape>(memory.outbox, params.outputs[IG_DV], item.own, item.first_column, dv);
+    store_gradient<Shape>(memory.epilogue, params.outputs[IG_DK], item.own, item.first_column, dk);
+    store_gradient<Shape>(memory.epilogue, params.outputs[IG_DV], item.own, item.first_column, dv);
   }
 
  private:
   static IG_DEVICE void sum(const ig_portable_backward_params &params, Memory &memory,
-                            typename Shape::Sums &dk, typename Shape::Sums &dv) {
+                            typename Shape::Accumulator &dk, typename Shape::Accumulator &dv) {
     const ig_attention_inputs &inputs = params.inputs;
     const Item &item = memory.item;
     const ig_tile_table none = {};
@@ -120,34 +122,35 @@ struct KeyGradients {
       memory.stats[stage].load(params.stats, inputs.geometry, item.sequence, next.head,
                                next.tile * Shape::kStep);
       if (kTier != IG_TIER_full || ptx::thread_index() != IG_PORTABLE_THREADS - 1) return;
-      memory.is_cut[stage] = item.passing.tiles(table, next.head).is_partial(next.tile);
+      memory.is_partial[stage] = item.passing.tiles(table, next.head).is_partial(next.tile);
       if (is_new_head) {
         memory.terms[stage].template find<kTier>(inputs.terms, item.sequence.index, next.head);
       } else {
         memory.terms[stage] = memory.terms[stage ^ 1];
       }
     };
-    typename Tiles::Feed feed(inputs, memory.feed, item.first_column);
-    feed.start(next_step());
+    typename Tiles::Mainloop mainloop(inputs, memory.mainloop, item.first_column);
+    mainloop.start(next_step());
     prepare(0, true);
     IG_NO_UNROLL for (int stage = 0; item.passing.goes_on(next); stage ^= 1) {
       const GroupAscent::HeadTile current = next;
       next = item.passing.after(table, current);
       const bool has_next = item.passing.goes_on(next);
-      feed.begin_step(next_step(), has_next);
+      mainloop.begin_step(next_step(), has_next);
       typename Shape::Scores scores;
       typename Shape::Scores d_scores;
-      feed.dots(scores, IG_SCORE_OPERAND);
-      /* Only now has either feed passed a barrier in this step. */
+      mainloop.dots(scores, IG_SCORE_OPERAND);
+      /* Only now has either kind of mainloop passed a barrier in this step, so that no warp still
+       * reads the other stage. */
       if (has_next) prepare(stage ^ 1, next.head != current.head);
-      const Patch<Shape> patch(inputs, item.sequence, memory.terms[stage], item.own.first_row,
-                               current.tile * Shape::kStep,
-                               kHasBlocks<kTier> && memory.is_cut[stage]);
+      const ScoreTile<Shape> score_tile(inputs, item.sequence, memory.terms[stage],
+                                        item.own.first_row, current.tile * Shape::kStep,
+                                        kHasBlocks<kTier> && memory.is_partial[stage]);
       backward::take_gradient<kTier, Shape>(
-          scores, d_scores, [&] { feed.dots(d_scores, IG_VALUE_OPERAND); }, patch,
+          scores, d_scores, [&] { mainloop.dots(d_scores, IG_VALUE_OPERAND); }, score_tile,
           memory.stats[stage]);
-      feed.add_passing(dk, d_scores, IG_SCORE_OPERAND);
-      feed.add_passing(dv, scores, IG_VALUE_OPERAND);
+      mainloop.add_passing(dk, d_scores, IG_SCORE_OPERAND);
+      mainloop.add_passing(dv, scores, IG_VALUE_OPERAND);
     }
   }
 };

@@ -97,7 +97,7 @@ class NodeEnd {
 
 IG_DEVICE void fold(const ig_scatter_fold_params &params) {
   static_assert(kStrands == kPacket, "each strand finishes one column of a packet");
-  take_turn();
+  follow_previous_kernel();
   const ig_scatter_tree &tree = params.tree;
   const int strand = lane_index() / kStrandLanes;
   const int64_t slices = (tree.columns + IG_SCATTER_FOLD_COLUMNS - 1) / IG_SCATTER_FOLD_COLUMNS;

@@ -136,7 +136,7 @@ IG_DEVICE void prefetch_values(const ig_scatter_group_params &params) {
 }
 
 IG_DEVICE void group(const ig_scatter_group_params &params) {
-  take_turn();
+  follow_previous_kernel();
   const ig_scatter_tree &tree = params.tree;
   const Deal deal = Deal::of(0, tree.format.count);
   IG_NO_UNROLL for (int own = ptx::block_index(); own >> params.class_bits == 0;

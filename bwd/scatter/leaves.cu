@@ -131,7 +131,7 @@ struct LeafSummer {
 
 template <typename Table, typename Value, int N>
 IG_DEVICE void sum_leaves(const ig_scatter_leaves_params &params) {
-  take_turn();
+  follow_previous_kernel();
   if (params.tree.level_count > 1) list_nodes(params.tree);
   const Rounder rounder(params.tree.problem.args);
   for (int64_t task = grid_thread_index(kThreads); task < params.windows * params.packets;

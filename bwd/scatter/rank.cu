@@ -30,7 +30,7 @@ IG_DEVICE uint32_t find_segment_begin(const ig_scatter_tree &tree, uint32_t inde
 }
 
 IG_DEVICE void rank(const ig_scatter_tree &tree) {
-  take_turn();
+  follow_previous_kernel();
   clear_node_counts(tree);
   const uint32_t count = tree.format.count;
   const uint32_t threads = ptx::block_count() * kThreads;

@@ -105,7 +105,7 @@ IG_DEVICE void count(const ig_sort_pass &pass) {
   const int thread = ptx::thread_index();
   if (thread < kDigits) counts.of_digit[thread] = 0;
   ptx::sync_block();
-  take_turn();
+  follow_previous_kernel();
   const Run run = block_run(pass);
   count_digits<kFromIds>(pass, run.begin + thread, kThreads, run.end, counts);
   ptx::sync_block();
@@ -117,7 +117,7 @@ IG_DEVICE void count(const ig_sort_pass &pass) {
 /* A warp takes a digit. */
 IG_DEVICE void scan(const ig_sort_pass &pass) {
   constexpr int kEach = IG_SORT_MOST_BLOCKS / kWarpSize;
-  take_turn();
+  follow_previous_kernel();
   for (int digit = grid_thread_index(IG_SORT_SCAN_THREADS) / kWarpSize; digit < kDigits;
        digit += ptx::block_count() * (IG_SORT_SCAN_THREADS / kWarpSize)) {
     auto &own = reinterpret_cast<Vector<uint32_t, kEach> *>(
@@ -205,7 +205,7 @@ IG_DEVICE void place(const ig_sort_pass &pass) {
   const int thread = ptx::thread_index();
   if (thread < kDigits) shared.earlier.of_digit[thread] = shared.later.of_digit[thread] = 0;
   ptx::sync_block();
-  take_turn();
+  follow_previous_kernel();
   uint32_t next = first_place<kFromIds>(pass, shared);
   const Run run = block_run(pass);
   bool saw_bad_id = false;

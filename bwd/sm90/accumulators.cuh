@@ -7,30 +7,34 @@
 
 namespace ig {
 
-/* The query rows or the key rows of one sequence, in the sum of a gradient. */
-struct ScratchRows {
+/* The query rows or the key rows of one sequence, in an accumulator. */
+struct AccumulatorRows {
   int64_t first;
   int sequence;
 
-  static IG_DEVICE ScratchRows of(const Rows &rows, int longest, int sequence) {
+  static IG_DEVICE AccumulatorRows of(const Rows &rows, int longest, int sequence) {
     return {int64_t{rows.batch} * longest + rows.start, sequence};
   }
 
-  IG_DEVICE int64_t value_offset(const ig_gradient_sum &sum, int head, int slab, int row) const {
-    return ((int64_t{head} * sum.slabs + slab) * sum.rows + first + row) * sum.width;
+  IG_DEVICE int64_t value_offset(const ig_gradient_accumulator &accumulator, int head, int slab,
+                                 int row) const {
+    return ((int64_t{head} * accumulator.slabs + slab) * accumulator.rows + first + row) *
+           accumulator.width;
   }
 
-  /* One spare piece for each sequence keeps them apart. */
-  IG_DEVICE uint32_t counter_index(const ig_gradient_sum &sum, int head, int slab, int row) const {
-    return sum.first_counter + (static_cast<uint32_t>(head) * sum.slabs + slab) * sum.pieces +
-           static_cast<uint32_t>(static_cast<uint64_t>(first) / IG_PIECE_ROWS) + sequence +
-           static_cast<uint32_t>(row) / IG_PIECE_ROWS;
+  /* One spare tile for each sequence keeps their semaphores apart. */
+  IG_DEVICE uint32_t semaphore_index(const ig_gradient_accumulator &accumulator, int head, int slab,
+                                     int row) const {
+    return accumulator.first_semaphore +
+           (static_cast<uint32_t>(head) * accumulator.slabs + slab) * accumulator.tiles +
+           static_cast<uint32_t>(static_cast<uint64_t>(first) / IG_GRADIENT_TILE_ROWS) + sequence +
+           static_cast<uint32_t>(row) / IG_GRADIENT_TILE_ROWS;
   }
 };
 
-/* Where a column lies in its row of a sum. Four rows of a product then fall in different banks.
- * A narrower row keeps the low bits of this. */
-IG_DEVICE int sum_place(int row, int column) { return column ^ (row % 4 * 8); }
+/* Where a column lies in its row of an accumulator. With this swizzle four rows of a product fall
+ * in different banks of a slot. A narrower row keeps the low bits of it. */
+IG_DEVICE int accumulator_column(int row, int column) { return column ^ (row % 4 * 8); }
 
 }  // namespace ig
 #endif

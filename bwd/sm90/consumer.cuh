@@ -10,24 +10,24 @@
 namespace ig::backward {
 
 template <typename Element, int kDim, int kRows, ig_tier kTier>
-class Warpgroup {
+class Consumer {
   using Memory = Shared<kDim, kRows>;
   using Scores = float[kRows / 2];
-  using QueryGradient = float[kPieceValues];
+  using QueryGradient = float[kTileValues];
 
  public:
-  IG_DEVICE Warpgroup(const ig_sm90_backward_params &params, Memory &shared, int warp)
+  IG_DEVICE Consumer(const ig_sm90_backward_params &params, Memory &shared, int warp)
       : params_(params),
         shared_(shared),
         warp_(warp),
-        turns_{warp / kWarpsInGroup},
-        sender_(shared.slots, shared.signals, warp) {}
+        ping_pong_{warp / kWarpgroupWarps},
+        epilogue_(shared.slots, shared.signals, warp) {}
 
   IG_DEVICE void run() {
     ptx::wait_previous_kernel();
     has_large_rows_ = ptx::uniform(has_large_rows(params_.stats) ? 1 : 0) != 0;
     for (;; item_.advance()) {
-      shared_.item_ring.wait_full(item_);
+      shared_.item_pipeline.wait_full(item_);
       const int steps = ptx::uniform(item().steps);
       if (steps < 0) return;
       fill(dk_, 0);
@@ -38,135 +38,139 @@ class Warpgroup {
         last_step(steps);
       }
       ptx::sync_warp();
-      shared_.item_ring.release(item_.stage);
+      shared_.item_pipeline.release(item_.stage);
       IG_UNROLL for (int slab = 0; slab < Memory::kSlabs; slab++) {
-        sender_.send(dv_, slab, params_.sums[IG_DV]);
+        epilogue_.send(dv_, slab, params_.accumulators[IG_DV]);
       }
       IG_UNROLL for (int slab = 0; slab < Memory::kSlabs; slab++) {
-        sender_.send(dk_, slab, params_.sums[IG_DK]);
+        epilogue_.send(dk_, slab, params_.accumulators[IG_DK]);
       }
     }
   }
 
  private:
   IG_DEVICE const Item &item() const { return shared_.items[item_.stage]; }
-  IG_DEVICE bool leads() const { return turns_.group == 0; }
-  IG_DEVICE bool has_dq(int step) const { return step + turns_.group > 1; }
+  IG_DEVICE bool leads() const { return ping_pong_.consumer == 0; }
+  IG_DEVICE bool has_dq(int step) const { return step + ping_pong_.consumer > 1; }
 
-  IG_DEVICE RingPlace<kQueryStages> next_queries() const {
-    RingPlace<kQueryStages> next = q_;
+  IG_DEVICE PipelineState<kQueryStages> next_queries() const {
+    PipelineState<kQueryStages> next = q_;
     next.advance();
     return next;
   }
 
-  IG_DEVICE void find_clear_steps() {
+  IG_DEVICE void find_unmasked_steps() {
     const Item &work = item();
-    const int first_key = work.key_tile * IG_KEY_TILE + turns_.group * kWarpgroupRows;
-    const Span clear = Mask::of(params_.geometry, work.sequence)
-                           .clear_query_tiles(first_key, kWarpgroupRows, kRows);
+    const int first_key = work.key_tile * IG_KEY_TILE + ping_pong_.consumer * kWarpgroupRows;
+    const Span unmasked = Mask::of(params_.geometry, work.sequence)
+                              .unmasked_query_tiles(first_key, kWarpgroupRows, kRows);
     const Span tiles = work.query_tiles;
     const auto steps_from = [&](int tile) {
       return ptx::uniform((tiles.end - clamp(tile, tiles.begin, tiles.end)) * params_.item_heads);
     };
-    clear_steps_ = {steps_from(clear.end), steps_from(clear.begin)};
+    unmasked_steps_ = {steps_from(unmasked.end), steps_from(unmasked.begin)};
   }
 
-  IG_DEVICE bool is_clear(int step) const {
-    if constexpr (!kHasBlocks<kTier>) return clear_steps_.holds(step);
-    return ptx::uniform(step_terms().is_masked[turns_.group] ? 1 : 0) == 0;
+  IG_DEVICE bool is_unmasked(int step) const {
+    if constexpr (!kHasBlocks<kTier>) return unmasked_steps_.holds(step);
+    return ptx::uniform(step_terms().is_masked[ping_pong_.consumer] ? 1 : 0) == 0;
   }
 
   IG_DEVICE void first_step() {
-    if constexpr (!kHasBlocks<kTier>) find_clear_steps();
+    if constexpr (!kHasBlocks<kTier>) find_unmasked_steps();
     Scores scores;
     Scores d_weights;
-    shared_.k_ring.wait_full(keys_);
-    shared_.v_ring.wait_full(keys_);
+    shared_.k_pipeline.wait_full(keys_);
+    shared_.v_pipeline.wait_full(keys_);
     keys_.advance();
-    if (!leads()) turns_.take();
-    shared_.q_ring.wait_full(q_);
+    if (!leads()) ping_pong_.wait();
+    shared_.q_pipeline.wait_full(q_);
     start_scores(scores, q_);
     start_d_weights(d_weights);
-    turns_.pass();
-    weigh(scores, d_weights, 0);
+    ping_pong_.pass();
+    take_gradients(scores, d_weights, 0);
   }
 
-  /* The gradients of the step before, then the scores of this one. The order of the waits keeps
-   * the tensor cores busy within 192 registers of operands and sums. */
+  /* Starts dQ, dV and dK of the step before, and then the scores of this one. The order of the
+   * waits keeps the tensor cores busy within 192 registers of operands and accumulators. */
   IG_DEVICE void next_step(int step) {
     QueryGradient dq;
-    turns_.take();
-    start_dq(dq, step + turns_.group);
+    ping_pong_.wait();
+    start_dq(dq, step + ping_pong_.consumer);
     /* These waits cost nothing here, where the next product could not start yet. */
-    const Packing packing = has_dq(step) ? sender_.open() : Packing::split;
-    shared_.q_ring.wait_full(next_queries());
+    const Packing packing = has_dq(step) ? epilogue_.open() : Packing::split;
+    shared_.q_pipeline.wait_full(next_queries());
     start_dv_dk(step - 1);
     finish_product<2>(dq);
-    if (has_dq(step)) sender_.write(packing, dq, 0, params_.sums[IG_DQ]);
+    if (has_dq(step)) epilogue_.write(packing, dq, 0, params_.accumulators[IG_DQ]);
 
-    /* The scores fit only in dQ's registers, and ptxas needs to be shown that. */
+    /* The scores fit only in the registers that dQ has just left, and ptxas would not see that.
+     * Starting them as a copy of dQ shows it; the product overwrites them. */
     if constexpr (kRows == IG_SLAB) {
       next_scores(dq, step);
     } else {
       Scores scores = {};
-      IG_UNROLL for (int i = 0; i < kPieceValues; i++) scores[i] = dq[i];
+      IG_UNROLL for (int i = 0; i < kTileValues; i++) scores[i] = dq[i];
       next_scores(scores, step);
     }
   }
 
   IG_DEVICE void next_scores(Scores &scores, int step) {
     start_scores(scores, next_queries());
-    turns_.pass();
+    ping_pong_.pass();
     finish_dv_dk<1>();
     Scores d_weights;
     start_d_weights(d_weights);
-    if (has_dq(step)) sender_.close();
-    weigh(scores, d_weights, step);
+    if (has_dq(step)) epilogue_.close();
+    take_gradients(scores, d_weights, step);
   }
 
-  /* Both halves of the last dQ come as early as they can, since they hold up the next K. */
+  /* The producer cannot load the next item's K until both halves of the last dQ are done, so they
+   * start as early as they can. */
   IG_DEVICE void last_step(int steps) {
-    shared_.v_ring.release(0);
+    shared_.v_pipeline.release(0);
     QueryGradient dq;
-    turns_.take();
-    start_dq(dq, steps + turns_.group);
-    if (!leads()) turns_.pass();
+    ping_pong_.wait();
+    start_dq(dq, steps + ping_pong_.consumer);
+    if (!leads()) ping_pong_.pass();
     start_dv_dk(steps - 1);
-    if (leads()) turns_.pass();
+    if (leads()) ping_pong_.pass();
     finish_product<2>(dq);
-    if (!leads()) shared_.k_ring.release(0);
-    if (has_dq(steps)) sender_.send(dq, 0, params_.sums[IG_DQ]);
+    if (!leads()) shared_.k_pipeline.release(0);
+    if (has_dq(steps)) epilogue_.send(dq, 0, params_.accumulators[IG_DQ]);
     finish_dv_dk<0>();
     if (!leads()) return;
-    turns_.take();
+    ping_pong_.wait();
     start_dq(dq, steps + 1);
     finish_product<0>(dq);
-    shared_.k_ring.release(0);
-    sender_.send(dq, 0, params_.sums[IG_DQ]);
+    shared_.k_pipeline.release(0);
+    epilogue_.send(dq, 0, params_.accumulators[IG_DQ]);
   }
 
   template <int kColumns>
   IG_DEVICE auto own_keys(const Tile<IG_KEY_TILE, kColumns> &tile) const {
-    return operand<Major::k>(tile, 0, turns_.group * kWarpgroupRows);
+    return operand<Major::k>(tile, 0, ping_pong_.consumer * kWarpgroupRows);
   }
 
-  IG_DEVICE void start_scores(Scores &scores, RingPlace<kQueryStages> place) {
+  IG_DEVICE void start_scores(Scores &scores, PipelineState<kQueryStages> place) {
     start_product<Element, kDim>(scores, own_keys(shared_.k),
                                  operand<Major::k>(shared_.q[place.stage]));
   }
 
   IG_DEVICE void start_d_weights(Scores &d_weights) {
-    shared_.d_o_ring.wait_full(d_o_);
+    shared_.d_o_pipeline.wait_full(d_o_);
     start_product<Element, kDim>(d_weights, own_keys(shared_.v),
                                  operand<Major::k>(shared_.d_o[d_o_.stage]));
   }
 
-  /* Only the parity of `step` counts. The first warpgroup's very first product is of stale data and
-   * is dropped: a branch round it would serialise the others. */
+  /* Only the parity of `step` counts. In an item's first step the first consumer has no dQ yet. It
+   * multiplies stale data and drops the result, since ptxas would serialise the products round a
+   * branch. */
   IG_DEVICE void start_dq(QueryGradient &dq, int step) {
     start_product<Element, IG_KEY_TILE>(
-        dq, operand<Major::mn>(shared_.d_scores[step & 1], Memory::dq_row_block(turns_.group)),
-        operand<Major::mn>(shared_.k, Memory::dq_slab(turns_.group)));
+        dq,
+        operand<Major::mn>(shared_.d_scores[step & 1], Memory::dq_row_block(ping_pong_.consumer)),
+        operand<Major::mn>(shared_.k, Memory::dq_slab(ping_pong_.consumer)));
   }
 
   IG_DEVICE void start_dv_dk(int step) {
@@ -182,44 +186,44 @@ class Warpgroup {
   template <int kLater>
   IG_DEVICE void finish_dv_dk() {
     finish_product<kLater + 1>(dv_);
-    shared_.d_o_ring.release(d_o_.stage);
+    shared_.d_o_pipeline.release(d_o_.stage);
     d_o_.advance();
     finish_product<kLater>(dk_);
-    shared_.q_ring.release(q_.stage);
+    shared_.q_pipeline.release(q_.stage);
     q_.advance();
   }
 
   IG_DEVICE int first_key() const { return item().key_tile * IG_KEY_TILE + warp_ * IG_WARP_ROWS; }
-  IG_DEVICE const StepTerms &step_terms() const { return shared_.steps[d_o_.lap][d_o_.stage]; }
+  IG_DEVICE const StepTerms &step_terms() const { return shared_.steps[d_o_.parity][d_o_.stage]; }
   IG_DEVICE bool drops() const {
     return kHasDropout<kTier> && params_.terms.dropout.threshold != 0;
   }
 
   /* Turns scores into P and dP into dS, and leaves both where the next products want them. */
-  IG_DEVICE void weigh(Scores &scores, Scores &d_weights, int step) {
+  IG_DEVICE void take_gradients(Scores &scores, Scores &d_weights, int step) {
     uint32_t kept[2] = {UINT32_MAX, UINT32_MAX};
     if (drops()) {
       KeepBits<kRows, true>::draw(params_.terms, step_terms().head.stream, step_terms().first_query,
                                   first_key(), kept);
     }
     if constexpr (kHasShaping<kTier>) {
-      weigh_logits(scores, d_weights, step, kept);
+      take_shaped_gradients(scores, d_weights, step, kept);
     } else {
-      weigh_products(scores, d_weights, step, kept);
+      take_plain_gradients(scores, d_weights, step, kept);
     }
     ptx::fence_async_shared();
   }
 
-  IG_DEVICE void weigh_products(Scores &scores, Scores &d_weights, int step,
-                                const uint32_t (&kept)[2]) {
+  IG_DEVICE void take_plain_gradients(Scores &scores, Scores &d_weights, int step,
+                                      const uint32_t (&kept)[2]) {
     const int lane = lane_index();
-    const bool clear = is_clear(step); /* while the products run */
+    const bool unmasked = is_unmasked(step); /* found while the products run */
     finish_product<1>(scores);
     lower_large(scores);
     with_column_stats(shared_.stats[d_o_.stage], &ig_row_stats::lse, lane, [&](int i, float lse) {
       scores[i] = ptx::exp2(ptx::fma(scores[i], params_.terms.scale_log2, -lse));
     });
-    if (!clear) apply_mask(scores);
+    if (!unmasked) apply_mask(scores);
     finish_product<0>(d_weights);
     with_column_stats(
         shared_.stats[d_o_.stage], &ig_row_stats::delta, lane, [&](int i, float delta) {
@@ -237,8 +241,8 @@ class Warpgroup {
   }
 
   /* The softcap's slope goes into dP first, since no registers are left to keep it. */
-  IG_DEVICE void weigh_logits(Scores &scores, Scores &d_weights, int step,
-                              const uint32_t (&kept)[2]) {
+  IG_DEVICE void take_shaped_gradients(Scores &scores, Scores &d_weights, int step,
+                                       const uint32_t (&kept)[2]) {
     constexpr bool kFull = kTier == IG_TIER_full;
     const ig_score_terms &terms = params_.terms;
     finish_product<1>(scores);
@@ -265,20 +269,21 @@ class Warpgroup {
       place.add_alibi(scores, terms, step_terms().head.slope);
     }
     lower_large(scores);
-    /* Or LSE would be loaded along with D, and no registers are left to keep it. */
+    /* ptxas would load LSE early, beside D, and spill it. An opaque index keeps the load here. */
     const auto lane = static_cast<int>(ptx::opaque(lane_index()));
     with_column_stats(shared_.stats[d_o_.stage], &ig_row_stats::lse, lane, [&](int i, float lse) {
       scores[i] = ptx::exp2(kFull ? (scores[i] - lse) * kLog2E
                                   : ptx::fma(scores[i], terms.scale_log2, -lse));
     });
-    if (!is_clear(step)) apply_mask(scores);
+    if (!is_unmasked(step)) apply_mask(scores);
     IG_UNROLL for (int i = 0; i < kRows / 2; i++) d_weights[i] *= scores[i];
     round_d_scores(d_weights, step);
     if (drops()) hide(scores, kept, 0);
     weights_.template round<Element>(scores);
   }
 
-  /* Looking for marks at every step would cost the ordinary call shared memory's bandwidth. */
+  /* Looking for large rows' marks at every step would cost every call shared memory's bandwidth, so
+   * OGradDotO's flags decide. */
   IG_DEVICE void lower_large(Scores &scores) const {
     if (!has_large_rows_) return;
     lower_large_columns<kTier == IG_TIER_full>(scores, shared_.stats[d_o_.stage],
@@ -295,7 +300,7 @@ class Warpgroup {
     const int lane = lane_index();
     uint32_t visible[2];
     const StepTerms &step = step_terms();
-    const auto is_partial = [&] { return kHasBlocks<kTier> && step.is_cut; };
+    const auto is_partial = [&] { return kHasBlocks<kTier> && step.is_partial; };
     find_visible<true, kRows>(visible, mask, params_.terms, step.head, is_partial, lane,
                               first_key(), step.first_query);
     hide(weights, visible, 0);
@@ -303,14 +308,14 @@ class Warpgroup {
 
   const ig_sm90_backward_params &params_;
   Memory &shared_;
-  const int warp_; /* among the computing warps */
-  const Turns<kGroups> turns_;
-  Sender<Element> sender_;
-  RingPlace<kItems> item_;
-  RingPlace<1> keys_;
-  RingPlace<kQueryStages> q_;
-  RingPlace<kGradStages> d_o_;
-  Span clear_steps_;
+  const int warp_; /* among the consumers' warps */
+  const PingPong<kConsumers> ping_pong_;
+  Epilogue<Element> epilogue_;
+  PipelineState<kItems> item_;
+  PipelineState<1> keys_;
+  PipelineState<kQueryStages> q_;
+  PipelineState<kGradStages> d_o_;
+  Span unmasked_steps_;
   bool has_large_rows_;
   Packed<kRows> weights_, d_scores_;
   float dk_[kDim / 2], dv_[kDim / 2];

@@ -17,22 +17,24 @@ IG_DEVICE void convert_rows(const ig_convert_dq_params &params, const Sequence &
   const ig_tensor &output = params.output;
   const bool of_keys = params.side == IG_KEYS;
   const Rows rows = of_keys ? sequence.k : sequence.q;
-  const auto scratch = ScratchRows::of(rows, longest_of(geometry, params.side), sequence.index);
+  const auto in_workspace =
+      AccumulatorRows::of(rows, longest_of(geometry, params.side), sequence.index);
   const int count = rows.count - first_row;
   if (count <= 0) return;
   const bool summed =
       of_keys || sees_keys(geometry, params.table, sequence, head, first_row, params.tile_rows);
   if (!summed && params.accumulate != 0) return;
   IG_NO_UNROLL for (int at = lane_index(); at < output.shape[IG_AXIS_DIM]; at += kWarpSize) {
-    const int64_t source = scratch.value_offset(params.sum, head, at / IG_SLAB, first_row);
+    const int64_t source =
+        in_workspace.value_offset(params.accumulator, head, at / IG_SLAB, first_row);
     const int64_t target =
         row_offset(output, rows, head, first_row) + at * output.strides[IG_AXIS_DIM];
     float values[kRowsAtOnce] = {};
     IG_UNROLL for (int row = 0; row < kRowsAtOnce; row++) {
       if (summed && row < count) {
-        const int place = sum_place(row, at) & (params.sum.width - 1);
-        values[row] =
-            params.sum.values[source + (row * params.sum.width + place)] * params.sum.scale;
+        const int place = accumulator_column(row, at) & (params.accumulator.width - 1);
+        values[row] = params.accumulator.values[source + (row * params.accumulator.width + place)] *
+                      params.accumulator.scale;
       }
     }
     if (params.accumulate != 0) {

@@ -1,7 +1,6 @@
-/* How gradients leave a DqDkDv block on sm_90a. A warpgroup puts each 64 x 64 piece in the next of
- * three shared slots and goes on. Each slot has a courier, one thread that waits for the piece's
- * turn and has TMA add it to the sum. The first split stores instead, so nothing is zeroed. For the
- * last, the courier fetches the sum, and the warpgroup adds, scales and rounds it in the slot. */
+/* The sm90 backward's epilogue. A consumer puts each 64 x 64 tile of a gradient in the next of
+ * three slots in shared memory, and goes on. Each slot's writer (bwd/sm90/writer.cuh) takes it from
+ * there. */
 #ifndef IG_BWD_SM90_EPILOGUE_CUH
 #define IG_BWD_SM90_EPILOGUE_CUH
 
@@ -10,10 +9,12 @@
 
 namespace ig::backward {
 
-constexpr int kGroups = IG_KEY_TILE / kWarpgroupRows;
+constexpr int kConsumers = IG_KEY_TILE / kWarpgroupRows;
 constexpr int kSlots = 3;
-constexpr int kPieceValues = IG_SLAB / 2; /* in one thread */
+constexpr int kTileValues = IG_SLAB / 2; /* in one thread */
 
+/* What a consumer leaves in a slot: its split in f32, or the finished gradient, rounded. That is
+ * its split alone, or added to what the writer has fetched. */
 enum class Packing : int { split, rounded, added_and_rounded };
 
 /* A warp's rows of a slot. */
@@ -28,7 +29,7 @@ class PairPlaces {
   IG_DEVICE explicit PairPlaces(int lane) {
     const auto row = static_cast<int>(static_cast<uint32_t>(lane) / 4);
     IG_UNROLL for (int i = 0; i < 4; i++) {
-      bytes_[i] = 4 * (row * IG_SLAB + sum_place(row, 8 * i + 2 * (lane & 3)));
+      bytes_[i] = 4 * (row * IG_SLAB + accumulator_column(row, 8 * i + 2 * (lane & 3)));
     }
   }
 
@@ -42,90 +43,94 @@ class PairPlaces {
   int bytes_[4];
 };
 
-using Slot = SlotRows[kWarpsInGroup];
+using Slot = SlotRows[kWarpgroupWarps];
 
 struct SlotSignals {
-  Barrier open[kGroups]; /* one each, since a warpgroup must see every phase that it waits on */
+  /* The slot is free. Each consumer has its own, since it must see every phase that it waits on. */
+  Barrier open[kConsumers];
   Barrier filled;
   Packing packing;
-  /* The courier has no registers for these: the counter that it must still set, or 0, and to what.
-   */
-  uint32_t owed, owed_rank;
+  /* The semaphore that the writer has yet to release, or 0, and the rank to set it to. They are
+   * here because the writer has no registers for them. */
+  uint32_t held_semaphore, next_rank;
 
   IG_DEVICE void init() {
-    owed = 0;
+    held_semaphore = 0;
     IG_UNROLL for (Barrier &barrier : open) ptx::barrier_init(&barrier, 1);
-    ptx::barrier_init(&filled, kWarpsInGroup);
+    ptx::barrier_init(&filled, kWarpgroupWarps);
   }
 };
 
-/* A warpgroup's side. The two warpgroups' pieces alternate, the second's first. */
+/* A consumer's side of the slots. The two consumers' tiles alternate, and the second's comes
+ * first. */
 template <typename Element>
-class Sender {
+class Epilogue {
  public:
-  IG_DEVICE Sender(Slot *slots, SlotSignals *signals, int warp)
+  IG_DEVICE Epilogue(Slot *slots, SlotSignals *signals, int warp)
       : slots_(slots),
         signals_(signals),
-        group_(warp / kWarpsInGroup),
-        warp_(warp % kWarpsInGroup),
-        slot_(1 - group_) {}
+        consumer_(warp / kWarpgroupWarps),
+        warp_(warp % kWarpgroupWarps),
+        slot_(1 - consumer_) {}
 
   /* Sends one slab of a product. */
   template <int kCount>
-  IG_DEVICE void send(const float (&product)[kCount], int slab, const ig_gradient_sum &sum) {
-    write(open(), product, slab, sum);
+  IG_DEVICE void send(const float (&product)[kCount], int slab,
+                      const ig_gradient_accumulator &accumulator) {
+    write(open(), product, slab, accumulator);
     close();
   }
 
-  /* The same in three parts. */
+  /* The same in three parts, for a caller that starts products between them: open, write and
+   * close. */
   IG_DEVICE Packing open() {
     SlotSignals &signals = signals_[slot_];
-    ptx::barrier_wait(&signals.open[group_], laps_ >> slot_ & 1U);
+    ptx::barrier_wait(&signals.open[consumer_], parities_ >> slot_ & 1U);
     return static_cast<Packing>(ptx::uniform(static_cast<int>(signals.packing)));
   }
 
   template <int kCount>
   IG_DEVICE void write(Packing packing, const float (&product)[kCount], int slab,
-                       const ig_gradient_sum &sum) {
+                       const ig_gradient_accumulator &accumulator) {
     SlotRows &rows = slots_[slot_][warp_];
     const PairPlaces places(lane_index());
-    float totals[kPieceValues];
-    IG_UNROLL for (int i = 0; i < kPieceValues; i++) totals[i] = product[slab * kPieceValues + i];
+    float totals[kTileValues];
+    IG_UNROLL for (int i = 0; i < kTileValues; i++) totals[i] = product[slab * kTileValues + i];
     if (packing == Packing::split) {
-      IG_UNROLL for (int i = 0; i < kPieceValues; i += 2) {
+      IG_UNROLL for (int i = 0; i < kTileValues; i += 2) {
         places.at(rows, i) = {{totals[i], totals[i + 1]}};
       }
     } else {
       if (packing == Packing::added_and_rounded) {
-        IG_UNROLL for (int i = 0; i < kPieceValues; i += 2) {
+        IG_UNROLL for (int i = 0; i < kTileValues; i += 2) {
           const Vector<float, 2> earlier = places.at(rows, i);
           totals[i] += earlier.at[0];
           totals[i + 1] += earlier.at[1];
         }
         ptx::sync_warp();
       }
-      IG_UNROLL for (float &total : totals) total *= sum.scale;
+      IG_UNROLL for (float &total : totals) total *= accumulator.scale;
       Packed<IG_SLAB> rounded;
       rounded.template round<Element>(totals);
       rows.rounded.write(0, rounded);
     }
   }
 
-  /* Its fence waits for the writes, so other work should come between. */
+  /* The fence here waits for what `write` stored, so other work should come between the two. */
   IG_DEVICE void close() {
     ptx::fence_async_shared();
     ptx::sync_warp();
     ptx::barrier_arrive_warp(&signals_[slot_].filled);
-    laps_ ^= 1U << slot_;
-    slot_ += slot_ + kGroups < kSlots ? kGroups : kGroups - kSlots;
+    parities_ ^= 1U << slot_;
+    slot_ += slot_ + kConsumers < kSlots ? kConsumers : kConsumers - kSlots;
   }
 
  private:
   Slot *slots_;
   SlotSignals *signals_;
-  const int group_, warp_;
+  const int consumer_, warp_;
   int slot_;
-  uint32_t laps_ = 0; /* a parity for each slot */
+  uint32_t parities_ = 0; /* a parity for each slot */
 };
 
 }  // namespace ig::backward

@@ -1,10 +1,11 @@
 /* DqDkDv, the backward's main stage, sm_90a.
  * Math:  P = exp(S - LSE); dS = P (dO V^T - D); dV = P^T dO; dK = scale dS^T Q; dQ = scale dS K.
  * Tiles: a work item keeps 128 keys and their dK and dV, while tiles of kRows queries pass.
- * Warps: one thread draws items and loads, and three deliver gradients. Two warpgroups hold 64 keys
- *        each and work on transposed scores, so P and dS are register operands for dV and dK. They
- *        take turns: one starts its products while the other does its arithmetic. dQ needs the
- *        dS of both, so the first warpgroup computes its half of dQ a step late.
+ * Warps: one producer thread draws items and loads, and three writer threads send gradients out.
+ *        Two consumer warpgroups hold 64 keys each and work on transposed scores, so P and dS are
+ *        register operands for dV and dK. They play ping-pong: one starts its products while the
+ *        other does its arithmetic. dQ needs the dS of both, so the first consumer computes its
+ *        half of dQ a step late.
  * Order: see bwd/sm90/work.cuh. P and dS are rounded to the element type; all sums are f32. */
 #ifndef IG_BWD_SM90_KERNEL_CUH
 #define IG_BWD_SM90_KERNEL_CUH
@@ -18,8 +19,8 @@
 namespace ig::backward {
 
 template <typename Element, int kDim, int kRows, ig_tier kTier>
-IG_DEVICE void run_sm90(const ig_sm90_backward_params &params) {
-  using Registers = RegisterBudget<kGroups>;
+IG_DEVICE void run_block(const ig_sm90_backward_params &params) {
+  using Registers = RegisterBudget<kConsumers>;
   auto &shared = ptx::shared_memory<Shared<kDim, kRows>>();
   if (ptx::thread_index() == 0) {
     ptx::map_prefetch(&params.q);
@@ -28,8 +29,8 @@ IG_DEVICE void run_sm90(const ig_sm90_backward_params &params) {
     ptx::map_prefetch(&params.d_o);
     shared.init();
   }
-  const int slabs = params.sums[IG_DK].slabs;
-  const int value_slabs = params.sums[IG_DV].slabs;
+  const int slabs = params.accumulators[IG_DK].slabs;
+  const int value_slabs = params.accumulators[IG_DV].slabs;
   if (slabs + value_slabs < 2 * kDim / IG_SLAB) {
     shared.k.clear_from(slabs, kThreads);
     shared.v.clear_from(value_slabs, kThreads);
@@ -39,17 +40,17 @@ IG_DEVICE void run_sm90(const ig_sm90_backward_params &params) {
   }
   ptx::sync_block();
   const int warp = warp_index();
-  if (warp < kWarpsInGroup) {
+  if (warp < kWarpgroupWarps) {
     ptx::shrink_registers<Registers::kProducer>();
     if (!ptx::elect_one()) return;
     if (warp == 0) {
-      Loader<kDim, kRows, kTier>(params, shared).run();
+      Producer<kDim, kRows, kTier>(params, shared).run();
     } else {
-      run_courier<kTier>(params, shared, warp - 1);
+      run_writer<kTier>(params, shared, warp - 1);
     }
   } else {
     ptx::grow_registers<Registers::kConsumer>();
-    Warpgroup<Element, kDim, kRows, kTier>(params, shared, warp - kWarpsInGroup).run();
+    Consumer<Element, kDim, kRows, kTier>(params, shared, warp - kWarpgroupWarps).run();
   }
 }
 
@@ -59,6 +60,6 @@ IG_DEVICE void run_sm90(const ig_sm90_backward_params &params) {
   using Memory = ig::backward::Shared<dim, rows>;                                             \
   IG_KERNEL(IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows), ig_sm90_backward_params, \
             ig::backward::kThreads, 1, sizeof(Memory),                                        \
-            ig::backward::run_sm90<IG_ELEMENT_##dtype, dim, rows, IG_TIER_##tier>)
+            ig::backward::run_block<IG_ELEMENT_##dtype, dim, rows, IG_TIER_##tier>)
 
 #endif

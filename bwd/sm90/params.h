@@ -6,29 +6,32 @@
 #include "core/attention/schedule.h"
 #include "core/device/launch.h"
 
-enum { IG_PIECE_ROWS = 64 }; /* a piece of a gradient is that many rows of one slab of one head */
+/* A gradient tile is this many rows of one slab of one head. A split is one item's part of it. */
+enum { IG_GRADIENT_TILE_ROWS = 64 };
 
 /* Where the splits of one gradient are summed, in f32. */
 typedef struct {
   float *values; /* [heads][slabs][rows][width] */
   int64_t rows;
-  /* After the tickets, [heads][slabs][pieces] counters of the splits added so far. */
-  uint32_t first_counter, pieces;
+  /* In the counters, [heads][slabs][tiles] semaphores. Each counts the splits added to its tile. */
+  uint32_t first_semaphore, tiles;
   int32_t slabs;
   int32_t width; /* IG_SLAB, or a smaller power of two that holds a narrow head */
   int32_t fused; /* the last split scales, rounds and stores the sum; otherwise ConvertDQ does */
   float scale;
-} ig_gradient_sum;
+} ig_gradient_accumulator;
 
 typedef struct {
   ig_tile_map q, k, v, d_o;
   ig_tile_map outputs[IG_GRADIENTS]; /* those that are fused */
-  ig_gradient_sum sums[IG_GRADIENTS];
+  ig_gradient_accumulator accumulators[IG_GRADIENTS];
   ig_stats_table stats;
-  uint32_t *tickets;
+  /* Word 0 counts the tickets, and the others are the accumulators' semaphores. */
+  uint32_t *counters;
   ig_geometry geometry;
   ig_score_terms terms;
-  ig_schedule schedule;           /* a lane is `item_heads` query heads; tiles are key tiles */
+  /* A head set is `item_heads` query heads, and its tiles are key tiles. */
+  ig_schedule schedule;
   ig_tile_table tables[IG_SIDES]; /* by the side whose tiles are their rows */
   int32_t item_heads;             /* divides the GQA ratio */
   int32_t group_parts;            /* the GQA ratio over item_heads */
@@ -36,7 +39,7 @@ typedef struct {
 
 typedef struct {
   ig_tensor output;
-  ig_gradient_sum sum;
+  ig_gradient_accumulator accumulator;
   ig_geometry geometry;
   int64_t blocks;
   ig_tile_table table; /* of the queries */

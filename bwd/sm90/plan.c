@@ -20,13 +20,13 @@ typedef struct {
   ig_chosen_kernel chosen;
   const ig_tensor *outputs[IG_GRADIENTS];
   ig_sm90_backward_params main;
-  int64_t counter_count; /* the tickets, then the counters of the sums */
+  int64_t counter_count; /* the ticket counter, then the semaphores */
 } backward_call;
 
 static ig_side side_of(int gradient) { return gradient == IG_DQ ? IG_QUERIES : IG_KEYS; }
 
 /* The rows of a side in the workspace, those of all sequences together. */
-static int64_t scratch_rows(const ig_geometry *geometry, ig_side side) {
+static int64_t accumulator_rows(const ig_geometry *geometry, ig_side side) {
   return (geometry->packed ? 1 : (int64_t)geometry->sequences) * geometry->rows[side];
 }
 
@@ -40,7 +40,8 @@ static int64_t most_query_tiles(const backward_call *call) {
   return geometry->sink_keys > 0 ? all : ig_clamp(ig_tiles_for(band, rows) + 1, 1, all);
 }
 
-/* Lanes are interleaved until a key tile starts some steps after the one that it must follow. */
+/* Head sets are interleaved, so that a key tile starts some steps after the one whose splits of dQ
+ * it must follow, and seldom waits for it. */
 static ig_status order_work(backward_call *call) {
   ig_attention_plan *plan = call->plan;
   ig_sm90_backward_params *main = &call->main;
@@ -63,10 +64,10 @@ static ig_status order_work(backward_call *call) {
   const ig_work_rule rule = {
       .side = IG_KEYS,
       .tile_rows = IG_KEY_TILE,
-      .sequence_lanes = geometry->heads_k * main->group_parts,
+      .sequence_head_sets = geometry->heads_k * main->group_parts,
       .tile_steps = ig_clamp(ig_tiles_for(most_steps, key_tiles), main->item_heads, INT32_MAX),
       .most_steps = most_steps,
-      .group_steps = plan->banded ? band_steps : 3 * sms / 2,
+      .section_steps = plan->banded ? band_steps : 3 * sms / 2,
       .last_items = plan->banded ? sms : 0,
       .run = run,
       .phases = shortens ? PHASES : 1};
@@ -78,37 +79,37 @@ static int row_width(int64_t dim) {
   return dim < 32 ? 32 : IG_SLAB;
 }
 
-static ig_status describe_sums(backward_call *call) {
+static ig_status describe_accumulators(backward_call *call) {
   ig_attention_plan *plan = call->plan;
 
   call->counter_count = 1;
   for (int gradient = 0; gradient < IG_GRADIENTS; gradient++) {
     const ig_tensor *output = call->outputs[gradient];
-    const int64_t rows = scratch_rows(&plan->geometry, side_of(gradient));
-    const int64_t pieces = rows / IG_PIECE_ROWS + plan->geometry.sequences;
-    ig_gradient_sum *sum = &call->main.sums[gradient];
-    *sum = (ig_gradient_sum){
+    const int64_t rows = accumulator_rows(&plan->geometry, side_of(gradient));
+    const int64_t tiles = rows / IG_GRADIENT_TILE_ROWS + plan->geometry.sequences;
+    ig_gradient_accumulator *accumulator = &call->main.accumulators[gradient];
+    *accumulator = (ig_gradient_accumulator){
         .rows = rows,
-        .first_counter = (uint32_t)call->counter_count,
-        .pieces = (uint32_t)pieces,
+        .first_semaphore = (uint32_t)call->counter_count,
+        .tiles = (uint32_t)tiles,
         .slabs = (int32_t)ig_tiles_for(output->shape[IG_AXIS_DIM], IG_SLAB),
         .width = row_width(output->shape[IG_AXIS_DIM]),
         .fused = !plan->problem.grads.accumulate && output->dtype != IG_F32 &&
                  ig_rows_in_vectors(output),
         .scale = gradient == IG_DV ? plan->terms.dropout.keep_scale : (float)plan->problem.scale};
-    const int64_t planes = output->shape[IG_AXIS_HEAD] * sum->slabs;
+    const int64_t planes = output->shape[IG_AXIS_HEAD] * accumulator->slabs;
     const bool split =
         gradient == IG_DQ ? plan->geometry.max_k > IG_KEY_TILE : call->main.group_parts > 1;
-    if (split || !sum->fused) {
-      sum->values = ig_plan_take(plan, rows, planes * sum->width * sizeof(float));
+    if (split || !accumulator->fused) {
+      accumulator->values = ig_plan_take(plan, rows, planes * accumulator->width * sizeof(float));
     }
     if (!split || planes == 0) continue;
-    if (pieces > (UINT32_MAX - call->counter_count) / planes) {
-      return ig_fail(IG_UNSUPPORTED, "grads: 2^32 or more pieces of 64 rows by 64 columns");
+    if (tiles > (UINT32_MAX - call->counter_count) / planes) {
+      return ig_fail(IG_UNSUPPORTED, "grads: 2^32 or more tiles of 64 rows by 64 columns");
     }
-    call->counter_count += planes * pieces;
+    call->counter_count += planes * tiles;
   }
-  call->main.tickets = ig_plan_take(plan, call->counter_count, sizeof *call->main.tickets);
+  call->main.counters = ig_plan_take(plan, call->counter_count, sizeof *call->main.counters);
   return IG_OK;
 }
 
@@ -121,7 +122,7 @@ static ig_status encode_maps(backward_call *call) {
   IG_TRY(ig_map_rows(&problem->args.k, longest[IG_KEYS], IG_KEY_TILE, &main->k));
   IG_TRY(ig_map_rows(&problem->args.v, longest[IG_KEYS], IG_KEY_TILE, &main->v));
   for (int gradient = 0; gradient < IG_GRADIENTS; gradient++) {
-    if (!main->sums[gradient].fused) continue;
+    if (!main->accumulators[gradient].fused) continue;
     IG_TRY(ig_map_rows(call->outputs[gradient], longest[side_of(gradient)], IG_WARP_ROWS,
                        &main->outputs[gradient]));
   }
@@ -133,7 +134,7 @@ static ig_status convert(const backward_call *call, int gradient) {
   ig_note_kernels("convert %s", names[gradient]);
   ig_attention_plan *plan = call->plan;
   const ig_convert_dq_params params = {.output = *call->outputs[gradient],
-                                       .sum = call->main.sums[gradient],
+                                       .accumulator = call->main.accumulators[gradient],
                                        .geometry = plan->geometry,
                                        .blocks = ig_row_blocks(&plan->geometry, side_of(gradient)),
                                        .table = call->main.tables[IG_QUERIES],
@@ -151,13 +152,13 @@ ig_status ig_backward_sm90(ig_attention_plan *plan, ig_stats_table *stats) {
                         .outputs = {&grads->dq, &grads->dk, &grads->dv}};
   ig_sm90_backward_params *main = &call.main;
   IG_TRY(order_work(&call));
-  IG_TRY(describe_sums(&call));
+  IG_TRY(describe_accumulators(&call));
   const int rows = call.chosen.rows;
   IG_TRY(ig_plan_tile_table(plan, IG_QUERIES, rows, IG_KEY_TILE, &main->tables[IG_QUERIES]));
   IG_TRY(ig_plan_tile_table(plan, IG_KEYS, IG_KEY_TILE, rows, &main->tables[IG_KEYS]));
-  ig_ograd_dot_o_params first = {.dq = main->sums[IG_DQ].fused ? grads->dq : (ig_tensor){0},
+  ig_ograd_dot_o_params first = {.dq = main->accumulators[IG_DQ].fused ? grads->dq : (ig_tensor){0},
                                  .tile_rows = rows,
-                                 .counters = main->tickets,
+                                 .counters = main->counters,
                                  .counter_count = call.counter_count};
   IG_TRY(ig_ograd_dot_o(plan, call.chosen.tier, &main->tables[IG_QUERIES], &first));
   *stats = first.stats;
@@ -171,7 +172,7 @@ ig_status ig_backward_sm90(ig_attention_plan *plan, ig_stats_table *stats) {
   IG_TRY(ig_plan_launch(plan, call.chosen.kernel,
                         ig_clamp(main->schedule.most_items, 1, plan->device.sms), main));
   for (int gradient = 0; gradient < IG_GRADIENTS; gradient++) {
-    if (!main->sums[gradient].fused) IG_TRY(convert(&call, gradient));
+    if (!main->accumulators[gradient].fused) IG_TRY(convert(&call, gradient));
   }
   return IG_OK;
 }

@@ -11,19 +11,19 @@
 
 namespace ig::backward {
 
-constexpr int kComputeWarps = kGroups * kWarpsInGroup;
-constexpr int kThreads = (kGroups + 1) * kWarpgroupSize;
+constexpr int kConsumerWarps = kConsumers * kWarpgroupWarps;
+constexpr int kThreads = (kConsumers + 1) * kWarpgroupSize;
 constexpr int kItems = 4;
 constexpr int kQueryStages = 3;
 constexpr int kGradStages = 2;
-constexpr int kTurns = 4;
+constexpr int kDqSplits = 4;
 
-/* What the warpgroups need to know of a step, beside its statistics. */
+/* What the consumers need to know of a step, beside its statistics. */
 struct StepTerms {
   int first_query;
-  /* In the tiers that take blocks: whether they hide some scores, and whether anything hides some
-   * of each warpgroup's. */
-  bool is_cut, is_masked[kGroups];
+  /* Only in tiers with blocks: whether those hide some of the step's scores, and whether anything
+   * hides some of each consumer's. */
+  bool is_partial, is_masked[kConsumers];
   HeadTerms head;
   const Lse *large;
 };
@@ -34,38 +34,39 @@ struct Shared {
   using QueryTile = Tile<kRows, kDim>;
   using Stats = ig_row_stats[kRows / 2];
   static constexpr int kSlabs = KeyTile::kSlabs;
-  static_assert(kRows / IG_PIECE_ROWS * kSlabs == kGroups, "a piece of dQ for each warpgroup");
+  static_assert(kRows / IG_GRADIENT_TILE_ROWS * kSlabs == kConsumers,
+                "a tile of dQ for each consumer");
 
-  /* The piece of a query tile's dQ that a warpgroup computes. */
-  static IG_DEVICE int dq_slab(int group) { return group % kSlabs; }
-  static IG_DEVICE int dq_row_block(int group) { return group / kSlabs; }
+  /* Which gradient tile of a step's dQ a consumer computes. */
+  static IG_DEVICE int dq_slab(int consumer) { return consumer % kSlabs; }
+  static IG_DEVICE int dq_row_block(int consumer) { return consumer / kSlabs; }
 
   KeyTile k, v;
   QueryTile q[kQueryStages], d_o[kGradStages];
   Tile<IG_KEY_TILE, kRows> d_scores[2]; /* transposed */
   Slot slots[kSlots];
   Stats stats[kGradStages];
-  StepTerms steps[2][kGradStages]; /* by lap, so that they are written before dO comes free */
+  /* By parity and stage, so that the producer can write them before dO's stage comes free. */
+  StepTerms steps[2][kGradStages];
   Item items[kItems];
-  Ring<kItems> item_ring;
-  Ring<1> k_ring, v_ring;
-  Ring<kQueryStages> q_ring;
-  Ring<kGradStages> d_o_ring;
+  Pipeline<kItems> item_pipeline;
+  Pipeline<1> k_pipeline, v_pipeline;
+  Pipeline<kQueryStages> q_pipeline;
+  Pipeline<kGradStages> d_o_pipeline;
   SlotSignals signals[kSlots];
-  /* In the tiers that take blocks, the loader reads the tables for the couriers. */
-  Turn turns[kTurns];
-  Ring<kTurns> turn_ring;
-  /* The producer's. Each acquire of a semaphore empties L1, so the tile table is never found there.
-   */
+  /* In tiers with blocks, the producer reads the tile tables for the writers. */
+  DqSplit dq_splits[kDqSplits];
+  Pipeline<kDqSplits> dq_split_pipeline;
+  /* The producer keeps this here because each acquire of a semaphore empties L1. */
   CachedDescent descent;
 
   IG_DEVICE void init() {
-    item_ring.init(kComputeWarps + kSlots);
-    k_ring.init(kComputeWarps);
-    v_ring.init(kComputeWarps);
-    q_ring.init(kComputeWarps);
-    d_o_ring.init(kComputeWarps);
-    turn_ring.init(kGroups);
+    item_pipeline.init(kConsumerWarps + kSlots);
+    k_pipeline.init(kConsumerWarps);
+    v_pipeline.init(kConsumerWarps);
+    q_pipeline.init(kConsumerWarps);
+    d_o_pipeline.init(kConsumerWarps);
+    dq_split_pipeline.init(kConsumers);
     IG_UNROLL for (SlotSignals &slot : signals) slot.init();
     ptx::fence_barrier_init();
   }

@@ -17,8 +17,8 @@ struct Item {
   int part; /* of the GQA group */
   Span query_tiles;
   Sequence sequence;
-  /* In the tiers that take blocks: the query tiles that see each half of the keys whole. */
-  Span clear[2];
+  /* Only in tiers with blocks: the query tiles that the band leaves unmasked for each consumer. */
+  Span unmasked[2];
 
   /* False if the sequence has no such tile. */
   template <int kRows, bool kSparse>
@@ -29,9 +29,9 @@ struct Item {
     const bool exists = place.tile * IG_KEY_TILE < found.k.count;
     *this = {band.size() * params.item_heads,
              place.tile,
-             place.lane / params.group_parts,
-             place.lane * params.item_heads,
-             place.lane % params.group_parts,
+             place.head_set / params.group_parts,
+             place.head_set * params.item_heads,
+             place.head_set % params.group_parts,
              band,
              found};
     if (kSparse && exists && params.tables[IG_KEYS].words != nullptr) {
@@ -39,7 +39,7 @@ struct Item {
     }
     IG_UNROLL for (int half = 0; kSparse && half < 2; half++) {
       constexpr int kKeys = IG_KEY_TILE / 2;
-      clear[half] = mask.clear_query_tiles((2 * place.tile + half) * kKeys, kKeys, kRows);
+      unmasked[half] = mask.unmasked_query_tiles((2 * place.tile + half) * kKeys, kKeys, kRows);
     }
     return exists;
   }
@@ -61,18 +61,18 @@ struct Item {
   }
 };
 
-/* Where a step's split of dQ goes. */
-struct Turn {
+/* Where a step's split of dQ comes in the sum of its query tile: its rank, among that many. */
+struct DqSplit {
   Item::Step step;
   int rank, splits;
 
   template <int kRows>
-  static IG_DEVICE Turn of(const ig_geometry &geometry, const Item &item, Item::Step step,
-                           TileRow blocks) {
+  static IG_DEVICE DqSplit of(const ig_geometry &geometry, const Item &item, Item::Step step,
+                              TileRow blocks) {
     const BandTiles in_band =
         Mask::of(geometry, item.sequence).key_tiles(step.query_tile * kRows, kRows);
     const auto among = [&](VisibleKeys seen) {
-      return Turn{step, seen.rank_of(item.key_tile), seen.count()};
+      return DqSplit{step, seen.rank_of(item.key_tile), seen.count()};
     };
     /* Testing for a block mask here, once, spares a test before each load from its table. */
     const VisibleKeys tiles = {in_band, blocks};
@@ -80,10 +80,10 @@ struct Turn {
   }
 };
 
-/* An item's split of up to 64 rows of one slab of a gradient. The splits of a piece are added by
- * rank: ascending key tiles for dQ, and ascending parts for dK and dV. Both ascend with the ticket,
- * so a block waits only on items that were drawn before its own. */
-struct Piece {
+/* An item's split of a gradient tile. A tile's splits are added by rank: ascending key tiles for
+ * dQ, and ascending parts of the GQA group for dK and dV. Both ascend with the ticket, so a block
+ * waits only on items that were drawn before its own. */
+struct GradientTile {
   int gradient; /* IG_DQ, IG_DK or IG_DV */
   int head, slab, first_row;
   int rank, splits;

@@ -1,10 +1,10 @@
 /* DqDkDv, the backward's main stage, for wide heads, sm_90a.
  * Math:  P = exp(S - LSE); dS = P (dO V^T - D); dV = P^T dO; dK = scale dS^T Q; dQ = scale dS K.
- * Tiles: see core/sm90_wide/kernel.cuh. dK, dV and dQ each fill the registers, so each has its
- * own items, which compute the S and dP that they need. No sum leaves its block. Order: dQ sums key
- * tiles of 64 ascending. dK and dV sum the GQA group's heads ascending, and within each its query
- * tiles. P and dS are rounded to the element type; all sums are f32.
- */
+ * Tiles: see core/sm90_wide/kernel.cuh. dK, dV and dQ each fill the registers, so each has its own
+ *        items, which compute the S and dP that they need. No sum leaves its block.
+ * Order: dQ sums key tiles of 64 ascending. dK and dV sum the GQA group's heads ascending, and
+ *        within each its query tiles. P and dS are rounded to the element type; all sums are
+ *        f32. */
 #ifndef IG_BWD_SM90_WIDE_KERNEL_CUH
 #define IG_BWD_SM90_WIDE_KERNEL_CUH
 
@@ -31,29 +31,29 @@ class Gradient {
     }
   }
 
-  IG_DEVICE void weigh(typename Job::Scores &scores, typename Job::Scores &d_weights,
-                       const Patch<Job> &patch, const StepStats &step_stats,
-                       Sums & /*sums*/) const {
+  IG_DEVICE void take_weights(typename Job::Scores &scores, typename Job::Scores &d_weights,
+                              const ScoreTile<Job> &score_tile, const StepStats &step_stats,
+                              Accumulator & /*accumulator*/) const {
     if constexpr (!Job::kDotsValues) {
-      backward::take_kept_weights<kTier>(scores, patch, step_stats);
+      backward::take_kept_weights<kTier>(scores, score_tile, step_stats);
     } else {
       if constexpr (Job::kOwnsKeys) {
         backward::take_gradient<kTier, Job>(
-            scores, d_weights, [] {}, patch, step_stats);
+            scores, d_weights, [] {}, score_tile, step_stats);
       } else {
         backward::take_gradient<kTier, Job>(
-            scores, d_weights, [] {}, patch, row_stats_);
+            scores, d_weights, [] {}, score_tile, row_stats_);
       }
       IG_UNROLL for (int i = 0; i < IG_WIDE_ROWS / 2; i++) scores[0][i] = d_weights[0][i];
     }
   }
 
-  IG_DEVICE void store(Sums &sums) const {
+  IG_DEVICE void store(Accumulator &accumulator) const {
     HeadRow rows[2];
     share_.find_rows<Job>(params_.wide, rows);
     const ig_attention_output &output = Job::of(params_.wide).output;
-    RowStore(output, share_.item.own<Job>(), rows)
-        .template store<typename Job::Element>(sums, {output.scale, output.scale},
+    Epilogue(output, share_.item.own<Job>(), rows)
+        .template store<typename Job::Element>(accumulator, {output.scale, output.scale},
                                                share_.run * IG_WIDE_RUN * IG_SLAB);
   }
 
@@ -69,14 +69,14 @@ struct Backward {
 
   static IG_DEVICE void run(const ig_wide_backward_params &params) {
     const auto end_step = [&](const Item &item, int head, int first_query,
-                              RingPlace<kSteps> place) {
+                              PipelineState<kSteps> place) {
       auto &shared = ptx::shared_memory<Memory>();
       const ig_row_stats *source = backward::stats_of(params.stats, params.wide.inputs.geometry,
                                                       item.sequence, head, first_query);
       shared.stats[place.stage].large = backward::large_lses_of(params.stats, source);
       auto &pairs = shared.stats[place.stage].pairs;
       const int bytes = backward::pad_stats(pairs, item.sequence.q.count - first_query);
-      ptx::bulk_load(pairs, source, bytes, shared.step_ring.expect(place, bytes));
+      ptx::bulk_load(pairs, source, bytes, shared.step_pipeline.expect(place, bytes));
     };
     run_jobs<Memory, kTier, Gradient<Job<IG_JOB_dk, 0, Element>, kTier>,
              Gradient<Job<IG_JOB_dv, 1, Element>, kTier>,

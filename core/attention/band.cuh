@@ -33,7 +33,7 @@ struct BandTiles {
   }
 };
 
-/* One sequence's mask. key_tiles and query_tiles agree: each lists a pair of tiles exactly if one
+/* One sequence's band. key_tiles and query_tiles agree: each lists a pair of tiles exactly if one
  * of its queries sees one of its keys. The ordered sums rely on that. */
 struct Mask {
   int queries, keys;
@@ -80,15 +80,15 @@ struct Mask {
     return {seen.begin / tile_rows, tiles_for(seen.end, tile_rows)};
   }
 
-  /* Key tiles that all these queries see whole. */
-  IG_DEVICE Span clear_key_tiles(int first_query, int query_count,
-                                 int tile_keys = IG_KEY_TILE) const {
+  /* The key tiles in which all these queries see every key, so that they need no masking. */
+  IG_DEVICE Span unmasked_key_tiles(int first_query, int query_count,
+                                    int tile_keys = IG_KEY_TILE) const {
     return {tiles_for(band_keys(first_query + query_count - 1).begin, tile_keys),
             key_end(first_query) / tile_keys};
   }
 
-  /* Query tiles in which every existing query sees all these keys. */
-  IG_DEVICE Span clear_query_tiles(int first_key, int key_count, int tile_rows) const {
+  /* The query tiles in which every existing query sees all these keys. */
+  IG_DEVICE Span unmasked_query_tiles(int first_key, int key_count, int tile_rows) const {
     const int last_key = first_key + key_count - 1;
     if (last_key >= keys) return {0, 0};
     return {tiles_for(queries_of(last_key).begin, tile_rows),

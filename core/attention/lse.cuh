@@ -1,4 +1,5 @@
-/* Logits too large for one f32 to hold the logarithm of a sum beside them. See docs/kernels.md. */
+/* Logits too large for one f32 to hold the logarithm of a sum beside them. See
+ * docs/internals/kernels.md. */
 #ifndef IG_CORE_ATTENTION_LSE_CUH
 #define IG_CORE_ATTENTION_LSE_CUH
 

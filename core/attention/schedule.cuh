@@ -9,11 +9,11 @@ namespace ig {
 
 /* The tile may lie past the end of the sequence. */
 struct WorkPlace {
-  int sequence, lane, tile;
+  int sequence, head_set, tile;
 };
 
-/* For tickets that ascend. Within a sequence, a lane's tiles and a tile's lanes ascend with them.
- */
+/* Its tickets must ascend. Within a sequence, a head set's tiles and a tile's head sets ascend with
+ * them, which the ordered sums rely on. */
 class WorkFinder {
  public:
   /* False once the work has run out. Only with kStaggered may the order have several phases. */
@@ -24,18 +24,19 @@ class WorkFinder {
       while (true) {
         order = schedule.classes[class_].order;
         const uint32_t within = ticket - schedule.classes[class_].first_ticket;
-        if (order.lanes == 0 || within < order.lanes * order.tiles) {
+        if (order.head_sets == 0 || within < order.head_sets * order.tiles) {
           ticket = within;
           break;
         }
         class_++;
       }
     }
-    if (ticket >= order.lanes * order.tiles) return false;
+    if (ticket >= order.head_sets * order.tiles) return false;
     const Pair pair = kStaggered && order.phase_tiles < order.tiles ? in_phases(order, ticket)
-                                                                    : in_groups(order, ticket);
-    place = {static_cast<int>(pair.lane / schedule.sequence_lanes),
-             static_cast<int>(pair.lane % schedule.sequence_lanes), static_cast<int>(pair.tile)};
+                                                                    : in_sections(order, ticket);
+    place = {static_cast<int>(pair.head_set / schedule.sequence_head_sets),
+             static_cast<int>(pair.head_set % schedule.sequence_head_sets),
+             static_cast<int>(pair.tile)};
     if (schedule.classes != nullptr) {
       place.sequence = schedule.sorted[schedule.classes[class_].first_sequence + place.sequence];
     }
@@ -44,16 +45,16 @@ class WorkFinder {
 
  private:
   struct Pair {
-    uint32_t lane, tile;
+    uint32_t head_set, tile;
   };
 
-  static IG_DEVICE Pair in_groups(const ig_work_order &order, uint32_t ticket) {
-    const uint32_t leading = order.lanes - order.last_group;
+  static IG_DEVICE Pair in_sections(const ig_work_order &order, uint32_t ticket) {
+    const uint32_t leading = order.head_sets - order.last_section;
     uint32_t first = leading;
-    uint32_t size = order.last_group;
+    uint32_t size = order.last_section;
     if (ticket < leading * order.tiles) {
-      first = ticket / (order.group * order.tiles) * order.group;
-      size = lesser(order.group, leading - first);
+      first = ticket / (order.section * order.tiles) * order.section;
+      size = lesser(order.section, leading - first);
     }
     const uint32_t within = ticket - first * order.tiles;
     const uint32_t tile = within / size;
@@ -63,26 +64,27 @@ class WorkFinder {
     return {first + within % size, tile};
   }
 
-  /* In epoch e, group e takes its first phase, group e - 1 its second, and so on, tile by tile. The
-   * last group also has the lanes that would make too small a one. */
+  /* In epoch e, section e takes its first phase, section e - 1 its second, and so on, tile by tile.
+   * The last section also takes the head sets that would make too small a one. */
   static IG_DEVICE Pair in_phases(const ig_work_order &order, uint32_t ticket) {
     const auto older = static_cast<int>((order.tiles - 1) / order.phase_tiles);
     const uint32_t last_phase = order.tiles - older * order.phase_tiles;
-    const auto last_group = static_cast<int>((order.lanes - order.last_group) / order.group);
-    const auto start_of = [&](int group) {
-      return group > last_group ? order.lanes : greater(group, 0) * order.group;
+    const auto last_section =
+        static_cast<int>((order.head_sets - order.last_section) / order.section);
+    const auto start_of = [&](int section) {
+      return section > last_section ? order.head_sets : greater(section, 0) * order.section;
     };
     IG_NO_UNROLL for (int epoch = 0;; epoch++) {
-      if (epoch == older && epoch < last_group) { /* these epochs are alike */
-        const uint32_t each = order.group * order.tiles;
-        const uint32_t past = lesser<uint32_t>(ticket / each, last_group - epoch);
+      if (epoch == older && epoch < last_section) { /* these epochs are alike */
+        const uint32_t each = order.section * order.tiles;
+        const uint32_t past = lesser<uint32_t>(ticket / each, last_section - epoch);
         ticket -= past * each;
         epoch += static_cast<int>(past);
       }
       uint32_t first = start_of(epoch - older);
       uint32_t size = start_of(epoch + 1) - first;
       uint32_t round = 0;
-      if (ticket >= size * last_phase) { /* the oldest group has ended */
+      if (ticket >= size * last_phase) { /* the oldest section has ended */
         ticket -= size * last_phase;
         round = last_phase;
         first = start_of(epoch - older + 1);
@@ -92,9 +94,9 @@ class WorkFinder {
           continue;
         }
       }
-      const uint32_t lane = first + ticket % size;
-      const int phase = epoch - lesser(static_cast<int>(lane / order.group), last_group);
-      return {lane, phase * order.phase_tiles + round + ticket / size};
+      const uint32_t head_set = first + ticket % size;
+      const int phase = epoch - lesser(static_cast<int>(head_set / order.section), last_section);
+      return {head_set, phase * order.phase_tiles + round + ticket / size};
     }
   }
 

@@ -5,16 +5,18 @@
 #include "core/attention/geometry.h"
 #include "core/device/host_and_device.h"
 
-/* Work items are (lane, tile) pairs, a lane being some heads of one sequence. Lanes go in groups,
- * and a group takes tile 0 of each of its lanes, then tile 1, and so on. Small groups stay in L2;
- * the last group may be larger, so that all blocks end on short items. A lane may take a run of
- * tiles at each turn instead, where those read the same rows.
- * Where items wait for their lane's tile before and get shorter with each tile, blocks that start
- * together would also end together, and wait again. So groups can be staggered: a group's tiles are
- * cut into phases, and the next group starts after the first phase. */
+/* A work item is one tile of one head set, which is some heads of one sequence. Blocks draw items
+ * by ticket, a running number.
+ * Head sets go in sections. A section takes tile 0 of each of its head sets, then tile 1, and so
+ * on, so that a small section's operands stay in L2. The last section may be larger, so that all
+ * blocks end on short items. Where a run of tiles reads the same rows, a head set takes the whole
+ * run at once.
+ * In a causal backward each item waits for the tile before it, and is shorter than that one. Blocks
+ * that start together would then end together, and wait again. So sections can be staggered: their
+ * tiles are cut into phases, and the next section starts after the first phase. */
 typedef struct {
-  uint32_t lanes, tiles;
-  uint32_t group, last_group;
+  uint32_t head_sets, tiles;
+  uint32_t section, last_section;
   uint32_t run;
   uint32_t phase_tiles;
 } ig_work_order;
@@ -23,18 +25,20 @@ typedef struct {
 typedef struct {
   int32_t side; /* the ig_side that is tiled */
   int32_t tile_rows;
-  uint32_t sequence_lanes;
+  uint32_t sequence_head_sets;
   /* An item is taken to last `tile_steps` for each tile of its sequence, up to `most_steps`. */
   uint32_t tile_steps, most_steps;
-  uint32_t group_steps; /* the steps of one tile of each lane of a group */
-  uint32_t last_items;  /* the least items in the last group */
-  uint32_t run;         /* 0 counts as 1 */
-  uint32_t phases;      /* at most; group_steps counts all their groups. 0 counts as 1 */
+  /* A section gets head sets until one tile of each takes this many steps together. */
+  uint32_t section_steps;
+  uint32_t last_items; /* the least items in the last section */
+  uint32_t run;        /* 0 counts as 1 */
+  /* At most. section_steps then counts the sections of all phases together. 0 counts as 1. */
+  uint32_t phases;
 } ig_work_rule;
 
 /* Sequences of nearly the same length. The shorter ones lack their last tiles. */
 typedef struct {
-  ig_work_order order; /* no lanes: there are no more classes */
+  ig_work_order order; /* no head sets: there are no more classes */
   uint32_t first_ticket, first_sequence;
 } ig_work_class;
 
@@ -44,12 +48,12 @@ typedef struct {
   ig_work_order order;    /* of sequences that all have the same length */
   ig_work_class *classes; /* or NULL: otherwise these, longest first */
   int32_t *sorted;        /* the sequences, by class */
-  uint32_t sequence_lanes;
+  uint32_t sequence_head_sets;
   uint32_t most_items;
 } ig_schedule;
 
-IG_HOST_AND_DEVICE uint32_t ig_lanes_for(uint32_t total, uint32_t each, uint32_t least,
-                                         uint32_t most) {
+IG_HOST_AND_DEVICE uint32_t ig_head_sets_for(uint32_t total, uint32_t each, uint32_t least,
+                                             uint32_t most) {
   const uint32_t wanted = each == 0 ? total : (total + each - 1) / each;
   const uint32_t enough = wanted > least ? wanted : least;
   return enough < most ? enough : most;
@@ -59,20 +63,20 @@ IG_HOST_AND_DEVICE ig_work_order ig_order_work(const ig_work_rule *rule, uint32_
                                                uint32_t tiles) {
   const uint64_t steps = (uint64_t)tiles * rule->tile_steps;
   ig_work_order order = {
-      tiles > 0 ? sequences * rule->sequence_lanes : 0, tiles, 0, 0, rule->run, tiles};
-  order.group =
-      ig_lanes_for(rule->group_steps, steps < rule->most_steps ? (uint32_t)steps : rule->most_steps,
-                   1, order.lanes);
-  if (rule->phases > 1 && order.lanes > 0) {
-    const uint32_t most = order.group < rule->phases ? order.group : rule->phases;
+      tiles > 0 ? sequences * rule->sequence_head_sets : 0, tiles, 0, 0, rule->run, tiles};
+  order.section = ig_head_sets_for(rule->section_steps,
+                                   steps < rule->most_steps ? (uint32_t)steps : rule->most_steps, 1,
+                                   order.head_sets);
+  if (rule->phases > 1 && order.head_sets > 0) {
+    const uint32_t most = order.section < rule->phases ? order.section : rule->phases;
     order.phase_tiles = (tiles + most - 1) / most;
     const uint32_t phases = (tiles + order.phase_tiles - 1) / order.phase_tiles;
-    order.group = (order.group + phases / 2) / phases;
-  } else if (order.run > 1 && order.lanes > 0) { /* few large groups, so even them out */
-    const uint32_t groups = (order.lanes + order.group - 1) / order.group;
-    order.group = (order.lanes + groups - 1) / groups;
+    order.section = (order.section + phases / 2) / phases;
+  } else if (order.run > 1 && order.head_sets > 0) { /* few large sections, so even them out */
+    const uint32_t sections = (order.head_sets + order.section - 1) / order.section;
+    order.section = (order.head_sets + sections - 1) / sections;
   }
-  order.last_group = ig_lanes_for(rule->last_items, tiles, order.group, order.lanes);
+  order.last_section = ig_head_sets_for(rule->last_items, tiles, order.section, order.head_sets);
   return order;
 }
 

@@ -1,5 +1,5 @@
-/* The full tier's logits: softcap, ALiBi and bias, on a warp's fragment of dot products. Both
- * passes and both families call these, so they round a logit alike. */
+/* The full tier's logits: softcap, ALiBi and bias, on a warp's fragment of dot products. Every
+ * family calls these in both passes, so all round a logit alike. */
 #ifndef IG_CORE_ATTENTION_SCORE_TERMS_CUH
 #define IG_CORE_ATTENTION_SCORE_TERMS_CUH
 
@@ -67,8 +67,8 @@ IG_DEVICE float largest_size(const float (&values)[kCount]) {
   return ptx::max(ptx::max(largest[0], largest[1]), ptx::max(largest[2], largest[3]));
 }
 
-/* A value that all lanes share. The compiler cannot move work that needs it ahead of a branch,
- * where that would take twice the registers. */
+/* The compiler would move work ahead of a branch, where it takes twice the registers. It cannot do
+ * that with work that needs a shuffle's result. All lanes hold the same value, so it stays. */
 IG_DEVICE float after_branch(float value) { return ptx::shuffle_xor(value, 1); }
 
 /* Replaces each x by tanh(scale * x), to f32 accuracy. A warp whose values are all small needs

@@ -7,36 +7,37 @@
 
 namespace ig {
 
-/* A warp's fragments of one step's scores. Where the block owns keys, their rows are keys. */
+/* A warp's fragments of one step's scores, in the portable and the wide kernels. Where the block
+ * owns keys, their rows are keys. */
 template <typename Shape>
-class Patch {
+class ScoreTile {
   static constexpr int kColumns = Shape::kStep;
   static constexpr bool kTransposed = Shape::kOwnSide == IG_KEYS;
 
  public:
   /* It takes the block's first owned row, the step's first passing row, and whether the block mask
    * hides any of the step's scores. */
-  IG_DEVICE Patch(const ig_attention_inputs &inputs, const Sequence &sequence,
-                  const HeadTerms &head, int own_row, int passing_row, bool is_cut)
+  IG_DEVICE ScoreTile(const ig_attention_inputs &inputs, const Sequence &sequence,
+                      const HeadTerms &head, int own_row, int passing_row, bool is_partial)
       : inputs_(inputs),
         sequence_(sequence),
         head_(head),
-        first_row_(own_row + Shape::band_row(0)),
+        first_row_(own_row + Shape::fragment_row(0)),
         first_column_(passing_row),
-        is_cut_(is_cut) {}
+        is_partial_(is_partial) {}
 
   IG_DEVICE const ig_score_terms &terms() const { return inputs_.terms; }
   IG_DEVICE bool drops() const { return terms().dropout.threshold != 0; }
 
-  /* These two serve the full tier, which has one band. */
-  IG_DEVICE void draw_kept(uint32_t (&kept)[2]) const {
-    static_assert(Shape::kBands == 1);
+  /* These two serve the full tier, in which a warp has one fragment. */
+  IG_DEVICE void find_kept(uint32_t (&kept)[2]) const {
+    static_assert(Shape::kFragments == 1);
     KeepBits<kColumns, kTransposed>::draw(terms(), head_.stream, first_query(), first_key(), kept);
   }
 
   /* With a softcap, it takes the dot products after take_tanh. */
   IG_DEVICE void make_logits(typename Shape::Scores &values) const {
-    static_assert(Shape::kBands == 1);
+    static_assert(Shape::kFragments == 1);
     ScorePlace<kTransposed, Shape::kCrowded>(inputs_.geometry, sequence_, first_query(),
                                              first_key())
         .template make_logits<typename Shape::Element>(values[0], terms(), head_);
@@ -44,19 +45,21 @@ class Patch {
 
   /* Puts -inf where the mask hides a score, and in the columns past the sequence. */
   IG_DEVICE void apply_mask(typename Shape::Scores &values) const {
-    if (is_cut_ || !is_clear(Mask::of(inputs_.geometry, sequence_))) hide_masked(values, 1);
+    if (is_partial_ || !is_unmasked(Mask::of(inputs_.geometry, sequence_))) hide_masked(values, 1);
   }
 
-  /* The same without the short cut. Each `pack` rows stand for one query. */
+  /* The same without the test for a tile that needs no mask. Each `pack` rows stand for one
+   * query. */
   IG_DEVICE void hide_masked(typename Shape::Scores &values, uint32_t pack) const {
     const Mask mask = Mask::of(inputs_.geometry, sequence_);
     const int lane = lane_index();
-    const auto is_partial = [&] { return is_cut_; };
-    IG_UNROLL for (int band = 0; band < Shape::kBands; band++) {
+    const auto is_partial = [&] { return is_partial_; };
+    IG_UNROLL for (int fragment = 0; fragment < Shape::kFragments; fragment++) {
       uint32_t visible[2];
       find_visible<kTransposed, kColumns>(visible, mask, terms(), head_, is_partial, lane,
-                                          first_row_ + band * IG_WARP_ROWS, first_column_, pack);
-      hide(values[band], visible, -kInfinity);
+                                          first_row_ + fragment * IG_WARP_ROWS, first_column_,
+                                          pack);
+      hide(values[fragment], visible, -kInfinity);
     }
   }
 
@@ -64,8 +67,8 @@ class Patch {
   IG_DEVICE int first_query() const { return kTransposed ? first_column_ : first_row_; }
   IG_DEVICE int first_key() const { return kTransposed ? first_row_ : first_column_; }
 
-  IG_DEVICE bool is_clear(const Mask &mask) const {
-    constexpr int kRows = Shape::kBands * IG_WARP_ROWS;
+  IG_DEVICE bool is_unmasked(const Mask &mask) const {
+    constexpr int kRows = Shape::kFragments * IG_WARP_ROWS;
     const Span queries = {first_query(), first_query() + (kTransposed ? kColumns : kRows)};
     const Span keys = {first_key(), first_key() + (kTransposed ? kRows : kColumns)};
     return (kTransposed ? queries.end <= mask.queries : keys.end <= mask.keys) &&
@@ -76,7 +79,7 @@ class Patch {
   const Sequence &sequence_;
   const HeadTerms &head_;
   const int first_row_, first_column_;
-  const bool is_cut_;
+  const bool is_partial_;
 };
 
 }  // namespace ig

@@ -1,4 +1,4 @@
-/* The running softmax of a lane's two rows. */
+/* The online softmax of a lane's two rows. */
 #ifndef IG_CORE_ATTENTION_SOFTMAX_CUH
 #define IG_CORE_ATTENTION_SOFTMAX_CUH
 
@@ -59,7 +59,7 @@ IG_DEVICE Skipped hide_by_halves(float (&scores)[64], const uint32_t (&visible)[
  * With kNatural, scores are logits. Otherwise a score times the size of the scale is a logit, and
  * one fma takes it to base 2 and subtracts the shift. */
 template <bool kNatural>
-class RunningSoftmax {
+class OnlineSoftmax {
  public:
   /* Factors for what was summed under the former shifts. */
   struct Rescale {
@@ -79,10 +79,11 @@ class RunningSoftmax {
         if (exceeds(half, logit)) move(half, logit, rescale);
       }
     }
-    /* Kept from tile to tile, this would take the register that sm_100's tall tile lacks. */
+    /* Keeping the flag from tile to tile would take a register that sm_100's tall tile lacks, so it
+     * is found anew. */
     note_shifts();
     float tile_sum[2];
-    weigh(scores, terms, tile_sum);
+    exponentiate(scores, terms, tile_sum);
     take(tile_sum);
     return rescale;
   }
@@ -96,7 +97,7 @@ class RunningSoftmax {
   template <int kCount>
   IG_DEVICE void add_bounded(float (&scores)[kCount], const ig_score_terms &terms) {
     float tile_sum[2];
-    weigh<false>(scores, terms, tile_sum);
+    exponentiate<false>(scores, terms, tile_sum);
     take(tile_sum);
   }
 
@@ -111,7 +112,7 @@ class RunningSoftmax {
     float tile_sum[2] = {};
     const bool is_plain = is_ready && !has_large_shift_;
     if (is_plain) {
-      weigh<false>(scores, terms, tile_sum);
+      exponentiate<false>(scores, terms, tile_sum);
       if (!overflows(tile_sum)) {
         take(tile_sum);
         return rescale;
@@ -130,7 +131,7 @@ class RunningSoftmax {
         }
         note_shifts();
       }
-      weigh(scores, terms, tile_sum, skipped);
+      exponentiate(scores, terms, tile_sum, skipped);
       if (!overflows(tile_sum) || again) break;
     }
     take(tile_sum);
@@ -148,7 +149,7 @@ class RunningSoftmax {
       shift_[half] = ptx::max(row_max(top[half]), -FLT_MAX);
     }
     note_shifts();
-    weigh(scores, terms, sum_, skipped);
+    exponentiate(scores, terms, sum_, skipped);
   }
 
   /* New rows, before any tile. */
@@ -237,8 +238,8 @@ class RunningSoftmax {
   }
 
   template <bool kMayBeLarge = !kNatural, int kCount>
-  IG_DEVICE void weigh(float (&scores)[kCount], const ig_score_terms &terms, float (&tile_sum)[2],
-                       Skipped skipped = {}) const {
+  IG_DEVICE void exponentiate(float (&scores)[kCount], const ig_score_terms &terms,
+                              float (&tile_sum)[2], Skipped skipped = {}) const {
     float shifts[2] = {shift_[0] * kLog2E, shift_[1] * kLog2E};
     if (kMayBeLarge && has_large_shift_) lower_large(scores, terms, skipped, shifts);
     const float to_power = __builtin_fabsf(terms.scale_log2);
@@ -251,13 +252,15 @@ class RunningSoftmax {
       const float pair = scores[i - 1] + scores[i];
       tile_sum[half_of(i)] = i < 4 ? pair : tile_sum[half_of(i)] + pair;
     });
-    /* Or the compiler puts all this behind the wait for the product that it should overlap. */
+    /* The compiler would put all this behind the wait for the product that it should overlap.
+     * Pinning the result keeps it here. */
     ptx::pin(tile_sum);
   }
 
   float shift_[2];
   float sum_[2], top_[2]; /* this lane's share */
-  bool has_large_shift_;  /* in some row of the warp. So it is for a row that has seen no key */
+  /* Whether some row of the warp has one. A row that has seen no key counts as such. */
+  bool has_large_shift_;
 };
 
 }  // namespace ig

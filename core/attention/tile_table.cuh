@@ -41,7 +41,7 @@ struct TileRow {
   }
 
   /* Some of the tile's scores are hidden. */
-  IG_DEVICE bool cuts(int tile) const {
+  IG_DEVICE bool is_partial(int tile) const {
     return words != nullptr && (word_of(tile).whole & bit_of(tile)) == 0;
   }
 

@@ -34,7 +34,7 @@ struct VisibleTiles {
 
   /* These two are for a tile in the band. */
   IG_DEVICE bool shows(int tile) const { return blocks.shows(tile); }
-  IG_DEVICE bool is_partial(int tile) const { return blocks.cuts(tile); }
+  IG_DEVICE bool is_partial(int tile) const { return blocks.is_partial(tile); }
 
   /* ---- Counting. No load depends on another, so they are in flight together. ---- */
 

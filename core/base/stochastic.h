@@ -1,4 +1,4 @@
-/* Stochastic rounding to bf16, for C, C++ and device code alike. docs/semantics.md defines it. */
+/* Stochastic rounding to bf16, for C, C++ and device code alike. docs/scatter.md defines it. */
 #ifndef IG_CORE_BASE_STOCHASTIC_H
 #define IG_CORE_BASE_STOCHASTIC_H
 

@@ -27,14 +27,16 @@ constexpr unsigned kAllLanes = 0xffffffffU;
 /* ---- Place ---- */
 
 IG_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
-/* The compiler will not compute what follows from this ahead of time and hold it in registers. */
+/* The lane's index, read anew each time. The compiler then cannot compute what follows from it
+ * ahead of time and hold that in registers. */
 IG_DEVICE int fresh_lane_index() {
   int lane;
   asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
   return lane & (kWarpSize - 1);
 }
 
-/* The compiler will not see where the value came from, and so keeps a running sum as it is. */
+/* Returns the value, but hides from the compiler where it came from. It then cannot move, merge or
+ * precompute what depends on it. */
 IG_DEVICE int64_t opaque(int64_t value) {
   asm("" : "+l"(value));
   return value;

@@ -17,11 +17,12 @@
 #endif
 
 namespace ig::ptx {
-/* CUDA 12 serialises the products of a loop whose sums enter it unset, even if none reads them. */
+/* CUDA 12 serialises the products of a loop whose accumulator enters it unset, even if none reads
+ * it. */
 #if defined(__CUDACC__) && __CUDACC_VER_MAJOR__ < 13
-constexpr bool kSumsMustBeSet = true;
+constexpr bool kAccumulatorMustBeSet = true;
 #else
-constexpr bool kSumsMustBeSet = false;
+constexpr bool kAccumulatorMustBeSet = false;
 #endif
 }  // namespace ig::ptx
 

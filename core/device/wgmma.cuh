@@ -32,8 +32,8 @@ IG_DEVICE void pin(uint32_t (&words)[kCount]) {
 #define IG_SUMS_8(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3]), \
                      "+f"(d[(i) + 4]), "+f"(d[(i) + 5]), "+f"(d[(i) + 6]), "+f"(d[(i) + 7])
 #define IG_SUMS_32(i) IG_SUMS_8(i), IG_SUMS_8((i) + 8), IG_SUMS_8((i) + 16), IG_SUMS_8((i) + 24)
-#define IG_SUMS_N64 IG_SUMS_32(0)
-#define IG_SUMS_N128 IG_SUMS_32(0), IG_SUMS_32(32)
+#define IG_ACCS_N64 IG_SUMS_32(0)
+#define IG_ACCS_N128 IG_SUMS_32(0), IG_SUMS_32(32)
 #define IG_TEN(t) ",%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4" \
                   ",%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9"
 #define IG_NAMES_30 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9" IG_TEN(1) IG_TEN(2)
@@ -49,19 +49,19 @@ IG_DEVICE void pin(uint32_t (&words)[kCount]) {
 #define IG_FROM_SHARED(n, type, i0, i1, i2, i3, i4)                                            \
   asm volatile(IG_OPEN(i0, i1) "mov.b64 a, {%" #i2 ", 0x40000040};"                            \
                IG_PRODUCT(n, type) "a, b, p, 1, 1, %" #i3 ", %" #i4 ";}"                       \
-               : IG_SUMS_N##n                                                                  \
+               : IG_ACCS_N##n                                                                  \
                : "r"(b), "r"(int{add}), "r"(a), "n"(int{kA == Major::mn}),                     \
                  "n"(int{kB == Major::mn}))
 
 #define IG_FROM_REGISTERS(n, type, i0, i1, i2, i3, i4, i5, i6)                                 \
   asm volatile(IG_OPEN(i0, i1) IG_PRODUCT(n, type)                                             \
                "{%" #i2 ", %" #i3 ", %" #i4 ", %" #i5 "}, b, p, 1, 1, %" #i6 ";}"              \
-               : IG_SUMS_N##n                                                                  \
+               : IG_ACCS_N##n                                                                  \
                : "r"(b), "r"(int{add}), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]),            \
                  "n"(int{kB == Major::mn}))
 
 /* d = A B, plus d if `add`. A shared operand is the low word of its descriptor. The numbers are
- * those of the assembly operands that follow the sums. */
+ * those of the assembly operands that follow the accumulator. */
 #define IG_WGMMA_SHAPE(n, i0, i1, i2, i3, i4, i5, i6)                                          \
   template <typename Element, Major kA, Major kB>                                              \
   IG_DEVICE void wgmma(float (&d)[(n) / 2], uint32_t a, uint32_t b, bool add) {                \

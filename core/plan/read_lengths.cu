@@ -82,7 +82,7 @@ IG_DEVICE void describe_class(const ig_work_rule &rule, const ig_schedule &sched
     const uint32_t count = shared.counts[longer];
     place += count > 0 ? 1 : 0;
     described.first_sequence += count;
-    described.first_ticket += count * rule.sequence_lanes * most_tiles_of(longer);
+    described.first_ticket += count * rule.sequence_head_sets * most_tiles_of(longer);
   }
   if (own >= 0) {
     described.order = ig_order_work(&rule, shared.counts[own], most_tiles_of(own));

@@ -30,13 +30,13 @@ static ig_status make_schedule(ig_attention_plan *plan, const ig_work_rule *rule
   const bool classed = ig_has_lengths(&plan->problem);
   /* A class rounds its sequences' tiles up by less than a quarter. */
   if (classed) all_tiles += all_tiles / 4;
-  if (rule->sequence_lanes > 0 && all_tiles > INT32_MAX / rule->sequence_lanes) {
+  if (rule->sequence_head_sets > 0 && all_tiles > INT32_MAX / rule->sequence_head_sets) {
     return ig_fail(IG_UNSUPPORTED,
                    "attention.q, attention.k: heads times tiles of %d rows must be under 2^31",
                    rule->tile_rows);
   }
-  *schedule = (ig_schedule){.sequence_lanes = rule->sequence_lanes,
-                            .most_items = (uint32_t)all_tiles * rule->sequence_lanes};
+  *schedule = (ig_schedule){.sequence_head_sets = rule->sequence_head_sets,
+                            .most_items = (uint32_t)all_tiles * rule->sequence_head_sets};
   if (classed) {
     const int64_t classes = ig_clamp(tiles, 0, ig_clamp(sequences, 0, IG_WORK_CLASSES)) + 1;
     schedule->classes = ig_plan_take(plan, classes, sizeof *schedule->classes);

@@ -6,9 +6,9 @@
 
 namespace ig::portable {
 
-/* A fragment for each warp. It takes the place of the feed's memory, after a barrier. */
+/* A fragment for each warp. It takes the place of the mainloop's memory, after a barrier. */
 template <int kWidth>
-class Outbox {
+class Epilogue {
  public:
   /* Into the calling warp's rows. */
   IG_DEVICE void put(const float (&values)[kWidth / 2]) {
@@ -24,7 +24,7 @@ class Outbox {
 
   /* Writes the calling warp's rows, where they lie within the sequence and the output. */
   template <typename Element>
-  IG_DEVICE void store(const ig_attention_output &output, const Place &place,
+  IG_DEVICE void store(const ig_attention_output &output, const TileOrigin &place,
                        int first_column) const {
     const ig_tensor &tensor = output.tensor;
     const int rows = lesser<int>(place.rows.count - place.first_row, IG_WARP_ROWS);

@@ -1,9 +1,9 @@
-/* Brings a block its operands, and multiplies them. A block owns a tile of one side, and at each
- * step a tile of the other side passes. The next load always runs beside the current products.
- * After a barrier all threads call start, and then for each step begin_step, dots for each of the
- * job's dotted operands, and add_passing for each of its summed ones, in the order of ig_operand.
- * ChunkedFeed also lets begin_step come after the first dots.
- */
+/* The portable mainloops: they bring a block its operands, and multiply them. A block owns a tile
+ * of one side, and at each step a tile of the other side passes. The next load always runs beside
+ * the current products.
+ * After a barrier, all threads call start. For each step they then call begin_step, dots for each
+ * operand that gives scores or dP, and add_passing for each that is summed, in the order of
+ * ig_operand. ChunkedMainloop also lets begin_step come after the first dots. */
 #ifndef IG_CORE_PORTABLE_MAINLOOP_CUH
 #define IG_CORE_PORTABLE_MAINLOOP_CUH
 
@@ -18,7 +18,7 @@ struct Shape {
   static constexpr int kRows = kOwnRows;
   static constexpr int kStep = kStepRows;
   static constexpr int kWidth = kColumns;
-  static constexpr int kBands = kRows / (kWarps * IG_WARP_ROWS);
+  static constexpr int kFragments = kRows / (kWarps * IG_WARP_ROWS);
   static constexpr int kOwnSide = kJob == IG_JOB_dk_dv ? IG_KEYS : IG_QUERIES;
   static constexpr int kPassingSide = kJob == IG_JOB_dk_dv ? IG_QUERIES : IG_KEYS;
   static constexpr bool kCrowded = kOwnSide == IG_KEYS || kJob == IG_JOB_lse;
@@ -29,36 +29,37 @@ struct Shape {
 
   using OwnTile = Tile<Element, kRows, kWidth>;
   using PassingTile = Tile<Element, kStep, kWidth>;
-  using Scores = float[kBands][kStep / 2];
-  using Sums = float[kBands][kWidth / 2];
+  using Scores = float[kFragments][kStep / 2];
+  using Accumulator = float[kFragments][kWidth / 2];
 
   /* Where one of this warp's fragments starts among the owned rows. */
-  static IG_DEVICE int band_row(int band) {
-    return static_cast<int>(static_cast<uint32_t>(ptx::thread_index()) / kWarpSize * kBands +
-                            band) *
+  static IG_DEVICE int fragment_row(int fragment) {
+    return static_cast<int>(static_cast<uint32_t>(ptx::thread_index()) / kWarpSize * kFragments +
+                            fragment) *
            IG_WARP_ROWS;
   }
 };
 
-template <int kBands, int kCount>
-IG_DEVICE void clear(float (&values)[kBands][kCount]) {
-  IG_UNROLL for (int band = 0; band < kBands; band++) fill(values[band], 0);
+template <int kFragments, int kCount>
+IG_DEVICE void clear(float (&values)[kFragments][kCount]) {
+  IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) fill(values[fragment], 0);
 }
 
 struct Step {
-  Place own, passing;
+  TileOrigin own, passing;
 };
 
 /* For heads that fit: the owned tiles stay, and a step is one load. */
 template <typename Shape>
-class ResidentFeed {
+class ResidentMainloop {
  public:
   struct Memory {
     typename Shape::OwnTile own[Shape::kDotted];
     typename Shape::PassingTile passing[2][IG_OPERANDS];
   };
 
-  IG_DEVICE ResidentFeed(const ig_attention_inputs &inputs, Memory &memory, int /*first_column*/)
+  IG_DEVICE ResidentMainloop(const ig_attention_inputs &inputs, Memory &memory,
+                             int /*first_column*/)
       : inputs_(inputs), memory_(memory) {}
 
   IG_DEVICE void start(const Step &first) {
@@ -76,17 +77,17 @@ class ResidentFeed {
 
   IG_DEVICE void dots(typename Shape::Scores &scores, ig_operand operand) {
     clear(scores);
-    add_dots<Shape::kOwnSide == IG_KEYS>(scores, memory_.own[operand], Shape::band_row(0),
+    add_dots<Shape::kOwnSide == IG_KEYS>(scores, memory_.own[operand], Shape::fragment_row(0),
                                          memory_.passing[stage_][operand]);
   }
 
-  IG_DEVICE void add_passing(typename Shape::Sums &sums, const typename Shape::Scores &weights,
-                             ig_operand operand) {
-    add_weighted(sums, weights, memory_.passing[stage_][operand]);
+  IG_DEVICE void add_passing(typename Shape::Accumulator &accumulator,
+                             const typename Shape::Scores &weights, ig_operand operand) {
+    add_weighted(accumulator, weights, memory_.passing[stage_][operand]);
   }
 
  private:
-  IG_DEVICE void load(const Place &place) {
+  IG_DEVICE void load(const TileOrigin &place) {
     IG_UNROLL for (int operand = 0; operand < IG_OPERANDS; operand++) {
       memory_.passing[stage_ ^ 1][operand].load(inputs_.operands[Shape::kPassingSide][operand],
                                                 place, 0);
@@ -101,7 +102,7 @@ class ResidentFeed {
 /* For any head, and for owned rows that change between steps. A step is a load of both sides for
  * each chunk of columns of a dot product, and then one for each sum, from `first_column` on. */
 template <typename Shape>
-class ChunkedFeed {
+class ChunkedMainloop {
  public:
   struct Memory {
     typename Shape::OwnTile own[2];
@@ -109,7 +110,7 @@ class ChunkedFeed {
     Step steps[2];
   };
 
-  IG_DEVICE ChunkedFeed(const ig_attention_inputs &inputs, Memory &memory, int first_column)
+  IG_DEVICE ChunkedMainloop(const ig_attention_inputs &inputs, Memory &memory, int first_column)
       : inputs_(inputs), memory_(memory), first_column_(first_column) {}
 
   IG_DEVICE void start(const Step &first) {
@@ -127,15 +128,15 @@ class ChunkedFeed {
     clear(scores);
     IG_NO_UNROLL for (int chunk = 0; chunk < chunks(operand); chunk++) {
       advance();
-      add_dots<Shape::kOwnSide == IG_KEYS>(scores, memory_.own[stage_], Shape::band_row(0),
+      add_dots<Shape::kOwnSide == IG_KEYS>(scores, memory_.own[stage_], Shape::fragment_row(0),
                                            memory_.passing[stage_]);
     }
   }
 
-  IG_DEVICE void add_passing(typename Shape::Sums &sums, const typename Shape::Scores &weights,
-                             ig_operand /*operand*/) {
+  IG_DEVICE void add_passing(typename Shape::Accumulator &accumulator,
+                             const typename Shape::Scores &weights, ig_operand /*operand*/) {
     advance();
-    add_weighted(sums, weights, memory_.passing[stage_]);
+    add_weighted(accumulator, weights, memory_.passing[stage_]);
   }
 
  private:

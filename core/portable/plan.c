@@ -7,11 +7,12 @@ ig_work_rule ig_portable_rule(const ig_attention_plan *plan, ig_side side, int r
   const uint32_t resident = 2 * plan->device.sms;
   return (ig_work_rule){.side = side,
                         .tile_rows = rows,
-                        .sequence_lanes = side == IG_KEYS ? geometry->heads_k
-                                                          : geometry->heads_q * plan->splits.count,
+                        .sequence_head_sets = side == IG_KEYS
+                                                  ? geometry->heads_k
+                                                  : geometry->heads_q * plan->splits.count,
                         .tile_steps = 1,
                         .most_steps = INT32_MAX,
-                        .group_steps = plan->banded ? resident / 2 : 0,
+                        .section_steps = plan->banded ? resident / 2 : 0,
                         .last_items = plan->banded ? 3 * resident : 0};
 }
 

@@ -1,5 +1,6 @@
-/* A warp's two kinds of matrix product. It holds kBands fragments (core/attention/fragment.cuh) of
- * 16 rows, which share each read of the right operand. Terms are added 16 at a time, ascending. */
+/* A warp's two kinds of matrix product. It holds kFragments fragments (core/attention/fragment.cuh)
+ * of 16 rows, which share each read of the right operand. Terms are added 16 at a time, ascending.
+ */
 #ifndef IG_CORE_PORTABLE_PRODUCTS_CUH
 #define IG_CORE_PORTABLE_PRODUCTS_CUH
 
@@ -12,61 +13,62 @@ IG_DEVICE uint32_t steady_lane() { return static_cast<uint32_t>(ptx::thread_inde
 
 /* ---- bf16 and f16 ---- */
 
-/* Adds a product of 16 x 16 by 16 x 16 to the sums from `column` on. */
+/* Adds a product of 16 x 16 by 16 x 16 to the accumulator from `column` on. */
 template <typename Element, int kCount>
-IG_DEVICE void add_square(float (&sums)[kCount], int column, const uint32_t (&a)[4],
+IG_DEVICE void add_square(float (&accumulator)[kCount], int column, const uint32_t (&a)[4],
                           const uint32_t (&b)[4]) {
   IG_UNROLL for (int side = 0; side < 2; side++) {
     const int first = column / 2 + 4 * side;
     const int word = 2 * side;
-    float part[4] = {sums[first], sums[first + 1], sums[first + 2], sums[first + 3]};
+    float part[4] = {accumulator[first], accumulator[first + 1], accumulator[first + 2],
+                     accumulator[first + 3]};
     ptx::mma<Element>(part, a, b[word], b[word + 1]);
-    IG_UNROLL for (int i = 0; i < 4; i++) sums[first + i] = part[i];
+    IG_UNROLL for (int i = 0; i < 4; i++) accumulator[first + i] = part[i];
   }
 }
 
-/* sums += A B^T, where A is the rows of `left` from `first_row` on. kKeysLeft says that A is of the
- * keys' side. A dot product has the same bits either way, and in any chunks of columns: a large
- * logit whose last bit differed between two kernels would have another weight. */
-template <bool kKeysLeft, typename Element, int kLeftRows, int kRows, int kWidth, int kBands>
-IG_DEVICE void add_dots(float (&sums)[kBands][kRows / 2],
+/* accumulator += A B^T, where A is the rows of `left` from `first_row` on. kKeysLeft says that A is
+ * of the keys' side. A dot product has the same bits either way, and in any chunks of columns: a
+ * large logit whose last bit differed between two kernels would have another weight. */
+template <bool kKeysLeft, typename Element, int kLeftRows, int kRows, int kWidth, int kFragments>
+IG_DEVICE void add_dots(float (&accumulator)[kFragments][kRows / 2],
                         const Tile<Element, kLeftRows, kWidth> &left, int first_row,
                         const Tile<Element, kRows, kWidth> &right) {
   const uint32_t lane = steady_lane();
   const Element *a_start = left.at(lane % 16, lane / 16 * 8) + left.further(first_row, 0);
   const Element *b_start = right.at(lane % 8 + lane / 16 * 8, lane & 8);
   IG_UNROLL for (int term = 0; term < kWidth; term += 16) {
-    uint32_t a[kBands][4];
-    IG_UNROLL for (int band = 0; band < kBands; band++) {
-      ptx::load_matrices(a[band], a_start + left.further(16 * band, term));
+    uint32_t a[kFragments][4];
+    IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) {
+      ptx::load_matrices(a[fragment], a_start + left.further(16 * fragment, term));
     }
     IG_UNROLL for (int row = 0; row < kRows; row += 16) {
       uint32_t b[4];
       ptx::load_matrices(b, b_start + right.further(row, term));
-      IG_UNROLL for (int band = 0; band < kBands; band++) {
-        add_square<Element>(sums[band], row, a[band], b);
+      IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) {
+        add_square<Element>(accumulator[fragment], row, a[fragment], b);
       }
     }
   }
 }
 
-/* sums += W B, where W is `weights`, rounded to the element type. */
-template <typename Element, int kRows, int kWidth, int kBands>
-IG_DEVICE void add_weighted(float (&sums)[kBands][kWidth / 2],
-                            const float (&weights)[kBands][kRows / 2],
+/* accumulator += W B, where W is `weights`, rounded to the element type. */
+template <typename Element, int kRows, int kWidth, int kFragments>
+IG_DEVICE void add_weighted(float (&accumulator)[kFragments][kWidth / 2],
+                            const float (&weights)[kFragments][kRows / 2],
                             const Tile<Element, kRows, kWidth> &right) {
   const uint32_t lane = steady_lane();
   const Element *b_start = right.at(lane % 16, lane / 16 * 8);
-  Packed<kRows> a[kBands];
-  IG_UNROLL for (int band = 0; band < kBands; band++) {
-    a[band].template round<Element>(weights[band]);
+  Packed<kRows> a[kFragments];
+  IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) {
+    a[fragment].template round<Element>(weights[fragment]);
   }
   IG_UNROLL for (int term = 0; term < kRows; term += 16) {
     IG_UNROLL for (int column = 0; column < kWidth; column += 16) {
       uint32_t b[4];
       ptx::load_matrices_transposed(b, b_start + right.further(term, column));
-      IG_UNROLL for (int band = 0; band < kBands; band++) {
-        add_square<Element>(sums[band], column, a[band].words[term / 16], b);
+      IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) {
+        add_square<Element>(accumulator[fragment], column, a[fragment].words[term / 16], b);
       }
     }
   }
@@ -98,23 +100,24 @@ struct Split {
 
 /* A product of 16 x 16 by 16 x 8 is that of the high parts, plus those of a high and a low part.
  * Tensor cores truncate what they add, so they only hold short sums of the former. */
-IG_DEVICE void add_high(float (&sums)[4], const Split (&a)[2], const Split &b) {
+IG_DEVICE void add_high(float (&accumulator)[4], const Split (&a)[2], const Split &b) {
   IG_UNROLL for (int i = 0; i < 4; i += 2)
-      ptx::mma_tf32(sums, a[i / 2].high, b.high[i], b.high[i + 1]);
+      ptx::mma_tf32(accumulator, a[i / 2].high, b.high[i], b.high[i + 1]);
 }
 
 template <bool kRightFirst = false>
-IG_DEVICE void add_low(float (&sums)[4], const Split (&a)[2], const Split &b) {
+IG_DEVICE void add_low(float (&accumulator)[4], const Split (&a)[2], const Split &b) {
   IG_UNROLL for (int i = 0; i < 4; i += 2) {
-    if (kRightFirst) ptx::mma_tf32(sums, a[i / 2].high, b.low[i], b.low[i + 1]);
-    ptx::mma_tf32(sums, a[i / 2].low, b.high[i], b.high[i + 1]);
-    if (!kRightFirst) ptx::mma_tf32(sums, a[i / 2].high, b.low[i], b.low[i + 1]);
+    if (kRightFirst) ptx::mma_tf32(accumulator, a[i / 2].high, b.low[i], b.low[i + 1]);
+    ptx::mma_tf32(accumulator, a[i / 2].low, b.high[i], b.high[i + 1]);
+    if (!kRightFirst) ptx::mma_tf32(accumulator, a[i / 2].high, b.low[i], b.low[i + 1]);
   }
 }
 
 template <bool kKeysLeft, int kLeftRows, int kRows, int kWidth>
-IG_DEVICE void add_dots(float (&sums)[1][kRows / 2], const Tile<float, kLeftRows, kWidth> &left,
-                        int first_row, const Tile<float, kRows, kWidth> &right) {
+IG_DEVICE void add_dots(float (&accumulator)[1][kRows / 2],
+                        const Tile<float, kLeftRows, kWidth> &left, int first_row,
+                        const Tile<float, kRows, kWidth> &right) {
   constexpr int kTerms = 32;
   const uint32_t lane = steady_lane();
   const float *a_start = left.at(lane % 16, lane / 16 * 4) + left.further(first_row, 0);
@@ -132,14 +135,15 @@ IG_DEVICE void add_dots(float (&sums)[1][kRows / 2], const Tile<float, kLeftRows
       }
     }
     IG_UNROLL for (int i = 0; i < kRows / 2; i++) {
-      sums[0][i] += high[i / 4][i % 4] + low[i / 4][i % 4];
+      accumulator[0][i] += high[i / 4][i % 4] + low[i / 4][i % 4];
     }
   }
 }
 
 /* The terms are permuted so that each lane supplies the weights that it holds. */
 template <int kRows, int kWidth>
-IG_DEVICE void add_weighted(float (&sums)[1][kWidth / 2], const float (&weights)[1][kRows / 2],
+IG_DEVICE void add_weighted(float (&accumulator)[1][kWidth / 2],
+                            const float (&weights)[1][kRows / 2],
                             const Tile<float, kRows, kWidth> &right) {
   const uint32_t lane = steady_lane();
   const float *even = right.at(lane % 4 * 2, lane / 4);
@@ -154,7 +158,7 @@ IG_DEVICE void add_weighted(float (&sums)[1][kWidth / 2], const float (&weights)
       float part[4] = {};
       add_low(part, a, b);
       add_high(part, a, b);
-      IG_UNROLL for (int i = 0; i < 4; i++) sums[0][column / 2 + i] += part[i];
+      IG_UNROLL for (int i = 0; i < 4; i++) accumulator[0][column / 2 + i] += part[i];
     }
   }
 }

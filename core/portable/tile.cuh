@@ -13,7 +13,7 @@ constexpr int kWarps = IG_PORTABLE_THREADS / kWarpSize;
 constexpr int kVectorBytes = 16;
 
 /* Where a tile starts in one head of one sequence. */
-struct Place {
+struct TileOrigin {
   Rows rows;
   int head, first_row;
 };
@@ -34,7 +34,7 @@ class Tile {
   }
 
   /* By the whole block. What lies past the sequence or the head becomes 0, and is not read. */
-  IG_DEVICE void load(const ig_tensor &tensor, const Place &place, int first_column) {
+  IG_DEVICE void load(const ig_tensor &tensor, const TileOrigin &place, int first_column) {
     constexpr int kPassRows = IG_PORTABLE_THREADS / kRowThreads;
     constexpr int kPassColumns = kRowThreads * kVector;
     /* With a fresh lane index, no address stays in registers while the products run. */

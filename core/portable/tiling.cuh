@@ -18,7 +18,7 @@ struct Tiling {
       portable::Shape<kJob, Element, kRows,
                       ig_portable_step(kJob, std::is_same_v<Element, float>, kDim, kTier, kRows),
                       kWide ? int{IG_PORTABLE_CHUNK} : kDim>;
-  using Feed = std::conditional_t<kWide, ChunkedFeed<Shape>, ResidentFeed<Shape>>;
+  using Mainloop = std::conditional_t<kWide, ChunkedMainloop<Shape>, ResidentMainloop<Shape>>;
 };
 
 /* A block's place among the items, in shared memory. One thread describes each item there too, so
@@ -78,8 +78,8 @@ struct QueryItem {
   IG_DEVICE bool describe(const ig_attention_inputs &inputs, const WorkPlace &place) {
     const ig_geometry &geometry = inputs.geometry;
     sequence = Sequence::find(geometry, place.sequence);
-    head = place.lane / inputs.splits.count;
-    split = place.lane % inputs.splits.count;
+    head = place.head_set / inputs.splits.count;
+    split = place.head_set % inputs.splits.count;
     key_head = head / (geometry.heads_q / geometry.heads_k);
     first_row = (tiles_for(sequence.q.count, Shape::kRows) - 1 - place.tile) * Shape::kRows;
     if (first_row < 0) return false;
@@ -92,17 +92,17 @@ struct QueryItem {
     return true;
   }
 
-  IG_DEVICE Place own() const { return {sequence.q, head, first_row}; }
+  IG_DEVICE TileOrigin own() const { return {sequence.q, head, first_row}; }
 
-  /* Calls visit(first_key, is_cut) for each step, once the feed has begun it. */
-  template <typename Feed, typename Visit>
-  IG_DEVICE void for_steps(Feed &feed, Visit visit) const {
+  /* Calls visit(first_key, is_partial) for each step, once the mainloop has begun it. */
+  template <typename Mainloop, typename Visit>
+  IG_DEVICE void for_steps(Mainloop &mainloop, Visit visit) const {
     int tile = tiles().first_from(range.begin, range.end);
     if (tile >= range.end) return;
-    feed.start(step(tile));
+    mainloop.start(step(tile));
     IG_NO_UNROLL for (bool more = true; more; more = tile < range.end) {
       const int next = tiles().first_from(tile + 1, range.end);
-      feed.begin_step(step(next), next < range.end);
+      mainloop.begin_step(step(next), next < range.end);
       visit(tile * Shape::kStep, tiles().is_partial(tile));
       tile = next;
     }

@@ -2,7 +2,7 @@
 #ifndef IG_CORE_ROWS_ACCESS_CUH
 #define IG_CORE_ROWS_ACCESS_CUH
 
-#include "core/device/ptx.cuh"
+#include "core/device/warp.cuh"
 #include "core/rows/access.h"
 
 namespace ig::rows {
@@ -97,12 +97,6 @@ IG_DEVICE int grid_thread_index(int block_threads) {
 template <typename Integer>
 IG_DEVICE Integer least(Integer a, Integer b) {
   return a < b ? a : b;
-}
-
-/* Opens a kernel of a chain launched with IG_OVERLAP_PREVIOUS. */
-IG_DEVICE void take_turn() {
-  ptx::wait_previous_kernel();
-  ptx::release_next_kernel();
 }
 
 }  // namespace ig::rows

@@ -7,7 +7,7 @@
 namespace ig {
 
 constexpr int kWarpgroupRows = 64;
-constexpr int kWarpsInGroup = kWarpgroupSize / kWarpSize;
+constexpr int kWarpgroupWarps = kWarpgroupSize / kWarpSize;
 
 /* 16-bit elements in slabs of 64 columns. The 16-byte chunk c of row r is stored at c ^ (r % 8). */
 template <int kRows, int kColumns>
@@ -88,36 +88,36 @@ IG_DEVICE auto operand(const Tile<kRows, kColumns> &tile, int slab = 0, int row 
   return Operand<kMajor, kSlabBytes>{start + (kLeadingOffset << 16)};
 }
 
-/* Starts sums = a b, or sums += a b, over kDepth terms, as one wgmma group. */
+/* Starts accumulator = a b, or += with `add`, over kDepth terms, as one wgmma group. */
 template <typename Element, int kDepth, int kCount, Major kA, int kBytesA, Major kB, int kBytesB>
-IG_DEVICE void start_product(float (&sums)[kCount], Operand<kA, kBytesA> a, Operand<kB, kBytesB> b,
-                             bool add = false) {
-  if (add) ptx::pin(sums);
+IG_DEVICE void start_product(float (&accumulator)[kCount], Operand<kA, kBytesA> a,
+                             Operand<kB, kBytesB> b, bool add = false) {
+  if (add) ptx::pin(accumulator);
   ptx::wgmma_fence();
   IG_UNROLL for (int step = 0; step < kDepth / 16; step++) {
-    ptx::wgmma<Element, kA, kB>(sums, a.at(step), b.at(step), add || step > 0);
+    ptx::wgmma<Element, kA, kB>(accumulator, a.at(step), b.at(step), add || step > 0);
   }
   ptx::wgmma_commit();
 }
 
-/* Starts sums += a b, or sums = a b, as one wgmma group. */
+/* The same with `a` in registers. */
 template <typename Element, int kCount, int kDepth, Major kB, int kBytesB>
-IG_DEVICE void start_product(float (&sums)[kCount], Packed<kDepth> &a, Operand<kB, kBytesB> b,
-                             bool add) {
-  ptx::pin(sums);
+IG_DEVICE void start_product(float (&accumulator)[kCount], Packed<kDepth> &a,
+                             Operand<kB, kBytesB> b, bool add) {
+  ptx::pin(accumulator);
   IG_UNROLL for (int step = 0; step < kDepth / 16; step++) ptx::pin(a.words[step]);
   ptx::wgmma_fence();
   IG_UNROLL for (int step = 0; step < kDepth / 16; step++) {
-    ptx::wgmma<Element, kB>(sums, a.words[step], b.at(step), add || step > 0);
+    ptx::wgmma<Element, kB>(accumulator, a.words[step], b.at(step), add || step > 0);
   }
   ptx::wgmma_commit();
 }
 
 /* One warp's 16 rows of a b^T, without the rest of its warpgroup. Slower than wgmma. */
 template <typename Element, int kRowsA, int kRowsB, int kDepth>
-IG_DEVICE void multiply_in_warp(float (&sums)[kRowsB / 2], const Tile<kRowsA, kDepth> &a,
+IG_DEVICE void multiply_in_warp(float (&accumulator)[kRowsB / 2], const Tile<kRowsA, kDepth> &a,
                                 int first_row, const Tile<kRowsB, kDepth> &b) {
-  fill(sums, 0);
+  fill(accumulator, 0);
   IG_NO_UNROLL for (int step = 0; step < kDepth / 16; step++) {
     uint32_t left[4];
     a.read(first_row, step, left);
@@ -125,18 +125,18 @@ IG_DEVICE void multiply_in_warp(float (&sums)[kRowsB / 2], const Tile<kRowsA, kD
       uint32_t right[4];
       b.read(row, step, right);
       IG_UNROLL for (int half = 0; half < 2; half++) {
-        ptx::mma<Element>(reinterpret_cast<float(&)[4]>(sums[row / 2 + 4 * half]), left,
+        ptx::mma<Element>(reinterpret_cast<float(&)[4]>(accumulator[row / 2 + 4 * half]), left,
                           right[half], right[half + 2]);
       }
     }
   }
 }
 
-/* Waits for the product into `sums`, after which kLater others were started. */
+/* Waits for the product into `accumulator`, after which kLater others were started. */
 template <int kLater, int kCount>
-IG_DEVICE void finish_product(float (&sums)[kCount]) {
+IG_DEVICE void finish_product(float (&accumulator)[kCount]) {
   ptx::wgmma_wait<kLater>();
-  ptx::pin(sums);
+  ptx::pin(accumulator);
 }
 
 }  // namespace ig

@@ -7,7 +7,7 @@
 /* A map in which a box stops at the end of its own sequence, wherever that lies in the tensor.
  * The row axis appears twice: axis 1 holds `longest` + 1 rows, of which a sequence takes the last,
  * and axis 3 shifts those so that they end where the sequence does. Rows::corner
- * (core/attention/band.cuh) gives the coordinates. The base then lies before the tensor, which
+ * (core/attention/sequence.cuh) gives the coordinates. The base then lies before the tensor, which
  * NVIDIA does not document, so ig_device_open asks the driver whether it takes such maps. */
 ig_status ig_map_rows(const ig_tensor *tensor, int longest, int box_rows, ig_tile_map *map);
 

@@ -7,14 +7,14 @@
 
 namespace ig::wide {
 
-/* The loader has already found whether the step needs its mask. */
+/* The producer has already found whether the step needs its mask. */
 template <typename Job>
-class Patch : public ig::Patch<Job> {
+class ScoreTile : public ig::ScoreTile<Job> {
  public:
-  IG_DEVICE Patch(const ig_wide_params &params, const Item &item, const Step &step, int own_row,
-                  int flags)
-      : ig::Patch<Job>(params.inputs, item.sequence, step.terms, own_row, step.first_row,
-                       (flags & Step::is_cut) != 0),
+  IG_DEVICE ScoreTile(const ig_wide_params &params, const Item &item, const Step &step, int own_row,
+                      int flags)
+      : ig::ScoreTile<Job>(params.inputs, item.sequence, step.terms, own_row, step.first_row,
+                           (flags & Step::is_partial) != 0),
         is_masked_((flags & Step::is_masked) != 0),
         pack_(Job::pack(params)) {}
 
@@ -30,54 +30,55 @@ class Patch : public ig::Patch<Job> {
 /* A warp's share of an item. */
 struct Share {
   const Item &item;
-  int row;        /* the warpgroup's first, within the item */
+  int row;        /* the consumer's first, within the item */
   int run, slabs; /* of the output */
 
   template <typename Job>
   IG_DEVICE void find_rows(const ig_wide_params &params, HeadRow (&rows)[2]) const {
     IG_UNROLL for (int half = 0; half < 2; half++) {
       rows[half] =
-          item.at(row + Job::band_row(0) + row_in_warp(lane_index(), half), Job::pack(params));
+          item.at(row + Job::fragment_row(0) + row_in_warp(lane_index(), half), Job::pack(params));
     }
   }
 };
 
 template <typename Memory, bool kIsForward>
-class Warpgroup {
+class Consumer {
   using Products = wide::Products<Memory, !kIsForward>;
 
  public:
-  IG_DEVICE Warpgroup(const ig_wide_params &params, Memory &shared, int group)
-      : params_(params), shared_(shared), turns_{group}, products_(params, shared) {
-    if (group == kGroups - 1) turns_.pass();
+  IG_DEVICE Consumer(const ig_wide_params &params, Memory &shared, int consumer)
+      : params_(params), shared_(shared), ping_pong_{consumer}, products_(params, shared) {
+    if (consumer == kConsumers - 1) ping_pong_.pass();
   }
 
-  /* Leaves no barrier half met. */
+  /* The last consumer has passed once more than the first has waited. This evens that out before
+   * the block ends. */
   IG_DEVICE void finish() {
-    if (turns_.group == 0) turns_.take();
+    if (ping_pong_.consumer == 0) ping_pong_.wait();
   }
 
-  /* A Work is made of the kernel's parameters and a Share. Its weigh(scores, d_weights, patch,
-   * stats, sums) leaves the step's weights in `scores`, and its store(sums) ends the item. */
+  /* A Work is constructed from the kernel's parameters and a Share. Its take_weights leaves a
+   * step's weights in `scores`, and its store is the item's epilogue. */
   template <typename Job, typename Work, typename Params>
   IG_DEVICE void run(const Params &params) {
     for (bool more = true; more; items_++) {
-      const auto place = RingPlace<kItems>::after(items_);
-      shared_.item_ring.wait_full(place);
+      const auto place = PipelineState<kItems>::after(items_);
+      shared_.item_pipeline.wait_full(place);
       const Item &item = shared_.items[place.stage];
       const int state = ptx::uniform(item.state);
       more = state != Item::ends_job;
       if (more) {
-        const int run = ptx::uniform(Job::summed_run(params_, item, turns_.group));
-        const Share share = {item, Job::of(params_).tall * turns_.group * IG_WIDE_ROWS, run,
+        const int run = ptx::uniform(Job::summed_run(params_, item, ping_pong_.consumer));
+        const Share share = {item, Job::of(params_).tall * ping_pong_.consumer * IG_WIDE_ROWS, run,
                              Job::summed_slabs(params_, run)};
         Work work(params, share);
-        Sums sums = {};
-        if (state == Item::has_steps) run_steps<Job>(work, share, sums);
-        if (share.slabs > 0) work.store(sums);
+        Accumulator accumulator = {};
+        if (state == Item::has_steps) run_steps<Job>(work, share, accumulator);
+        if (share.slabs > 0) work.store(accumulator);
       }
       ptx::sync_warp();
-      shared_.item_ring.release(place.stage);
+      shared_.item_pipeline.release(place.stage);
     }
   }
 
@@ -85,56 +86,57 @@ class Warpgroup {
   static constexpr int kNone = Products::kNone;
 
   template <typename Job>
-  IG_DEVICE void take_turn(ig_wide_turns at) const {
-    if (Job::of(params_).turns == at) turns_.take();
+  IG_DEVICE void wait_ping_pong(ig_ping_pong at) const {
+    if (Job::of(params_).ping_pong == at) ping_pong_.wait();
   }
 
   template <typename Job>
-  IG_DEVICE void pass_turn(ig_wide_turns at) const {
-    if (Job::of(params_).turns == at) turns_.pass();
+  IG_DEVICE void pass_ping_pong(ig_ping_pong at) const {
+    if (Job::of(params_).ping_pong == at) ping_pong_.pass();
   }
 
-  IG_DEVICE int step_stage() const { return RingPlace<kSteps>::after(steps_).stage; }
+  IG_DEVICE int step_stage() const { return PipelineState<kSteps>::after(steps_).stage; }
 
-  /* A step's sum runs on into the next step's dots. The loop begins with it, since ptxas serialises
-   * a product that is running at a loop's end. */
+  /* A step's product into the accumulator runs on beside the next step's scores. The loop begins
+   * with it, since ptxas serialises a product that is still running at a loop's end. */
   template <typename Job, typename Work>
-  IG_DEVICE void run_steps(Work &work, const Share &share, Sums &sums) {
+  IG_DEVICE void run_steps(Work &work, const Share &share, Accumulator &accumulator) {
     using Element = typename Job::Element;
     Packed<IG_WIDE_ROWS> weights = {};
-    shared_.own_ring.wait_full(own_);
+    shared_.own_pipeline.wait_full(own_);
     own_.advance();
     int flags = 0;
     IG_NO_UNROLL for (int summed = kNone;; steps_++) {
-      take_turn<Job>(IG_TURNS_products);
+      wait_ping_pong<Job>(IG_PING_PONG_products);
       if (summed != kNone && Job::sums_transposed(params_)) {
-        products_.template start_sum<Element, Major::k>(sums, weights, summed, share.slabs);
+        products_.template start_sum<Element, Major::k>(accumulator, weights, summed, share.slabs);
       } else if (summed != kNone) {
-        products_.template start_sum<Element, Major::mn>(sums, weights, summed, share.slabs);
+        products_.template start_sum<Element, Major::mn>(accumulator, weights, summed, share.slabs);
       }
       if ((flags & Step::is_last) != 0) break;
-      shared_.step_ring.wait_full(RingPlace<kSteps>::after(steps_));
-      flags = ptx::uniform(shared_.steps[step_stage()].flags) >> turns_.group * Step::kGroupBits;
+      shared_.step_pipeline.wait_full(PipelineState<kSteps>::after(steps_));
+      flags = ptx::uniform(shared_.steps[step_stage()].flags) >>
+              ping_pong_.consumer * Step::kConsumerBits;
       if ((flags & Step::is_seen) != 0) {
-        summed = weigh_step<Job>(work, share, flags, weights, sums);
+        summed = compute_step<Job>(work, share, flags, weights, accumulator);
       } else {
         skip_step<Job>(flags);
         weights = {};
         summed = kNone;
       }
     }
-    pass_turn<Job>(IG_TURNS_products);
+    pass_ping_pong<Job>(IG_PING_PONG_products);
     products_.finish();
-    IG_UNROLL for (auto &sum : sums) ptx::pin(sum);
+    IG_UNROLL for (auto &sum : accumulator) ptx::pin(sum);
   }
 
   /* Returns the stage of the run that the weights are for. */
   template <typename Job, typename Work>
-  IG_DEVICE int weigh_step(Work &work, const Share &share, int flags, Packed<IG_WIDE_ROWS> &weights,
-                           Sums &sums) {
+  IG_DEVICE int compute_step(Work &work, const Share &share, int flags,
+                             Packed<IG_WIDE_ROWS> &weights, Accumulator &accumulator) {
     using Element = typename Job::Element;
     const Step &step = shared_.steps[step_stage()];
-    const int own = Job::own_slab(params_, turns_.group);
+    const int own = Job::own_slab(params_, ping_pong_.consumer);
     const int score_slabs = params_.slabs[IG_SCORE_OPERAND];
     const bool reuses = Job::reuses_slabs(params_);
     typename Job::Scores scores;
@@ -145,19 +147,20 @@ class Warpgroup {
     }
     int stage = products_.template start_dots<Element>(scores[0], own, score_slabs,
                                                        reuses ? share.run : kNone);
-    pass_turn<Job>(IG_TURNS_products);
+    pass_ping_pong<Job>(IG_PING_PONG_products);
     products_.finish();
     ptx::pin(scores[0]);
     if constexpr (Job::kDotsValues) ptx::pin(d_weights[0]);
-    IG_UNROLL for (auto &sum : sums) ptx::pin(sum);
-    if ((flags & Step::is_last) != 0) shared_.own_ring.release(0);
+    IG_UNROLL for (auto &sum : accumulator) ptx::pin(sum);
+    if ((flags & Step::is_last) != 0) shared_.own_pipeline.release(0);
 
-    take_turn<Job>(IG_TURNS_arithmetic);
-    work.weigh(scores, d_weights,
-               Patch<Job>(params_, share.item, step, share.item.first_row + share.row, flags),
-               shared_.stats[step_stage()], sums);
+    wait_ping_pong<Job>(IG_PING_PONG_arithmetic);
+    work.take_weights(
+        scores, d_weights,
+        ScoreTile<Job>(params_, share.item, step, share.item.first_row + share.row, flags),
+        shared_.stats[step_stage()], accumulator);
     weights.template round<Element>(scores[0]);
-    pass_turn<Job>(IG_TURNS_arithmetic);
+    pass_ping_pong<Job>(IG_PING_PONG_arithmetic);
 
     if (!reuses) {
       const bool has_other = Job::loaded_runs(params_) > 1;
@@ -167,38 +170,39 @@ class Warpgroup {
     }
     if (Job::sums_transposed(params_)) {
       const int keys = ptx::uniform(share.item.sequence.k.count - step.first_row);
-      if (keys < IG_WIDE_ROWS) products_.clear_columns(stage, share.slabs, keys, turns_.group);
+      if (keys < IG_WIDE_ROWS)
+        products_.clear_columns(stage, share.slabs, keys, ping_pong_.consumer);
     }
     ptx::sync_warp();
-    shared_.step_ring.release(step_stage());
+    shared_.step_pipeline.release(step_stage());
     return stage;
   }
 
-  /* For a step that only the other warpgroup sees. */
+  /* For a step that only the other consumer sees. */
   template <typename Job>
   IG_DEVICE void skip_step(int flags) {
-    pass_turn<Job>(IG_TURNS_products);
+    pass_ping_pong<Job>(IG_PING_PONG_products);
     products_.finish();
-    shared_.step_ring.release(step_stage());
-    if ((flags & Step::is_last) != 0) shared_.own_ring.release(0);
+    shared_.step_pipeline.release(step_stage());
+    if ((flags & Step::is_last) != 0) shared_.own_pipeline.release(0);
     int runs = tiles_for(params_.slabs[IG_SCORE_OPERAND], IG_WIDE_RUN) + Job::loaded_runs(params_);
     if (Job::kDotsValues) runs += tiles_for(params_.slabs[IG_VALUE_OPERAND], IG_WIDE_RUN);
     const int dotted = runs - Job::loaded_runs(params_);
     IG_NO_UNROLL for (int run = 0; run < runs; run++) {
       products_.skip();
       if (run == dotted - 1) {
-        take_turn<Job>(IG_TURNS_arithmetic);
-        pass_turn<Job>(IG_TURNS_arithmetic);
+        wait_ping_pong<Job>(IG_PING_PONG_arithmetic);
+        pass_ping_pong<Job>(IG_PING_PONG_arithmetic);
       }
     }
   }
 
   const ig_wide_params &params_;
   Memory &shared_;
-  const Turns<kGroups> turns_;
+  const PingPong<kConsumers> ping_pong_;
   Products products_;
   uint32_t items_ = 0, steps_ = 0;
-  RingPlace<1> own_;
+  PipelineState<1> own_;
 };
 
 }  // namespace ig::wide

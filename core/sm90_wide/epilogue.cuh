@@ -1,4 +1,4 @@
-/* Stores a warp's sums straight from its registers, in any layout. */
+/* Stores a warp's accumulator straight from its registers, in any layout. */
 #ifndef IG_CORE_SM90_WIDE_EPILOGUE_CUH
 #define IG_CORE_SM90_WIDE_EPILOGUE_CUH
 
@@ -8,12 +8,12 @@
 namespace ig::wide {
 
 /* A lane's two rows of an output. */
-class RowStore {
+class Epilogue {
   static constexpr int kCount = IG_WIDE_RUN * IG_SLAB / 2;
   using Values = float[kCount];
 
  public:
-  IG_DEVICE RowStore(const ig_attention_output &output, const Rows &rows, const HeadRow (&own)[2])
+  IG_DEVICE Epilogue(const ig_attention_output &output, const Rows &rows, const HeadRow (&own)[2])
       : output_(output) {
     IG_UNROLL for (int half = 0; half < 2; half++) {
       const bool exists = own[half].row < rows.count;
@@ -22,14 +22,15 @@ class RowStore {
     }
   }
 
-  /* Stores each row's sums times its factor. */
+  /* Stores each row's accumulator times its factor. */
   template <typename Element>
-  IG_DEVICE void store(Sums &sums, const float (&factors)[2], int first_column) const {
+  IG_DEVICE void store(Accumulator &accumulator, const float (&factors)[2],
+                       int first_column) const {
     const ig_tensor &tensor = output_.tensor;
     const bool in_vectors = output_.in_vectors != 0 && tensor.shape[IG_AXIS_DIM] % 8 == 0;
     Values values;
     IG_UNROLL for (int i = 0; i < kCount; i++) {
-      values[i] = sums[i / IG_SLAB][i % IG_SLAB] * factors[half_of(i)];
+      values[i] = accumulator[i / IG_SLAB][i % IG_SLAB] * factors[half_of(i)];
     }
     if (!in_vectors) {
       store_elements(values, first_column);

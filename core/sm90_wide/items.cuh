@@ -7,7 +7,7 @@
 
 namespace ig::wide {
 
-constexpr int kGroups = 2;
+constexpr int kConsumers = 2;
 
 /* A row of a head. With packing, neighbouring rows of a tile are of neighbouring heads. */
 struct HeadRow {
@@ -33,7 +33,7 @@ struct Item {
   }
 };
 
-/* The kIndex-th job of a launch. It also serves as the Shape of a Patch. */
+/* The kIndex-th job of a launch. It also serves as the Shape of a ScoreTile. */
 template <ig_job kKind, int kIndex, typename ElementType>
 struct Job {
   using Element = ElementType;
@@ -46,10 +46,10 @@ struct Job {
   static constexpr int kSummed = kDotsValues ? IG_SCORE_OPERAND : IG_VALUE_OPERAND;
   static constexpr int kTicket = kIndex;
   static constexpr int kStep = IG_WIDE_ROWS;
-  static constexpr int kBands = 1;
+  static constexpr int kFragments = 1;
   using Scores = float[1][kStep / 2];
 
-  static IG_DEVICE int band_row(int /*band*/) {
+  static IG_DEVICE int fragment_row(int /*fragment*/) {
     return static_cast<int>(static_cast<uint32_t>(ptx::thread_index()) % kWarpgroupSize /
                             kWarpSize) *
            IG_WARP_ROWS;
@@ -71,15 +71,15 @@ struct Job {
   }
 
   /* Where the score operand of some 64 owned rows starts. The value operand follows it. */
-  static IG_DEVICE int own_slab(const ig_wide_params &params, int group) {
+  static IG_DEVICE int own_slab(const ig_wide_params &params, int consumer) {
     const int each =
         params.slabs[IG_SCORE_OPERAND] + (kDotsValues ? params.slabs[IG_VALUE_OPERAND] : 0);
-    return params.first_own_slab + group * of(params).tall * each;
+    return params.first_own_slab + consumer * of(params).tall * each;
   }
 
-  /* The run of the output's slabs that a warpgroup sums. It may have none. */
-  static IG_DEVICE int summed_run(const ig_wide_params &params, const Item &item, int group) {
-    return of(params).tall != 0 ? item.part : group;
+  /* The run of the output's slabs that a consumer sums. It may have none. */
+  static IG_DEVICE int summed_run(const ig_wide_params &params, const Item &item, int consumer) {
+    return of(params).tall != 0 ? item.part : consumer;
   }
 
   static IG_DEVICE int summed_slabs(const ig_wide_params &params, int run) {
@@ -94,9 +94,9 @@ struct Job {
 };
 
 struct Step {
-  /* The second warpgroup's are shifted left by kGroupBits. */
-  enum Flag : int { is_seen = 1, is_masked = 2, is_cut = 4, is_last = 8 };
-  static constexpr int kGroupBits = 4;
+  /* The second consumer's are shifted left by kConsumerBits. */
+  enum Flag : int { is_seen = 1, is_masked = 2, is_partial = 4, is_last = 8 };
+  static constexpr int kConsumerBits = 4;
 
   int first_row; /* that passes */
   int flags;

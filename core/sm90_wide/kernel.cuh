@@ -1,8 +1,8 @@
-/* The frame of the wide kernels, sm_90a. See docs/wide.md.
- * Tiles: an item owns 128 or 64 rows of one side and up to 256 output columns for each warpgroup.
- *        The other side passes 64 rows at a step, through a ring of runs of 64 x 64 slabs.
- * Warps: one thread draws items and loads what passes, three warps bring the owned rows, and two
- *        warpgroups compute, mostly by turns. */
+/* The frame of the wide kernels, sm_90a. See docs/internals/kernels.md.
+ * Tiles: an item owns 128 or 64 rows of one side and up to 256 output columns for each consumer.
+ *        The other side passes 64 rows at a step, through a pipeline of runs of 64 x 64 slabs.
+ * Warps: one producer thread draws items and loads what passes, and three more warps bring the
+ *        owned rows. Two consumer warpgroups compute, mostly in ping-pong. */
 #ifndef IG_CORE_SM90_WIDE_KERNEL_CUH
 #define IG_CORE_SM90_WIDE_KERNEL_CUH
 
@@ -16,27 +16,27 @@ namespace ig::wide {
 /* Runs each Work's Job in turn. Params has the ig_wide_params as `wide`. */
 template <typename Memory, ig_tier kTier, typename... Works, typename Params, typename EndStep>
 IG_DEVICE void run_jobs(const Params &params, EndStep end_step) {
-  using Registers = RegisterBudget<kGroups>;
+  using Registers = RegisterBudget<kConsumers>;
   auto &shared = ptx::shared_memory<Memory>();
   if (ptx::thread_index() == 0) shared.init();
   ptx::sync_block();
   follow_previous_kernel();
   const int warp = warp_index();
-  if (warp >= kWarpsInGroup) {
+  if (warp >= kWarpgroupWarps) {
     ptx::grow_registers<Registers::kConsumer>();
-    Warpgroup<Memory, (Works::Job::kIsForward && ...)> warpgroup(params.wide, shared,
-                                                                 warp / kWarpsInGroup - 1);
-    (warpgroup.template run<typename Works::Job, Works>(params), ...);
-    warpgroup.finish();
+    Consumer<Memory, (Works::Job::kIsForward && ...)> consumer(params.wide, shared,
+                                                               warp / kWarpgroupWarps - 1);
+    (consumer.template run<typename Works::Job, Works>(params), ...);
+    consumer.finish();
     return;
   }
   ptx::shrink_registers<Registers::kProducer>();
   if (warp > 0) {
-    Stager<Memory> stager(params.wide, shared, ptx::thread_index() - kWarpSize);
-    (stager.template run<typename Works::Job>(), ...);
+    OwnRowsProducer<Memory> own_rows(params.wide, shared, ptx::thread_index() - kWarpSize);
+    (own_rows.template run<typename Works::Job>(), ...);
   } else if (ptx::elect_one()) {
-    Loader<Memory, kTier> loader(params.wide, shared);
-    (loader.template run<typename Works::Job>(end_step), ...);
+    Producer<Memory, kTier> producer(params.wide, shared);
+    (producer.template run<typename Works::Job>(end_step), ...);
   }
 }
 

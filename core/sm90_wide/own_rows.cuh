@@ -8,30 +8,30 @@
 namespace ig::wide {
 
 template <typename Memory>
-class Stager {
+class OwnRowsProducer {
  public:
-  /* `thread` counts among the stagers. */
-  IG_DEVICE Stager(const ig_wide_params &params, Memory &shared, int thread)
+  /* `thread` counts among these warps. */
+  IG_DEVICE OwnRowsProducer(const ig_wide_params &params, Memory &shared, int thread)
       : params_(params), shared_(shared), thread_(thread) {}
 
   template <typename Job>
   IG_DEVICE void run() {
     for (bool more = true; more; item_.advance()) {
-      shared_.item_ring.wait_full(item_);
+      shared_.item_pipeline.wait_full(item_);
       const Item &item = shared_.items[item_.stage];
       more = item.state != Item::ends_job;
-      if (item.state == Item::has_steps) stage<Job>(item);
+      if (item.state == Item::has_steps) load<Job>(item);
       ptx::sync_warp();
-      shared_.item_ring.release(item_.stage);
+      shared_.item_pipeline.release(item_.stage);
     }
   }
 
  private:
-  static constexpr int kAll = kStagerWarps * kWarpSize;
+  static constexpr int kAll = kOwnRowsWarps * kWarpSize;
   static constexpr int kChunk = 8; /* elements in 16 bytes, and chunks in a slab's row */
 
   template <typename Job>
-  IG_DEVICE void stage(const Item &item) {
+  IG_DEVICE void load(const Item &item) {
     if (Job::pack(params_) > 1) {
       copy_packed<Job>(item);
     } else if (ptx::elect_one()) {
@@ -45,14 +45,14 @@ class Stager {
   IG_DEVICE void for_boxes(const Item &item, Visit visit) const {
     const Rows &rows = item.own<Job>();
     const int longest = longest_of(params_.inputs.geometry, Job::kOwnSide);
-    IG_NO_UNROLL for (int group = 0; group <= Job::of(params_).tall; group++) {
-      const int row = item.first_row + group * IG_WIDE_ROWS;
+    IG_NO_UNROLL for (int consumer = 0; consumer <= Job::of(params_).tall; consumer++) {
+      const int row = item.first_row + consumer * IG_WIDE_ROWS;
       if (row >= rows.count) break;
       BoxCorner corner = rows.corner(longest, item.head, row);
-      Slab *slabs = &shared_.slabs[Job::own_slab(params_, group)];
+      Slab *slabs = &shared_.slabs[Job::own_slab(params_, consumer)];
       IG_UNROLL for (int operand = 0; operand < (Job::kDotsValues ? 2 : 1); operand++) {
         const int count = params_.slabs[operand];
-        IG_NO_UNROLL for (int slab = thread_ / kWarpSize; slab < count; slab += kStagerWarps) {
+        IG_NO_UNROLL for (int slab = thread_ / kWarpSize; slab < count; slab += kOwnRowsWarps) {
           corner.at[0] = slab * IG_SLAB;
           visit(slabs[slab], params_.maps[Job::kOwnSide][operand], corner);
         }
@@ -68,14 +68,15 @@ class Stager {
       Slab::prefetch(map, corner);
       bytes += Slab::kBytes;
     });
-    shared_.own_ring.wait_empty(own_);
-    Barrier *full = shared_.own_ring.expect(own_, bytes);
+    shared_.own_pipeline.wait_empty(own_);
+    Barrier *full = shared_.own_pipeline.expect(own_, bytes);
     for_boxes<Job>(item, [&](Slab &slab, const ig_tile_map &map, BoxCorner corner) {
       slab.load(map, corner, 1, full);
     });
   }
 
-  /* Packed queries are no box. Rows past the last keep what they held, which reaches no other. */
+  /* The rows of packed heads interleave, which no TMA box can do. Rows past the last keep what they
+   * held, which reaches no other row. */
   template <typename Job>
   IG_DEVICE void copy_packed(const Item &item) {
     const ig_tensor &q = params_.inputs.operands[IG_QUERIES][IG_SCORE_OPERAND];
@@ -84,7 +85,7 @@ class Stager {
     const auto columns = static_cast<int>(q.shape[IG_AXIS_DIM]);
     const int end = params_.slabs[IG_SCORE_OPERAND] * IG_SLAB;
     const int chunk = thread_ % kChunk;
-    shared_.own_ring.wait_empty(own_);
+    shared_.own_pipeline.wait_empty(own_);
     IG_NO_UNROLL for (int row = thread_ / kChunk; row < rows; row += kAll / kChunk) {
       const HeadRow own = item.at(row, params_.pack);
       const uint16_t *source =
@@ -99,14 +100,14 @@ class Stager {
     ptx::copy_wait<0>();
     ptx::fence_async_shared();
     ptx::sync_warp();
-    if (ptx::elect_one()) shared_.own_ring.expect(own_, 0);
+    if (ptx::elect_one()) shared_.own_pipeline.expect(own_, 0);
   }
 
   const ig_wide_params &params_;
   Memory &shared_;
   const int thread_;
-  RingPlace<kItems> item_;
-  RingPlace<1> own_;
+  PipelineState<kItems> item_;
+  PipelineState<1> own_;
 };
 
 }  // namespace ig::wide

@@ -1,4 +1,4 @@
-/* What the host passes to every wide kernel. See docs/wide.md. */
+/* What the host passes to every wide kernel. See docs/internals/kernels.md. */
 #ifndef IG_CORE_SM90_WIDE_PARAMS_H
 #define IG_CORE_SM90_WIDE_PARAMS_H
 
@@ -7,24 +7,24 @@
 #include "core/device/launch.h"
 
 enum {
-  IG_WIDE_ROWS = 64,      /* of a slab, of a step, and of a warpgroup */
+  IG_WIDE_ROWS = 64,      /* of a slab, of a step, and of a consumer */
   IG_WIDE_SLABS = 28,     /* in shared memory */
   IG_WIDE_OWN_SLABS = 16, /* of those, the most that hold an item's own rows */
-  IG_WIDE_RUN = 4,        /* the most slabs that pass as one, and that a warpgroup sums */
+  IG_WIDE_RUN = 4,        /* the most slabs that pass as one, and that a consumer sums */
   IG_WIDE_MOST_JOBS = 3
 };
 
-/* What the warpgroups take turns at, so that one's arithmetic overlaps the other's products. */
-typedef enum { IG_TURNS_none, IG_TURNS_products, IG_TURNS_arithmetic } ig_wide_turns;
+/* What the consumers alternate at, so that one's arithmetic overlaps the other's products. */
+typedef enum { IG_PING_PONG_none, IG_PING_PONG_products, IG_PING_PONG_arithmetic } ig_ping_pong;
 
-/* A lane is a head, a key split and a part, of which the part changes fastest. */
+/* A head set is one head, key split and part, of which the part changes fastest. */
 typedef struct {
   ig_schedule schedule;
-  /* Tall: the two warpgroups own 64 rows each, and a part is a run of the output's columns.
+  /* Tall: the two consumers own 64 rows each, and a part is a run of the output's columns.
    * Otherwise they share 64 rows and take a run each, and a part is 64 packed rows. */
   int32_t tall;
   int32_t parts;
-  int32_t turns; /* an ig_wide_turns */
+  int32_t ping_pong; /* an ig_ping_pong */
   ig_tile_table table;
   ig_attention_output output;
 } ig_wide_job;
@@ -35,7 +35,7 @@ typedef struct {
   ig_wide_job jobs[IG_WIDE_MOST_JOBS];
   uint32_t *tickets; /* a counter for each job. NULL: blocks take items in turn */
   int32_t slabs[IG_OPERANDS];
-  int32_t run_slabs, ring_runs; /* the size of the ring's stages, and their number */
+  int32_t run_slabs, pipeline_runs; /* the size of the pipeline's stages, and their number */
   int32_t first_own_slab;
   /* These three are for the forward. */
   int32_t pack; /* query heads whose rows interleave in one tile */

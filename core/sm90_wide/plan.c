@@ -29,10 +29,10 @@ static ig_work_rule shape_job(const ig_attention_plan *plan, const ig_wide_reque
   return (ig_work_rule){
       .side = owns_keys ? IG_KEYS : IG_QUERIES,
       .tile_rows = IG_WIDE_ROWS << job->tall,
-      .sequence_lanes = ig_clamp(heads * job->parts * plan->splits.count, 0, UINT32_MAX),
+      .sequence_head_sets = ig_clamp(heads * job->parts * plan->splits.count, 0, UINT32_MAX),
       .tile_steps = 1,
       .most_steps = INT32_MAX,
-      .group_steps = plan->banded ? sms / 8 : 0,
+      .section_steps = plan->banded ? sms / 8 : 0,
       .last_items = plan->banded ? 3 * sms / 2 : 0};
 }
 
@@ -40,19 +40,21 @@ static int64_t runs_of(const ig_wide_params *params, ig_operand operand) {
   return ig_tiles_for(params->slabs[operand], IG_WIDE_RUN);
 }
 
-/* A turn at the products is a step's sum and the next one's dots. The ring must hold all of their
- * runs, since the other warpgroup has yet to use them. */
-static ig_wide_turns turns_for(const ig_wide_params *params, ig_job kind, const ig_wide_job *job) {
+/* In ping-pong at the products, a consumer's share is one step's product into the accumulator and
+ * the next one's scores. The pipeline must hold all of their runs, since the other consumer has yet
+ * to use them. Where it cannot, they alternate at the arithmetic instead. */
+static ig_ping_pong ping_pong_for(const ig_wide_params *params, ig_job kind,
+                                  const ig_wide_job *job) {
   const int64_t summed = runs_of(params, dots_values(kind) ? IG_SCORE_OPERAND : IG_VALUE_OPERAND);
   if (ig_present(&params->inputs.terms.blocks.mask) || (!job->tall && summed == 1)) {
-    return IG_TURNS_none; /* the warpgroups see different steps */
+    return IG_PING_PONG_none; /* the consumers see different steps */
   }
   const int64_t scored = runs_of(params, IG_SCORE_OPERAND);
-  /* These turns are too short to hide a load, unless another run is on its way. */
+  /* These products are too short to hide a load, unless one more run is on its way. */
   int64_t runs = scored + (job->tall ? 1 : summed) + 1;
   if (params->values_are_keys) runs = 2 * scored + 1;
   if (dots_values(kind)) runs = 2 * scored + runs_of(params, IG_VALUE_OPERAND);
-  return runs <= params->ring_runs ? IG_TURNS_products : IG_TURNS_arithmetic;
+  return runs <= params->pipeline_runs ? IG_PING_PONG_products : IG_PING_PONG_arithmetic;
 }
 
 ig_status ig_wide_plan(ig_attention_plan *plan, int count, const ig_wide_request *requests,
@@ -67,13 +69,13 @@ ig_status ig_wide_plan(ig_attention_plan *plan, int count, const ig_wide_request
   const int64_t widest =
       plan->problem.dim > plan->problem.dim_v ? plan->problem.dim : plan->problem.dim_v;
   params->run_slabs = (int32_t)ig_clamp(ig_tiles_for(widest, IG_SLAB), 1, IG_WIDE_RUN);
-  params->ring_runs = params->first_own_slab / params->run_slabs;
+  params->pipeline_runs = params->first_own_slab / params->run_slabs;
   IG_TRY(ig_plan_sequences(plan, count, rules, schedules, tickets));
   params->inputs = ig_inputs_of(plan);
   for (int i = 0; i < count; i++) {
     ig_wide_job *job = &params->jobs[i];
     job->schedule = schedules[i];
-    job->turns = turns_for(params, requests[i].job, job);
+    job->ping_pong = ping_pong_for(params, requests[i].job, job);
     job->output =
         ig_output_of(requests[i].output, requests[i].scale, plan->problem.grads.accumulate);
     if (i > 0 && rules[i].side == rules[i - 1].side) {

@@ -8,9 +8,9 @@
 namespace ig::wide {
 
 template <typename Memory, ig_tier kTier>
-class Loader {
+class Producer {
  public:
-  IG_DEVICE Loader(const ig_wide_params &params, Memory &shared)
+  IG_DEVICE Producer(const ig_wide_params &params, Memory &shared)
       : params_(params), shared_(shared) {}
 
   /* For a job that owns keys, end_step(item, head, first_query, place) fills the step's stats and
@@ -20,8 +20,8 @@ class Loader {
     WorkFinder finder;
     uint32_t ticket = ptx::block_index() - ptx::block_count();
     for (bool more = true; more;) {
-      const auto place = RingPlace<kItems>::after(items_++);
-      shared_.item_ring.wait_empty(place);
+      const auto place = PipelineState<kItems>::after(items_++);
+      shared_.item_pipeline.wait_empty(place);
       Item &item = shared_.items[place.stage];
       WorkPlace work;
       do {
@@ -30,7 +30,7 @@ class Loader {
         more = finder.find(Job::of(params_).schedule, ticket, work);
       } while (more && !describe<Job>(work, item));
       if (more) {
-        walk<Job>(item, end_step);
+        run_steps<Job>(item, end_step);
       } else {
         publish(item, Item::ends_job);
       }
@@ -53,11 +53,11 @@ class Loader {
     const int rows = own_rows<Job>();
     const int pack = Job::pack(params_);
     const auto splits = static_cast<uint32_t>(Job::kIsForward ? params_.inputs.splits.count : 1);
-    const uint32_t lane = static_cast<uint32_t>(place.lane) / job.parts;
-    const int part = place.lane - static_cast<int>(lane) * job.parts;
+    const uint32_t head_split = static_cast<uint32_t>(place.head_set) / job.parts;
+    const int part = place.head_set - static_cast<int>(head_split) * job.parts;
     item.sequence = Sequence::find(geometry(), place.sequence);
-    item.head = static_cast<int>(lane / splits) * pack;
-    item.split = static_cast<int>(lane % splits);
+    item.head = static_cast<int>(head_split / splits) * pack;
+    item.split = static_cast<int>(head_split % splits);
     item.part = part;
     const int count = item.own<Job>().count * pack;
     int tile = Job::kOwnsKeys ? place.tile : tiles_for(count, rows) - 1 - place.tile;
@@ -68,42 +68,42 @@ class Loader {
 
   IG_DEVICE void publish(Item &item, Item::State state) {
     item.state = state;
-    shared_.item_ring.expect(RingPlace<kItems>::after(items_ - 1), 0);
+    shared_.item_pipeline.expect(PipelineState<kItems>::after(items_ - 1), 0);
   }
 
   /* A step goes out once the next is found, so that the last can be marked. */
   template <typename Job, typename EndStep>
-  IG_DEVICE void walk(Item &item, EndStep end_step) {
+  IG_DEVICE void run_steps(Item &item, EndStep end_step) {
     const ig_tile_table &table = Job::of(params_).table;
     const int key_head = Job::kOwnsKeys ? 0 : item.head / (geometry().heads_q / geometry().heads_k);
-    shared_.walk.template start<Job>(params_, item);
-    Stop next = shared_.walk.next(table, item.sequence.index);
+    shared_.step_finder.template start<Job>(params_, item);
+    FoundStep next = shared_.step_finder.next(table, item.sequence.index);
     publish(item, next.flags != 0 ? Item::has_steps : Item::empty);
     IG_NO_UNROLL while (next.flags != 0) {
-      Stop stop = next;
-      next = shared_.walk.next(table, item.sequence.index);
-      if (next.flags == 0) stop.flags |= Step::is_last | Step::is_last << Step::kGroupBits;
-      const auto place = begin_step(item, stop);
+      FoundStep found = next;
+      next = shared_.step_finder.next(table, item.sequence.index);
+      if (next.flags == 0) found.flags |= Step::is_last | Step::is_last << Step::kConsumerBits;
+      const auto place = begin_step(item, found);
       if constexpr (Job::kOwnsKeys) {
-        end_step(item, stop.head, stop.tile * IG_WIDE_ROWS, place);
+        end_step(item, found.head, found.tile * IG_WIDE_ROWS, place);
       } else {
-        shared_.step_ring.expect(place, 0);
+        shared_.step_pipeline.expect(place, 0);
       }
-      load_step<Job>(item, Job::kOwnsKeys ? stop.head : key_head, stop.tile * IG_WIDE_ROWS);
+      load_step<Job>(item, Job::kOwnsKeys ? found.head : key_head, found.tile * IG_WIDE_ROWS);
     }
   }
 
-  IG_DEVICE RingPlace<kSteps> begin_step(const Item &item, Stop stop) {
-    const auto place = RingPlace<kSteps>::after(steps_++);
-    shared_.step_ring.wait_empty(place);
+  IG_DEVICE PipelineState<kSteps> begin_step(const Item &item, FoundStep found) {
+    const auto place = PipelineState<kSteps>::after(steps_++);
+    shared_.step_pipeline.wait_empty(place);
     Step &step = shared_.steps[place.stage];
-    step.first_row = stop.tile * IG_WIDE_ROWS;
-    step.flags = stop.flags;
+    step.first_row = found.tile * IG_WIDE_ROWS;
+    step.flags = found.flags;
     const ig_score_terms &terms = params_.inputs.terms;
     if constexpr (kTier == IG_TIER_full) {
-      step.terms.find<kTier>(terms, item.sequence.index, stop.head);
+      step.terms.find<kTier>(terms, item.sequence.index, found.head);
     } else if (terms.blocks.mask.ndim != 0) {
-      step.terms.find<IG_TIER_sparse>(terms, item.sequence.index, stop.head);
+      step.terms.find<IG_TIER_sparse>(terms, item.sequence.index, found.head);
     }
     return place;
   }
@@ -133,21 +133,21 @@ class Loader {
     IG_NO_UNROLL for (int first = slabs.begin; first < slabs.end; first += IG_WIDE_RUN) {
       const int count = lesser<int>(slabs.end - first, IG_WIDE_RUN);
       Slab *run = &shared_.slabs[run_.stage * params_.run_slabs];
-      shared_.run_ring.wait_empty(run_);
-      Barrier *full = shared_.run_ring.expect(run_, count * Slab::kBytes);
+      shared_.run_pipeline.wait_empty(run_);
+      Barrier *full = shared_.run_pipeline.expect(run_, count * Slab::kBytes);
       IG_UNROLL for (int slab = 0; slab < IG_WIDE_RUN; slab++) {
         if (slab > 0 && slab >= count) break;
         corner.at[kColumnAxis] = (first + slab) * IG_SLAB;
         run[slab].load(map, corner, 1, full);
       }
-      advance(run_, params_.ring_runs);
+      advance(run_, params_.pipeline_runs);
     }
   }
 
   const ig_wide_params &params_;
   Memory &shared_;
   uint32_t items_ = 0, steps_ = 0;
-  RunPlace run_;
+  RunState run_;
 };
 
 }  // namespace ig::wide

@@ -1,4 +1,4 @@
-/* A warpgroup's products with the runs that pass. Every warp releases every run. */
+/* A consumer's products with the runs that pass. Every warp releases every run. */
 #ifndef IG_CORE_SM90_WIDE_PRODUCTS_CUH
 #define IG_CORE_SM90_WIDE_PRODUCTS_CUH
 
@@ -7,10 +7,11 @@
 namespace ig::wide {
 
 using Dots = float[IG_WIDE_ROWS / 2];
-using Sums = float[2][IG_SLAB]; /* of two slabs each */
+using Accumulator = float[2][IG_SLAB]; /* of two slabs each */
 
-/* With kWaitsBehind, a product starts before the wait for the one before. ptxas does not allow that
- * for sums that are rescaled: there a sum and the next dots end together, or else one by one. */
+/* With kWaitsBehind, each product starts before the wait for the one before it. ptxas does not
+ * allow that where the accumulator is rescaled, as in the forward. There a step's product into the
+ * accumulator and the next scores end together, or else one by one. */
 template <typename Memory, bool kWaitsBehind>
 class Products {
  public:
@@ -35,36 +36,37 @@ class Products {
   /* Waits for the next run, and returns its stage. */
   IG_DEVICE int take() {
     const int stage = next_.stage;
-    shared_.run_ring.wait_full(next_);
-    advance(next_, params_.ring_runs);
+    shared_.run_pipeline.wait_full(next_);
+    advance(next_, params_.pipeline_runs);
     return stage;
   }
 
-  IG_DEVICE void skip() { shared_.run_ring.release(take()); }
+  IG_DEVICE void skip() { shared_.run_pipeline.release(take()); }
 
-  /* Starts to add the weighted rows of a run. Past an odd count of slabs, the sums take in whatever
-   * lies there. No other product is running. */
+  /* Starts to add the weighted rows of a run. With an odd count of slabs, the spare columns of the
+   * accumulator take in whatever lies there, and are never stored. No other product is running. */
   template <typename Element, Major kMajor>
-  IG_DEVICE void start_sum(Sums &sums, Packed<IG_WIDE_ROWS> &weights, int stage, int slabs) {
+  IG_DEVICE void start_sum(Accumulator &accumulator, Packed<IG_WIDE_ROWS> &weights, int stage,
+                           int slabs) {
     const Slab *run = &shared_.slabs[stage * params_.run_slabs];
-    start_product<Element>(sums[0], weights, operand<kMajor>(run[0]), true);
-    if (slabs > 2) start_product<Element>(sums[1], weights, operand<kMajor>(run[2]), true);
+    start_product<Element>(accumulator[0], weights, operand<kMajor>(run[0]), true);
+    if (slabs > 2) start_product<Element>(accumulator[1], weights, operand<kMajor>(run[2]), true);
     running_ = stage;
   }
 
   IG_DEVICE void finish() {
     ptx::wgmma_wait<0>();
-    if (running_ != kNone) shared_.run_ring.release(running_);
+    if (running_ != kNone) shared_.run_pipeline.release(running_);
     running_ = kNone;
     if constexpr (!kWaitsBehind) {
-      if (earlier_ != kNone) shared_.run_ring.release(earlier_);
+      if (earlier_ != kNone) shared_.run_pipeline.release(earlier_);
       earlier_ = kNone;
     }
   }
 
   /* A box of transposed values does not stop at its sequence's end, and 0 times NaN is NaN. Only
-   * this warpgroup uses the run. */
-  IG_DEVICE void clear_columns(int stage, int slabs, int first_column, int group) {
+   * this consumer uses the run. */
+  IG_DEVICE void clear_columns(int stage, int slabs, int first_column, int consumer) {
     const int thread = ptx::thread_index() % kWarpgroupSize;
     const int row = thread / 2;
     IG_NO_UNROLL for (int slab = 0; slab < slabs; slab++) {
@@ -74,15 +76,15 @@ class Products {
       }
     }
     ptx::fence_async_shared();
-    ptx::named_sync(1 + kGroups + group, kWarpgroupSize);
+    ptx::named_sync(1 + kConsumers + consumer, kWarpgroupSize);
   }
 
  private:
-  static constexpr int kRoomyRing = 5; /* two runs for each warpgroup, and one that loads */
+  static constexpr int kRoomyPipeline = 5; /* two runs for each consumer, and one that loads */
 
   template <typename Element>
   IG_DEVICE int start_run(Dots &dots, int own, int slabs, bool add, bool keep) {
-    if (!kWaitsBehind && (add || params_.ring_runs < kRoomyRing)) finish();
+    if (!kWaitsBehind && (add || params_.pipeline_runs < kRoomyPipeline)) finish();
     const int stage = take();
     const auto a = operand<Major::k>(shared_.slabs[own]);
     const auto b = operand<Major::k>(shared_.slabs[stage * params_.run_slabs]);
@@ -102,7 +104,7 @@ class Products {
   IG_DEVICE void follow(int stage) {
     if constexpr (kWaitsBehind) {
       ptx::wgmma_wait<1>();
-      if (running_ != kNone) shared_.run_ring.release(running_);
+      if (running_ != kNone) shared_.run_pipeline.release(running_);
     } else {
       earlier_ = running_;
     }
@@ -111,7 +113,7 @@ class Products {
 
   const ig_wide_params &params_;
   Memory &shared_;
-  RunPlace next_;
+  RunState next_;
   int running_ = kNone, earlier_ = kNone; /* the stages that the latest products will release */
 };
 

@@ -1,4 +1,4 @@
-/* Which tiles pass a wide kernel's item, and what each warpgroup does with them. */
+/* Which tiles pass a wide kernel's item, and what each consumer does with them. */
 #ifndef IG_CORE_SM90_WIDE_STEPS_CUH
 #define IG_CORE_SM90_WIDE_STEPS_CUH
 
@@ -7,20 +7,20 @@
 
 namespace ig::wide {
 
-struct Stop {
+struct FoundStep {
   int head, tile; /* the head is a query head */
   int flags;      /* of a Step; 0: there are no more */
 };
 
 /* Heads ascend, and within each the tiles. It looks at 32 tiles at a time. */
-class Walk {
+class StepFinder {
  public:
   template <typename Job>
   IG_DEVICE void start(const ig_wide_params &params, const Item &item) {
     const ig_geometry &geometry = params.inputs.geometry;
     const Mask mask = Mask::of(geometry, item.sequence);
-    IG_NO_UNROLL for (int group = 0; group < kGroups; group++) {
-      sights_[group] = sight_of<Job>(params, mask, item, group);
+    IG_NO_UNROLL for (int consumer = 0; consumer < kConsumers; consumer++) {
+      tiles_[consumer] = tiles_of<Job>(params, mask, item, consumer);
     }
     find_range<Job>(params, mask, item);
     const int ratio = Job::kOwnsKeys ? geometry.heads_q / geometry.heads_k : 1;
@@ -30,7 +30,7 @@ class Walk {
     left_ = 0;
   }
 
-  IG_DEVICE Stop next(const ig_tile_table &table, int sequence) {
+  IG_DEVICE FoundStep next(const ig_tile_table &table, int sequence) {
     IG_NO_UNROLL while (left_ == 0) {
       if (gap_.holds(++word_ * IG_WORD_TILES)) word_ = gap_.end / IG_WORD_TILES;
       if (word_ * IG_WORD_TILES >= range_.end) {
@@ -38,32 +38,32 @@ class Walk {
         head_++;
         word_ = range_.begin / IG_WORD_TILES;
       }
-      IG_UNROLL for (int group = 0; group < kGroups; group++) {
-        words_[group] = word_of(sights_[group], table, sequence);
+      IG_UNROLL for (int consumer = 0; consumer < kConsumers; consumer++) {
+        words_[consumer] = word_of(tiles_[consumer], table, sequence);
       }
       left_ = words_[0].seen | words_[1].seen;
     }
     const int bit = count_trailing_zeros(left_);
     left_ &= left_ - 1;
     return {head_, word_ * IG_WORD_TILES + bit,
-            words_[0].flags(bit) | words_[1].flags(bit) << Step::kGroupBits};
+            words_[0].flags(bit) | words_[1].flags(bit) << Step::kConsumerBits};
   }
 
  private:
-  /* The passing tiles that the band shows to a warpgroup's rows, and those that it shows whole. */
-  struct Sight {
+  /* The passing tiles that the band shows to a consumer's rows, and those that it shows whole. */
+  struct ConsumerTiles {
     int own_tile;
     BandTiles seen;
-    Span clear;
+    Span unmasked;
   };
 
   struct Word {
-    uint32_t seen, masked, cut;
+    uint32_t seen, masked, partial;
 
     IG_DEVICE int flags(int bit) const {
       return static_cast<int>((seen >> bit & 1U) * Step::is_seen +
                               (masked >> bit & 1U) * Step::is_masked +
-                              (cut >> bit & 1U) * Step::is_cut);
+                              (partial >> bit & 1U) * Step::is_partial);
     }
   };
 
@@ -74,31 +74,31 @@ class Walk {
   }
 
   template <typename Job>
-  static IG_DEVICE Sight sight_of(const ig_wide_params &params, const Mask &mask, const Item &item,
-                                  int group) {
-    const int row = Job::of(params).tall * group * IG_WIDE_ROWS;
-    if (Job::summed_slabs(params, Job::summed_run(params, item, group)) <= 0) return {};
+  static IG_DEVICE ConsumerTiles tiles_of(const ig_wide_params &params, const Mask &mask,
+                                          const Item &item, int consumer) {
+    const int row = Job::of(params).tall * consumer * IG_WIDE_ROWS;
+    if (Job::summed_slabs(params, Job::summed_run(params, item, consumer)) <= 0) return {};
     if constexpr (Job::kOwnsKeys) {
       const int first = item.first_row + row;
       const int tile = first / IG_WIDE_ROWS;
       if (first >= mask.keys) return {};
       return {tile,
               {0, mask.query_tiles(tile, IG_WIDE_ROWS, IG_WIDE_ROWS)},
-              mask.clear_query_tiles(first, IG_WIDE_ROWS, IG_WIDE_ROWS)};
+              mask.unmasked_query_tiles(first, IG_WIDE_ROWS, IG_WIDE_ROWS)};
     } else {
       const Span queries = queries_in(item, row, IG_WIDE_ROWS, Job::pack(params));
       if (queries.size() == 0) return {};
       return {queries.begin / IG_WIDE_ROWS,
               mask.key_tiles(queries.begin, queries.size(), IG_WIDE_ROWS),
-              mask.clear_key_tiles(queries.begin, queries.size(), IG_WIDE_ROWS)};
+              mask.unmasked_key_tiles(queries.begin, queries.size(), IG_WIDE_ROWS)};
     }
   }
 
   template <typename Job>
   IG_DEVICE void find_range(const ig_wide_params &params, const Mask &mask, const Item &item) {
     if constexpr (Job::kOwnsKeys) {
-      const Span first = sights_[0].seen.band;
-      const Span second = sights_[1].seen.band;
+      const Span first = tiles_[0].seen.band;
+      const Span second = tiles_[1].seen.band;
       range_ = {first.size() > 0 ? first.begin : second.begin, greater(first.end, second.end)};
       gap_ = {};
     } else {
@@ -114,15 +114,15 @@ class Walk {
     }
   }
 
-  IG_DEVICE Word word_of(const Sight &sight, const ig_tile_table &table, int sequence) const {
+  IG_DEVICE Word word_of(const ConsumerTiles &own, const ig_tile_table &table, int sequence) const {
     /* Only the tiles of keys have sinks, so VisibleKeys serves for either side. */
-    const VisibleKeys tiles = {sight.seen, TileRow::of(table, sequence, head_, sight.own_tile)};
+    const VisibleKeys tiles = {own.seen, TileRow::of(table, sequence, head_, own.own_tile)};
     const TileBits bits = tiles.word(word_, range_);
-    return {bits.visible, ~tile_bits(word_, sight.clear) | bits.partial, bits.partial};
+    return {bits.visible, ~tile_bits(word_, own.unmasked) | bits.partial, bits.partial};
   }
 
-  Sight sights_[kGroups];
-  Word words_[kGroups];
+  ConsumerTiles tiles_[kConsumers];
+  Word words_[kConsumers];
   Span range_, gap_; /* the tiles outside which none passes, and those after the sink tokens */
   int head_, last_head_, word_;
   uint32_t left_; /* the word's tiles that have yet to pass */

@@ -28,29 +28,29 @@ BUGS = [
     Bug(
         "offset-32",
         "A row's offset is 32 bits wide",
-        "core/device/element.cuh",
+        "core/attention/sequence.cuh",
         {"IG_DEVICE int64_t row_offset(": "IG_DEVICE int row_offset("},
     ),
     Bug(
         "block-barrier",
         "No block barrier after the forward sets up its mbarriers",
-        "fwd/sm90/consumer.cuh",
+        "fwd/sm90/kernel.cuh",
         {"ptx::sync_block();": ""},
     ),
     Bug(
         "named-barrier",
-        "No barrier between the warpgroups that share dS",
+        "No barrier between the consumers that share dS",
         "core/sm90/pipeline.cuh",
         {
-            "ptx::named_sync(1 + group, 2 * kWarpgroupSize);": "",
-            "ptx::named_arrive(group + 1 == kGroups ? 1 : 2 + group, 2 * kWarpgroupSize);": "",
+            "ptx::named_sync(1 + consumer, 2 * kWarpgroupSize);": "",
+            "ptx::named_arrive(": "if (false) ptx::named_arrive(",
         },
     ),
     Bug(
         "load-wait",
         "No wait for the TMA load of dO",
         "bwd/sm90/consumer.cuh",
-        {"shared_.d_o_ring.wait_full(d_o_);": ""},
+        {"shared_.d_o_pipeline.wait_full(d_o_);": ""},
     ),
     Bug(
         "product-wait",
@@ -60,8 +60,8 @@ BUGS = [
     ),
     Bug(
         "sum-wait",
-        "A dQ split passes the turn on before it has reached memory",
-        "bwd/sm90/epilogue.cuh",
+        "A dQ split releases its semaphore before it has reached memory",
+        "bwd/sm90/writer.cuh",
         {"ptx::bulk_wait();": ""},
     ),
     Bug(
@@ -79,20 +79,20 @@ BUGS = [
     Bug(
         "dq-order",
         "dQ's splits are added as they come; the sum stays accurate",
-        "bwd/sm90/epilogue.cuh",
+        "bwd/sm90/writer.cuh",
         {
-            "ptx::wait_until_equal(&params_.tickets[counter], piece.rank);": (
-                "while (ptx::atomic_add(&params_.tickets[counter], 0) <"
-                " (fetches ? piece.rank : 1U)) {}"
+            "ptx::wait_until_equal(&params_.counters[semaphore], tile.rank);": (
+                "while (ptx::atomic_add(&params_.counters[semaphore], 0) <"
+                " (fetches ? tile.rank : 1U)) {}"
             ),
-            "ptx::store_release(&params_.tickets[signals_.owed], signals_.owed_rank);": (
-                "ptx::atomic_add(&params_.tickets[signals_.owed], 1);"
+            "ptx::store_release(&params_.counters[signals_.held_semaphore], signals_.next_rank);": (
+                "ptx::atomic_add(&params_.counters[signals_.held_semaphore], 1);"
             ),
         },
     ),
     Bug(
         "unset-counter",
-        "The dQ counters keep what the workspace held",
+        "The dQ semaphores keep what the workspace held",
         "bwd/ograd_dot_o/ograd_dot_o.cu",
         {"i < params.counter_count;": "i < 1;"},
     ),
@@ -123,7 +123,7 @@ BUGS = [
     Bug(
         "short-workspace",
         "The workspace lacks the last pair of row statistics",
-        "bwd/backward.c",
+        "bwd/ograd_dot_o/plan.c",
         {
             "ig_plan_take(plan, pairs, heads * sizeof": (
                 "ig_plan_take(plan, pairs - pairs % 2, heads * sizeof"
@@ -140,7 +140,7 @@ BUGS = [
         "hidden-split",
         "dQ waits for a key tile that the block mask hides",
         "bwd/sm90/work.cuh",
-        {"row.words != nullptr ? in(row) : in({});": "row.words != nullptr ? in({}) : in(row);"},
+        {"tiles.has_blocks() ? among(tiles)": "!tiles.has_blocks() ? among(tiles)"},
     ),
     Bug(
         "early-release",

@@ -1,4 +1,5 @@
-/* Controls the simulator, in builds where IG_CUDA runs on it. docs/simulator.md describes it. */
+/* Controls the simulator, in builds where IG_CUDA runs on it. docs/internals/simulator.md describes
+ * it. */
 #ifndef IG_FUZZ_SIM_SIM_H
 #define IG_FUZZ_SIM_SIM_H
 

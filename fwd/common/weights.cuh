@@ -1,4 +1,4 @@
-/* A step of the softmax, for the portable and the wide forward. */
+/* A step of the online softmax, for the portable and the wide forward. */
 #ifndef IG_FWD_COMMON_WEIGHTS_CUH
 #define IG_FWD_COMMON_WEIGHTS_CUH
 
@@ -7,29 +7,29 @@
 
 namespace ig::forward {
 
-/* Turns dot products into weights. The fragments of `sums`, which it may rescale, belong to the
- * bands in equal runs. */
-template <bool kFull, int kBands, int kCount, typename Patch, int kFragments, int kValues>
-IG_DEVICE void take_weights(float (&scores)[kBands][kCount], const Patch &patch,
-                            RunningSoftmax<kFull> (&softmax)[kBands],
-                            float (&sums)[kFragments][kValues]) {
+/* Turns dot products into weights, and may rescale the accumulator. That is in kParts parts, of
+ * which each fragment of scores has an equal run. */
+template <bool kFull, int kFragments, int kCount, typename ScoreTile, int kParts, int kValues>
+IG_DEVICE void take_weights(float (&scores)[kFragments][kCount], const ScoreTile &score_tile,
+                            OnlineSoftmax<kFull> (&softmax)[kFragments],
+                            float (&accumulator)[kParts][kValues]) {
   if constexpr (kFull) {
-    if (patch.terms().softcap != 0) take_tanh(scores[0], patch.terms().scale);
-    patch.make_logits(scores);
+    if (score_tile.terms().softcap != 0) take_tanh(scores[0], score_tile.terms().scale);
+    score_tile.make_logits(scores);
   }
-  patch.apply_mask(scores);
-  IG_UNROLL for (int band = 0; band < kBands; band++) {
-    const auto change = softmax[band].add(scores[band], patch.terms());
-    if (!change.needed) continue;
-    constexpr int kRun = kFragments / kBands;
+  score_tile.apply_mask(scores);
+  IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) {
+    const auto rescale = softmax[fragment].add(scores[fragment], score_tile.terms());
+    if (!rescale.needed) continue;
+    constexpr int kRun = kParts / kFragments;
     IG_UNROLL for (int i = 0; i < kRun * kValues; i++) {
-      sums[band * kRun + i / kValues][i % kValues] *= change.factor[half_of(i)];
+      accumulator[fragment * kRun + i / kValues][i % kValues] *= rescale.factor[half_of(i)];
     }
   }
   if constexpr (kFull) {
-    if (!patch.drops()) return;
+    if (!score_tile.drops()) return;
     uint32_t kept[2];
-    patch.draw_kept(kept);
+    score_tile.find_kept(kept);
     hide(scores[0], kept, 0);
   }
 }

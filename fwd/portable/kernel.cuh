@@ -1,7 +1,7 @@
 /* Attention forward, from sm_80 on.
  * Math:  S = logits of Q K^T; LSE = log sum_j exp(S_j); O = exp(S - LSE) V. See docs/semantics.md.
  * Tiles: an item is kRows queries of one head, a split of their keys and up to 128 columns of O.
- *        See docs/portable.md.
+ *        See docs/internals/kernels.md.
  * Warps: each of four holds a quarter of the queries, and all four load.
  * Order: key tiles ascend, summed in f32. P is rounded to the element type. */
 #ifndef IG_FWD_PORTABLE_KERNEL_CUH
@@ -21,15 +21,15 @@ template <typename Element, int kDim, ig_tier kTier, int kRows>
 class Forward {
   using Tiles = Tiling<IG_JOB_output, Element, kDim, kTier, kRows>;
   using Shape = typename Tiles::Shape;
-  using Feed = typename Tiles::Feed;
+  using Mainloop = typename Tiles::Mainloop;
   using Item = QueryItem<Shape, kTier>;
   static constexpr bool kFull = kTier == IG_TIER_full;
 
  public:
   struct Memory {
     union {
-      typename Feed::Memory feed;
-      Outbox<Shape::kWidth> outbox;
+      typename Mainloop::Memory mainloop;
+      Epilogue<Shape::kWidth> epilogue;
     };
     Queue queue;
     Item item;
@@ -49,37 +49,38 @@ class Forward {
       : params_(params), item_(item) {}
 
   IG_DEVICE void run_item(Memory &memory) {
-    clear(output_);
-    IG_UNROLL for (int band = 0; band < Shape::kBands; band++) softmax_[band].start_empty();
-    Feed feed(params_.inputs, memory.feed, item_.first_column);
-    item_.for_steps(feed, [&](int first_key, bool is_cut) {
+    clear(accumulator_);
+    IG_UNROLL for (int fragment = 0; fragment < Shape::kFragments; fragment++) softmax_[fragment]
+        .start_empty();
+    Mainloop mainloop(params_.inputs, memory.mainloop, item_.first_column);
+    item_.for_steps(mainloop, [&](int first_key, bool is_partial) {
       typename Shape::Scores scores;
-      feed.dots(scores, IG_SCORE_OPERAND);
-      const Patch<Shape> patch(params_.inputs, item_.sequence, item_.terms, item_.first_row,
-                               first_key, is_cut);
-      forward::take_weights(scores, patch, softmax_, output_);
-      feed.add_passing(output_, scores, IG_VALUE_OPERAND);
+      mainloop.dots(scores, IG_SCORE_OPERAND);
+      const ScoreTile<Shape> score_tile(params_.inputs, item_.sequence, item_.terms,
+                                        item_.first_row, first_key, is_partial);
+      forward::take_weights(scores, score_tile, softmax_, accumulator_);
+      mainloop.add_passing(accumulator_, scores, IG_VALUE_OPERAND);
     });
     ptx::sync_block();
-    /* nvcc would not unroll a loop this large, and would put the sums in memory. */
-    static_assert(Shape::kBands <= 2);
-    store(memory.outbox, 0);
-    if constexpr (Shape::kBands > 1) store(memory.outbox, 1);
+    /* nvcc would not unroll a loop this large, and would put the accumulator in memory. */
+    static_assert(Shape::kFragments <= 2);
+    store(memory.epilogue, 0);
+    if constexpr (Shape::kFragments > 1) store(memory.epilogue, 1);
   }
 
-  IG_DEVICE void store(Outbox<Shape::kWidth> &outbox, int band) {
+  IG_DEVICE void store(Epilogue<Shape::kWidth> &epilogue, int fragment) {
     const Rows &rows = item_.sequence.q;
     const int head = item_.split * params_.inputs.geometry.heads_q + item_.head;
     const ig_tensor &sink = params_.statistics.sink;
-    const int row = item_.first_row + Shape::band_row(band);
-    RowTotals totals = softmax_[band].totals();
+    const int row = item_.first_row + Shape::fragment_row(fragment);
+    RowTotals totals = softmax_[fragment].totals();
     if (sink.ndim != 0) totals.add_sink(load_sink(sink, head));
     IG_UNROLL for (int i = 0; i < Shape::kWidth / 2; i++) {
-      output_[band][i] *= totals.inverse[half_of(i)];
+      accumulator_[fragment][i] *= totals.inverse[half_of(i)];
     }
     if (forward::needs_o(params_.inputs.splits, totals)) {
-      outbox.put(output_[band]);
-      outbox.template store<Element>(params_.o, {rows, head, row}, item_.first_column);
+      epilogue.put(accumulator_[fragment]);
+      epilogue.template store<Element>(params_.o, {rows, head, row}, item_.first_column);
     }
     const int lane = lane_index();
     IG_UNROLL for (int half = 0; half < 2; half++) {
@@ -92,8 +93,8 @@ class Forward {
 
   const ig_portable_forward_params &params_;
   const Item &item_;
-  RunningSoftmax<kFull> softmax_[Shape::kBands];
-  typename Shape::Sums output_;
+  OnlineSoftmax<kFull> softmax_[Shape::kFragments];
+  typename Shape::Accumulator accumulator_;
 };
 
 }  // namespace ig::portable

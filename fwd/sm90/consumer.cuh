@@ -11,20 +11,20 @@
 namespace ig::forward {
 
 template <typename Element, int kDim, int kRows, ig_tier kTier>
-class Warpgroup {
+class Consumer {
   using Memory = Shared<kDim, kRows>;
   using Scores = float[IG_KEY_TILE / 2];
   static constexpr bool kFull = kTier == IG_TIER_full;
-  using Softmax = RunningSoftmax<kFull>;
+  using Softmax = OnlineSoftmax<kFull>;
 
  public:
-  IG_DEVICE Warpgroup(const ig_sm90_forward_params &params, Memory &shared, int warp)
-      : params_(params), shared_(shared), warp_(warp), turns_{warp / kWarpsInGroup} {}
+  IG_DEVICE Consumer(const ig_sm90_forward_params &params, Memory &shared, int warp)
+      : params_(params), shared_(shared), warp_(warp), ping_pong_{warp / kWarpgroupWarps} {}
 
   IG_DEVICE void run() {
-    if constexpr (ptx::kSumsMustBeSet) fill(output_, 0);
+    if constexpr (ptx::kAccumulatorMustBeSet) fill(accumulator_, 0);
     if (!receive()) return;
-    if (turns_.group == Memory::kGroups - 1) turns_.pass();
+    if (ping_pong_.consumer == Memory::kConsumers - 1) ping_pong_.pass();
     first_step();
     while (true) {
       IG_NO_UNROLL for (int step = 1; step < steps_; step++) next_step(step);
@@ -41,18 +41,19 @@ class Warpgroup {
   IG_DEVICE const Item &item() const { return shared_.items[received_ % Memory::kItems]; }
 
   IG_DEVICE bool receive() {
-    shared_.q_ring.wait_full(q_);
+    shared_.q_pipeline.wait_full(q_);
     const Item &work = item();
     steps_ = ptx::uniform(work.steps);
     if (steps_ == 0) return false;
-    const Span clear =
+    const Span unmasked =
         Mask::of(params_.geometry, work.sequence)
-            .clear_key_tiles(work.first_row + turns_.group * kWarpgroupRows, kWarpgroupRows);
+            .unmasked_key_tiles(work.first_row + ping_pong_.consumer * kWarpgroupRows,
+                                kWarpgroupRows);
     const Span band = work.in_band.band;
-    const Span steps = {band.end - clear.end, band.end - greater(clear.begin, band.begin)};
-    clear_ = {ptx::uniform(kHasBlocks<kTier> ? clear.begin : steps.begin),
-              ptx::uniform(kHasBlocks<kTier> ? clear.end : steps.end)};
-    if (negates()) clear_.end = 0;
+    const Span steps = {band.end - unmasked.end, band.end - greater(unmasked.begin, band.begin)};
+    unmasked_ = {ptx::uniform(kHasBlocks<kTier> ? unmasked.begin : steps.begin),
+                 ptx::uniform(kHasBlocks<kTier> ? unmasked.end : steps.end)};
+    if (negates()) unmasked_.end = 0;
     return true;
   }
 
@@ -60,7 +61,7 @@ class Warpgroup {
     Scores scores;
     wait_for_keys();
     start_scores(scores);
-    draw_kept(0);
+    find_kept(0);
     finish_product<0>(scores);
     start_softmax(scores);
     round_weights(scores);
@@ -73,29 +74,31 @@ class Warpgroup {
     finish_output();
     round_weights(scores);
     if (rescale.needed) {
-      IG_UNROLL for (int i = 0; i < kDim / 2; i++) output_[i] *= rescale.factor[half_of(i)];
+      IG_UNROLL for (int i = 0; i < kDim / 2; i++) accumulator_[i] *= rescale.factor[half_of(i)];
     }
   }
 
-  /* A guess would often fail under a bias or ALiBi. Where it fails, K must still be there. */
+  /* Adds a tile to the online softmax. Without shaping it guesses that no row's shift moves, and
+   * keeps K until it knows, since a wrong guess multiplies again. Under a bias or ALiBi that guess
+   * would often fail, so those tiers take each tile's maximum. */
   IG_DEVICE typename Softmax::Rescale add_scores(Scores &scores, int step) {
     if constexpr (kHasShaping<kTier>) {
       release_keys(step);
       const float size = size_to_cap(scores);
-      if (caps() && is_clear(step) && add_capped(scores, size)) return {false, {1, 1}};
+      if (caps() && is_unmasked(step) && add_capped(scores, size)) return {false, {1, 1}};
       shape_scores(scores, step, size);
-      if (!is_clear(step)) apply_mask(scores, step);
+      if (!is_unmasked(step)) apply_mask(scores, step);
       const auto rescale = softmax_.add(scores, params_.terms);
       keep_softmax_ahead();
       return rescale;
     } else {
-      const bool clear = is_clear(step);
-      const auto rescale = softmax_.add_guessing(scores, params_.terms, clear, [&](bool again) {
+      const bool unmasked = is_unmasked(step);
+      const auto rescale = softmax_.add_guessing(scores, params_.terms, unmasked, [&](bool again) {
         if (again) {
-          multiply_in_warp<Element>(scores, shared_.q[q_.stage][turns_.group],
-                                    warp_ % kWarpsInGroup * IG_WARP_ROWS, shared_.k[k_.stage]);
+          multiply_in_warp<Element>(scores, shared_.q[q_.stage][ping_pong_.consumer],
+                                    warp_ % kWarpgroupWarps * IG_WARP_ROWS, shared_.k[k_.stage]);
         }
-        return clear ? Skipped{} : apply_mask(scores, step);
+        return unmasked ? Skipped{} : apply_mask(scores, step);
       });
       release_keys(step);
       return rescale;
@@ -113,7 +116,7 @@ class Warpgroup {
     return true;
   }
 
-  /* The first step of an item, beside the last P V of the item before. */
+  /* The first step of an item. It overlaps the last P V and the epilogue of the item before. */
   IG_DEVICE void step_across(const Item &done, bool summed) {
     Scores scores;
     const Softmax former = softmax_;
@@ -123,16 +126,16 @@ class Warpgroup {
     keep_softmax_ahead();
     finish_output();
     round_weights(scores);
-    store(done, totals);
+    epilogue(done, totals);
   }
 
   IG_DEVICE void last_step(const Item &done, bool summed) {
-    turns_.take();
+    ping_pong_.wait();
     start_output(summed);
-    if (turns_.group != Memory::kGroups - 1) turns_.pass();
+    if (ping_pong_.consumer != Memory::kConsumers - 1) ping_pong_.pass();
     const RowTotals totals = totals_of(softmax_, done);
     finish_output();
-    store(done, totals);
+    epilogue(done, totals);
     if (ptx::elect_one()) ptx::bulk_wait_read();
   }
 
@@ -150,16 +153,16 @@ class Warpgroup {
   IG_DEVICE int first_row(const Item &work) const { return work.first_row + warp_ * IG_WARP_ROWS; }
 
   IG_DEVICE int key_tile(int step) const {
-    return kHasBlocks<kTier> ? stop_->key_tile : item().key_tile(step);
+    return kHasBlocks<kTier> ? step_tile_->key_tile : item().key_tile(step);
   }
 
   IG_DEVICE void wait_for_keys() {
-    shared_.k_ring.wait_full(k_);
-    if constexpr (kHasBlocks<kTier>) stop_ = &shared_.stops[k_.lap][k_.stage];
+    shared_.k_pipeline.wait_full(k_);
+    if constexpr (kHasBlocks<kTier>) step_tile_ = &shared_.step_tiles[k_.parity][k_.stage];
   }
 
-  /* While the products run. */
-  IG_DEVICE void draw_kept(int step) {
+  /* Dropout's mask needs no scores, so it is made while the products run. */
+  IG_DEVICE void find_kept(int step) {
     if (!drops()) return;
     const Item &work = item();
     KeepBits<IG_KEY_TILE, false>::draw(params_.terms, work.terms.stream, first_row(work),
@@ -172,33 +175,34 @@ class Warpgroup {
   }
 
   IG_DEVICE void start_scores(Scores &scores) {
-    start_product<Element, kDim>(scores, operand<Major::k>(shared_.q[q_.stage][turns_.group]),
+    start_product<Element, kDim>(scores,
+                                 operand<Major::k>(shared_.q[q_.stage][ping_pong_.consumer]),
                                  operand<Major::k>(shared_.k[k_.stage]));
   }
 
   IG_DEVICE void start_output(bool add) {
-    shared_.v_ring.wait_full(v_);
-    start_product<Element>(output_, weights_, operand<Major::mn>(shared_.v[v_.stage]), add);
+    shared_.v_pipeline.wait_full(v_);
+    start_product<Element>(accumulator_, weights_, operand<Major::mn>(shared_.v[v_.stage]), add);
   }
 
   /* Returns with the scores ready and P V still running. */
   IG_DEVICE void start_both(Scores &scores, int step, bool add) {
     wait_for_keys();
-    turns_.take();
+    ping_pong_.wait();
     start_scores(scores);
     start_output(add);
-    turns_.pass();
-    draw_kept(step);
+    ping_pong_.pass();
+    find_kept(step);
     finish_product<1>(scores);
   }
 
   /* ptxas moves a wgmma wait to the top of its basic block, ahead of the arithmetic that should
    * overlap the product. This wait passes at once, and its loop ends the block. */
-  IG_DEVICE void keep_softmax_ahead() { shared_.v_ring.wait_full(v_); }
+  IG_DEVICE void keep_softmax_ahead() { shared_.v_pipeline.wait_full(v_); }
 
   IG_DEVICE void finish_output() {
-    finish_product<0>(output_);
-    shared_.v_ring.release(v_.stage);
+    finish_product<0>(accumulator_);
+    shared_.v_pipeline.release(v_.stage);
     v_.advance();
   }
 
@@ -208,15 +212,15 @@ class Warpgroup {
   }
 
   IG_DEVICE void release_keys(int step) {
-    shared_.k_ring.release(k_.stage);
+    shared_.k_pipeline.release(k_.stage);
     k_.advance();
-    if (step == steps_ - 1) shared_.q_ring.release(q_.stage);
+    if (step == steps_ - 1) shared_.q_pipeline.release(q_.stage);
   }
 
   IG_DEVICE void start_softmax(Scores &scores) {
     release_keys(0);
     shape_scores(scores, 0, size_to_cap(scores));
-    softmax_.start(scores, params_.terms, is_clear(0) ? Skipped{} : apply_mask(scores, 0));
+    softmax_.start(scores, params_.terms, is_unmasked(0) ? Skipped{} : apply_mask(scores, 0));
   }
 
   IG_DEVICE float size_to_cap(const Scores &scores) const {
@@ -228,7 +232,8 @@ class Warpgroup {
       if (params_.terms.softcap != 0) take_tanh(scores, params_.terms.scale);
       place_of(step).template make_logits<Element>(scores, params_.terms, item().terms);
     } else if constexpr (kTier == IG_TIER_shaped) {
-      /* With an else, ptxas gives the results registers of their own. */
+      /* These two exclude each other, but after an `else` ptxas would give the results registers of
+       * their own. */
       if (caps()) cap_scores(scores, size, params_.terms.cubic);
       if (params_.terms.alibi.ndim != 0) {
         place_of(step).add_alibi(scores, params_.terms, item().terms.slope);
@@ -236,10 +241,11 @@ class Warpgroup {
     }
   }
 
-  IG_DEVICE bool is_clear(int step) const {
-    if constexpr (!kHasBlocks<kTier>) return clear_.holds(step);
-    const Stop stop = *stop_;
-    return ptx::uniform(stop.is_cut == 0 && clear_.holds(stop.key_tile) ? 1 : 0) != 0;
+  IG_DEVICE bool is_unmasked(int step) const {
+    if constexpr (!kHasBlocks<kTier>) return unmasked_.holds(step);
+    const StepTile step_tile = *step_tile_;
+    return ptx::uniform(step_tile.is_partial == 0 && unmasked_.holds(step_tile.key_tile) ? 1 : 0) !=
+           0;
   }
 
   IG_DEVICE Skipped apply_mask(Scores &scores, int step) const {
@@ -251,7 +257,7 @@ class Warpgroup {
     const int first_key = key_tile(step) * IG_KEY_TILE;
     const int lane = lane_index();
     uint32_t visible[2];
-    const auto is_partial = [&] { return kHasBlocks<kTier> && stop_->is_cut != 0; };
+    const auto is_partial = [&] { return kHasBlocks<kTier> && step_tile_->is_partial != 0; };
     find_visible<false, IG_KEY_TILE>(visible, mask, params_.terms, work.terms, is_partial, lane,
                                      first_row(work), first_key);
     if constexpr (!kHasShaping<kTier>) return hide_by_halves(scores, visible);
@@ -259,7 +265,7 @@ class Warpgroup {
     return {};
   }
 
-  IG_DEVICE void store(const Item &done, RowTotals totals) {
+  IG_DEVICE void epilogue(const Item &done, RowTotals totals) {
     const ig_forward_outputs &outputs = params_.outputs;
     const Rows rows = done.sequence.q;
     const int row = first_row(done);
@@ -269,7 +275,7 @@ class Warpgroup {
     }
     float scaled[kDim / 2];
     IG_UNROLL for (int i = 0; i < kDim / 2; i++) {
-      scaled[i] = output_[i] * totals.inverse[half_of(i)];
+      scaled[i] = accumulator_[i] * totals.inverse[half_of(i)];
     }
     if (done.sequence.k.count == 0) fill(scaled, 0);
     if (outputs.o.dtype == IG_F32) {
@@ -318,18 +324,19 @@ class Warpgroup {
 
   const ig_sm90_forward_params &params_;
   Memory &shared_;
-  const int warp_; /* among the computing warps */
-  const Turns<Memory::kGroups> turns_;
-  RingPlace<2> q_;
-  RingPlace<Memory::kStages> k_, v_;
+  const int warp_; /* among the consumers' warps */
+  const PingPong<Memory::kConsumers> ping_pong_;
+  PipelineState<2> q_;
+  PipelineState<Memory::kStages> k_, v_;
   uint32_t received_ = 0;
   int steps_;
-  Span clear_; /* the steps, or in a tier with blocks the key tiles, that the band leaves whole */
-  const Stop *stop_;
+  /* The steps that the band leaves unmasked. In a tier with blocks these are key tiles instead. */
+  Span unmasked_;
+  const StepTile *step_tile_;
   Softmax softmax_;
   uint32_t kept_[2];
   Packed<IG_KEY_TILE> weights_;
-  float output_[kDim / 2];
+  float accumulator_[kDim / 2];
 };
 
 }  // namespace ig::forward

@@ -18,12 +18,13 @@ typedef struct {
   ig_tensor sink;
   ig_geometry geometry;
   ig_score_terms terms;
-  ig_schedule schedule; /* a lane is a head; tile 0 holds a sequence's last queries */
+  ig_schedule schedule; /* a head set is one head; tile 0 holds the last queries */
   ig_tile_table table;
   /* Counts the items drawn after each block's first. NULL: blocks take items in turn. */
   uint32_t *tickets;
   int32_t slabs, value_slabs; /* that hold columns of K, and of V */
-  int32_t needs_previous;     /* even the first item needs the kernel before */
+  /* Whether even the first item needs the results of the kernel before. */
+  int32_t needs_previous;
 } ig_sm90_forward_params;
 
 #endif

@@ -30,10 +30,10 @@ ig_status ig_forward_sm90(ig_attention_plan *plan, const ig_forward_statistics *
   const uint32_t sms = plan->device.sms;
   const ig_work_rule rule = {.side = IG_QUERIES,
                              .tile_rows = chosen.rows,
-                             .sequence_lanes = plan->geometry.heads_q,
+                             .sequence_head_sets = plan->geometry.heads_q,
                              .tile_steps = 1,
                              .most_steps = INT32_MAX,
-                             .group_steps = plan->banded ? sms / 2 : 0,
+                             .section_steps = plan->banded ? sms / 2 : 0,
                              .last_items = plan->banded ? 3 * sms : 0};
   ig_sm90_forward_params params = {
       .outputs = {args->o, statistics->lse, statistics->lse_low, statistics->max_logit},

@@ -13,7 +13,7 @@ namespace ig::forward {
 struct Item {
   int steps; /* 0 ends the block's work */
   int head;
-  int first_row; /* negative where the first warpgroups have no rows */
+  int first_row; /* negative where the first consumers have no rows */
   Sequence sequence;
   BandTiles in_band;
   float sink;
@@ -22,32 +22,35 @@ struct Item {
 
   IG_DEVICE VisibleKeys tiles() const { return {in_band, blocks}; }
 
-  /* Without blocks. Rows that see no key still take a step, over a tile that the mask then hides.
-   */
+  /* For tiers without blocks. Rows that see no key still take one step, over a tile that the mask
+   * then hides. */
   IG_DEVICE int key_tile(int step) const { return in_band.at(steps - 1 - step); }
 };
 
-/* In the tiers that take blocks, a step's key tile comes with its K. */
-struct Stop {
+/* With blocks, only the producer reads the tile table, and it sends each step's tile along with
+ * K. */
+struct StepTile {
   int key_tile;
-  int is_cut;
+  int is_partial;
 };
 
 template <int kDim, int kRows>
 struct Shared {
-  static constexpr int kGroups = kRows / kWarpgroupRows;
+  static constexpr int kConsumers = kRows / kWarpgroupRows;
   static constexpr int kStages = kDim == 64 ? 4 : 2;
-  static constexpr int kThreads = (kGroups + 1) * kWarpgroupSize;
-  /* An item is written before its Q stage is free, and read until the next one's is released. */
+  static constexpr int kThreads = (kConsumers + 1) * kWarpgroupSize;
+  /* The producer writes an item before its Q stage is free, and consumers still read it for their
+   * epilogue during the next one. So more items than Q stages are in use. */
   static constexpr int kItems = 8;
 
-  Tile<kWarpgroupRows, kDim> q[2][kGroups];
+  Tile<kWarpgroupRows, kDim> q[2][kConsumers];
   Tile<IG_KEY_TILE, kDim> k[kStages], v[kStages];
-  Tile<IG_WARP_ROWS, kDim> o[kGroups * kWarpsInGroup];
-  Ring<2> q_ring;
-  Ring<kStages> k_ring, v_ring;
+  Tile<IG_WARP_ROWS, kDim> o[kConsumers * kWarpgroupWarps];
+  Pipeline<2> q_pipeline;
+  Pipeline<kStages> k_pipeline, v_pipeline;
   Item items[kItems];
-  Stop stops[2][kStages]; /* by lap, since K's stage is released while its stop is still in use */
+  /* By parity and stage, since a consumer releases K's stage before it has done with this. */
+  StepTile step_tiles[2][kStages];
 };
 
 }  // namespace ig::forward

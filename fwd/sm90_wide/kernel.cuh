@@ -1,7 +1,8 @@
 /* Attention forward for wide heads and for short queries, sm_90a.
  * Math:  S = logits of Q K^T; LSE = log sum_j exp(S_j); O = exp(S - LSE) V. See docs/semantics.md.
  * Tiles: see core/sm90_wide/kernel.cuh. An item owns queries, and may see only one split of their
- * keys. Order: key tiles of 64 ascend, summed in f32. P is rounded to the element type. */
+ *        keys.
+ * Order: key tiles of 64 ascend, summed in f32. P is rounded to the element type. */
 #ifndef IG_FWD_SM90_WIDE_KERNEL_CUH
 #define IG_FWD_SM90_WIDE_KERNEL_CUH
 
@@ -30,12 +31,13 @@ class Forward {
     softmax_[0].start_empty();
   }
 
-  IG_DEVICE void weigh(typename Job::Scores &scores, typename Job::Scores & /*d_weights*/,
-                       const Patch<Job> &patch, NoStats /*stats*/, Sums &sums) {
-    forward::take_weights(scores, patch, softmax_, sums);
+  IG_DEVICE void take_weights(typename Job::Scores &scores, typename Job::Scores & /*d_weights*/,
+                              const ScoreTile<Job> &score_tile, NoStats /*stats*/,
+                              Accumulator &accumulator) {
+    forward::take_weights(scores, score_tile, softmax_, accumulator);
   }
 
-  IG_DEVICE void store(Sums &sums) const {
+  IG_DEVICE void store(Accumulator &accumulator) const {
     const ig_wide_params &wide = params_.wide;
     const Item &item = share_.item;
     HeadRow rows[2];
@@ -53,14 +55,14 @@ class Forward {
     if (!forward::needs_o(wide.inputs.splits, totals)) return;
     const ig_attention_output &output = Job::of(wide).output;
     IG_UNROLL for (float &inverse : totals.inverse) inverse *= output.scale;
-    RowStore(output, item.sequence.q, rows)
-        .template store<Element>(sums, totals.inverse, share_.run * IG_WIDE_RUN * IG_SLAB);
+    Epilogue(output, item.sequence.q, rows)
+        .template store<Element>(accumulator, totals.inverse, share_.run * IG_WIDE_RUN * IG_SLAB);
   }
 
  private:
   const ig_wide_forward_params &params_;
   const Share &share_;
-  RunningSoftmax<kTier == IG_TIER_full> softmax_[1];
+  OnlineSoftmax<kTier == IG_TIER_full> softmax_[1];
 };
 
 }  // namespace ig::wide

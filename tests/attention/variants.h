@@ -3,8 +3,8 @@
  *
  * The suites are sm90 (IG_CUDA, with the wide rows) and portable (IG_CUDA_PORTABLE), and for what
  * only a GPU can run, sm90_large and portable_large. A test loops over many cases, since each
- * process pays for a CUDA context. docs/accuracy.md says which rows a test walks, and how to choose
- * others. */
+ * process pays for a CUDA context. docs/internals/judge.md says which rows a test walks, and how to
+ * choose others. */
 #ifndef IGT_ATTENTION_VARIANTS_H
 #define IGT_ATTENTION_VARIANTS_H
 

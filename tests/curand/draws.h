@@ -1,4 +1,5 @@
-/* The random draws of docs/semantics.md, from cuRAND's curand_init and curand4 alone. */
+/* The random draws of docs/semantics.md and docs/scatter.md, from cuRAND's curand_init and curand4
+ * alone. */
 #ifndef IGT_CURAND_DRAWS_H
 #define IGT_CURAND_DRAWS_H
 

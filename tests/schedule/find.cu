@@ -1,11 +1,11 @@
 #include "core/attention/schedule.cuh"
 #include "tests/schedule/find.h"
 
-bool igt_find_work(const ig_work_order *order, uint32_t ticket, int *lane, int *tile) {
+bool igt_find_work(const ig_work_order *order, uint32_t ticket, int *head_set, int *tile) {
   ig::WorkPlace place = {};
   const bool found =
-      ig::WorkFinder().find<true>({*order, nullptr, nullptr, order->lanes, 0}, ticket, place);
-  *lane = place.lane;
+      ig::WorkFinder().find<true>({*order, nullptr, nullptr, order->head_sets, 0}, ticket, place);
+  *head_set = place.head_set;
   *tile = place.tile;
   return found;
 }

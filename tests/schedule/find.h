@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 /* False once the work has run out. */
-bool igt_find_work(const ig_work_order *order, uint32_t ticket, int *lane, int *tile);
+bool igt_find_work(const ig_work_order *order, uint32_t ticket, int *head_set, int *tile);
 
 #ifdef __cplusplus
 }
