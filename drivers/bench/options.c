@@ -21,8 +21,8 @@ static const char usage[] =
     "                             dim 256; other wide heads; block masks; short queries\n"
     "                   variants  a row for each variant of the kernels\n"
     "                   sinks, softcap, alibi, dims, bias, f32, mqa, packed, dropout, portable,\n"
-    "                   window    the rows of one speed target\n"
-    "                   targets   those of every target but window\n"
+    "                   window    rows with one option, and those that show its cost\n"
+    "                   targets   all of those but window\n"
     "  --shape ROW    add a row, such as b=4,s=3000,h=16,hk=4,d=128,mask=causal,dtype=f16;\n"
     "                 s, h and d are required. Its options are backend=portable, window=KEYS,\n"
     "                 packed=yes, sinks=yes, alibi=yes, bias=yes, softcap=CAP, dropout=CHANCE,\n"
@@ -38,7 +38,7 @@ static const char usage[] =
     "  --rest MS      idle time before each measurement (20)\n"
     "  --no-check     time without checking the results\n"
     "  --terse        print one line for each pass\n"
-    "  --plan         print the chosen rows and their targets as JSON and stop; needs no GPU\n";
+    "  --plan         print the chosen rows and comparisons as JSON and stop; needs no GPU\n";
 
 static const struct option flags[] = {
     {"set", required_argument, NULL, 'S'},     {"shape", required_argument, NULL, 's'},

@@ -18,11 +18,11 @@ static void print_row(const bench_row *row, bool for_target) {
 
 static void print_trial(const bench_trial *trial) {
   const bench_target *target = trial->target;
-  printf("{\"name\": \"%s\", \"row\": %d, \"base\": %d, \"by_time\": %s, \"summed\": %s",
-         target->name, trial->row, trial->base, boolean(target->by_time), boolean(target->summed));
+  printf("{\"name\": \"%s\", \"row\": %d, \"base\": %d, \"by_time\": %s", target->name, trial->row,
+         trial->base, boolean(target->by_time));
   for (int pass = 0; pass < BENCH_PASSES; pass++)
-    printf(", \"%s\": {\"least\": %.17g, \"peers\": \"%s\"}", bench_pass_names[pass],
-           target->least[pass], target->peers[pass] ? target->peers[pass] : "");
+    printf(", \"%s\": {\"peers\": \"%s\"}", bench_pass_names[pass],
+           target->peers[pass] ? target->peers[pass] : "");
   printf("}");
 }
 

@@ -1,4 +1,4 @@
-"""The rows and speed targets to run, as `isograd-bench --plan` gives them."""
+"""The rows and comparisons to run, as `isograd-bench --plan` gives them."""
 
 import json
 import subprocess
@@ -72,15 +72,13 @@ class Row:
 
 @dataclass(frozen=True)
 class Target:
-    """A least speed for a row: over isograd's on the base row, or else over the fastest peer's."""
+    """A row, and what its speed is set against: isograd's on the base row, or else the peers'."""
 
     name: str
     row: Row
     base: Row | None
-    least: dict[str, float]
     peers: dict[str, list[str]]
     by_time: bool
-    summed: bool
 
 
 class Plan:
@@ -101,10 +99,8 @@ class Plan:
                 entry["name"],
                 rows[entry["row"]],
                 rows[entry["base"]] if entry["base"] >= 0 else None,
-                {name: entry[name]["least"] for name in DIRECTIONS},
                 {name: entry[name]["peers"].split(",") for name in DIRECTIONS},
                 entry["by_time"],
-                entry["summed"],
             )
             for entry in plan["targets"]
         ]

@@ -114,12 +114,11 @@ static void print_trial(const bench_options *options, bench_result (*results)[BE
     if (!options->timed[pass]) continue;
     const bench_result *own = &results[trial->row][pass];
     double ratio = speed_ratio(trial, own, &results[trial->base][pass]);
-    double least = trial->target->least[pass];
     printf(" | %s ", bench_pass_names[pass]);
     if (isnan(ratio)) {
-      printf("%-20s", own->refused ? "refused" : "not measured");
+      printf("%-12s", own->refused ? "refused" : "not measured");
     } else {
-      printf("%.3f of %.3f %-5s", ratio, least, ratio >= least ? "met" : "SHORT");
+      printf("%-12.3f", ratio);
     }
   }
   printf(" | ");
@@ -140,7 +139,7 @@ static void print_targets(const bench_options *options, bench_result (*results)[
     }
   }
   if (against_peers && !options->terse)
-    printf("compare.py gives the ratios of the %d rows whose target is a peer.\n", against_peers);
+    printf("compare.py gives the ratios of the %d rows that need a peer.\n", against_peers);
 }
 
 void bench_report_end(const bench_options *options, bench_result (*results)[BENCH_PASSES]) {

@@ -1,19 +1,17 @@
-/* The built-in sets of rows, and the speed targets that they measure. */
+/* The built-in sets of rows, and the comparisons that they make. */
 #ifndef BENCH_SETS_H
 #define BENCH_SETS_H
 
 #include "drivers/bench/options.h"
 
-/* A target changes each of its base rows, and holds the result to a least speed: over that of the
- * base row, or over that of the fastest of some peers on the same row. */
+/* A target changes each of its base rows, and sets the result's speed against that of the base
+ * row, or against that of the fastest of some peers on the same row. */
 typedef struct {
   const char *name;         /* also of the set that measures it */
   const char *const *bases; /* ends with NULL */
   const char *change;
-  double least[BENCH_PASSES];
   const char *peers[BENCH_PASSES]; /* as compare.py names them */
   bool by_time;                    /* the base row does more work, so rates would mislead */
-  bool summed;                     /* forward plus backward is judged, not each pass */
 } bench_target;
 
 /* A target on two places in the options' rows. Against peers, `base` is -1. */

@@ -1,4 +1,4 @@
-"""Each speed target's measured ratio, as Markdown."""
+"""What each option costs beside a base row or a peer, as Markdown."""
 
 from dataclasses import dataclass
 
@@ -46,26 +46,15 @@ def _match(
 
 
 def _cells(target: Target, peers: dict[str, Peer], times: Times, *, refused: bool) -> list[str]:
-    each = {name: _match(target, peers, times, (name,)) for name in DIRECTIONS}
-    judged = {"forward": _match(target, peers, times, DIRECTIONS)} if target.summed else each
-    matches = {name: match for name, match in judged.items() if match}
-    if any(match.ratio < target.least[name] for name, match in matches.items()):
-        verdict = "**no**"
-    elif len(matches) < len(judged):
-        verdict = "refused" if refused else "not measured"
-    else:
-        verdict = "yes"
-    goal = " and ".join(dict.fromkeys(f"{least:.3g}x" for least in target.least.values()))
-    if target.summed:
-        goal += " summed"
-        verdict += "".join(f", {match.ratio:.3f}x" for match in matches.values())
+    each = [_match(target, peers, times, (name,)) for name in DIRECTIONS]
+    both = _match(target, peers, times, DIRECTIONS)
+    missing = "refused" if refused else "-"
     return [
         target.name,
         *shape_cells(target.row),
-        ", ".join(dict.fromkeys(match.rival for match in matches.values())) or "-",
-        *(f"{match.ours:.0f} ({match.ratio:.3f}x)" if match else "-" for match in each.values()),
-        goal,
-        verdict,
+        ", ".join(dict.fromkeys(match.rival for match in (*each, both) if match)) or "-",
+        *(f"{match.ours:.0f} ({match.ratio:.3f}x)" if match else missing for match in each),
+        f"{both.ratio:.3f}x" if both else "-",
     ]
 
 
@@ -73,7 +62,7 @@ def markdown(targets: list[Target], peers: dict[str, Peer], results: list[Result
     """Return the table of targets."""
     times = {(r.peer, r.row, r.direction): r.microseconds for r in results if r.microseconds}
     refused = {result.row for result in results if result.refused and result.peer == ISOGRAD}
-    head = ["target", *SHAPE_HEAD, "against", *DIRECTIONS, "goal", "met"]
+    head = ["set", *SHAPE_HEAD, "against", *DIRECTIONS, "both"]
     lines = [_cells(target, peers, times, refused=target.row in refused) for target in targets]
-    title = "Targets, microseconds. In brackets, isograd's speed over what it is held against."
+    title = "Options, microseconds. In brackets, isograd's speed over what it is held against."
     return f"{title}\n\n{grid(head, lines)}"
