@@ -5,7 +5,7 @@ from ctypes import c_size_t
 from pathlib import Path
 
 import torch
-from structs import BACKENDS, MASKS, Attention, AttentionGrads, Context, Rows, view
+from structs import BACKENDS, MASKS, WITH_WORKSPACE, Attention, AttentionGrads, Context, Rows, view
 
 __all__ = ["BACKENDS", "MASKS", "Attention", "AttentionGrads", "Context", "Rows", "view"]
 
@@ -23,6 +23,11 @@ def _require(library: ctypes.CDLL, status: int) -> None:
         raise kind(library.ig_last_error().decode())
 
 
+def device_of(backend: str) -> str:
+    """Return where a backend's tensors lie."""
+    return "cpu" if backend == "cpu" else "cuda"
+
+
 class Call:
     """One function of the library with its arguments and workspace, on the default stream."""
 
@@ -33,12 +38,13 @@ class Call:
         self._function = library[name]
         context = Context(backend=BACKENDS[backend])
         for struct in (context, *structs):
-            struct.size = ctypes.sizeof(struct)
+            if hasattr(struct, "size"):
+                struct.size = ctypes.sizeof(struct)
         self._arguments = [ctypes.byref(struct) for struct in (context, *structs)]
         size = c_size_t()
-        if name != "ig_gather":
+        if name in WITH_WORKSPACE:
             _require(library, library[f"{name}_workspace"](*self._arguments, ctypes.byref(size)))
-        self._workspace = torch.empty(size.value, dtype=torch.uint8, device="cuda")
+        self._workspace = torch.empty(size.value, dtype=torch.uint8, device=device_of(backend))
         context.workspace = self._workspace.data_ptr()
         context.workspace_bytes = size.value
 
@@ -52,21 +58,18 @@ def dropout_mask(
     """Return the keep bits, [heads, S, S], of one sequence's queries q, [1, S, heads, D]."""
     _, length, heads, _ = q.shape
     keep = torch.empty((1, heads, length, length), dtype=torch.uint8, device=q.device)
-    context = Context(size=ctypes.sizeof(Context))
     attention = Attention(
-        size=ctypes.sizeof(Attention),
         **dict.fromkeys("qkv", view(q)),
         dropout=dropout,
         batch_start=sequence,
         head_start=first_head,
     )
-    arguments = map(ctypes.byref, (context, attention, view(keep)))
-    _require(library, library.ig_attention_dropout_mask(*arguments))
+    Call(library, "ig_attention_dropout_mask", q.device.type, attention, view(keep))()
     return keep[0]
 
 
 def load(path: Path) -> ctypes.CDLL:
     """Open libisograd.so."""
     library = ctypes.CDLL(str(path.resolve()))
-    library.ig_last_error.restype = ctypes.c_char_p
+    library.ig_last_error.restype = library.ig_last_kernels.restype = ctypes.c_char_p
     return library

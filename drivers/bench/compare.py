@@ -10,12 +10,13 @@ from functools import cache, partial
 from pathlib import Path
 
 import binding
+import judge
 import recorded
 import targets
 import torch
 from peers import FA3_MODULE, ISOGRAD, Pass, Peer, all_peers
 from plan import DIRECTIONS, Plan, Row
-from problem import Problem, require_finite
+from problem import Problem
 from table import Result, failures, markdown, summary
 from timing import Timer
 
@@ -53,7 +54,7 @@ def choose_peers(peers: dict[str, Peer], names: str | None) -> dict[str, Peer]:
 def check(problem: Problem, run: Pass, result: Result) -> None:
     first = {name: tensor.clone() for name, tensor in run().items()}
     if problem.row.dropout and result.peer != ISOGRAD:  # a peer draws masks of its own
-        require_finite(first)
+        judge.require_finite(first)
         return
     problem.check(first)
     result.same_bits = all(

@@ -38,7 +38,7 @@ class Peer:
 def _isograd(library: ctypes.CDLL, problem: Problem) -> Passes:
     row = problem.row
     batch, seq, heads, _ = problem.q.shape
-    lse = torch.empty((batch, heads, seq), dtype=torch.float32, device="cuda")
+    lse = torch.empty((batch, heads, seq), dtype=torch.float32, device=problem.q.device)
     tensors = {"o": torch.full_like(problem.q, math.nan), "lse": lse}
     tensors |= {name: getattr(problem, name) for name in ("q", "k", "v", "sink", "bias", "alibi")}
     tensors |= dict.fromkeys(("cu_seqlens_q", "cu_seqlens_k"), problem.cu_seqlens)

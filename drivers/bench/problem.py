@@ -6,14 +6,12 @@ from functools import cached_property, partial
 from itertools import accumulate
 
 import binding
+import judge
 import torch
 from plan import Row
 
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
 QUERY_CHUNK = 2048
-JUDGED_ROWS = 16
-ERROR_FLOOR = 1e-5
-LEAST_EPSILON = 2**-15  # long sums in f32 stray by far more than its own; TF32 would still fail
 
 Place = tuple[int, int]  # a sequence and a KV head
 Tensors = dict[str, torch.Tensor]
@@ -22,12 +20,12 @@ Tensors = dict[str, torch.Tensor]
 class Problem:
     """Inputs in [B, S, H, D], and the truth for the first and the last KV head of the batch."""
 
-    def __init__(self, row: Row, library: ctypes.CDLL) -> None:
+    def __init__(self, row: Row, library: ctypes.CDLL, device: str = "cuda") -> None:
         self.row = row
         self._library = library
         self._starts = list(accumulate(row.lengths, initial=0))
-        generator = torch.Generator("cuda").manual_seed(0)
-        normal = partial(torch.randn, dtype=DTYPES[row.dtype], device="cuda", generator=generator)
+        generator = torch.Generator(device).manual_seed(0)
+        normal = partial(torch.randn, dtype=DTYPES[row.dtype], device=device, generator=generator)
         tokens = (1, self._starts[-1]) if row.packed else (row.b, row.s)
         self.q, self.k, self.v, self.d_o = (
             normal((*tokens, heads, row.d)) for heads in (row.h, row.hk, row.hk, row.h)
@@ -35,9 +33,9 @@ class Problem:
         self.sink = normal((row.h,), dtype=torch.float32) if row.sinks else None
         self.bias = normal((1, row.h, row.s, row.s)) if row.bias else None
         slopes = [[2 ** (-8 * (head + 1) / row.h) for head in range(row.h)]]
-        self.alibi = torch.tensor(slopes, device="cuda") if row.alibi else None
+        self.alibi = torch.tensor(slopes, device=device) if row.alibi else None
         self.cu_seqlens = (
-            torch.tensor(self._starts, dtype=torch.int32, device="cuda") if row.packed else None
+            torch.tensor(self._starts, dtype=torch.int32, device=device) if row.packed else None
         )
         inputs = {"dQ": self.q, "dK": self.k, "dV": self.v, "dSink": self.sink, "dBias": self.bias}
         self.learned = {name: t for name, t in inputs.items() if t is not None}
@@ -57,7 +55,7 @@ class Problem:
 
     def _weights(self, scores: torch.Tensor, queries: slice, kv_head: int) -> torch.Tensor:
         """Return the softmax of [heads, queries, keys], after ALiBi, the mask and the sinks."""
-        positions = torch.arange(scores.shape[-1], device="cuda")
+        positions = torch.arange(scores.shape[-1], device=scores.device)
         behind = positions[queries, None] - positions
         if self.alibi is not None:
             scores = scores - self._heads(self.alibi[0], kv_head)[:, None, None] * behind.abs()
@@ -109,34 +107,14 @@ class Problem:
         return {at: self._truth_at(at) for at in ((first, 0), (self.row.b - 1, self.row.hk - 1))}
 
     def check(self, results: Tensors) -> None:
-        """Raise unless each block of sampled rows is within two epsilons of its own size.
+        """Raise unless every element is finite, and the sampled heads are accurate.
 
-        Blocks, since the terms of one row can cancel and leave only the rounding of O. So can those
-        of a sink's gradient, which only isograd-bench judges.
+        The terms of a sink's gradient can cancel, so only isograd-bench judges it.
         """
-        require_finite(results)
-        epsilon = max(torch.finfo(self.q.dtype).eps, LEAST_EPSILON)
+        judge.require_finite(results)
         for at, truth in self._truth.items():
             for name in (name for name in results if name in truth):
                 result = results[name]
                 got = self._heads(result[0], at[1]) if name == "dBias" else self._sample(result, at)
-                tolerance = 2 * epsilon * _block_rms(truth[name]) + ERROR_FLOOR
-                shares = (_block_rms(got - truth[name]) / tolerance).amax(0)
-                if not shares.max() <= 1:
-                    raise ArithmeticError(
-                        f"{name} is wrong at batch {at[0]}, KV head {at[1]}, rows from "
-                        f"{int(shares.argmax()) * JUDGED_ROWS}: "
-                        f"{float(shares.max()):.3g} times the tolerance"
-                    )
-
-
-def require_finite(results: Tensors) -> None:
-    """Raise unless every element is finite."""
-    for name, result in results.items():
-        if not result.isfinite().all():
-            raise ArithmeticError(f"{name} is not finite")
-
-
-def _block_rms(values: torch.Tensor) -> torch.Tensor:
-    squares = values.square().mean(-1)
-    return torch.nn.functional.avg_pool1d(squares, JUDGED_ROWS, ceil_mode=True).sqrt()
+                place = f"{name} of sequence {at[0]} and KV head {at[1]}"
+                judge.require_accurate(place, got, truth[name], self.q.dtype)

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import binding
+import judge
 import torch
 
 DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
 SPREADS = ("uniform", "zipf", "one")
 FLOOR_BYTES_A_MICROSECOND = 3e6
-SUM_EPSILON = 2**-17  # the worst case of the order of summation, over the absolute terms
 
 
 @dataclass(frozen=True)
@@ -45,34 +45,34 @@ SETS = {
 }
 
 
-def _draw_ids(row: Row) -> torch.Tensor:
+def _draw_ids(row: Row, device: str) -> torch.Tensor:
     count = row.ids * (row.width if row.kind == "element" else 1)
     if row.spread == "uniform":
-        ids = torch.randint(row.rows, (count,), device="cuda")
+        ids = torch.randint(row.rows, (count,), device=device)
     elif row.spread == "zipf":
-        weights = 1 / torch.arange(1, row.rows + 1, device="cuda")
+        weights = 1 / torch.arange(1, row.rows + 1, device=device)
         ids = torch.multinomial(weights, count, replacement=True)
     else:
-        ids = torch.full((count,), row.rows // 2, device="cuda")
+        ids = torch.full((count,), row.rows // 2, device=device)
     return ids.view(row.ids, row.width) if row.kind == "element" else ids
 
 
 class Problem:
     """One row's tensors, which every implementation shares."""
 
-    def __init__(self, row: Row) -> None:
+    def __init__(self, row: Row, device: str = "cuda") -> None:
         torch.manual_seed(0)
         self.row = row
-        self.ids = _draw_ids(row)
+        self.ids = _draw_ids(row, device)
         self.expanded_ids = self.ids.view(row.ids, -1).expand(row.ids, row.width)
-        self.values = torch.randn(row.ids, row.width, dtype=DTYPES[row.dtype], device="cuda")
-        self.table = torch.randn(row.rows, row.width, dtype=DTYPES[row.dtype], device="cuda")
+        self.values = torch.randn(row.ids, row.width, dtype=DTYPES[row.dtype], device=device)
+        self.table = torch.randn(row.rows, row.width, dtype=DTYPES[row.dtype], device=device)
 
     def floor_microseconds(self) -> float:
         """Ids and values move once, and what they touch of the table is read, and written, once."""
         row = self.row
         if row.kind == "element":
-            columns = torch.arange(row.width, device="cuda")
+            columns = torch.arange(row.width, device=self.ids.device)
             touched = len(torch.unique(self.ids * row.width + columns))
         else:
             touched = len(torch.unique(self.ids)) * row.width
@@ -83,7 +83,7 @@ class Problem:
     def isograd(self, library: ctypes.CDLL) -> Callable[[], object]:
         views = map(binding.view, (self.table, self.ids, self.values))
         name = "ig_gather" if self.row.kind == "gather" else "ig_scatter_add"
-        return binding.Call(library, name, "cuda", binding.Rows(0, *views))
+        return binding.Call(library, name, self.table.device.type, binding.Rows(0, *views))
 
     def check(self, call: Callable[[], object]) -> None:
         """Hold every element to PyTorch in f64, and a second run to the same bits."""
@@ -100,6 +100,4 @@ class Problem:
             raise ArithmeticError("two runs differ in bits")
         exact = before.double().scatter_add_(0, self.expanded_ids, self.values.double())
         terms = before.float().abs_().scatter_add_(0, self.expanded_ids, self.values.float().abs())
-        allowed = exact.abs().mul_(torch.finfo(first.dtype).eps / 2).add_(terms, alpha=SUM_EPSILON)
-        if not (exact.sub_(first).abs_() <= allowed).all():
-            raise ArithmeticError("the table differs from PyTorch's in f64")
+        judge.require_rounded_once("the table", first, exact, terms)

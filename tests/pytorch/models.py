@@ -3,7 +3,7 @@
 import isograd
 import torch
 import transformers
-from support import assert_accurate
+from common import assert_accurate
 from transformers.masking_utils import eager_mask
 
 

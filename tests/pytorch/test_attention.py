@@ -4,8 +4,7 @@ from itertools import pairwise
 
 import pytest
 import torch
-from isograd import flash_attn_func, flash_attn_varlen_func
-from support import (
+from common import (
     HIDDEN,
     assert_follows,
     assert_same,
@@ -16,6 +15,7 @@ from support import (
     random,
     small_inputs,
 )
+from isograd import flash_attn_func, flash_attn_varlen_func
 
 SLOPES = torch.tensor([[0.5, 0.25, 0.1, 0.02], [0.3, 0.2, 0.05, 0.01]])
 OPTIONS = {

@@ -1,4 +1,4 @@
-"""The trainer's checkpoint, through the format's own library and docs/checkpoints.md alone."""
+"""The trainer's checkpoint, through the format's own library and docs/trainer.md alone."""
 
 from pathlib import Path
 

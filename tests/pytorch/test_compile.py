@@ -2,9 +2,7 @@ from functools import partial
 
 import pytest
 import torch
-from isograd import attention_ops, embedding, flash_attn_func, flash_attn_varlen_func
-from isograd.attention import make_problem
-from support import (
+from common import (
     assert_follows,
     assert_same,
     differentiate,
@@ -12,6 +10,8 @@ from support import (
     random,
     small_inputs,
 )
+from isograd import attention_ops, embedding, flash_attn_func, flash_attn_varlen_func
+from isograd.attention import make_problem
 from torch.utils.checkpoint import checkpoint
 
 

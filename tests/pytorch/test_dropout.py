@@ -2,8 +2,8 @@ from functools import partial
 
 import pytest
 import torch
+from common import assert_follows, assert_same, differentiate, plain_attention, small_inputs
 from isograd import flash_attn_func
-from support import assert_follows, assert_same, differentiate, plain_attention, small_inputs
 from torch.utils.checkpoint import checkpoint
 
 

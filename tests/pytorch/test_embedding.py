@@ -3,7 +3,7 @@ from functools import partial
 import isograd
 import pytest
 import torch
-from support import assert_follows, assert_same, converted, differentiate, random
+from common import assert_follows, assert_same, converted, differentiate, random
 
 OPTIONS = [{}, {"padding_idx": 0}, {"padding_idx": -49}, {"scale_grad_by_freq": True}]
 

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 import torch
+from common import small_inputs
 from isograd import embedding, flash_attn_func, flash_attn_varlen_func
-from support import small_inputs
 
 BAD_ARGUMENTS = [
     ({"q": torch.zeros(24, 4, 64)}, ValueError, "q has 3 axes"),

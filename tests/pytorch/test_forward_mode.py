@@ -2,8 +2,8 @@ from functools import partial
 
 import pytest
 import torch
+from common import assert_same, small_inputs
 from isograd import embedding, flash_attn_func, flash_attn_varlen_func
-from support import assert_same, small_inputs
 from torch.autograd import forward_ad
 from torch.func import jacfwd, jvp, vmap
 

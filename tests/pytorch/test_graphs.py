@@ -3,8 +3,8 @@
 from functools import partial
 
 import torch
+from common import assert_same, converted, differentiate, random, small_inputs
 from isograd import embedding, flash_attn_func, flash_attn_varlen_func
-from support import assert_same, converted, differentiate, random, small_inputs
 
 
 def capture(step):

@@ -3,7 +3,7 @@ from functools import partial
 import isograd
 import pytest
 import torch
-from support import assert_accurate, converted, differentiate, plain_attention, random
+from common import assert_accurate, converted, differentiate, plain_attention, random
 
 
 @pytest.mark.parametrize("least", [None, -1e9], ids=["finfo.min", "-1e9"])

@@ -3,8 +3,8 @@ from functools import partial
 import pytest
 import torch
 import transformers
+from common import assert_accurate, assert_same
 from models import FAMILIES, TOKENS, assert_like_eager, make_model, token_ids, train_step
-from support import assert_accurate, assert_same
 
 PLACES = torch.arange(TOKENS)
 PADDINGS = {

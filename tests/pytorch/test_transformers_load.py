@@ -7,8 +7,8 @@ import warnings
 import pytest
 import torch
 import transformers
+from common import assert_same
 from models import make_model, token_ids
-from support import assert_same
 from sweep.verdicts import assert_verdicts
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 

@@ -5,11 +5,11 @@ from functools import partial
 import pytest
 import torch
 import transformers
+from common import assert_same
 from functorch.compile import make_boxed_func
 from isograd.transformers_attention import attention_forward
 from isograd.transformers_mask import Band, make_mask
 from models import SIZES, TOKENS, assert_like_eager, make_model, token_ids, train_step
-from support import assert_same
 from sweep.verdicts import assert_verdicts
 from torch._dynamo.backends.common import aot_autograd
 from transformers import masking_utils

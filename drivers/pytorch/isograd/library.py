@@ -13,7 +13,6 @@ from torch.autograd import forward_ad
 from . import structs
 
 _ERRORS = {1: ValueError, 2: NotImplementedError}  # IG_INVALID_ARGUMENT, IG_UNSUPPORTED
-_WITH_WORKSPACE = ("ig_attention_forward", "ig_attention_backward", "ig_scatter_add")
 _OVERRIDES = torch.library.Library("isograd", "FRAGMENT")
 
 
@@ -62,7 +61,7 @@ def call(
     with torch.cuda.device(device if on_gpu else -1):
         if on_gpu:
             context.stream = torch.cuda.current_stream().cuda_stream
-        if name in _WITH_WORKSPACE:
+        if name in structs.WITH_WORKSPACE:
             size = ctypes.c_size_t()
             _invoke(f"{name}_workspace", context, *arguments, size)
             workspace = torch.empty(size.value, dtype=torch.uint8, device=device)

@@ -1,6 +1,8 @@
-"""Seeded inputs, attention in plain PyTorch, and the bound that results are held to."""
+"""Seeded inputs, attention in plain PyTorch, and the tests' calls of the judge."""
 
 import torch
+
+from support import judge
 
 HIDDEN = float("-inf")
 
@@ -68,14 +70,12 @@ def plain_attention(q, k, v, kept=1, **options):
 
 
 def assert_accurate(got, exact, plain, dtype):
-    """Each tensor errs by at most twice what `plain` does, plus a rounding of its largest value."""
+    """Judge each tensor. Its rows are taken in one run, so that blocks are full."""
     assert got.keys() == exact.keys()
-    epsilon = max(torch.finfo(dtype).eps, 32 * torch.finfo(torch.float32).eps)
     for name, truth in exact.items():
         assert got[name].shape == truth.shape, name
-        error = (got[name].cpu().double() - truth).abs().max()
-        bound = 2 * (plain[name].double() - truth).abs().max() + epsilon * truth.abs().max()
-        assert error <= bound, f"{name}: error {error:.3g}, bound {bound:.3g}"
+        rows = [t.reshape(-1, truth.shape[-1]) for t in (got[name], truth, plain[name])]
+        judge.require_accurate(name, rows[0], rows[1], dtype, plain=rows[2])
 
 
 def assert_follows(function, formula, inputs):

@@ -1,7 +1,8 @@
 """The forward of docs/semantics.md in PyTorch. Autograd finds every gradient."""
 
 import torch
-from cases import GRADIENTS, HEADS, SEQUENCES
+
+from .cases import GRADIENTS, HEADS, SEQUENCES
 
 HIDDEN = float("-inf")
 

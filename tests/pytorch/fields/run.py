@@ -1,12 +1,12 @@
 """Run a case through libisograd.so."""
 
-import ctypes
 from itertools import accumulate
 
 import binding
 import torch
 from binding import view
-from cases import GRADIENTS, HEADS, KEYS, QUERIES, SEQUENCES
+
+from .cases import GRADIENTS, HEADS, KEYS, QUERIES, SEQUENCES
 
 GRADS_FIELDS = {name for name, _ in binding.AttentionGrads._fields_}
 
@@ -36,19 +36,18 @@ def first_outputs(case, inputs):
 
 
 def exported_mask(library, backend, attention):
-    keep = torch.empty((SEQUENCES, HEADS, QUERIES, KEYS), dtype=torch.uint8, device="cuda")
-    context = binding.Context(ctypes.sizeof(binding.Context), binding.BACKENDS[backend])
-    if library.ig_attention_dropout_mask(*map(ctypes.byref, (context, attention, view(keep)))):
-        raise binding.RefusedError(library.ig_last_error().decode())
+    shape = (SEQUENCES, HEADS, QUERIES, KEYS)
+    keep = torch.empty(shape, dtype=torch.uint8, device=binding.device_of(backend))
+    binding.Call(library, "ig_attention_dropout_mask", backend, attention, view(keep))()
     return keep.cpu()
 
 
 def run(library, backend, case, inputs):
     """Return the outputs by name, the dropout mask or None, and each pass's kernels."""
     outputs = first_outputs(case, inputs)
-    tensors = {
-        name: host.cuda() for name, host in (inputs | integer_inputs(case) | outputs).items()
-    }
+    hosts = inputs | integer_inputs(case) | outputs
+    # A copy even on the CPU, or `accumulate` would change the inputs.
+    tensors = {name: host.to(binding.device_of(backend), copy=True) for name, host in hosts.items()}
     attention = binding.Attention(max_seqlen_q=QUERIES, max_seqlen_k=KEYS, **case.options)
     grads = binding.AttentionGrads(accumulate=case.accumulate)
     for name, tensor in tensors.items():
@@ -59,6 +58,7 @@ def run(library, backend, case, inputs):
         call = binding.Call(library, f"ig_attention_{name}", backend, *structs)
         call()
         kernels.append(library.ig_last_kernels().decode())
-        torch.cuda.synchronize()
+        if backend != "cpu":
+            torch.cuda.synchronize()
     keep = exported_mask(library, backend, attention) if "dropout" in case.options else None
     return {name: tensors[name] for name in outputs}, keep, kernels

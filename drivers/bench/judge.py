@@ -1,0 +1,1 @@
+../../support/judge.py

@@ -1,0 +1,1 @@
+"""Helpers that the drivers and the tests share."""

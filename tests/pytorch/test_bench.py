@@ -1,0 +1,102 @@
+"""The benchmark's checks and tables, on rows small enough for the CPU."""
+
+import compare
+import peers
+import pytest
+import scatter_problem
+import targets
+from plan import DIRECTIONS, Row, Target
+from problem import Problem
+from table import Result
+
+PLAIN = {"b": 2, "s": 70, "h": 4, "hk": 2, "d": 64, "mask": "causal", "dtype": "bf16"}
+CHANGES = [
+    {},
+    {"dtype": "f32", "mask": "none"},
+    {"dtype": "f16", "window": 20, "sinks": True},
+    {"bias": True},
+    {"alibi": True, "softcap": 30},
+    {"dropout": 0.1},
+    {"packed": True, "lengths": (9, 70)},
+]
+
+
+def make_row(**changes):
+    return Row(**{"lengths": (70, 70), "forward_flops": 1e6} | PLAIN | changes)
+
+
+def prepare(library, device, **changes):
+    problem = Problem(make_row(backend=device, **changes), library, device)
+    return problem, peers.all_peers(library)[peers.ISOGRAD].prepare(problem)
+
+
+@pytest.fixture(autouse=True)
+def pytorch_keeps_its_settings(monkeypatch):
+    monkeypatch.setattr("torch.utils.deterministic.fill_uninitialized_memory", True)
+
+
+@pytest.mark.parametrize("changes", CHANGES, ids=str)
+def test_isograd_passes_the_check(library, device, changes):
+    problem, passes = prepare(library, device, **changes)
+    for direction in DIRECTIONS:
+        result = Result(problem.row, peers.ISOGRAD, direction)
+        compare.check(problem, passes[direction], result)
+        assert result.same_bits
+
+
+@pytest.mark.parametrize("name", ["O", "dQ", "dK", "dV", "dBias"])
+def test_a_bad_row_and_a_nan_outside_the_sample_fail_the_check(library, device, name):
+    problem, passes = prepare(library, device, bias=True)
+    result = (passes["forward"]() | passes["backward"]())[name]
+    problem.check({name: result})
+    wrong = result.clone()
+    wrong[(0, 0, 33) if name == "dBias" else (0, 33, 0)] *= 2
+    with pytest.raises(ArithmeticError, match=f"{name} of sequence 0 and KV head 0"):
+        problem.check({name: wrong})
+    result[0, -1, -1] = float("nan")
+    with pytest.raises(ArithmeticError, match="not finite"):
+        problem.check({name: result})
+
+
+@pytest.mark.parametrize("spread", scatter_problem.SPREADS)
+@pytest.mark.parametrize("dtype", scatter_problem.DTYPES)
+@pytest.mark.parametrize("kind", ["row", "element", "gather"])
+def test_the_scatter_check_passes_isograd_and_fails_a_wrong_element(
+    library, device, kind, dtype, spread
+):
+    row = scatter_problem.Row(kind, 2000, 500, 16, dtype, spread)
+    problem = scatter_problem.Problem(row, device)
+    call = problem.isograd(library)
+    problem.check(call)
+    assert problem.floor_microseconds() > 0
+
+    def wrong():
+        call()
+        (problem.values if kind == "gather" else problem.table)[-1, -1] += 1
+
+    with pytest.raises(ArithmeticError, match="table"):
+        problem.check(wrong)
+
+
+def test_an_option_is_set_against_its_base_row_or_the_fastest_peer(library):
+    base, sinks, dropout = make_row(), make_row(sinks=True), make_row(dropout=0.1)
+    rivals = dict.fromkeys(DIRECTIONS, ("cudnn", "fa2"))
+    trials = [
+        Target("sinks", sinks, base, {}, by_time=False),
+        Target("dropout", dropout, None, rivals, by_time=False),
+    ]
+    times = {
+        (base, "isograd"): (10, 20),
+        (sinks, "isograd"): (20, 20),
+        (dropout, "isograd"): (10, 10),
+        (dropout, "cuDNN"): (10, 40),
+        (dropout, "FA2"): (20, 20),
+    }
+    results = [
+        Result(row, peer, direction, microseconds=time)
+        for (row, peer), pair in times.items()
+        for direction, time in zip(DIRECTIONS, pair, strict=True)
+    ]
+    lines = targets.markdown(trials, peers.all_peers(library), results).splitlines()
+    assert lines[-2].endswith("| plain | 20 (0.500x) | 20 (1.000x) | 0.750x |")
+    assert lines[-1].endswith("| cuDNN, FA2 | 10 (1.000x) | 10 (2.000x) | 2.000x |")
