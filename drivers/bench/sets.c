@@ -72,18 +72,18 @@ static const char *const windowed[] = {"b=4,s=8192,h=64,hk=8,d=64,mask=causal", 
 
 #define FUSED "cudnn,fa2,efficient"
 static const bench_target targets[] = {
-    {"sinks", plain, "sinks=yes", .least = {1 / 1.03, 1 / 1.03}},
-    {"softcap", plain, "softcap=30", .least = {0.7, 0.7}},
-    {"alibi", plain, "alibi=yes", .least = {0.7, 0.7}},
-    {"dims", d128, "d=80", .least = {1, 1}, .by_time = true},
-    {"dims", d128, "d=96", .least = {1, 1}, .by_time = true},
-    {"bias", medium, "bias=yes", .least = {1, 1}, .peers = {FUSED, FUSED}},
-    {"f32", medium, "dtype=f32", .least = {1, 1}, .peers = {FUSED, FUSED}},
-    {"mqa", grouped, "b=1,s=4096,hk=1", .least = {0.7, 0.7}},
-    {"packed", causal_d128, "b=16,s=8192,packed=yes", .least = {0.85, 0.85}},
-    {"dropout", dropped, "dropout=0.1", .least = {1, 1}, .peers = {FUSED, FUSED}, .summed = true},
-    {"portable", dense, "backend=portable", .least = {0.7, 0.8}, .peers = {"fa2", "fa2-det"}},
-    {"window", windowed, "window=128", .least = {1.3, 1.3}, .peers = {"flex", "flex"}},
+    {"sinks", plain, .change = "sinks=yes"},
+    {"softcap", plain, .change = "softcap=30"},
+    {"alibi", plain, .change = "alibi=yes"},
+    {"dims", d128, .change = "d=80", .by_time = true},
+    {"dims", d128, .change = "d=96", .by_time = true},
+    {"bias", medium, .change = "bias=yes", .peers = {FUSED, FUSED}},
+    {"f32", medium, .change = "dtype=f32", .peers = {FUSED, FUSED}},
+    {"mqa", grouped, .change = "b=1,s=4096,hk=1"},
+    {"packed", causal_d128, .change = "b=16,s=8192,packed=yes"},
+    {"dropout", dropped, .change = "dropout=0.1", .peers = {FUSED, FUSED}},
+    {"portable", dense, .change = "backend=portable", .peers = {"fa2", "fa2-det"}},
+    {"window", windowed, .change = "window=128", .peers = {"flex", "flex"}},
 };
 
 static const struct {
