@@ -44,7 +44,7 @@ need_packages() {
   local preset=$1 parts=$2 packages=(cmake ninja-build gcc libc6-dev)
   [[ $parts == library ]] || packages+=(pkg-config libopenblas-dev libjansson-dev)
   [[ ! $parts =~ ^(ranks|everything)$ ]] || packages+=(libopenmpi-dev openmpi-bin)
-  [[ $parts != everything ]] || packages+=(libcriterion-dev)
+  [[ $parts != everything ]] || packages+=(libcriterion-dev python3)
   # The simulator, which every preset's tests include.
   [[ $preset =~ ^(cpu|cuda)$ && $parts != everything ]] || packages+=(g++ libboost-context-dev)
   [[ $preset != fuzz* ]] || packages+=(clang libclang-rt-dev libomp-dev)

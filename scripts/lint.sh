@@ -33,6 +33,8 @@ tidy() { xargs -0 -P "$(nproc)" "$@" 2>&1 | sed '/^[0-9]* warnings\? generated\.
 
 lint_clang_format() { on_sources '*.c *.h *.cpp *.cu *.cuh' clang-format --dry-run --Werror; }
 
+lint_includes() { on_sources '*.c *.h *.cpp *.cu *.cuh' python3 scripts/check_includes.py; }
+
 lint_clang_tidy() {
   tidy_jobs "${presets[@]}" | tidy -n 2 clang-tidy --quiet
 }
@@ -64,7 +66,7 @@ command_lint() {
   for preset in "${presets[@]}"; do
     configure "$preset" everything
   done
-  for linter in clang-format shellcheck ruff mypy clang-tidy clang-tidy-kernels; do
+  for linter in clang-format includes shellcheck ruff mypy clang-tidy clang-tidy-kernels; do
     say "$linter"
     "lint_${linter//-/_}" || failures+=("$linter")
   done
