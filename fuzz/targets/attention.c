@@ -4,6 +4,7 @@
 
 #include "fuzz/harness/attention_exact.h"
 #include "fuzz/targets/attention_draw.h"
+#include "fuzz/targets/bits.h"
 #include "fuzz/targets/target.h"
 
 static void describe(const char *title, const igf_attention *call) {
@@ -15,10 +16,14 @@ static void describe(const char *title, const igf_attention *call) {
   igh_attention_describe(&call->c, igf_call());
 }
 
-static igh_attention *run_call(const char *title, const igf_attention *call) {
+static igh_attention *prepare(const char *title, const igf_attention *call) {
   describe(title, call);
   igf_machine(call->schedule, call->sms, call->arch);
-  igh_attention *run = igh_attention_new(call->backend, &call->c);
+  return igh_attention_new(call->backend, &call->c);
+}
+
+static igh_attention *run_call(const char *title, const igf_attention *call) {
+  igh_attention *run = prepare(title, call);
   igh_text report = {0};
   bool right = igh_attention_call(run, IGH_FORWARD, &report) &&
                (call->c.forward_only || igh_attention_call(run, IGH_BACKWARD, &report)) &&
@@ -27,16 +32,25 @@ static igh_attention *run_call(const char *title, const igf_attention *call) {
   return run;
 }
 
-static bool exports_the_reference_mask(const igh_attention *run, igf_input *input,
-                                       igh_text *report) {
-  igh_exact exact = igh_exact_new(run, IGH_FORWARD);
-  const ig_tensor shape =
-      ig_tensor4(NULL, IG_U8, run->c.sequences, run->c.heads_q, exact.max_queries, exact.max_keys);
+static ig_tensor dropout_mask_shape(const igh_attention *run) {
+  const igh_attention_case *c = &run->c;
+  return ig_tensor4(NULL, IG_U8, c->sequences, c->heads_q, igh_axis_extent(c, IGH_AXIS_QUERY),
+                    igh_axis_extent(c, IGH_AXIS_KEY));
+}
+
+static igh_tensor draw_dropout_mask(igf_input *input, const igh_attention *run) {
+  const ig_tensor shape = dropout_mask_shape(run);
   const igh_layout layout = igf_layout(input, &shape, IGF_DISTINCT);
   igh_say(igf_call(), "dropout mask:");
   igh_layout_describe(&layout, igf_call());
   igh_say(igf_call(), "\n");
-  igh_tensor keep = igh_tensor_new(run->context.backend, shape, &layout);
+  return igh_tensor_new(run->context.backend, shape, &layout);
+}
+
+static bool exports_the_reference_mask(const igh_attention *run, igf_input *input,
+                                       igh_text *report) {
+  igh_exact exact = igh_exact_new(run, IGH_FORWARD);
+  igh_tensor keep = draw_dropout_mask(input, run);
   ig_status status = ig_attention_dropout_mask(&run->context, &run->attention, &keep.view);
   bool right = igh_attention_wait(run, report) && igh_tensor_download(&keep) && status == IG_OK &&
                !memcmp(keep.host, exact.keep, (size_t)keep.count);
@@ -49,13 +63,21 @@ static bool exports_the_reference_mask(const igh_attention *run, igf_input *inpu
   return right;
 }
 
+/* True if the second call has another batch. */
+static bool draw_second(igf_input *input, igf_attention *call, const igf_attention *first,
+                        const igh_attention *first_run) {
+  const igh_attention_case *c = &first->c;
+  bool moves = igf_one_in(input, 3) && c->sequences && c->heads_q && !igf_has_zero_strides(c);
+  if (moves) igf_draw_other_batch(input, call, first, first_run);
+  if (!moves) igf_draw_rerun(input, call, first);
+  return moves;
+}
+
 static bool keeps_its_bits(const igf_attention *first, const igh_attention *first_run,
                            igf_input *input, igh_text *report) {
   const igh_attention_case *c = &first->c;
-  bool moves = igf_one_in(input, 3) && c->sequences && c->heads_q && !igf_has_zero_strides(c);
   igf_attention call = {0};
-  if (moves) igf_draw_other_batch(input, &call, first, first_run);
-  if (!moves) igf_draw_rerun(input, &call, first);
+  bool moves = draw_second(input, &call, first, first_run);
   igh_attention *run = run_call(moves ? "in another batch" : "again", &call);
   igh_say(report, "the two calls differ in bits\n");
   bool same = false;
@@ -70,9 +92,74 @@ static bool keeps_its_bits(const igf_attention *first, const igh_attention *firs
   return same;
 }
 
+static void wait_for(const igh_attention *run) {
+  igh_text report = {0};
+  if (!igh_attention_wait(run, &report)) igf_fail(report.data);
+}
+
+static void print_passes(const char *title, igh_attention *run) {
+  for (int pass = 0; pass < (run->c.forward_only ? 1 : IGH_PASSES); pass++) {
+    igh_text name = {0};
+    igh_text report = {0};
+    igh_say(&name, "%s %s", title, pass == IGH_FORWARD ? "forward" : "backward");
+    if (!igh_attention_call(run, pass, &report)) {
+      igf_print_refusal(name.data);
+      return;
+    }
+    wait_for(run);
+    for (int operand = igh_first_output(pass); operand < igh_outputs_end(pass); operand++) {
+      igf_print_bits(name.data, igh_operand_name(operand), &run->tensors[operand]);
+    }
+    igf_print_bits(name.data, "faults", &run->faults);
+  }
+}
+
+static void print_dropout_mask(const char *name, const igh_attention *run, igh_tensor keep) {
+  if (ig_attention_dropout_mask(&run->context, &run->attention, &keep.view) == IG_OK) {
+    wait_for(run);
+    igf_print_bits(name, "keep", &keep);
+  } else {
+    igf_print_refusal(name);
+  }
+  igh_tensor_free(&keep);
+}
+
+static void print_reference_bits(igh_attention_case c) {
+  /* Only the device's memory can hold the longest strides. */
+  for (int operand = 0; operand < IGH_OPERANDS; operand++) c.operands[operand].layout.far_bytes = 0;
+  igh_attention *run = igh_attention_new(IG_CPU, &c);
+  print_passes("reference", run);
+  if (c.options.dropout > 0) {
+    print_dropout_mask("reference dropout mask", run,
+                       igh_tensor_new(IG_CPU, dropout_mask_shape(run), NULL));
+  }
+  igh_attention_free(run);
+}
+
+/* It draws what the checks draw, in their order, so an input means the same calls to both. */
+static void print_bits(igf_input *input, const igf_attention *first) {
+  igh_attention *first_run = prepare("attention", first);
+  print_passes("first", first_run);
+  if (first_run->tensors[IGH_Q].count) igf_launched();
+  if (first->c.options.dropout > 0) {
+    print_dropout_mask("dropout mask", first_run, draw_dropout_mask(input, first_run));
+  }
+  igf_attention second = {0};
+  draw_second(input, &second, first, first_run);
+  igh_attention *second_run = prepare("second call", &second);
+  print_passes("second", second_run);
+  igh_attention_free(second_run);
+  igh_attention_free(first_run);
+  print_reference_bits(first->c);
+}
+
 void igf_target(igf_input *input) {
   igf_attention call = {0};
   igf_draw_call(input, &call);
+  if (igf_prints_bits()) {
+    print_bits(input, &call);
+    return;
+  }
   igh_attention *run = run_call("attention", &call);
   if (run->tensors[IGH_Q].count) igf_launched();
   igh_text report = {0};

@@ -2,6 +2,7 @@
  * any layout. */
 #include "fuzz/harness/canvas.h"
 
+#include "fuzz/targets/bits.h"
 #include "fuzz/targets/target.h"
 
 enum { AXES = 3, MOST_TOKENS = 150, MOST_HEADS = 2 };
@@ -32,6 +33,29 @@ static ig_canvas draw_canvas(igf_input *input, int rank) {
   return canvas;
 }
 
+static void judge(const ig_canvas *canvas, const ig_sliding_tile_sizes *sizes,
+                  int64_t spans[MOST_HEADS][AXES], const igh_tensor *mask, const igh_tensor *there,
+                  const igh_tensor *back) {
+  const int64_t heads = mask->view.shape[1];
+  const int64_t text = sizes->tokens - canvas->text_tokens;
+  for (int64_t i = 0; i < sizes->tokens; i++) {
+    const int64_t query = (int64_t)igh_tensor_get(there, i);
+    if (query < 0 || query >= sizes->tokens || (int64_t)igh_tensor_get(back, query) != i ||
+        (i >= text && query != i)) {
+      igf_fail("the two orders do not undo each other, or move the text\n");
+    }
+    for (int64_t j = 0; j < sizes->tokens * heads; j++) {
+      const int64_t head = j / sizes->tokens;
+      const int64_t column = j % sizes->tokens;
+      const int64_t key = (int64_t)igh_tensor_get(there, column);
+      const bool sees =
+          query >= text || key >= text || igh_token_sees(canvas, spans[head], query, key);
+      const int64_t at = (head * sizes->blocks + i / sizes->block) * sizes->blocks;
+      if (igh_tensor_get(mask, at + column / sizes->block) != sees) igf_fail("a block is wrong\n");
+    }
+  }
+}
+
 void igf_target(igf_input *input) {
   const int rank = (int)igf_between(input, 1, AXES);
   const int64_t heads = igf_between(input, 0, MOST_HEADS);
@@ -58,23 +82,12 @@ void igf_target(igf_input *input) {
   for (int i = 0; i < 4; i++) {
     if (!igh_tensor_download(all[i])) igf_fail("a byte outside a tensor has changed\n");
   }
-
-  const int64_t text = sizes.tokens - canvas.text_tokens;
-  for (int64_t i = 0; i < sizes.tokens; i++) {
-    const int64_t query = (int64_t)igh_tensor_get(&there, i);
-    if (query < 0 || query >= sizes.tokens || (int64_t)igh_tensor_get(&back, query) != i ||
-        (i >= text && query != i)) {
-      igf_fail("the two orders do not undo each other, or move the text\n");
-    }
-    for (int64_t j = 0; j < sizes.tokens * heads; j++) {
-      const int64_t head = j / sizes.tokens;
-      const int64_t column = j % sizes.tokens;
-      const int64_t key = (int64_t)igh_tensor_get(&there, column);
-      const bool sees =
-          query >= text || key >= text || igh_token_sees(&canvas, spans[head], query, key);
-      const int64_t at = (head * sizes.blocks + i / sizes.block) * sizes.blocks;
-      if (igh_tensor_get(&mask, at + column / sizes.block) != sees) igf_fail("a block is wrong\n");
-    }
+  if (igf_prints_bits()) {
+    igf_print_bits("ig_sliding_tile_mask", "block_mask", &mask);
+    igf_print_bits("ig_sliding_tile_order", "to_tiles", &there);
+    igf_print_bits("ig_sliding_tile_order", "to_canvas", &back);
+  } else {
+    judge(&canvas, &sizes, spans, &mask, &there, &back);
   }
   for (int i = 0; i < 4; i++) igh_tensor_free(all[i]);
 }

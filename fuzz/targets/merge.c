@@ -6,9 +6,13 @@
 
 #include "fuzz/harness/attention_case.h"
 #include "fuzz/harness/element.h"
+#include "fuzz/targets/bits.h"
 #include "fuzz/targets/target.h"
 
 enum { A, B, OUT, SIDES };
+
+static const char *const call_names[] = {
+    [IG_CUDA] = "merge", [IG_CUDA_PORTABLE] = "portable merge", [IG_CPU] = "reference merge"};
 
 typedef struct {
   int64_t batch, rows, heads, dim;
@@ -53,6 +57,14 @@ static igh_tensor drawn(igf_input *input, ig_backend backend, ig_tensor like) {
   return igh_tensor_new(backend, like, backend == IG_CPU ? NULL : &layout);
 }
 
+static void print_bits(ig_backend backend, merge_run *run, igh_tensor *faults) {
+  const char *call = call_names[backend];
+  igf_print_bits(call, "o", &run->o[run->written]);
+  igf_print_bits(call, "lse", &run->lse[run->written]);
+  igf_print_bits(call, "lse_low", &run->low[run->written]);
+  igf_print_bits(call, "faults", faults);
+}
+
 /* Draws all that must change no bit. The reference's outputs are f64. */
 static merge_run run_merge(igf_input *input, const merge_case *c, ig_backend backend) {
   const int target = (int)igf_between(input, A, OUT);
@@ -87,7 +99,9 @@ static merge_run run_merge(igf_input *input, const merge_case *c, ig_backend bac
                           run.low[first].view,
                           run.low[1 - first].view,
                           run.low[run.written].view};
-  if (ig_attention_merge(&context, &merge) != IG_OK) igf_fail(ig_last_error());
+  const bool served = ig_attention_merge(&context, &merge) == IG_OK;
+  if (!served && !igf_prints_bits()) igf_fail(ig_last_error());
+  if (!served) igf_print_refusal(call_names[backend]);
   const char *fault = igh_memory_of(backend)->sync();
   if (fault) igf_fail(fault);
   if (backend != IG_CPU && ig_last_kernels()[0]) igf_launched();
@@ -99,6 +113,7 @@ static merge_run run_merge(igf_input *input, const merge_case *c, ig_backend bac
   }
   if (!igh_tensor_download(&faults)) igf_fail("a byte beside the fault word has changed\n");
   run.faults = (uint32_t)igh_tensor_get(&faults, 0);
+  if (served && igf_prints_bits()) print_bits(backend, &run, &faults);
   igh_tensor_free(&faults);
   return run;
 }
@@ -148,6 +163,25 @@ static void require_same(const igh_tensor *one, const igh_tensor *other, const c
   if (igh_tensor_first_difference(one, other) >= 0) igf_fail(claim);
 }
 
+static void judge(const merge_case *c, const merge_run *want, const merge_run *one,
+                  const merge_run *other) {
+  require_close("o", &one->o[one->written], &want->o[OUT]);
+  require_close("lse", &one->lse[one->written], &want->lse[OUT]);
+  require_close_in_two_parts(one, want);
+  require_right_faults(c, want, want);
+  require_right_faults(c, one, want);
+  require_same(&one->low[one->written], &other->low[other->written], "two runs differ in bits\n");
+  require_same(&one->o[one->written], &other->o[other->written], "two runs differ in bits\n");
+  require_same(&one->lse[one->written], &other->lse[other->written], "two runs differ in bits\n");
+  for (int side = A; side < SIDES; side++) {
+    if (side != OUT && side != one->written) {
+      require_same(&one->o[side], &want->o[side], "an input has changed\n");
+      require_same(&one->low[side], &want->low[side], "an input has changed\n");
+      require_same(&one->lse[side], &want->lse[side], "an input has changed\n");
+    }
+  }
+}
+
 void igf_target(igf_input *input) {
   static const ig_dtype dtypes[] = {IG_F32, IG_BF16, IG_F16};
   static const double means[] = {0, -1000, 1e30, 3e7};
@@ -169,21 +203,7 @@ void igf_target(igf_input *input) {
   merge_run want = run_merge(input, &c, IG_CPU);
   merge_run one = run_merge(input, &c, IG_CUDA);
   merge_run other = run_merge(input, &c, IG_CUDA_PORTABLE);
-  require_close("o", &one.o[one.written], &want.o[OUT]);
-  require_close("lse", &one.lse[one.written], &want.lse[OUT]);
-  require_close_in_two_parts(&one, &want);
-  require_right_faults(&c, &want, &want);
-  require_right_faults(&c, &one, &want);
-  require_same(&one.low[one.written], &other.low[other.written], "two runs differ in bits\n");
-  require_same(&one.o[one.written], &other.o[other.written], "two runs differ in bits\n");
-  require_same(&one.lse[one.written], &other.lse[other.written], "two runs differ in bits\n");
-  for (int side = A; side < SIDES; side++) {
-    if (side != OUT && side != one.written) {
-      require_same(&one.o[side], &want.o[side], "an input has changed\n");
-      require_same(&one.low[side], &want.low[side], "an input has changed\n");
-      require_same(&one.lse[side], &want.lse[side], "an input has changed\n");
-    }
-  }
+  if (!igf_prints_bits()) judge(&c, &want, &one, &other);
   merge_run *runs[] = {&want, &one, &other};
   for (int i = 0; i < 3 * SIDES; i++) {
     igh_tensor_free(&runs[i / SIDES]->o[i % SIDES]);

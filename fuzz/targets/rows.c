@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "fuzz/targets/bits.h"
 #include "fuzz/targets/target.h"
 
 /* The edges of docs/scatter.md: a leaf, a node above leaves, and the rows of one and two passes. */
@@ -156,6 +157,58 @@ static igh_rows draw_second(igf_input *input, igh_rows_operation operation, cons
   return igh_rows_copy(first, spec);
 }
 
+static void print_bits(const char *call, igh_rows *run, igh_rows_operation operation) {
+  igh_text report = {0};
+  if (igh_rows_run(run, operation, &report)) {
+    igf_print_bits(call, operation == IGH_GATHER ? "values" : "table",
+                   igh_rows_output(run, operation));
+    igf_print_bits(call, "faults", &run->faults);
+  } else if (ig_last_error()[0]) {
+    igf_print_refusal(call);
+  } else {
+    igf_fail(report.data);
+  }
+}
+
+static void print_reference_bits(const igh_rows *run, igh_rows_operation operation) {
+  igh_rows_spec spec = run->spec;
+  spec.backend = IG_CPU;
+  /* Only the device's memory can hold the longest strides. */
+  spec.table_layout = spec.values_layout = spec.ids_layout = spec.weights_layout = spec.rng_layout =
+      (igh_layout){0};
+  igh_rows reference = igh_rows_copy(run, spec);
+  print_bits("reference", &reference, operation);
+  igh_rows_free(&reference);
+}
+
+static void check_first(igh_rows *first, igh_rows_operation operation) {
+  igh_text report = {0};
+  if (igf_prints_bits()) {
+    print_reference_bits(first, operation);
+    print_bits("first call", first, operation);
+  } else if (!igh_rows_check(first, operation, allowed_epsilons(operation, first->spec.count),
+                             &report)) {
+    igf_fail(report.data);
+  }
+}
+
+static void check_second(igh_rows *second, igh_rows *first, igh_rows_operation operation,
+                         bool moved) {
+  if (igf_prints_bits()) {
+    print_bits("second call", second, operation);
+    return;
+  }
+  igh_text report = {0};
+  if (!igh_rows_run(second, operation, &report)) igf_fail(report.data);
+  if (moved) forget_odd_rows(&first->table), forget_odd_rows(&second->table);
+  igh_say(&report, "the two calls differ\n");
+  if (!igh_rows_same_bits(igh_rows_output(second, operation), igh_rows_output(first, operation),
+                          &report) ||
+      !(second->spec.no_fault_word || igh_rows_same_faults(second, first, &report))) {
+    igf_fail(report.data);
+  }
+}
+
 void igf_target(igf_input *input) {
   const igh_rows_operation operation = igf_one_in(input, 3) ? IGH_GATHER : IGH_SCATTER_ADD;
   const bool scatter = operation == IGH_SCATTER_ADD;
@@ -171,23 +224,13 @@ void igf_target(igf_input *input) {
   igh_rows_upload(&first); /* settles the mirrors of broadcast tensors */
   igh_rows second = draw_second(input, operation, &first);
 
-  igh_text report = {0};
-  if (!igh_rows_check(&first, operation, allowed_epsilons(operation, spec.count), &report)) {
-    igf_fail(report.data);
-  }
+  check_first(&first, operation);
   if (ig_last_kernels()[0]) igf_launched();
 
   const bool moved = scatter && igf_one_in(input, 3);
   if (moved) move_odd_rows(&second);
   introduce(input, moved ? "then again, with odd ids moved" : "then again", &second);
-  if (!igh_rows_run(&second, operation, &report)) igf_fail(report.data);
-  if (moved) forget_odd_rows(&first.table), forget_odd_rows(&second.table);
-  igh_say(&report, "the two calls differ\n");
-  if (!igh_rows_same_bits(igh_rows_output(&second, operation), igh_rows_output(&first, operation),
-                          &report) ||
-      !(second.spec.no_fault_word || igh_rows_same_faults(&second, &first, &report))) {
-    igf_fail(report.data);
-  }
+  check_second(&second, &first, operation, moved);
   igh_rows_free(&first);
   igh_rows_free(&second);
 }

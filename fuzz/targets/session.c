@@ -18,6 +18,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "fuzz/targets/bits.h"
 #include "fuzz/targets/target.h"
 #ifdef IG_SIMULATED
 #include "fuzz/sim/sim.h"
@@ -38,6 +39,7 @@ static struct {
 static char finding_path[PATH_MAX];
 static uint64_t wanted_launching = UINT64_MAX;
 static bool verbose;
+static bool wants_bits;
 static bool launched;
 static pid_t child;
 static volatile sig_atomic_t interrupted;
@@ -78,13 +80,15 @@ static void read_options(int argc, char **argv) {
   for (int i = 1; i < argc; i++) {
     if (!strcmp(argv[i], "--verbose")) {
       verbose = true;
+    } else if (!strcmp(argv[i], "--bits")) {
+      wants_bits = true;
     } else if (!strncmp(argv[i], launches, strlen(launches))) {
       char *end = NULL;
       long long count = strtoll(argv[i] + strlen(launches), &end, 10);
       if (*end || count < 1) errx(USAGE_STATUS, "%s: expected a count of 1 or more", argv[i]);
       wanted_launching = (uint64_t)count;
     } else if (!strncmp(argv[i], "--", 2)) {
-      errx(USAGE_STATUS, "%s: the options are --launches=N and --verbose", argv[i]);
+      errx(USAGE_STATUS, "%s: the options are --launches=N, --verbose and --bits", argv[i]);
     }
   }
 }
@@ -171,6 +175,7 @@ void igf_session_start(const char *target, int argc, char **argv) {
   omp_set_num_threads(1); /* inputs are small; more cores are for more processes */
   if (ig_preload() != IG_OK) errx(IGF_NO_DEVICE_STATUS, "%s", ig_last_error());
   igh_fence_device();
+  if (wants_bits) igf_start_bits();
 }
 
 bool igf_session_try(const uint8_t *data, size_t size, const char *path) {
@@ -180,6 +185,7 @@ bool igf_session_try(const uint8_t *data, size_t size, const char *path) {
   }
   shared->call = (igh_text){0};
   (void)snprintf(shared->path, sizeof shared->path, "%s", path ? path : "");
+  igf_name_input(shared->path);
   shared->size = size;
   if (size) memcpy(shared->data, data, size);
   launched = false;

@@ -10,8 +10,8 @@ enum { IGF_MOST_INPUT_BYTES = 1 << 16, IGF_TIMEOUT_SECONDS = 60, IGF_NO_DEVICE_S
 
 /* Forks, and returns in the child with the device ready. The parent stays behind to print the
  * counts and any finding, because a sanitizer, a signal or libFuzzer can end the child anywhere.
- * Reads --launches=N (stop after N inputs that launched a kernel) and --verbose (print each call).
- */
+ * Reads --launches=N (stop after N inputs that launched a kernel), --verbose (print each call) and
+ * --bits (bits.h). */
 void igf_session_start(const char *target, int argc, char **argv);
 /* Where a finding is saved, unless its input came from a file. */
 const char *igf_session_finding_path(void);

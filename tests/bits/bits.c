@@ -1,0 +1,85 @@
+/* ./run bits, on this build's library and on altered_library.c. */
+#include <criterion/criterion.h>
+#include <string.h>
+
+#include "isograd.h"
+#include "tests/script/script.h"
+
+#define REAL "\"$PROGRAMS\""
+#define BITS "'" IGT_ROOT "/run' bits "
+
+/* The corpus is the first few inputs of each target. The folder `altered` brings the programs too,
+ * so that nothing is built whichever library is the new one. */
+static outcome compare(const char *targets, const char *old, const char *new) {
+  if (ig_preload() != IG_OK) cr_skip_test("IG_CUDA has no device here");
+  return run(
+      "mkdir altered && ln -s \"$PROGRAMS\"/replay_* \"$PROGRAMS/tests/bits/libisograd.so\" "
+      "altered;"
+      "mkdir 'not one' && echo text >'not one/libisograd.so';"
+      "for target in %s; do mkdir -p corpus/$target;"
+      "  find '" IGT_ROOT
+      "/fuzz/corpus/'$target -type f | sort | head -n 8 |"
+      "    xargs -d '\\n' cp -t corpus/$target;"
+      "done;" BITS "%s %s --corpus corpus",
+      targets, old, new);
+}
+
+static void expect(const outcome *result, int status, const char *words) {
+  cr_expect(result->status == status && strstr(result->text, words),
+            "wanted status %d and '%s'; status %d:\n%s", status, words, result->status,
+            result->text);
+}
+
+Test(bits, a_library_has_its_own_bits) {
+  const outcome result = compare("attention canvas merge rows", REAL, REAL);
+  expect(&result, 0, ": 0 changed\n");
+  cr_expect_null(strstr(result.text, "not comparable"), "%s", result.text);
+}
+
+Test(bits, one_flipped_bit_is_named) {
+  const outcome result = compare("rows", REAL, "altered");
+  expect(&result, 1, "changed rows/");
+  expect(&result, 1, ": reference: values\n");
+  expect(&result, 1, "8 inputs compared");
+}
+
+Test(bits, only_the_changed_pass_is_named) {
+  const outcome result = compare("attention", "altered", REAL);
+  expect(&result, 1, "first backward: dq");
+  cr_expect(!strstr(result.text, "forward") && !strstr(result.text, "reference"), "%s",
+            result.text);
+}
+
+Test(bits, a_call_that_the_old_library_refuses_is_not_comparable) {
+  const outcome result = compare("canvas merge", "altered", REAL);
+  expect(&result, 0, "24 calls of 8 inputs are not comparable");
+}
+
+Test(bits, a_call_that_only_the_new_library_refuses_is_a_change) {
+  const outcome result = compare("merge", REAL, "altered");
+  expect(&result, 1, "merge: now refused");
+}
+
+Test(bits, comparing_nothing_fails) {
+  const outcome result = compare("merge", "altered", REAL);
+  expect(&result, 2, "nothing was compared");
+}
+
+Test(bits, a_library_that_does_not_load_is_not_taken_for_equal) {
+  const outcome result = compare("canvas", "'not one'", REAL);
+  expect(&result, 2, "could not load");
+}
+
+Test(bits, bad_arguments_are_named) {
+  static const char *const cases[][2] = {{"", "takes OLD"},
+                                         {"a b c", "takes OLD"},
+                                         {"no-such-commit", "'no-such-commit' is neither a commit"},
+                                         {REAL " .", "'.' is neither a commit"},
+                                         {REAL " --corpus nowhere", "--corpus takes a folder"},
+                                         {REAL " --corpus .", "has none of these folders"},
+                                         {REAL " --fast", "unknown option '--fast'"}};
+  for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+    const outcome result = run(BITS "%s", cases[i][0]);
+    expect(&result, 2, cases[i][1]);
+  }
+}
