@@ -41,10 +41,13 @@ if(IG_INSTALL)
 endif()
 
 if(IG_BUILD_DRIVERS OR IG_BUILD_TESTS OR IG_FUZZ)
+  add_subdirectory(support)
   add_subdirectory(fuzz)
 endif()
 if(IG_BUILD_DRIVERS)
   add_subdirectory(drivers)
+  # ./run ranks runs this test of a driver, in builds without the suites too.
+  add_subdirectory(tests/parallel/trial)
 endif()
 if(IG_BUILD_TESTS)
   enable_testing()

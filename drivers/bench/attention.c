@@ -7,7 +7,7 @@
 #include "drivers/bench/blocks.h"
 #include "drivers/bench/check.h"
 #include "drivers/bench/device.h"
-#include "fuzz/harness/memory.h"
+#include "support/memory.h"
 
 enum {
   Q,

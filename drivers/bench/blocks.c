@@ -4,8 +4,8 @@
 #include <math.h>
 
 #include "drivers/bench/options.h"
-#include "fuzz/harness/memory.h"
-#include "fuzz/harness/random.h"
+#include "support/memory.h"
+#include "support/random.h"
 
 static bench_blocks empty_blocks(int64_t rows, int32_t size) {
   const int64_t count = (rows + size - 1) / size;

@@ -8,8 +8,8 @@
 #include <stdlib.h>
 
 #include "drivers/bench/device.h"
-#include "fuzz/harness/element.h"
-#include "fuzz/harness/memory.h"
+#include "support/element.h"
+#include "support/memory.h"
 
 enum { SAMPLES = 3, SAMPLE_ROWS = 2, MAX_BLOCKS = 24 };
 

@@ -3,7 +3,7 @@
 #include <err.h>
 #include <stdlib.h>
 
-#include "fuzz/harness/element.h"
+#include "support/element.h"
 
 void bench_require(cudaError_t error, const char *what) {
   if (error != cudaSuccess) errx(EXIT_FAILURE, "%s: %s", what, cudaGetErrorString(error));

@@ -7,7 +7,7 @@
 
 #include "drivers/bench/device.h"
 #include "drivers/bench/sets.h"
-#include "fuzz/harness/element.h"
+#include "support/element.h"
 
 void bench_fail(bench_result *result, const char *format, ...) {
   if (*result->failure) return;

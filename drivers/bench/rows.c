@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "drivers/bench/options.h"
-#include "fuzz/harness/random.h"
+#include "support/random.h"
 
 enum { MAX_WORDS = 8, MAX_SIZE = 1 << 24, SHORTEST_PACKED = 64, LENGTHS_SEED = 1 };
 enum { AXES = 3, AXIS_BITS = 16 }; /* a double holds all three exactly */

@@ -30,10 +30,3 @@ target_link_libraries(isograd_context_parallel PUBLIC isograd_comm)
 if(IG_DEVICE STREQUAL cuda)
   target_link_libraries(isograd_context_parallel PRIVATE CUDA::cudart_static)
 endif()
-
-add_library(isograd_parallel_trial STATIC trial.c verdict.c)
-target_link_libraries(isograd_parallel_trial PUBLIC isograd_context_parallel isograd_harness)
-
-add_executable(isograd-parallel main.c options.c)
-set_target_properties(isograd-parallel PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_link_libraries(isograd-parallel PRIVATE isograd_parallel_trial)

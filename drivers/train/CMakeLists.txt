@@ -16,9 +16,8 @@ set_source_files_properties(built_in_text.S PROPERTIES
 target_include_directories(isograd_trainer SYSTEM
   PUBLIC ${IG_JANSSON_INCLUDE_DIR}
   PRIVATE ${IG_CBLAS_INCLUDE_DIR})
-# Of the harness it uses the seeded random numbers and the element conversions.
 target_link_libraries(isograd_trainer
-  PUBLIC isograd isograd_harness m ${IG_JANSSON_LIBRARY}
+  PUBLIC isograd isograd_support m ${IG_JANSSON_LIBRARY}
   PRIVATE OpenMP::OpenMP_C ${IG_CBLAS_LIBRARY})
 
 if(IG_DEVICE STREQUAL cuda)

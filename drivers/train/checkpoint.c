@@ -5,10 +5,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "fuzz/harness/hash.h"
 #include "message.h"
 #include "metadata.h"
 #include "same_file.h"
+#include "support/hash.h"
 
 #define FORMAT "isograd-train"
 enum { FORMAT_VERSION = 1, CHUNK_BYTES = 1 << 20 };

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "fuzz/harness/hash.h"
 #include "message.h"
+#include "support/hash.h"
 
 void train_put_number(json_t *metadata, const char *key, uint64_t value) {
   json_object_set_new(metadata, key, json_sprintf("%" PRIu64, value));

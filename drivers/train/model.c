@@ -4,10 +4,10 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "fuzz/harness/element.h"
-#include "fuzz/harness/hash.h"
-#include "fuzz/harness/random.h"
 #include "message.h"
+#include "support/element.h"
+#include "support/hash.h"
+#include "support/random.h"
 
 enum { ALIGNMENT = 256, CHUNK = 1 << 16 };
 

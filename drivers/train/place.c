@@ -7,10 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "fuzz/harness/hash.h"
 #include "lock.h"
 #include "message.h"
 #include "same_file.h"
+#include "support/hash.h"
 
 enum { MOST_LINKS = 40, FINGERPRINT_BYTES = 1 << 20 };
 

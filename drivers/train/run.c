@@ -5,9 +5,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "fuzz/harness/hash.h"
 #include "message.h"
 #include "metadata.h"
+#include "support/hash.h"
 
 /* Shares differ by one sequence at most. */
 static train_sizes share_of(train_sizes sizes) {

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "fuzz/harness/random.h"
 #include "message.h"
+#include "support/random.h"
 
 #define TEMPERATURE 0.8
 

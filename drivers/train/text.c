@@ -7,8 +7,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "fuzz/harness/random.h"
 #include "message.h"
+#include "support/random.h"
 
 #define MAX_BYTES (INT64_C(2) << 30)
 /* The key of the batches' random numbers; each matrix uses its offset. */

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "fuzz/harness/element.h"
+#include "support/element.h"
 
 static const char *const pass_names[IGH_PASSES] = {"forward", "backward"};
 

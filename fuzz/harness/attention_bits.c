@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "fuzz/harness/attention_exact.h"
-#include "fuzz/harness/element.h"
+#include "support/element.h"
 
 static bool are_comparable(const igh_tensor *a, const igh_tensor *b) {
   return a->count && b->count && a->view.dtype == b->view.dtype;

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "fuzz/harness/element.h"
+#include "support/element.h"
 
 #define AXES(a, b, c, d) \
   { IGH_AXIS_##a, IGH_AXIS_##b, IGH_AXIS_##c, IGH_AXIS_##d }

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "fuzz/harness/element.h"
+#include "support/element.h"
 
 enum { PARALLEL_FROM = 1 << 16 };
 

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "fuzz/harness/attention_exact.h"
-#include "fuzz/harness/element.h"
+#include "support/element.h"
 
 /* What the inputs say of one row of q. */
 typedef struct {

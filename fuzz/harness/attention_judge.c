@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "fuzz/harness/attention_plain.h"
-#include "fuzz/harness/element.h"
+#include "support/element.h"
 
 /* The floor of a sum, once that is stored. A sum without terms has to be exact. */
 static double stored_floor(ig_dtype dtype, double want, double floor) {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "fuzz/harness/attention_rms.h"
-#include "fuzz/harness/element.h"
+#include "support/element.h"
 
 /* A few f32 operations, an approximate exp2 or log2 among them. */
 static const double F32_STEPS = 4 * FLT_EPSILON;

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "fuzz/harness/element.h"
-#include "fuzz/harness/memory.h"
+#include "support/element.h"
+#include "support/memory.h"
 
 enum { CLASSES_A_SIGN = 512, CLASSES = 2 * CLASSES_A_SIGN, CLASS_BITS_A_PLACE = 2 };
 

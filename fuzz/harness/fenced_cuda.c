@@ -8,9 +8,8 @@
 #include <string.h>
 #include <sys/queue.h>
 
-#include "core/driver_function.h"
 #include "fuzz/harness/region.h"
-#include "fuzz/harness/require_cuda.h"
+#include "support/require_cuda.h"
 
 enum { MOAT_BYTES = 8 * IGH_PITCH_UNIT, MOST_IDLE_BYTES = 1 << 30, LEAST_IMAGE_BYTES = 1 << 18 };
 
@@ -28,9 +27,14 @@ static size_t idle_bytes;
 static igh_memory plain;
 static CUmemAllocationProp on_device;
 
+/* Asking the runtime for the driver's functions spares the programs a link to libcuda. */
 static void *driver_function(const char *name) {
   void *function = NULL;
-  REQUIRE(ig_find_driver_function(name, &function));
+#if CUDART_VERSION >= 12050
+  REQUIRE(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, NULL));
+#else
+  REQUIRE(cudaGetDriverEntryPoint(name, &function, cudaEnableDefault, NULL));
+#endif
   if (!function) igh_die(name, "the driver lacks it");
   return function;
 }
@@ -177,7 +181,7 @@ static const char *refresh_images(void) {
   return plain.sync();
 }
 
-void igh_add_fences(igh_memory *memory) {
+igh_fences igh_add_fences(igh_memory *memory) {
   int device = 0;
   REQUIRE(cudaGetDevice(&device));
   REQUIRE(cudaSetDevice(device)); /* makes the context that the driver's functions need */
@@ -185,12 +189,12 @@ void igh_add_fences(igh_memory *memory) {
       (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                             .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}};
   plain = *memory;
-  DRIVER(cuMemGetAllocationGranularity, &memory->page_bytes, &on_device,
+  igh_fences fences = {.map = map, .unmap = unmap};
+  DRIVER(cuMemGetAllocationGranularity, &fences.page_bytes, &on_device,
          CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-  memory->map = map;
-  memory->unmap = unmap;
   memory->upload = upload;
   memory->fill = fill;
   memory->download = download;
   memory->sync = refresh_images;
+  return fences;
 }

@@ -36,9 +36,7 @@ static void set_access(const void *address, size_t bytes, bool allowed) {
   if (!allowed) ASAN_POISON_MEMORY_REGION(address, bytes);
 }
 
-void igh_add_fences(igh_memory *memory) {
-  memory->page_bytes = (size_t)sysconf(_SC_PAGESIZE);
-  memory->map = map;
-  memory->unmap = unmap;
-  memory->set_access = set_access;
+igh_fences igh_add_fences(igh_memory *memory) {
+  (void)memory;
+  return (igh_fences){(size_t)sysconf(_SC_PAGESIZE), map, unmap, set_access};
 }

@@ -4,8 +4,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "fuzz/harness/memory.h"
 #include "fuzz/harness/tensor.h"
+#include "support/memory.h"
 
 enum { MOST_RANGES = 8 };
 

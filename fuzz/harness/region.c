@@ -14,9 +14,10 @@ static void place_against_page(igh_region *region, size_t page) {
 
 void igh_region_open(ig_backend backend, igh_region *region) {
   const igh_memory *memory = region->memory = igh_memory_of(backend);
+  region->fences = igh_fences_of(backend);
   if (region->pieces <= 1) region->pieces = 1, region->pitch = 0;
-  if (memory->map) {
-    place_against_page(region, memory->page_bytes);
+  if (region->fences->map) {
+    place_against_page(region, region->fences->page_bytes);
   } else {
     region->start = IGH_GUARD_BYTES + region->misalign;
     region->mapped = region->start + region->bytes + IGH_GUARD_BYTES;
@@ -26,15 +27,15 @@ void igh_region_open(ig_backend backend, igh_region *region) {
   }
   region->before = least(region->start, IGH_GUARD_BYTES);
   region->after = least(region->mapped - region->start - region->bytes, IGH_GUARD_BYTES);
-  region->base = memory->map
-                     ? memory->map(region)
+  region->base = region->fences->map
+                     ? region->fences->map(region)
                      : memory->alloc((size_t)(region->pieces - 1) * region->pitch + region->mapped);
 }
 
 static void set_access(const igh_region *region, bool allowed) {
-  if (!region->memory->set_access) return;
+  if (!region->fences->set_access) return;
   for (int64_t piece = 0; piece < region->pieces; piece++) {
-    region->memory->set_access(region->base + (size_t)piece * region->pitch, region->mapped,
+    region->fences->set_access(region->base + (size_t)piece * region->pitch, region->mapped,
                                allowed);
   }
 }
@@ -42,14 +43,14 @@ static void set_access(const igh_region *region, bool allowed) {
 void igh_region_forbid(const igh_region *region) { set_access(region, false); }
 
 void igh_region_allow(const igh_region *region, const void *address, size_t bytes) {
-  if (region->memory->set_access) region->memory->set_access(address, bytes, true);
+  if (region->fences->set_access) region->fences->set_access(address, bytes, true);
 }
 
 void igh_region_close(igh_region *region) {
   if (!region->base) return;
   set_access(region, true);
-  if (region->memory->unmap) {
-    region->memory->unmap(region);
+  if (region->fences->unmap) {
+    region->fences->unmap(region);
   } else {
     region->memory->free(region->base);
   }

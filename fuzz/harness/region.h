@@ -5,7 +5,7 @@
 #ifndef IGH_REGION_H
 #define IGH_REGION_H
 
-#include "fuzz/harness/memory.h"
+#include "fuzz/harness/fences.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -22,6 +22,7 @@ struct igh_region {
   bool flush_start; /* which end meets the unmapped page */
 
   const igh_memory *memory;
+  const igh_fences *fences;
   char *base;           /* of the first piece's memory */
   size_t mapped;        /* bytes of each piece's memory */
   size_t start;         /* of a piece in its memory */

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "fuzz/harness/element.h"
 #include "fuzz/harness/rows.h"
+#include "support/element.h"
 
 const ig_dtype igh_float_types[IGH_FLOAT_TYPES] = {IG_F32, IG_F16, IG_BF16};
 

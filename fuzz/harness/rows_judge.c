@@ -2,9 +2,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "fuzz/harness/element.h"
 #include "fuzz/harness/mismatch.h"
 #include "fuzz/harness/rows.h"
+#include "support/element.h"
 
 static igh_rows reference_of(const igh_rows *run) {
   igh_rows_spec spec = run->spec;

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "fuzz/harness/element.h"
-#include "fuzz/harness/memory.h"
+#include "support/element.h"
+#include "support/memory.h"
 
 enum { PARALLEL_FROM = 1 << 18 };
 
@@ -107,7 +107,7 @@ static void visit(const igh_storage *storage, const ig_tensor *view, char *image
 
 /* Forbids all but the elements, where the memory can. */
 static void fence(const igh_storage *storage) {
-  if (!storage->region.memory->set_access) return;
+  if (!storage->region.fences->set_access) return;
   igh_region_forbid(&storage->region);
   visit(storage, &storage->whole, NULL, NULL, ALLOW);
 }

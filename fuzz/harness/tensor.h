@@ -5,8 +5,8 @@
 #ifndef IGH_TENSOR_H
 #define IGH_TENSOR_H
 
-#include "fuzz/harness/random.h"
 #include "fuzz/harness/region.h"
+#include "support/random.h"
 
 #ifdef __cplusplus
 extern "C" {

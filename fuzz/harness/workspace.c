@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "fuzz/harness/random.h"
+#include "support/random.h"
 
 /* Unlike any dirt that a kernel could copy there. */
 enum { GUARD = 0xa5 };

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "fuzz/harness/element.h"
 #include "fuzz/targets/arguments.h"
+#include "support/element.h"
 
 enum { MOST_ELEMENTS = 1 << 15, MOST_BYTES = 1 << 20, VECTOR_BYTES = 16 };
 enum { READ = 1, WRITTEN = 2, CLASH = 4 };

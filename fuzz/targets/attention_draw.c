@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "core/variants.h"
-#include "fuzz/harness/element.h"
+#include "support/element.h"
 
 enum { TILE = 128, SLAB = 64 };
 

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "fuzz/harness/hash.h"
+#include "support/hash.h"
 
 static bool printing;
 static const char *input_path = "";

@@ -1,10 +1,10 @@
 /* A target under libFuzzer, which takes its usual flags besides those of session.h. */
 #include <signal.h>
 
-#include "fuzz/harness/memory.h"
-#include "fuzz/harness/random.h"
 #include "fuzz/harness/text.h"
 #include "fuzz/targets/session.h"
+#include "support/memory.h"
+#include "support/random.h"
 
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);
 

@@ -5,9 +5,9 @@
 #include <math.h>
 
 #include "fuzz/harness/attention_case.h"
-#include "fuzz/harness/element.h"
 #include "fuzz/targets/bits.h"
 #include "fuzz/targets/target.h"
+#include "support/element.h"
 
 enum { A, B, OUT, SIDES };
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "core/tensor.h"
-#include "fuzz/harness/random.h"
+#include "support/random.h"
 
 enum { TRIALS = 60000, MIDDLE = 1 << 12, AMPLE_STEPS = 1 << 18 };
 

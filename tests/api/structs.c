@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "fuzz/harness/memory.h"
-#include "fuzz/harness/random.h"
+#include "support/memory.h"
+#include "support/random.h"
 #include "tests/api/fixture.h"
 
 static void expect_null_refused(ig_status status, const char *text) {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "fuzz/harness/attention_exact.h"
-#include "fuzz/harness/element.h"
+#include "support/element.h"
 
 enum { KEY_TILE = 32, PRODUCTS_A_STEP = 16, LAZY_EXPONENT = 8 };
 static const float LOG2_E = 1.44269504F;

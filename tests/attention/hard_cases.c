@@ -5,7 +5,7 @@
 
 #include "fuzz/harness/attention_exact.h"
 #include "fuzz/harness/attention_rms.h"
-#include "fuzz/harness/element.h"
+#include "support/element.h"
 #include "tests/attention/values.h"
 
 enum { MOST_QUERIES = 7 };

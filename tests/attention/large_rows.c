@@ -2,7 +2,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "fuzz/harness/element.h"
+#include "support/element.h"
 #include "tests/attention/values.h"
 
 static double get(const igh_attention *run, igh_operand operand, int64_t index) {

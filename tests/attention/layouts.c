@@ -1,5 +1,5 @@
 /* Strides and alignment change no bit, and no stride is assumed. */
-#include "fuzz/harness/element.h"
+#include "support/element.h"
 #include "tests/attention/support.h"
 
 /* Every operand takes each of these in turn, beside operands that have the others. */

@@ -2,7 +2,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "fuzz/harness/element.h"
+#include "support/element.h"
 #include "tests/attention/values.h"
 
 enum { QUERIES = 40, KEYS = 200, CUT = 70, SHARDS = 2 };

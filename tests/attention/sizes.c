@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "fuzz/harness/element.h"
+#include "support/element.h"
 #include "tests/attention/values.h"
 
 /* One key has all the weight. */

@@ -6,9 +6,9 @@
 #include <criterion/criterion.h>
 #include <criterion/redirect.h>
 
-#include "fuzz/harness/element.h"
-#include "fuzz/harness/memory.h"
-#include "fuzz/harness/random.h"
+#include "support/element.h"
+#include "support/memory.h"
+#include "support/random.h"
 #include "tests/conformance/probes.h"
 
 #define IGT_COUNT(array) ((int)(sizeof(array) / sizeof *(array)))

@@ -68,7 +68,7 @@ Test(fences, a_gap_between_rows_is_watched) {
 
 Test(fences, the_chosen_end_meets_a_page_boundary) {
   fence();
-  size_t page = igh_memory_of(IG_CUDA)->page_bytes;
+  size_t page = igh_fences_of(IG_CUDA)->page_bytes;
   for (int at_start = 0; at_start < 2; at_start++) {
     igh_tensor tensor = igh_tensor_new(IG_CUDA, ig_tensor1(NULL, IG_F32, 12),
                                        &(igh_layout){.flush_start = at_start});

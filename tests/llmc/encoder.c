@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "fuzz/harness/element.h"
+#include "support/element.h"
 #include "tests/llmc/support.h"
 
 enum { VOCABULARY = 300, POSITIONS = 70 };

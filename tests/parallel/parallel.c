@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "drivers/parallel/trial.h"
+#include "tests/parallel/trial/trial.h"
 #include "tests/script/script.h"
 
 #define EVERY_OPTION " --causal --sinks --dropout 0.1 "

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "drivers/parallel/trial.h"
-#include "fuzz/harness/random.h"
+#include "support/random.h"
+#include "tests/parallel/trial/trial.h"
 
 static bool one_in(igh_random *random, int count) {
   return igh_random_between(random, 1, count) == 1;

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "fuzz/harness/memory.h"
 #include "fuzz/harness/tensor.h"
+#include "support/memory.h"
 
 typedef struct block {
   struct block *previous;

@@ -5,9 +5,9 @@
 #include <criterion/criterion.h>
 #include <math.h>
 
-#include "fuzz/harness/element.h"
-#include "fuzz/harness/random.h"
 #include "isograd.h"
+#include "support/element.h"
+#include "support/random.h"
 
 /* Every tensor lives until its test ends. */
 void free_tensors(void);

@@ -2,8 +2,8 @@
 #include <criterion/criterion.h>
 #include <stdlib.h>
 
-#include "fuzz/harness/element.h"
-#include "fuzz/harness/memory.h"
+#include "support/element.h"
+#include "support/memory.h"
 #include "tests/rows/rows_case.h"
 
 TestSuite(rows_large, .init = igt_need_gpu);

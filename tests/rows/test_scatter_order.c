@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "fuzz/harness/memory.h"
+#include "support/memory.h"
 #include "tests/rows/rows_case.h"
 
 TestSuite(scatter_order, .init = igt_need_device);

@@ -1,7 +1,7 @@
 /* The ordered sums wait only on earlier tickets if every order keeps these rules. */
 #include <criterion/criterion.h>
 
-#include "fuzz/harness/random.h"
+#include "support/random.h"
 #include "tests/schedule/find.h"
 
 enum { MOST_LANES = 70, MOST_TILES = 40 };

@@ -9,9 +9,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "fuzz/harness/memory.h"
-#include "fuzz/harness/random.h"
 #include "fuzz/sim/sim.h"
+#include "support/memory.h"
+#include "support/random.h"
 #include "tests/simulator/flaws.h"
 
 enum { SEEDS = 48, MOST_SMS = 4, BYTES = IGT_WORDS * sizeof(uint32_t) };

@@ -5,8 +5,8 @@
 
 #include "drivers/train/message.h"
 #include "drivers/train/sample.h"
-#include "fuzz/harness/random.h"
 #include "gpu.h"
+#include "support/random.h"
 
 /* With a delimiter, the batch is packed. */
 static train_model *model_with_batch(const train_ops *ops, train_sizes sizes,

@@ -6,9 +6,9 @@
 
 #include "drivers/train/message.h"
 #include "drivers/train/model.h"
-#include "fuzz/harness/element.h"
-#include "fuzz/harness/random.h"
 #include "gpu.h"
+#include "support/element.h"
+#include "support/random.h"
 
 enum { MAX_BUFFERS = 8, TAIL = 256 };
 #define TAIL_VALUE 0x1p40

@@ -1,4 +1,4 @@
-#include "fuzz/harness/random.h"
+#include "support/random.h"
 
 #include <math.h>
 

@@ -1,5 +1,5 @@
 /* Device memory on the CUDA runtime. */
-#include "fuzz/harness/require_cuda.h"
+#include "support/require_cuda.h"
 
 bool igh_has_device(void) {
   int count = 0;

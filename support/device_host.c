@@ -1,5 +1,5 @@
 /* The device of a build whose kernels, if it has any, take host pointers. */
-#include "fuzz/harness/memory.h"
+#include "support/memory.h"
 
 bool igh_has_device(void) { return ig_preload() == IG_OK; }
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "heads.h"
-#include "ring.h"
+#include "drivers/parallel/heads.h"
+#include "drivers/parallel/ring.h"
 
 /* The chunks of a rank's shard, in order. The head split has no second one. */
 static igh_span span_of(const cp_trial *trial, int rank, int half) {

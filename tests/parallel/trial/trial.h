@@ -2,8 +2,8 @@
 #ifndef PARALLEL_TRIAL_H
 #define PARALLEL_TRIAL_H
 
+#include "drivers/parallel/group.h"
 #include "fuzz/harness/attention.h"
-#include "group.h"
 
 typedef enum { CP_RING, CP_HEADS } cp_mode;
 

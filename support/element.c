@@ -1,4 +1,4 @@
-#include "fuzz/harness/element.h"
+#include "support/element.h"
 
 #include <float.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Compares the ranks' results with those of one process. */
 #include <math.h>
 
-#include "fuzz/harness/hash.h"
+#include "support/hash.h"
 #include "trial.h"
 
 cp_gap cp_gap_between(const igh_tensor *got, const igh_tensor *want) {

@@ -1,11 +1,11 @@
-#include "fuzz/harness/memory.h"
+#include "support/memory.h"
 
-#include <stdio.h>
+#include <err.h>
 #include <stdlib.h>
 #include <string.h>
 
 void igh_die(const char *what, const char *why) {
-  (void)fprintf(stderr, "harness: %s: %s\n", what, why);
+  warnx("%s: %s", what, why);
   abort();
 }
 
@@ -44,12 +44,9 @@ static void host_enqueue_fill(void *stream, void *to, int byte, size_t bytes) {
   host_fill(to, byte, bytes);
 }
 
-static igh_memory fenced;
+static const igh_memory *replacement;
 
-void igh_fence_device(void) {
-  fenced = *igh_device_memory();
-  igh_add_fences(&fenced);
-}
+void igh_replace_device_memory(const igh_memory *memory) { replacement = memory; }
 
 const igh_memory *igh_memory_of(ig_backend backend) {
   static const igh_memory host = {.alloc = host_alloc,
@@ -63,5 +60,5 @@ const igh_memory *igh_memory_of(ig_backend backend) {
                                   .enqueue_copy = host_enqueue_copy,
                                   .enqueue_fill = host_enqueue_fill};
   if (backend == IG_CPU) return &host;
-  return fenced.map ? &fenced : igh_device_memory();
+  return replacement ? replacement : igh_device_memory();
 }

@@ -1,0 +1,11 @@
+# Host helpers for the drivers, the fuzzers and the tests. They see only the public header.
+add_library(isograd_support STATIC element.c memory.c random.c)
+target_include_directories(isograd_support PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(isograd_support PUBLIC isograd m)
+
+if(IG_DEVICE STREQUAL cuda)
+  target_sources(isograd_support PRIVATE device_cuda.c)
+  target_link_libraries(isograd_support PUBLIC CUDA::cudart_static)
+else()
+  target_sources(isograd_support PRIVATE device_host.c)
+endif()
