@@ -1,5 +1,5 @@
 # Host helpers for the drivers, the fuzzers and the tests. They see only the public header.
-add_library(isograd_support STATIC element.c memory.c random.c)
+add_library(isograd_support STATIC element.c flags.c memory.c random.c)
 target_include_directories(isograd_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(isograd_support PUBLIC isograd m)
 

@@ -2,11 +2,12 @@
 
 #include <err.h>
 #include <getopt.h>
-#include <inttypes.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "drivers/bench/sets.h"
+#include "support/flags.h"
 
 const char *const bench_pass_names[BENCH_PASSES] = {"forward", "backward"};
 
@@ -49,13 +50,20 @@ static const struct option flags[] = {
     {"terse", no_argument, NULL, 't'},         {"plan", no_argument, NULL, 'p'},
     {"help", no_argument, NULL, 'h'},          {0}};
 
+static void refuse(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  vwarnx(format, arguments);
+  va_end(arguments);
+  exit(BENCH_EXIT_USAGE);
+}
+
 int64_t bench_parse_number(const char *name, const char *text, int64_t low, int64_t high) {
-  char *end = NULL;
-  int64_t value = strtoll(text, &end, 10);
-  if (end == text || *end || value < low || value > high)
-    errx(BENCH_EXIT_USAGE, "%s is '%s'; expected a number from %" PRId64 " to %" PRId64, name, text,
-         low, high);
-  return value;
+  return (int64_t)igh_whole_flag(refuse, name, text, (uint64_t)low, (uint64_t)high);
+}
+
+double bench_parse_real(const char *name, const char *text, double below) {
+  return igh_real_flag(refuse, name, text, (igh_interval){0, below, .without_high = true});
 }
 
 void bench_add_row(bench_options *options, bench_row row, bool for_target) {

@@ -20,6 +20,8 @@ typedef struct {
 
 void bench_options_parse(int argc, char **argv, bench_options *options);
 void bench_add_row(bench_options *options, bench_row row, bool for_target);
+/* Neither takes a negative number. */
 int64_t bench_parse_number(const char *name, const char *text, int64_t low, int64_t high);
+double bench_parse_real(const char *name, const char *text, double below);
 
 #endif

@@ -87,15 +87,6 @@ static int64_t parse_integer(const field *of, const char *text) {
   errx(BENCH_EXIT_USAGE, "%s is '%s'; expected %s", of->key, text, of->choices);
 }
 
-static double parse_real(const field *of, const char *text) {
-  char *end = NULL;
-  double value = strtod(text, &end);
-  if (end == text || *end || !(value >= 0 && value < of->below))
-    errx(BENCH_EXIT_USAGE, "%s is '%s'; expected a number from 0 to under %.0f", of->key, text,
-         of->below);
-  return value;
-}
-
 static double value_of(const bench_row *row, const field *of) {
   const void *value = (const char *)row + of->offset;
   return of->below > 0 ? *(const double *)value : (double)*(const int64_t *)value;
@@ -108,7 +99,7 @@ bench_row bench_row_with(bench_row row, const char *text) {
     const field *named = field_named(strsep(&value, "="));
     void *place = (char *)&row + named->offset;
     if (named->below > 0) {
-      *(double *)place = parse_real(named, value ? value : "");
+      *(double *)place = bench_parse_real(named->key, value ? value : "", named->below);
     } else if (named->axes && value) {
       *(int64_t *)place = parse_axes(named, value);
     } else {

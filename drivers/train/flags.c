@@ -1,13 +1,12 @@
 #include "flags.h"
 
-#include <ctype.h>
-#include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "message.h"
+#include "support/flags.h"
 #include "team.h"
 
 /* The limits keep every byte count far inside 64 bits. */
@@ -70,15 +69,9 @@ static void print_help(void) {
 uint64_t train_flag_number(const train_arguments *arguments, int flag, bool on_gpu) {
   const char *text = arguments->given[flag];
   if (!text) return on_gpu ? numbers[flag].on_gpu : numbers[flag].on_cpu;
-  char *end = NULL;
-  errno = 0;
-  const uint64_t value = strtoull(text, &end, 10);
-  if (!isdigit((unsigned char)text[0]) || *end || errno || value < numbers[flag].least ||
-      value > numbers[flag].most) {
-    train_fail("--%s takes a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'",
-               numbers[flag].name, numbers[flag].least, numbers[flag].most, text);
-  }
-  return value;
+  char name[32];
+  (void)snprintf(name, sizeof name, "--%s", numbers[flag].name);
+  return igh_whole_flag(train_fail, name, text, numbers[flag].least, numbers[flag].most);
 }
 
 const char *train_flag_name(int flag) {

@@ -7,25 +7,17 @@
 #include "flags.h"
 #include "message.h"
 #include "metadata.h"
+#include "support/flags.h"
 
 enum { DEFAULT_HEAD_DIM = 64 };
 
 static double parse_rate(const char *text) {
-  char *end = NULL;
-  const double rate = strtod(text, &end);
-  if (*end || !(rate > 0 && rate <= 1)) {
-    train_fail("--learning-rate takes a number above 0 and at most 1, not '%s'", text);
-  }
-  return rate;
+  return igh_real_flag(train_fail, "--learning-rate", text,
+                       (igh_interval){0, 1, .without_low = true});
 }
 
 static double parse_dropout(const char *text) {
-  char *end = NULL;
-  const double chance = strtod(text, &end);
-  if (end == text || *end || !(chance >= 0 && chance < 1)) {
-    train_fail("--dropout takes a number from 0 to below 1, such as 0.1, not '%s'", text);
-  }
-  return chance;
+  return igh_real_flag(train_fail, "--dropout", text, (igh_interval){0, 1, .without_high = true});
 }
 
 static void choose_backend(train_options *options, const char *backend) {

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "support/flags.h"
+
 static const char help[] =
     "Usage: mpirun -n RANKS isograd-parallel [options]\n\n"
     "Splits a random attention problem over the ranks, runs its forward and backward, and\n"
@@ -60,23 +62,11 @@ static void read_flags(int argc, char **argv, given_flags given) {
   if (optind < argc) comm_refuse("'%s' is not an option; see --help", argv[optind]);
 }
 
-/* Reads digits, and moves past them. Negative if there are none, or they are over `most`. */
-static int64_t read_number(const char **text, int64_t most) {
-  const size_t digits = strspn(*text, "0123456789");
-  const uint64_t value = strtoull(*text, NULL, 10);
-  *text += digits;
-  return digits > 0 && value <= (uint64_t)most ? (int64_t)value : -1;
-}
-
-static int64_t number(given_flags given, int flag, int64_t least, int64_t most, int64_t usual) {
-  const char *text = given[flag];
-  if (!text) return usual;
-  const int64_t value = read_number(&text, most);
-  if (value < least || *text) {
-    comm_refuse("--%s takes a whole number from %" PRId64 " to %" PRId64 ", not '%s'", names[flag],
-                least, most, given[flag]);
-  }
-  return value;
+static int64_t number(given_flags given, int flag, uint64_t least, uint64_t most, int64_t usual) {
+  if (!given[flag]) return usual;
+  char name[32];
+  (void)snprintf(name, sizeof name, "--%s", names[flag]);
+  return (int64_t)igh_whole_flag(comm_refuse, name, given[flag], least, most);
 }
 
 /* The place of the flag's word among `words`, which bars divide; 0 unless given. */
@@ -93,25 +83,29 @@ static int choice(given_flags given, int flag, const char *words) {
 
 static double dropout(const char *text) {
   if (!text) return 0;
-  char *rest = NULL;
-  const double chance = strtod(text, &rest);
-  if (rest != text && !*rest && chance >= 0 && chance < 1) return chance;
-  comm_refuse("--dropout takes a chance from 0 to below 1, not '%s'", text);
+  return igh_real_flag(comm_refuse, "--dropout", text, (igh_interval){0, 1, .without_high = true});
 }
 
 static int64_t *cuts_of(given_flags given, int chunks) {
   int64_t *cuts = comm_calloc((size_t)chunks + 1, sizeof *cuts);
-  const char *text = given[CHUNKS];
-  if (!text) {
+  if (!given[CHUNKS]) {
     const int64_t rows = number(given, SEQ, 1, MAX_ROWS, 256);
     for (int i = 0; i <= chunks; i++) cuts[i] = rows * i / chunks;
     return cuts;
   }
   if (given[SEQ]) comm_refuse("give --seq or --chunks, not both");
-  for (int i = 1; i <= chunks; i++) {
-    const int64_t rows = read_number(&text, MAX_ROWS);
-    cuts[i] = cuts[i - 1] + rows;
-    if (rows >= 0 && *text++ == (i < chunks ? ',' : '\0')) continue;
+  const size_t bytes = strlen(given[CHUNKS]) + 1;
+  char *list = memcpy(comm_calloc(bytes, 1), given[CHUNKS], bytes);
+  char *rest = list;
+  bool right = true;
+  for (int i = 1; i <= chunks && right; i++) {
+    uint64_t rows = 0;
+    right = rest && igh_read_whole(strsep(&rest, ","), 0, MAX_ROWS, &rows);
+    if (right) cuts[i] = cuts[i - 1] + (int64_t)rows;
+  }
+  right = right && !rest;
+  free(list);
+  if (!right) {
     comm_refuse(
         "--chunks takes %d row counts with commas between, for this mode and %d ranks; not '%s'",
         chunks, comm_size(), given[CHUNKS]);
