@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "fuzz/harness/element.h"
+#include "support/element.h"
 
 enum { TILE = 128, SLAB = 64 };
 

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "drivers/parallel/trial.h"
+#include "tests/parallel/trial/trial.h"
 #include "tests/script/script.h"
 
 #define EVERY_OPTION " --causal --sinks --dropout 0.1 "
@@ -83,9 +83,11 @@ Test(command, a_bad_flag_gets_one_clear_line) {
       {"--mode star", "--mode takes ring|heads, not 'star'"},
       {"--seq 0", "--seq takes a whole number from 1"},
       {"--seq", "--seq needs a value"},
+      {"--chunks 1,2,", "--chunks takes 2 row counts"},
+      {"--chunks 1,-2", "--chunks takes 2 row counts"},
       {"--chunks 0,0", "must add up to 1"},
       {"--kv-heads 3", "--kv-heads 3 must divide --heads 4"},
-      {"--dropout 1", "--dropout takes a chance"},
+      {"--dropout 1", "--dropout takes a number from 0 to below 1"},
       {"--seq 100000", "or give --no-judge"},
       {"--transport nccl", "needs the cuda backend"},
       {"--fast", "cannot use the option --fast"},
