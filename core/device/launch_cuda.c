@@ -5,7 +5,6 @@
 
 #include "core/base/backend.h"
 #include "core/base/report.h"
-#include "core/device/driver_function.h"
 #include "core/device/launch.h"
 
 enum { DEFAULT_SHARED_LIMIT = 48 * 1024, RECENT_KERNELS = 32 };
@@ -31,6 +30,8 @@ static struct {
   PFN_cuTensorMapEncodeTiled_v12000 encode;
 } driver;
 
+/* Asking the runtime for these spares users a link to libcuda. Their types are the same from CUDA
+ * 12.0 to 12.4, and one that the driver lacks stays NULL. */
 static void find_driver_functions(void) {
   const struct {
     const char *name;
@@ -39,7 +40,12 @@ static void find_driver_functions(void) {
                    {"cuLaunchKernelEx", (void **)&driver.launch},
                    {"cuTensorMapEncodeTiled", (void **)&driver.encode}};
   for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) {
-    (void)ig_find_driver_function(functions[i].name, functions[i].place);
+#if CUDART_VERSION >= 12050
+    (void)cudaGetDriverEntryPointByVersion(functions[i].name, functions[i].place, 12000,
+                                           cudaEnableDefault, NULL);
+#else
+    (void)cudaGetDriverEntryPoint(functions[i].name, functions[i].place, cudaEnableDefault, NULL);
+#endif
   }
 }
 

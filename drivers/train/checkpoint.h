@@ -1,4 +1,4 @@
-/* A run's state in a file. docs/checkpoints.md defines the format; every later release must open
+/* A run's state in a file. docs/trainer.md defines the format; every later release must open
  * what this one writes. */
 #ifndef TRAIN_CHECKPOINT_H
 #define TRAIN_CHECKPOINT_H

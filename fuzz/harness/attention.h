@@ -67,11 +67,11 @@ bool igh_attention_same_bits(const igh_attention *got, const igh_attention *want
 bool igh_attention_same_sequences(const igh_attention *part, const igh_attention *whole,
                                   igh_text *report);
 
-/* Whether the collected outputs are as accurate as docs/accuracy.md demands. */
+/* Whether the collected outputs are as accurate as docs/internals/judge.md demands. */
 bool igh_attention_judge(const igh_attention *run, igh_text *report);
 bool igh_attention_judge_pass(const igh_attention *run, igh_pass pass, igh_text *report);
-/* Whether the collected outputs keep those identities of docs/accuracy.md that hold for the run's
- * inputs. It needs no reference. */
+/* Whether the collected outputs keep those identities of docs/internals/judge.md that hold for the
+ * run's inputs. It needs no reference. */
 bool igh_attention_keeps_identities(const igh_attention *run, igh_text *report);
 /* Uploads the reference's forward outputs, so that a backward can be tried on its own. */
 void igh_attention_use_reference_forward(igh_attention *run);

@@ -1,4 +1,4 @@
-/* The verdict of docs/accuracy.md. */
+/* The verdict of docs/internals/judge.md. */
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>

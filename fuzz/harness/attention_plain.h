@@ -1,5 +1,5 @@
 /* Plain attention in the case's dtype, and beside each of its sums the floor: how far rounding can
- * move that sum in any fused kernel. docs/accuracy.md derives the terms. */
+ * move that sum in any fused kernel. docs/internals/judge.md derives the terms. */
 #ifndef IGH_ATTENTION_PLAIN_H
 #define IGH_ATTENTION_PLAIN_H
 

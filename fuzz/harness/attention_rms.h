@@ -1,6 +1,6 @@
 /* The floor of the RMS bound, for a row that is a sum of factors times rows of an input. Errors
- * that are independent add as squares, so it does not grow with the terms. docs/accuracy.md derives
- * it.
+ * that are independent add as squares, so it does not grow with the terms. docs/internals/judge.md
+ * derives it.
  */
 #ifndef IGH_ATTENTION_RMS_H
 #define IGH_ATTENTION_RMS_H
