@@ -8,6 +8,8 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ${IG_WARNINGS_ARE_ERRORS})
 add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-fno-fast-math>)
 # Contraction would let the compiler and the processor choose the roundings.
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-ffp-contract=off>")
+# A switch that lacks a dtype or a tier must not compile.
+add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-Werror=switch>)
 # Zero is every field's default, so initialisers leave fields out on purpose.
 add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-Wno-missing-field-initializers>)
 

@@ -132,9 +132,11 @@ function(ig_add_families pass)
   endforeach()
 endfunction()
 
-# Gives a program the variants as data, in IG_VARIANT_LIST: {family's name, ig_dtype, dim}, ...
+# Gives a program the variants as data, in variant_list.h: {family's name, ig_dtype, dim}, ...
 function(ig_list_variants target)
   ig_table_rows(VARIANT_ROW "" rows)
-  list(JOIN rows "},{" rows)
-  target_compile_definitions(${target} PRIVATE "IG_VARIANT_LIST={${rows}}")
+  list(JOIN rows "}, {" rows)
+  set(folder ${PROJECT_BINARY_DIR}/variant_list)
+  file(CONFIGURE OUTPUT ${folder}/variant_list.h CONTENT "#define IG_VARIANT_LIST {${rows}}\n")
+  target_include_directories(${target} PRIVATE ${folder})
 endfunction()

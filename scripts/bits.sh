@@ -88,6 +88,8 @@ command_bits() {
   else
     preset=$(bits_preset)
     programs=$root/build/$preset
+    [[ $old != "$(realpath -m -- "$programs")" ]] ||
+      die "OLD is $programs, which this would rebuild; give a commit, or a copy of that folder"
     build "$preset" drivers "${targets[@]/#/replay_}"
   fi
   new=${new:-$programs}

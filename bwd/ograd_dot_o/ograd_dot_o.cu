@@ -179,7 +179,7 @@ class Item {
   IG_DEVICE Item(const ig_ograd_dot_o_params &params, int64_t index)
       : params_(params),
         place_(find_row_block<IG_STATS_ITEM_ROWS>(params.inputs.geometry, IG_QUERIES,
-                                                  params.head_groups, index)) {
+                                                  params.head_sets, index)) {
     place_.head *= params.item_heads;
   }
 

@@ -19,7 +19,7 @@ typedef struct {
   float *sink_parts; /* [heads_q][blocks], or NULL */
   int64_t blocks;    /* of 16 rows */
   int64_t items;
-  int32_t item_heads, head_groups;
+  int32_t item_heads, head_sets;
   ig_stats_table stats;
   uint32_t *faults;
   int32_t shaped; /* the family's kernel adds ALiBi ahead of the scale */

@@ -17,8 +17,8 @@ static void share_out_rows(const ig_geometry *geometry, ig_ograd_dot_o_params *p
   params->item_heads = IG_STATS_ITEM_ROWS /
                        (int32_t)ig_clamp(ig_tiles_for(geometry->max_q, IG_WARP_ROWS) * IG_WARP_ROWS,
                                          IG_WARP_ROWS, IG_STATS_ITEM_ROWS);
-  params->head_groups = (int32_t)ig_tiles_for(geometry->heads_q, params->item_heads);
-  params->items = ig_row_groups(geometry, IG_QUERIES, IG_STATS_ITEM_ROWS) * params->head_groups;
+  params->head_sets = (int32_t)ig_tiles_for(geometry->heads_q, params->item_heads);
+  params->items = ig_row_blocks_of(geometry, IG_QUERIES, IG_STATS_ITEM_ROWS) * params->head_sets;
 }
 
 static ig_status launch_ograd_dot_o(ig_attention_plan *plan, ig_ograd_dot_o_params *params) {
@@ -39,7 +39,7 @@ ig_status ig_ograd_dot_o(ig_attention_plan *plan, ig_tier tier, const ig_tile_ta
   const ig_attention_grads *grads = &plan->problem.grads;
   const int64_t heads = plan->geometry.heads_q;
   const int64_t blocks = ig_row_blocks(&plan->geometry, IG_QUERIES);
-  const int64_t pairs = ig_row_groups(&plan->geometry, IG_QUERIES, 2);
+  const int64_t pairs = ig_row_blocks_of(&plan->geometry, IG_QUERIES, 2);
   params->inputs = ig_inputs_of(plan);
   params->inputs.tables[IG_QUERIES] = *table;
   params->blocks = blocks;

@@ -51,6 +51,7 @@ class Consumer {
  private:
   IG_DEVICE const Item &item() const { return shared_.items[item_.stage]; }
   IG_DEVICE bool leads() const { return ping_pong_.consumer == 0; }
+  /* Consumer 0's dQ lags one more step, so it has none in step 1. */
   IG_DEVICE bool has_dq(int step) const { return step + ping_pong_.consumer > 1; }
 
   IG_DEVICE PipelineState<kQueryStages> next_queries() const {
@@ -98,11 +99,11 @@ class Consumer {
     ping_pong_.wait();
     start_dq(dq, step + ping_pong_.consumer);
     /* These waits cost nothing here, where the next product could not start yet. */
-    const Packing packing = has_dq(step) ? epilogue_.open() : Packing::split;
+    const SlotContents contents = has_dq(step) ? epilogue_.open() : SlotContents::split;
     shared_.q_pipeline.wait_full(next_queries());
     start_dv_dk(step - 1);
     finish_product<2>(dq);
-    if (has_dq(step)) epilogue_.write(packing, dq, 0, params_.accumulators[IG_DQ]);
+    if (has_dq(step)) epilogue_.write(contents, dq, 0, params_.accumulators[IG_DQ]);
 
     /* The scores fit only in the registers that dQ has just left, and ptxas would not see that.
      * Starting them as a copy of dQ shows it; the product overwrites them. */
@@ -163,9 +164,9 @@ class Consumer {
                                  operand<Major::k>(shared_.d_o[d_o_.stage]));
   }
 
-  /* Only the parity of `step` counts. In an item's first step the first consumer has no dQ yet. It
-   * multiplies stale data and drops the result, since ptxas would serialise the products round a
-   * branch. */
+  /* `step & 1` picks the buffer of dS. Callers add the consumer's index, so in step n consumer 0
+   * reads dS(n-2) and consumer 1 reads dS(n-1). In step 1 consumer 0 thus multiplies stale data,
+   * and drops the result: ptxas would serialise the products round a branch. */
   IG_DEVICE void start_dq(QueryGradient &dq, int step) {
     start_product<Element, IG_KEY_TILE>(
         dq,

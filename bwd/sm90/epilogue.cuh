@@ -15,7 +15,7 @@ constexpr int kTileValues = IG_SLAB / 2; /* in one thread */
 
 /* What a consumer leaves in a slot: its split in f32, or the finished gradient, rounded. That is
  * its split alone, or added to what the writer has fetched. */
-enum class Packing : int { split, rounded, added_and_rounded };
+enum class SlotContents : int { split, rounded, added_and_rounded };
 
 /* A warp's rows of a slot. */
 union SlotRows {
@@ -49,7 +49,7 @@ struct SlotSignals {
   /* The slot is free. Each consumer has its own, since it must see every phase that it waits on. */
   Barrier open[kConsumers];
   Barrier filled;
-  Packing packing;
+  SlotContents contents;
   /* The semaphore that the writer has yet to release, or 0, and the rank to set it to. They are
    * here because the writer has no registers for them. */
   uint32_t held_semaphore, next_rank;
@@ -83,25 +83,25 @@ class Epilogue {
 
   /* The same in three parts, for a caller that starts products between them: open, write and
    * close. */
-  IG_DEVICE Packing open() {
+  IG_DEVICE SlotContents open() {
     SlotSignals &signals = signals_[slot_];
     ptx::barrier_wait(&signals.open[consumer_], parities_ >> slot_ & 1U);
-    return static_cast<Packing>(ptx::uniform(static_cast<int>(signals.packing)));
+    return static_cast<SlotContents>(ptx::uniform(static_cast<int>(signals.contents)));
   }
 
   template <int kCount>
-  IG_DEVICE void write(Packing packing, const float (&product)[kCount], int slab,
+  IG_DEVICE void write(SlotContents contents, const float (&product)[kCount], int slab,
                        const ig_gradient_accumulator &accumulator) {
     SlotRows &rows = slots_[slot_][warp_];
     const PairPlaces places(lane_index());
     float totals[kTileValues];
     IG_UNROLL for (int i = 0; i < kTileValues; i++) totals[i] = product[slab * kTileValues + i];
-    if (packing == Packing::split) {
+    if (contents == SlotContents::split) {
       IG_UNROLL for (int i = 0; i < kTileValues; i += 2) {
         places.at(rows, i) = {{totals[i], totals[i + 1]}};
       }
     } else {
-      if (packing == Packing::added_and_rounded) {
+      if (contents == SlotContents::added_and_rounded) {
         IG_UNROLL for (int i = 0; i < kTileValues; i += 2) {
           const Vector<float, 2> earlier = places.at(rows, i);
           totals[i] += earlier.at[0];

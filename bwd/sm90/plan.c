@@ -48,7 +48,7 @@ static ig_status order_work(backward_call *call) {
   const ig_geometry *geometry = &plan->geometry;
   const int ratio = geometry->heads_q > 0 ? geometry->heads_q / geometry->heads_k : 1;
   /* With a block mask each head meets its own query tiles, and seldom very many. */
-  const bool sparse = ig_present(&plan->problem.args.block_mask);
+  const bool sparse = ig_has_tile_table(&plan->problem);
   const int64_t tiles = ig_clamp(most_query_tiles(call), 1, sparse ? ITEM_STEPS : INT32_MAX);
   main->item_heads = (int)ig_clamp(ITEM_STEPS / tiles, 1, sparse ? 1 : ratio);
   while (ratio % main->item_heads != 0) main->item_heads--;

@@ -1,10 +1,10 @@
 /* The sm90 backward's writers, which make dQ's order fixed. Each is one thread, and sends the
- * gradient tiles of one slot (bwd/sm90/epilogue.cuh) to global memory, so that no consumer waits
- * for a semaphore.
+ * gradient tiles of one slot (bwd/sm90/epilogue.cuh) to global memory. They wait for the
+ * semaphores, and a consumer waits only for a slot to open.
  * A writer waits until the tile's semaphore equals its split's rank, and has TMA add the split to
  * the accumulator. The first split is stored instead, so nothing needs zeroing. For the last, the
- * writer fetches the accumulator into the slot, the consumer adds, scales and rounds it there, and
- * the writer stores the output. */
+ * writer fetches the accumulator into the slot before it opens, the consumer adds, scales and
+ * rounds it there, and the writer stores the output. */
 #ifndef IG_BWD_SM90_WRITER_CUH
 #define IG_BWD_SM90_WRITER_CUH
 
@@ -36,9 +36,9 @@ class Writer {
 
     ptx::bulk_wait_read();
     if (fetches) {
-      signals_.packing = Packing::added_and_rounded;
+      signals_.contents = SlotContents::added_and_rounded;
     } else {
-      signals_.packing = finishes ? Packing::rounded : Packing::split;
+      signals_.contents = finishes ? SlotContents::rounded : SlotContents::split;
       ptx::barrier_arrive(&signals_.open[consumer]);
     }
     release_semaphore();

@@ -33,7 +33,7 @@ static list list_numbers(const int64_t *numbers, int count) {
 
 static list list_types(unsigned types) {
   list items = {0};
-  for (ig_dtype dtype = IG_F32; dtype <= IG_U8; dtype++) {
+  for (ig_dtype dtype = IG_F32; types >> dtype != 0; dtype++) {
     if (types & IG_TYPE(dtype)) append(&items, " or ", ig_dtype_name(dtype));
   }
   return items;

@@ -42,8 +42,8 @@ struct Mask {
   static IG_DEVICE Mask of(const ig_geometry &geometry, const Sequence &sequence) {
     const int queries = sequence.q.count;
     const int keys = sequence.k.count;
-    const int shift = geometry.bottom_right != 0 ? keys - queries : 0;
-    return {queries, keys, geometry.low + shift, geometry.high + shift, geometry.sink_keys};
+    const int offset = geometry.bottom_right != 0 ? keys - queries : 0;
+    return {queries, keys, geometry.low + offset, geometry.high + offset, geometry.sink_keys};
   }
 
   IG_DEVICE int key_end(int query) const { return clamp(query + high + 1, 0, keys); }

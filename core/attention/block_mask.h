@@ -16,10 +16,10 @@ enum { IG_WORD_TILES = 32 };
 
 /* One bit for each of 32 passing tiles. */
 typedef struct {
-  alignas(16) uint32_t seen; /* some block under the pair of tiles is visible */
-  uint32_t whole;            /* all are */
-  int32_t before;            /* the seen tiles in the row's earlier words */
-  int32_t last;              /* of those */
+  alignas(16) uint32_t visible; /* some block under the pair of tiles is visible */
+  uint32_t whole;               /* all are */
+  int32_t before;               /* the visible tiles in the row's earlier words */
+  int32_t last;                 /* of those */
 } ig_tile_word;
 
 /* A row for each tile of the side that a kernel's items own. It knows nothing of the lengths and

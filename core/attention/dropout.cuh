@@ -52,14 +52,13 @@ class KeepBits {
     const uint32_t highest_dropped = (threshold << 16) - 1;
     uint32_t bits[2] = {}; /* for the even row and the odd one */
     IG_UNROLL for (uint32_t first = 0; first < kColumns; first += 16) {
-      const ig_dropout_patch score_tile = kTransposed
-                                              ? ig_dropout_patch_of(stream, query + first, key)
-                                              : ig_dropout_patch_of(stream, query, key + first);
+      const ig_dropout_patch patch = kTransposed ? ig_dropout_patch_of(stream, query + first, key)
+                                                 : ig_dropout_patch_of(stream, query, key + first);
       IG_UNROLL for (int i = 0; i < 4; i++) {
         const uint32_t bit = 1U << (first / 4 + (kTransposed ? i / 2 : i % 2));
         uint32_t &row_bits = bits[kTransposed ? i % 2 : i / 2];
-        if (score_tile.word[i] << 16 > highest_dropped) row_bits |= bit;
-        if (score_tile.word[i] > highest_dropped) row_bits |= bit << 2;
+        if (patch.word[i] << 16 > highest_dropped) row_bits |= bit;
+        if (patch.word[i] > highest_dropped) row_bits |= bit << 2;
       }
     }
     const uint32_t received = ptx::shuffle_xor(odd ? bits[0] : bits[1], 4);

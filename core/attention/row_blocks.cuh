@@ -35,7 +35,7 @@ struct RowBlockPlace {
   bool used; /* it holds rows of the sequence */
 };
 
-/* One of the units of `heads` heads, where a head has ig_row_groups blocks of kRows rows. */
+/* One of the units of `heads` heads, where a head has ig_row_blocks_of blocks of kRows rows. */
 template <int kRows>
 IG_DEVICE RowBlockPlace find_row_block(const ig_geometry &geometry, int side, int heads,
                                        int64_t unit) {

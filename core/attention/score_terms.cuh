@@ -13,6 +13,7 @@ template <ig_tier kTier>
 constexpr bool kHasBlocks = ig_tier_has(kTier, IG_OPTION_BLOCKS);
 template <ig_tier kTier>
 constexpr bool kHasDropout = ig_tier_has(kTier, IG_OPTION_DROPOUT);
+/* So has the full tier, whose logits may also have a bias. */
 template <ig_tier kTier>
 constexpr bool kHasShaping = ig_tier_has(kTier, IG_OPTION_SHAPING);
 
@@ -98,7 +99,7 @@ class ScorePlace {
         first_column_(kTransposed ? first_query : first_key),
         rows_(kTransposed ? sequence.k.count : sequence.q.count),
         columns_(kTransposed ? sequence.q.count : sequence.k.count),
-        shift_(geometry.bottom_right != 0 ? sequence.k.count - sequence.q.count : 0) {}
+        diagonal_(geometry.bottom_right != 0 ? sequence.k.count - sequence.q.count : 0) {}
 
   /* Turns dot products into logits; with a softcap, it takes them after take_tanh. */
   template <typename Element, int kCount>
@@ -121,7 +122,7 @@ class ScorePlace {
   IG_DEVICE void add_alibi(float (&values)[kCount], const ig_score_terms &terms,
                            float slope) const {
     const int lane = lane_index();
-    const int64_t lead = int64_t{terms.q_start} - terms.k_start + shift_;
+    const int64_t lead = int64_t{terms.q_start} - terms.k_start + diagonal_;
     const int along = first_column_ + lane % 4 * 2 - first_row_ - lane / 4;
     const int64_t distance = kTransposed ? along + lead : along - lead;
     const int64_t far = kFar ? distance & ~int64_t{1023} : 0;
@@ -176,7 +177,7 @@ class ScorePlace {
 
   int first_row_, first_column_;
   int rows_, columns_; /* rows_ is not 0 */
-  int shift_;
+  int diagonal_;
 };
 
 }  // namespace ig

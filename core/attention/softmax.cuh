@@ -259,7 +259,7 @@ class OnlineSoftmax {
 
   float shift_[2];
   float sum_[2], top_[2]; /* this lane's share */
-  /* Whether some row of the warp has one. A row that has seen no key counts as such. */
+  /* Whether some row of the warp has a large shift. A row that has seen no key counts as such. */
   bool has_large_shift_;
 };
 

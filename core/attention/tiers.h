@@ -12,8 +12,7 @@ enum {
   IG_OPTION_DROPOUT = 2,
   IG_OPTION_SHAPING = 4, /* a softcap or ALiBi, of a moderate size */
   IG_OPTION_NEGATIVE_SCALE = 8,
-  IG_OPTION_ANY_LOGITS = 16, /* a bias, max_logit, and any scale, softcap and ALiBi together */
-  IG_ALL_OPTIONS = 31
+  IG_OPTION_ANY_LOGITS = 16 /* a bias, max_logit, and any scale, softcap and ALiBi together */
 };
 
 typedef enum {
@@ -36,7 +35,7 @@ IG_HOST_AND_DEVICE unsigned ig_tier_options(ig_tier tier) {
     case IG_TIER_dropout:
       return IG_OPTION_DROPOUT;
     case IG_TIER_full:
-      return IG_ALL_OPTIONS;
+      return ~0U; /* every option, and any that is added */
   }
   return 0;
 }

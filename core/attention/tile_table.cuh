@@ -1,4 +1,4 @@
-/* Reads a row of the block mask's tile table. Kernels do so through VisibleTiles. */
+/* A row of the tile table. Kernels only choose their row, and ask VisibleTiles about it. */
 #ifndef IG_CORE_ATTENTION_TILE_TABLE_CUH
 #define IG_CORE_ATTENTION_TILE_TABLE_CUH
 
@@ -14,9 +14,10 @@ IG_DEVICE int count_trailing_zeros(uint32_t bits) {
 
 IG_DEVICE uint32_t bit_of(int tile) { return 1U << (tile & (IG_WORD_TILES - 1)); }
 
-/* The last seen tile among some bits of the word that holds `tile`, or else of the words before. */
-IG_DEVICE int last_seen(const ig_tile_word &word, int tile, uint32_t bits) {
-  bits &= word.seen;
+/* The last visible tile among some bits of the word that holds `tile`, or else of the words before.
+ */
+IG_DEVICE int last_visible(const ig_tile_word &word, int tile, uint32_t bits) {
+  bits &= word.visible;
   return bits != 0 ? (tile | (IG_WORD_TILES - 1)) - ptx::count_leading_zeros(bits) : word.last;
 }
 
@@ -37,7 +38,7 @@ struct TileRow {
   }
 
   IG_DEVICE bool shows(int tile) const {
-    return words == nullptr || (word_of(tile).seen & bit_of(tile)) != 0;
+    return words == nullptr || (word_of(tile).visible & bit_of(tile)) != 0;
   }
 
   /* Some of the tile's scores are hidden. */
@@ -48,7 +49,7 @@ struct TileRow {
   IG_DEVICE int count_before(int tile) const {
     if (words == nullptr) return tile;
     const ig_tile_word &word = word_of(tile);
-    return word.before + ptx::count_ones(word.seen & (bit_of(tile) - 1));
+    return word.before + ptx::count_ones(word.visible & (bit_of(tile) - 1));
   }
 
   IG_DEVICE int count(Span tiles) const {
@@ -59,7 +60,7 @@ struct TileRow {
   IG_DEVICE int first_from(int tile, int end) const {
     if (words == nullptr) return tile;
     IG_NO_UNROLL for (; tile < end; tile = (tile | kLast) + 1) {
-      const uint32_t bits = word_of(tile).seen & ~(bit_of(tile) - 1);
+      const uint32_t bits = word_of(tile).visible & ~(bit_of(tile) - 1);
       if (bits != 0) return (tile & ~kLast) + count_trailing_zeros(bits);
     }
     return tile;
@@ -68,7 +69,7 @@ struct TileRow {
   /* The last before `tile`. There is one. */
   IG_DEVICE int last_before(int tile) const {
     if (words == nullptr) return tile - 1;
-    return last_seen(word_of(tile), tile, bit_of(tile) - 1);
+    return last_visible(word_of(tile), tile, bit_of(tile) - 1);
   }
 
   IG_DEVICE const ig_tile_word &word_of(int tile) const {

@@ -1,5 +1,7 @@
 /* The tiles that a work item must visit. An item owns a tile of one side, and the tiles of the
- * other side pass it. Every attention kernel finds those through VisibleTiles, in both passes. */
+ * other side pass it. Every attention kernel finds those here, in both passes: it puts the band's
+ * tiles and a TileRow together, and asks the result. Where no block mask can apply, the sm90
+ * kernels index the band's tiles by rank, which needs no search. */
 #ifndef IG_CORE_ATTENTION_VISIBLE_TILES_CUH
 #define IG_CORE_ATTENTION_VISIBLE_TILES_CUH
 
@@ -58,9 +60,9 @@ struct VisibleTiles {
     return in_band.gap().holds(tile) ? blocks.first_from(in_band.band.begin, end) : tile;
   }
 
-  /* For a kernel with tiles of `tile_rows`, of `rows` in all, that borrows the table of a kernel
-   * with `table_rows`. Gives the first rank in the band, from `rank` on, that may be visible. There
-   * is a block mask. */
+  /* For a caller whose tiles have `tile_rows` of the `rows`, while the table's have `table_rows`.
+   * Gives the first rank, from `rank` on, whose tile overlaps a visible tile of the table. There is
+   * a block mask. */
   IG_DEVICE int first_rank_from(int rank, int tile_rows, int rows, int table_rows) const {
     IG_NO_UNROLL for (; rank < in_band.count(); rank++) {
       const int first = in_band.at(rank) * tile_rows;
@@ -76,7 +78,7 @@ struct VisibleTiles {
                            tile_bits(index, range);
     if (!has_blocks() || shown == 0) return {shown, 0};
     const ig_tile_word &own = blocks.words[index];
-    return {shown & own.seen, ~own.whole};
+    return {shown & own.visible, ~own.whole};
   }
 
   /* ---- Descending. The caller knows from `count` that there is one more. ---- */
@@ -114,7 +116,7 @@ class CachedDescent {
 
   template <typename Tiles>
   IG_DEVICE int last_before(Tiles tiles, int tile) {
-    const int next = last_seen(word_, tile, bit_of(tile) - 1);
+    const int next = last_visible(word_, tile, bit_of(tile) - 1);
     if ((next ^ tile) >= IG_WORD_TILES) word_ = tiles().blocks.word_of(next);
     return next;
   }

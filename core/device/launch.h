@@ -12,8 +12,8 @@ extern "C" {
 #endif
 
 /* The instruction set that a kernel is compiled for. */
-typedef enum { IG_ISA_sm80, IG_ISA_sm90a } ig_isa;
-enum { IG_ISAS = IG_ISA_sm90a + 1, IG_ARCH_HOPPER = 90 };
+typedef enum { IG_ISA_sm80, IG_ISA_sm90a, IG_ISAS } ig_isa;
+enum { IG_ARCH_HOPPER = 90 };
 
 static inline bool ig_arch_has(int arch, ig_isa isa) {
   switch (isa) {
@@ -21,6 +21,8 @@ static inline bool ig_arch_has(int arch, ig_isa isa) {
       return arch >= 80;
     case IG_ISA_sm90a:
       return arch == IG_ARCH_HOPPER;
+    case IG_ISAS:
+      break;
   }
   return false;
 }

@@ -29,11 +29,11 @@ IG_DEVICE void pin(uint32_t (&words)[kCount]) {
 }
 
 // clang-format off
-#define IG_SUMS_8(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3]), \
+#define IG_ACCS_8(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3]), \
                      "+f"(d[(i) + 4]), "+f"(d[(i) + 5]), "+f"(d[(i) + 6]), "+f"(d[(i) + 7])
-#define IG_SUMS_32(i) IG_SUMS_8(i), IG_SUMS_8((i) + 8), IG_SUMS_8((i) + 16), IG_SUMS_8((i) + 24)
-#define IG_ACCS_N64 IG_SUMS_32(0)
-#define IG_ACCS_N128 IG_SUMS_32(0), IG_SUMS_32(32)
+#define IG_ACCS_32(i) IG_ACCS_8(i), IG_ACCS_8((i) + 8), IG_ACCS_8((i) + 16), IG_ACCS_8((i) + 24)
+#define IG_ACCS_N64 IG_ACCS_32(0)
+#define IG_ACCS_N128 IG_ACCS_32(0), IG_ACCS_32(32)
 #define IG_TEN(t) ",%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4" \
                   ",%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9"
 #define IG_NAMES_30 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9" IG_TEN(1) IG_TEN(2)

@@ -99,7 +99,7 @@ static bool fits_shaped_tier(const ig_attention_problem *problem) {
 static unsigned options_needed(const ig_attention_problem *problem, ig_pass pass) {
   const ig_attention *args = &problem->args;
   unsigned options = 0;
-  if (ig_present(&args->block_mask)) options |= IG_OPTION_BLOCKS;
+  if (ig_has_tile_table(problem)) options |= IG_OPTION_BLOCKS;
   if (args->dropout != 0) options |= IG_OPTION_DROPOUT;
   if (args->scale < 0) options |= IG_OPTION_NEGATIVE_SCALE;
   if (args->softcap != 0 || ig_present(&args->alibi)) {

@@ -7,7 +7,8 @@
 #include "core/base/report.h"
 #include "core/base/tensor.h"
 
-/* The diagonal `keys` from the query's own, in the direction `sign`; negative keys have no end. */
+/* The bound on key - query for a window of `keys` on the side `sign`. Negative `keys` mean no
+ * bound. */
 static int32_t diagonal(const ig_attention *args, int sign, int64_t keys) {
   if (keys < 0) return sign * IG_NO_BOUND;
   const int64_t reach = ig_clamp(keys, 0, (int64_t)1 << 40);
@@ -122,7 +123,7 @@ ig_status ig_run_attention(const ig_context *context, const ig_attention_problem
   plan.geometry = geometry_of(problem);
   plan.terms = ig_score_terms_of(problem);
   plan.sms_are_limited = context->max_sms == plan.device.sms;
-  plan.banded = problem->args.mask != IG_MASK_NONE || ig_present(&problem->args.block_mask);
+  plan.banded = problem->args.mask != IG_MASK_NONE || ig_has_tile_table(problem);
 
   ig_attention_plan trial = plan;
   trial.dry = true;

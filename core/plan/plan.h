@@ -4,6 +4,7 @@
 
 #include "core/attention/geometry.h"
 #include "core/attention/score_terms.h"
+#include "core/base/tensor.h"
 #include "core/base/workspace.h"
 #include "core/device/launch.h"
 #include "core/plan/variants.h"
@@ -53,6 +54,12 @@ ig_status ig_plan_launch_rows(ig_attention_plan *plan, const ig_kernel *kernel, 
 
 ig_score_terms ig_score_terms_of(const ig_attention_problem *problem);
 ig_score_terms ig_terms_in_tier(const ig_attention_plan *plan, ig_tier tier);
+
+/* Whether the call hides scores by data on the device, so that kernels skip tiles by a tile table.
+ */
+static inline bool ig_has_tile_table(const ig_attention_problem *problem) {
+  return ig_present(&problem->args.block_mask);
+}
 
 static inline int64_t ig_tiles_for(int64_t count, int64_t size) {
   return (count + size - 1) / size;

@@ -11,7 +11,7 @@ bool ig_has_lengths(const ig_attention_problem *problem) {
          ig_present(&problem->args.seqlens_k);
 }
 
-int64_t ig_row_groups(const ig_geometry *geometry, ig_side side, int rows) {
+int64_t ig_row_blocks_of(const ig_geometry *geometry, ig_side side, int rows) {
   if (geometry->sequences == 0) return 0;
   if (geometry->packed) return geometry->rows[side] / rows + (int64_t)geometry->sequences;
   return geometry->sequences * ig_tiles_for(geometry->rows[side], rows);

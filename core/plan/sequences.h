@@ -34,11 +34,11 @@ typedef struct {
 bool ig_has_lengths(const ig_attention_problem *problem);
 
 /* The groups of `rows` rows in one head of a side, with a spare for each packed sequence. */
-int64_t ig_row_groups(const ig_geometry *geometry, ig_side side, int rows);
+int64_t ig_row_blocks_of(const ig_geometry *geometry, ig_side side, int rows);
 
 /* How many blocks of 16 rows ig::for_row_blocks visits in one head. */
 static inline int64_t ig_row_blocks(const ig_geometry *geometry, ig_side side) {
-  return ig_row_groups(geometry, side, IG_WARP_ROWS);
+  return ig_row_blocks_of(geometry, side, IG_WARP_ROWS);
 }
 
 /* Makes a schedule for each of `count` rules, at least one. If the call has lengths, it enqueues

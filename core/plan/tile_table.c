@@ -1,7 +1,5 @@
 #include "core/plan/tile_table.h"
 
-#include "core/base/tensor.h"
-
 extern const ig_kernel ig_make_tile_table;
 
 enum { LEAST_SHARING_TILES = 8 }; /* in a block */
@@ -10,7 +8,7 @@ ig_status ig_plan_tile_table(ig_attention_plan *plan, ig_side own_side, int own_
                              int passing_rows, ig_tile_table *table) {
   const ig_tensor *mask = &plan->terms.blocks.mask;
   *table = (ig_tile_table){0};
-  if (!ig_present(mask)) return IG_OK;
+  if (!ig_has_tile_table(&plan->problem)) return IG_OK;
   const ig_side passing_side = own_side == IG_KEYS ? IG_QUERIES : IG_KEYS;
   const int64_t given[IG_SIDES] = {plan->problem.max_q, plan->problem.max_k};
   const int64_t used[IG_SIDES] = {plan->geometry.max_q, plan->geometry.max_k};

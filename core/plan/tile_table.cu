@@ -47,8 +47,8 @@ IG_DEVICE void make_row(const ig_tile_table_params &params, int64_t index) {
     }
     const ig_tile_word made = {ptx::ballot(shows), ptx::ballot(shows && !hides), before, last};
     if (lane_index() == 0) params.table.words[index * params.table.row_words + word] = made;
-    before += ptx::count_ones(made.seen);
-    last = last_seen(made, word * IG_WORD_TILES, UINT32_MAX);
+    before += ptx::count_ones(made.visible);
+    last = last_visible(made, word * IG_WORD_TILES, UINT32_MAX);
   }
 }
 

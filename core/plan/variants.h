@@ -6,7 +6,7 @@
 #include "core/attention/tiers.h"
 #include "core/base/dtypes.h"
 
-/* What a call may need of a family, beside its dtype and dims. */
+/* What a family can do, beside its dtypes and dims. A call may need any but the last. */
 enum {
   IG_FEATURE_KEY_SPLITS = 1,    /* its forward can split the keys among several items */
   IG_FEATURE_SHORT_QUERIES = 2, /* its forward wastes little on a few queries over many keys */

@@ -30,7 +30,8 @@ class Queue {
     if (ptx::thread_index() == 0) ticket_ = ptx::block_index();
   }
 
-  /* By the whole block. False once `work` has run out; the tickets then go on into another's. */
+  /* By the whole block. False once `work` has no more items. The ticket then carries over to the
+   * launch's next job. */
   template <int kDim, typename Item>
   IG_DEVICE bool draw(const ig_attention_inputs &inputs, const ig_portable_work &work, Item &item) {
     ptx::sync_block();

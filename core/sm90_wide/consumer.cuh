@@ -117,7 +117,7 @@ class Consumer {
       shared_.step_pipeline.wait_full(PipelineState<kSteps>::after(steps_));
       flags = ptx::uniform(shared_.steps[step_stage()].flags) >>
               ping_pong_.consumer * Step::kConsumerBits;
-      if ((flags & Step::is_seen) != 0) {
+      if ((flags & Step::is_visible) != 0) {
         summed = compute_step<Job>(work, share, flags, weights, accumulator);
       } else {
         skip_step<Job>(flags);

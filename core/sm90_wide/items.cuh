@@ -95,7 +95,7 @@ struct Job {
 
 struct Step {
   /* The second consumer's are shifted left by kConsumerBits. */
-  enum Flag : int { is_seen = 1, is_masked = 2, is_partial = 4, is_last = 8 };
+  enum Flag : int { is_visible = 1, is_masked = 2, is_partial = 4, is_last = 8 };
   static constexpr int kConsumerBits = 4;
 
   int first_row; /* that passes */

@@ -13,7 +13,8 @@
 
 namespace ig::wide {
 
-/* Runs each Work's Job in turn. Params has the ig_wide_params as `wide`. */
+/* A Job gives an item's shape, and its Work the arithmetic and the epilogue. This runs the items of
+ * each pair in order. Params has the ig_wide_params as `wide`. */
 template <typename Memory, ig_tier kTier, typename... Works, typename Params, typename EndStep>
 IG_DEVICE void run_jobs(const Params &params, EndStep end_step) {
   using Registers = RegisterBudget<kConsumers>;

@@ -1,7 +1,6 @@
 #include "core/sm90_wide/plan.h"
 
 #include "core/base/report.h"
-#include "core/base/tensor.h"
 #include "core/plan/operands.h"
 #include "core/plan/sequences.h"
 #include "core/plan/tile_table.h"
@@ -43,10 +42,10 @@ static int64_t runs_of(const ig_wide_params *params, ig_operand operand) {
 /* In ping-pong at the products, a consumer's share is one step's product into the accumulator and
  * the next one's scores. The pipeline must hold all of their runs, since the other consumer has yet
  * to use them. Where it cannot, they alternate at the arithmetic instead. */
-static ig_ping_pong ping_pong_for(const ig_wide_params *params, ig_job kind,
-                                  const ig_wide_job *job) {
+static ig_ping_pong ping_pong_for(const ig_attention_plan *plan, const ig_wide_params *params,
+                                  ig_job kind, const ig_wide_job *job) {
   const int64_t summed = runs_of(params, dots_values(kind) ? IG_SCORE_OPERAND : IG_VALUE_OPERAND);
-  if (ig_present(&params->inputs.terms.blocks.mask) || (!job->tall && summed == 1)) {
+  if (ig_has_tile_table(&plan->problem) || (!job->tall && summed == 1)) {
     return IG_PING_PONG_none; /* the consumers see different steps */
   }
   const int64_t scored = runs_of(params, IG_SCORE_OPERAND);
@@ -75,7 +74,7 @@ ig_status ig_wide_plan(ig_attention_plan *plan, int count, const ig_wide_request
   for (int i = 0; i < count; i++) {
     ig_wide_job *job = &params->jobs[i];
     job->schedule = schedules[i];
-    job->ping_pong = ping_pong_for(params, requests[i].job, job);
+    job->ping_pong = ping_pong_for(plan, params, requests[i].job, job);
     job->output =
         ig_output_of(requests[i].output, requests[i].scale, plan->problem.grads.accumulate);
     if (i > 0 && rules[i].side == rules[i - 1].side) {

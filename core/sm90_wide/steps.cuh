@@ -41,7 +41,7 @@ class StepFinder {
       IG_UNROLL for (int consumer = 0; consumer < kConsumers; consumer++) {
         words_[consumer] = word_of(tiles_[consumer], table, sequence);
       }
-      left_ = words_[0].seen | words_[1].seen;
+      left_ = words_[0].visible | words_[1].visible;
     }
     const int bit = count_trailing_zeros(left_);
     left_ &= left_ - 1;
@@ -53,15 +53,15 @@ class StepFinder {
   /* The passing tiles that the band shows to a consumer's rows, and those that it shows whole. */
   struct ConsumerTiles {
     int own_tile;
-    BandTiles seen;
+    BandTiles in_band;
     Span unmasked;
   };
 
   struct Word {
-    uint32_t seen, masked, partial;
+    uint32_t visible, masked, partial;
 
     IG_DEVICE int flags(int bit) const {
-      return static_cast<int>((seen >> bit & 1U) * Step::is_seen +
+      return static_cast<int>((visible >> bit & 1U) * Step::is_visible +
                               (masked >> bit & 1U) * Step::is_masked +
                               (partial >> bit & 1U) * Step::is_partial);
     }
@@ -97,26 +97,26 @@ class StepFinder {
   template <typename Job>
   IG_DEVICE void find_range(const ig_wide_params &params, const Mask &mask, const Item &item) {
     if constexpr (Job::kOwnsKeys) {
-      const Span first = tiles_[0].seen.band;
-      const Span second = tiles_[1].seen.band;
+      const Span first = tiles_[0].in_band.band;
+      const Span second = tiles_[1].in_band.band;
       range_ = {first.size() > 0 ? first.begin : second.begin, greater(first.end, second.end)};
       gap_ = {};
     } else {
       /* Packed rows take the splits of all their queries, so that packing changes no bit. */
       const int rows = IG_WIDE_ROWS << Job::of(params).tall;
-      const BandTiles seen =
+      const BandTiles in_band =
           mask.key_tiles(Job::pack(params) > 1 ? 0 : item.first_row, rows, IG_WIDE_ROWS);
       const Span ranks = Job::kIsForward
-                             ? seen.ranks_of(params.inputs.splits, item.split, IG_WIDE_ROWS)
-                             : Span{0, seen.count()};
-      range_ = seen.range_of(ranks);
-      gap_ = seen.gap();
+                             ? in_band.ranks_of(params.inputs.splits, item.split, IG_WIDE_ROWS)
+                             : Span{0, in_band.count()};
+      range_ = in_band.range_of(ranks);
+      gap_ = in_band.gap();
     }
   }
 
   IG_DEVICE Word word_of(const ConsumerTiles &own, const ig_tile_table &table, int sequence) const {
     /* Only the tiles of keys have sinks, so VisibleKeys serves for either side. */
-    const VisibleKeys tiles = {own.seen, TileRow::of(table, sequence, head_, own.own_tile)};
+    const VisibleKeys tiles = {own.in_band, TileRow::of(table, sequence, head_, own.own_tile)};
     const TileBits bits = tiles.word(word_, range_);
     return {bits.visible, ~tile_bits(word_, own.unmasked) | bits.partial, bits.partial};
   }

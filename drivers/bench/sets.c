@@ -3,6 +3,8 @@
 #include <err.h>
 #include <string.h>
 
+#include "variant_list.h"
+
 static const char *const dense[] = {"b=16,s=1024,h=32,d=64",
                                     "b=4,s=4096,h=32,d=64",
                                     "b=1,s=16384,h=32,d=64",

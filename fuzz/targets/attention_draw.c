@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "support/element.h"
+#include "variant_list.h"
 
 enum { TILE = 128, SLAB = 64 };
 

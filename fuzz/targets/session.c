@@ -1,5 +1,6 @@
 #define _GNU_SOURCE
 #include "fuzz/targets/session.h"
+#include "support/flags.h"
 
 #include <err.h>
 #include <errno.h>
@@ -83,10 +84,9 @@ static void read_options(int argc, char **argv) {
     } else if (!strcmp(argv[i], "--bits")) {
       wants_bits = true;
     } else if (!strncmp(argv[i], launches, strlen(launches))) {
-      char *end = NULL;
-      long long count = strtoll(argv[i] + strlen(launches), &end, 10);
-      if (*end || count < 1) errx(USAGE_STATUS, "%s: expected a count of 1 or more", argv[i]);
-      wanted_launching = (uint64_t)count;
+      if (!igh_read_whole(argv[i] + strlen(launches), 1, UINT64_MAX, &wanted_launching)) {
+        errx(USAGE_STATUS, "%s: expected a count of 1 or more", argv[i]);
+      }
     } else if (!strncmp(argv[i], "--", 2)) {
       errx(USAGE_STATUS, "%s: the options are --launches=N, --verbose and --bits", argv[i]);
     }

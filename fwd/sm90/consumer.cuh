@@ -49,10 +49,11 @@ class Consumer {
         Mask::of(params_.geometry, work.sequence)
             .unmasked_key_tiles(work.first_row + ping_pong_.consumer * kWarpgroupRows,
                                 kWarpgroupRows);
-    const Span band = work.in_band.band;
+    const Span band = work.tiles.in_band.band;
     const Span steps = {band.end - unmasked.end, band.end - greater(unmasked.begin, band.begin)};
     unmasked_ = {ptx::uniform(kHasBlocks<kTier> ? unmasked.begin : steps.begin),
                  ptx::uniform(kHasBlocks<kTier> ? unmasked.end : steps.end)};
+    /* apply_mask negates the scores for a negative scale, so every step then counts as masked. */
     if (negates()) unmasked_.end = 0;
     return true;
   }

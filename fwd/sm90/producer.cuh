@@ -57,21 +57,24 @@ class Producer {
  private:
   IG_DEVICE int next_tile(const Item &item, int step, int key_tile) {
     if (step > 0) {
-      key_tile = item.tiles().last_before(key_tile);
-    } else if (item.tiles().count() > 0) {
-      key_tile = item.tiles().last();
+      key_tile = item.tiles.last_before(key_tile);
+    } else if (item.tiles.count() > 0) {
+      key_tile = item.tiles.last();
     }
-    shared_.step_tiles[k_.parity][k_.stage] = {key_tile, item.tiles().is_partial(key_tile) ? 1 : 0};
+    shared_.step_tiles[k_.parity][k_.stage] = {key_tile, item.tiles.is_partial(key_tile) ? 1 : 0};
     return key_tile;
   }
 
-  /* A sequence without keys has no box to load, and its step works on what the stage holds. */
-  IG_DEVICE void load(Pipeline<Memory::kStages> &ring, Tile<IG_KEY_TILE, kDim> *tiles,
+  /* A sequence without keys has no box to load: its corner lies past max_k. Its one step works on
+   * whatever the stage holds. */
+  IG_DEVICE void load(Pipeline<Memory::kStages> &pipeline, Tile<IG_KEY_TILE, kDim> *tiles,
                       PipelineState<Memory::kStages> &place, const ig_tile_map &map,
                       BoxCorner corner, int slabs) const {
-    if (corner.at[1] <= params_.geometry.max_k) return ring.load(tiles, place, map, corner, slabs);
-    ring.wait_empty(place);
-    ring.expect(place, 0);
+    if (corner.at[1] <= params_.geometry.max_k) {
+      return pipeline.load(tiles, place, map, corner, slabs);
+    }
+    pipeline.wait_empty(place);
+    pipeline.expect(place, 0);
     place.advance();
   }
 
@@ -97,11 +100,11 @@ class Producer {
     item.first_row = end - kRows;
     const int first = greater(end - kRows, 0);
     const BandTiles in_band = Mask::of(params_.geometry, sequence).key_tiles(first, end - first);
-    item.in_band = in_band;
+    item.tiles.in_band = in_band;
     if constexpr (kHasBlocks<kTier>) {
-      item.blocks = TileRow::of(params_.table, place.sequence, place.head_set, first / kRows);
+      item.tiles.blocks = TileRow::of(params_.table, place.sequence, place.head_set, first / kRows);
     }
-    item.steps = greater(kHasBlocks<kTier> ? item.tiles().count() : in_band.count(), 1);
+    item.steps = greater(kHasBlocks<kTier> ? item.tiles.count() : in_band.count(), 1);
     item.terms.template find<kTier>(params_.terms, place.sequence, place.head_set);
     return true;
   }

@@ -15,16 +15,13 @@ struct Item {
   int head;
   int first_row; /* negative where the first consumers have no rows */
   Sequence sequence;
-  BandTiles in_band;
+  VisibleKeys tiles; /* its blocks are set only in tiers that have them */
   float sink;
   HeadTerms terms;
-  TileRow blocks; /* only in the tiers that take blocks */
-
-  IG_DEVICE VisibleKeys tiles() const { return {in_band, blocks}; }
 
   /* For tiers without blocks. Rows that see no key still take one step, over a tile that the mask
    * then hides. */
-  IG_DEVICE int key_tile(int step) const { return in_band.at(steps - 1 - step); }
+  IG_DEVICE int key_tile(int step) const { return tiles.in_band.at(steps - 1 - step); }
 };
 
 /* With blocks, only the producer reads the tile table, and it sends each step's tile along with

@@ -60,6 +60,22 @@ Test(bits, a_call_that_only_the_new_library_refuses_is_a_change) {
   expect(&result, 1, "merge: now refused");
 }
 
+Test(bits, an_output_that_only_the_old_library_gives_is_a_change) {
+  const outcome result =
+      run("printf 'a\\tcall\\to\\t1\\n' | tee old >new; printf 'b\\tcall\\tlse\\t2\\n' >>old;"
+          "awk -f '" IGT_ROOT "/scripts/compare_bits.awk' old new");
+  expect(&result, 1, "changed b: call: lse is missing");
+}
+
+/* The build would make the old library the new one. */
+Test(bits, the_folder_that_would_be_rebuilt_is_refused) {
+  const outcome result = run("mkdir -p tree/build/sim && cp -r '" IGT_ROOT "/run' '" IGT_ROOT
+                             "/scripts' tree && "
+                             "touch tree/build/sim/libisograd.so && IG_PRESET=sim tree/run bits "
+                             "tree/build/sim --corpus '" IGT_ROOT "/fuzz/corpus'");
+  expect(&result, 2, "would rebuild");
+}
+
 Test(bits, comparing_nothing_fails) {
   const outcome result = compare("merge", "altered", REAL);
   expect(&result, 2, "nothing was compared");

@@ -31,6 +31,7 @@ static void expect_error(const char *command, const char *file, const char *reas
 Test(layout, host_code_must_learn_a_new_ig_dtype) {
   expect_error(ADD_TO_ENUM HOST, "core/base/tensor.c", "IG_NEW");
   expect_error(ADD_TO_ENUM HOST, "reference/elements.c", "IG_NEW");
+  expect_error(ADD_TO_ENUM HOST, "support/element.c", "IG_NEW");
 }
 
 Test(layout, kernels_must_learn_a_new_float_type) {
