@@ -16,16 +16,18 @@ namespace ig::sim {
 constexpr int kDepth = 16;
 constexpr int kRows = 64;
 constexpr int kMostColumns = 256;
+/* Rows that lay a power of two apart would all share a few sets of the cache. */
+constexpr int kPitch = kMostColumns + 16;
 
 using Eight = float __attribute__((vector_size(32), aligned(4), may_alias));
 
 /* Both sides are stored by term: at[k][row of A] and at[k][column of B]. */
 struct Side {
-  alignas(32) float at[kDepth][kMostColumns];
+  alignas(32) float at[kDepth][kPitch];
 };
 
 struct Sums {
-  alignas(32) float at[kRows][kMostColumns];
+  alignas(32) float at[kRows][kPitch];
 };
 
 /* `rows` is a multiple of 8, and so is `columns`. */
@@ -53,25 +55,28 @@ namespace {
 Side left, right;
 Sums result;
 
-float widen(uint32_t bits, bool is_bf16) {
-  static const std::vector<float> halves = [] {
-    std::vector<float> values(UINT16_MAX + 1);
-    for (int i = 0; i <= UINT16_MAX; i++) values[i] = ptx::to_float(F16{static_cast<uint16_t>(i)});
-    return values;
-  }();
+/* Filled when the library loads, since a test for that at each use would keep `widen` a call. */
+const struct Halves {
+  float at[UINT16_MAX + 1];
+  Halves() noexcept {
+    for (int i = 0; i <= UINT16_MAX; i++) at[i] = ptx::to_float(F16{static_cast<uint16_t>(i)});
+  }
+} halves;
+
+inline float widen(uint32_t bits, bool is_bf16) {
   const auto low = static_cast<uint16_t>(bits);
-  return is_bf16 ? ptx::to_float(Bf16{low}) : halves[low];
+  return is_bf16 ? ptx::to_float(Bf16{low}) : halves.at[low];
 }
 
 int row_of(int thread, int half) { return thread / 32 * 16 + thread % 32 / 4 + 8 * half; }
 
 /* A word holds terms k and k + 1. */
-void put_pair(Side &side, int k, int index, uint32_t word, bool is_bf16) {
+inline void put_pair(Side &side, int k, int index, uint32_t word, bool is_bf16) {
   side.at[k][index] = widen(word, is_bf16);
   side.at[k + 1][index] = widen(word >> 16, is_bf16);
 }
 
-void put_a_words(int thread, const uint32_t *words, bool is_bf16) {
+inline void put_a_words(int thread, const uint32_t *words, bool is_bf16) {
   for (int i = 0; i < 4; i++) {
     put_pair(left, i / 2 * 8 + thread % 4 * 2, row_of(thread, i % 2), words[i], is_bf16);
   }
@@ -79,7 +84,7 @@ void put_a_words(int thread, const uint32_t *words, bool is_bf16) {
 
 enum class Way { into_result, into_registers };
 
-void move_sums(Way way, int thread, float *values, int columns) {
+inline void move_sums(Way way, int thread, float *values, int columns) {
   for (int i = 0; i < columns / 2; i += 2) {
     float *pair = &result.at[row_of(thread, i / 2 % 2)][i / 4 * 8 + thread % 4 * 2];
     std::memcpy(way == Way::into_result ? pair : &values[i],
@@ -154,8 +159,10 @@ float cut_to_tf32(uint32_t bits) { return ptx::float_from_bits(bits & ~0x1fffU);
 template <bool kTf32>
 void finish_mma(Warp &warp) {
   if (warp.alive != UINT32_MAX) finding("mma needs all 32 lanes");
+    /* Unrolled, every index is a constant. */
+#pragma GCC unroll 32
   for (int lane = 0; lane < kWarpSize; lane++) {
-    const Mma &offer = warp.offer<Mma>(lane);
+    const Mma offer = warp.offer<Mma>(lane);
     move_sums(Way::into_result, lane, offer.sums, 8);
     if constexpr (kTf32) {
       for (int i = 0; i < 4; i++) {
@@ -169,6 +176,7 @@ void finish_mma(Warp &warp) {
     }
   }
   multiply(result, left, right, 16, 8, kTf32 ? kDepth / 2 : kDepth);
+#pragma GCC unroll 32
   for (int lane = 0; lane < kWarpSize; lane++) {
     move_sums(Way::into_registers, lane, warp.offer<Mma>(lane).sums, 8);
   }
