@@ -86,7 +86,13 @@ uint32_t change_word(uint32_t *word, Change change) {
 void release_if_complete(Block &block, int id) {
   NamedBarrier &barrier = block.barriers[id];
   if (barrier.arrived < (id == 0 ? block.live_warps * kWarpSize : barrier.threads)) return;
-  for (Warp *warp : barrier.waiting) resume(*warp);
+  /* One thread's wait for the previous kernel serves all that meet it here. */
+  bool after_previous = false;
+  for (const Warp *warp : barrier.waiting) after_previous |= warp->after_previous != 0;
+  for (Warp *warp : barrier.waiting) {
+    if (after_previous) warp->after_previous = UINT32_MAX;
+    resume(*warp);
+  }
   barrier.waiting.clear();
   barrier.arrived = 0;
 }
@@ -147,6 +153,14 @@ void barrier_wait(Barrier *barrier, uint32_t parity) {
 }
 
 uint32_t atomic_add(uint32_t *word, uint32_t value) {
+  /* A counter in global memory is one that the previous kernel may still have to zero. */
+  const sim::Block &block = sim::current_block();
+  const bool is_shared =
+      reinterpret_cast<uintptr_t>(word) - reinterpret_cast<uintptr_t>(block.shared) <
+      block.shared_bytes;
+  if (!is_shared && (sim::current->warp->after_previous >> sim::current->lane & 1U) == 0) {
+    sim::finding("atomic_add before wait_previous_kernel");
+  }
   return sim::change_word(word, [&](uint32_t former) { return former + value; });
 }
 

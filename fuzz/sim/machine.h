@@ -51,6 +51,7 @@ struct Warp {
   double slowness = 1;
   bool queued = false;
   uint32_t alive = 0, runnable = 0, met = 0, sleeping = 0; /* masks of lanes */
+  uint32_t after_previous = 0; /* lanes that are ordered after the previous kernel */
   Meeting meeting = nullptr;
   int registers = 0;
   std::array<void *, kWarpSize> offers = {};     /* what each lane brought to the meeting */

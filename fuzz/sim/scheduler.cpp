@@ -43,7 +43,7 @@ struct Grid {
   std::vector<Turn> queue; /* a heap */
   std::vector<int> unstarted;
   std::vector<std::shared_ptr<Block>> resident;
-  bool waited_for_previous = false;
+  bool overlaps_previous = false, waited_for_previous = false;
   bool descending = false; /* the order of lanes in this turn */
   uint32_t due = 0;        /* lanes that have yet to run in this turn */
   void *scheduler = nullptr;
@@ -129,6 +129,7 @@ void start_block() {
     Warp &warp = block->warps[index];
     warp.block = block.get();
     warp.index = index;
+    warp.after_previous = grid->overlaps_previous ? 0 : UINT32_MAX;
     warp.slowness = slowness * std::exp2(grid->spread * uniform());
     warp.registers = std::min(kRegisterFile / threads / 8 * 8, 256);
     for (int lane = 0; lane < std::min(threads - index * kWarpSize, kWarpSize); lane++) {
@@ -191,6 +192,7 @@ void run_grid(const ig_kernel &kernel, int blocks, const void *params, int sms, 
               bool overlaps_previous) {
   Grid state = {kernel, blocks, params, std::mt19937_64(seed)};
   grid = &state;
+  state.overlaps_previous = overlaps_previous;
   state.spread = 8 * uniform();
   for (double &latency : state.latencies) latency = std::exp2(14 * uniform() - 3);
   state.unstarted.resize(blocks);
@@ -294,6 +296,10 @@ int thread_index() { return sim::current->warp->index * kWarpSize + sim::current
 int fresh_lane_index() { return sim::current->lane; }
 int block_index() { return sim::current_block().index; }
 int block_count() { return sim::grid->blocks; }
-void wait_previous_kernel() { sim::grid->waited_for_previous = true; }
+
+void wait_previous_kernel() {
+  sim::grid->waited_for_previous = true;
+  sim::current->warp->after_previous |= 1U << sim::current->lane;
+}
 
 }  // namespace ig::ptx

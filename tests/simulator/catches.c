@@ -143,6 +143,20 @@ Test(launches, an_overlapped_kernel_must_wait_for_the_previous_one, .signal = SI
   launch(&igt_no_block_barrier, false, IGT_BLOCKS, IG_OVERLAP_PREVIOUS, &output);
 }
 
+extern const ig_kernel igt_ticket_before_the_wait;
+
+Test(launches, a_ticket_must_come_after_the_wait, .signal = SIGABRT, .init = cr_redirect_stderr) {
+  words output;
+  launch(&igt_ticket_before_the_wait, true, IGT_BLOCKS, IG_OVERLAP_PREVIOUS, &output);
+}
+
+Test(launches, a_barrier_passes_the_wait_on) {
+  words output;
+  cr_assert_eq(launch(&igt_ticket_before_the_wait, false, IGT_BLOCKS, IG_OVERLAP_PREVIOUS, &output),
+               IG_OK);
+  cr_expect_eq(output.words[0], IGT_BLOCKS);
+}
+
 static bool is_accepted(int arch, int blocks, ig_kernel kernel) {
   words output;
   ig_sim_configure(&(ig_sim_machine){.arch = arch});

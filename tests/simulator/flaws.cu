@@ -248,6 +248,13 @@ void turn_by_block_index(const igt_params &p) { add_in_turn(p, Sum::turn_by_inde
 void sum_in_order_of_arrival(const igt_params &p) { add_in_turn(p, Sum::no_turns); }
 void turn_passed_before_the_add_ends(const igt_params &p) { add_in_turn(p, Sum::early_release); }
 
+/* One warp waits for the previous kernel, and another draws a ticket. */
+void ticket_before_the_wait(const igt_params &p) {
+  if (first_thread()) ptx::wait_previous_kernel();
+  if (!p.flawed) ptx::sync_block();
+  if (ptx::thread_index() == kWarpSize) ptx::atomic_add(p.output, 1);
+}
+
 int threads_of(void (*flaw)(const igt_params &)) noexcept {
   return flaw == more_registers_than_were_freed ? 3 * kWarpgroupSize : IGT_THREADS;
 }
@@ -262,3 +269,4 @@ IGT_REPORTED_FLAWS(DEFINE_REPORTED)
 IGT_SANITIZED_FLAWS(DEFINE_REPORTED)
 IGT_RACES(DEFINE)
 IGT_POISONED_FLAWS(DEFINE)
+DEFINE(ticket_before_the_wait)
