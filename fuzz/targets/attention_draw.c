@@ -82,6 +82,17 @@ static void draw_decode_sizes(igf_input *input, igh_attention_case *c, int64_t d
   c->v_equals_k = c->dim_v <= c->dim && igf_one_in(input, 3);
 }
 
+/* The order of dQ's sum shows only from its third split on, which few other sizes reach. */
+static void draw_chain_sizes(igf_input *input, igh_attention_case *c, int64_t dim) {
+  c->seq_q = igf_extent(input, 17, SLAB);
+  c->seq_k = 2 * TILE + igf_extent(input, 1, dim <= SLAB ? 3 * TILE : TILE);
+  c->sequences = c->heads_k = c->heads_q = 1;
+}
+
+static bool has_chain(const igh_attention_case *c) {
+  return c->seq_k > 2 * (int64_t)TILE && !c->forward_only;
+}
+
 /* The budget counts pairs of a query tile and a key tile, for each 64 of the head's dim. */
 static void draw_sizes(igf_input *input, igf_attention *call) {
   static const int64_t budgets[] = {1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 3, 4, 4, 6, 8, 12};
@@ -109,7 +120,9 @@ static void draw_sizes(igf_input *input, igf_attention *call) {
     c->seq_q = igf_between(input, 1, 3);
     c->seq_k = least(c->seq_k, TILE);
   }
-  if (igf_one_in(input, 7)) draw_decode_sizes(input, c, dim);
+  const int64_t shape = igf_between(input, 1, 7);
+  if (shape == 7) draw_decode_sizes(input, c, dim);
+  if (shape == 6 && dim <= TILE) draw_chain_sizes(input, c, dim);
   int64_t *emptiable[] = {&c->seq_q, &c->seq_k, &c->seq_k, &c->sequences, &c->heads_q};
   if (igf_one_in(input, 32)) *IGF_PICK(input, emptiable) = 0;
   if (!c->heads_q && igf_one_in(input, 2)) c->heads_k = 0;
@@ -193,7 +206,7 @@ static void draw_mask(igf_input *input, igf_attention *call) {
     }
     if (igf_one_in(input, 3)) options->sink_tokens = draw_reach(input, c->seq_k) & INT64_MAX;
   }
-  if (igf_one_in(input, 5)) {
+  if (igf_one_in(input, has_chain(c) ? 3 : 5)) {
     options->block_q = draw_block(input);
     options->block_k = draw_block(input);
     c->operands[IGH_BLOCK_MASK].present = true;
@@ -268,7 +281,7 @@ static void draw_outputs(igf_input *input, igf_attention *call) {
   c->no_lse = c->forward_only && igf_one_in(input, 2);
   c->accumulate = igf_one_in(input, 6);
   for (int operand = IGH_DQ; operand <= IGH_DV; operand++) {
-    c->operands[operand].wide = igf_one_in(input, 6);
+    c->operands[operand].wide = igf_one_in(input, operand == IGH_DQ && has_chain(c) ? 2 : 6);
   }
   c->operands[IGH_O].wide = igf_one_in(input, 16);
   c->operands[IGH_MAX_LOGIT].present = igf_one_in(input, 16);
