@@ -14,7 +14,7 @@ IG_DEVICE int warp_index() { return ptx::thread_index() / kWarpSize; }
 
 /* The sum of `value` over this lane and the earlier ones. */
 IG_DEVICE uint32_t sum_through_lane(uint32_t value) {
-  const int lane = lane_index();
+  const int lane = thread_lane();
   IG_UNROLL for (int gap = 1; gap < kWarpSize; gap *= 2) {
     const uint32_t below = ptx::shuffle(value, (lane + kWarpSize - gap) % kWarpSize);
     if (lane >= gap) value += below;
@@ -27,9 +27,9 @@ class BlockScan {
   /* The sum of `value` over all earlier threads. A barrier must come between two uses. */
   IG_DEVICE uint32_t sum_before(uint32_t value) {
     const uint32_t through = sum_through_lane(value);
-    if (lane_index() == kWarpSize - 1) warp_totals_[warp_index()] = through;
+    if (thread_lane() == kWarpSize - 1) warp_totals_[warp_index()] = through;
     ptx::sync_block();
-    const uint32_t earlier = lane_index() < warp_index() ? warp_totals_[lane_index()] : 0;
+    const uint32_t earlier = thread_lane() < warp_index() ? warp_totals_[thread_lane()] : 0;
     return ptx::shuffle(sum_through_lane(earlier), kWarpSize - 1) + through - value;
   }
 
@@ -44,7 +44,7 @@ class DigitRanks {
   IG_DEVICE void clear() {
     using Zeros = Vector<uint32_t, 4>;
     auto *own = reinterpret_cast<Zeros *>(counts_[warp_index()]);
-    IG_UNROLL for (int i = 0; i < IG_SORT_DIGITS / 8; i += kWarpSize) own[i + lane_index()] = {};
+    IG_UNROLL for (int i = 0; i < IG_SORT_DIGITS / 8; i += kWarpSize) own[i + thread_lane()] = {};
     ptx::sync_warp();
   }
 
@@ -60,7 +60,7 @@ class DigitRanks {
         alike &= set ? lanes : ~lanes;
       }
     }
-    const uint32_t ahead = ptx::count_ones(alike & ((1U << lane_index()) - 1));
+    const uint32_t ahead = ptx::count_ones(alike & ((1U << thread_lane()) - 1));
     uint16_t &seen = counts_[warp_index()][digit];
     const uint32_t earlier = seen;
     ptx::sync_warp();
@@ -95,7 +95,7 @@ struct Deal {
 
   static IG_DEVICE Deal of(uint32_t begin, uint32_t count) {
     const uint32_t rounds = (count + IG_SORT_THREADS - 1) / IG_SORT_THREADS;
-    return {rounds, begin + warp_index() * rounds * kWarpSize + lane_index()};
+    return {rounds, begin + warp_index() * rounds * kWarpSize + thread_lane()};
   }
 
   IG_DEVICE uint32_t index(uint32_t round) const { return first + round * kWarpSize; }

@@ -23,7 +23,7 @@ IG_DEVICE void sum_strand(const ig_scatter_tree &tree, int level, uint32_t last,
   const uint32_t last_child = mark.offset_in_node(level) >> child_bits;
   const bool opens_segment = mark.is_in_first_node(level);
   IG_NO_UNROLL
-  for (uint32_t first = lane_index() / kStrandLanes; first <= last_child;
+  for (uint32_t first = thread_lane() / kStrandLanes; first <= last_child;
        first += kBatch * kStrands) {
     Partial children[kBatch];
     IG_UNROLL
@@ -99,7 +99,7 @@ IG_DEVICE void fold(const ig_scatter_fold_params &params) {
   static_assert(kStrands == kPacket, "each strand finishes one column of a packet");
   follow_previous_kernel();
   const ig_scatter_tree &tree = params.tree;
-  const int strand = lane_index() / kStrandLanes;
+  const int strand = thread_lane() / kStrandLanes;
   const int64_t slices = (tree.columns + IG_SCATTER_FOLD_COLUMNS - 1) / IG_SCATTER_FOLD_COLUMNS;
   const int64_t tasks = tree.node_counts[params.level] * slices;
   /* Neighbouring tasks go to different blocks, so that a few nodes still use many of them. */
@@ -107,7 +107,7 @@ IG_DEVICE void fold(const ig_scatter_fold_params &params) {
        task < tasks; task += int64_t{ptx::block_count()} * (kThreads / kWarpSize)) {
     const uint32_t last = tree.levels[params.level].node_ends[task / slices];
     const int64_t column =
-        task % slices * IG_SCATTER_FOLD_COLUMNS + int64_t{lane_index() % kStrandLanes} * kPacket;
+        task % slices * IG_SCATTER_FOLD_COLUMNS + int64_t{thread_lane() % kStrandLanes} * kPacket;
     const NodeEnd node(params, last, column + strand);
     float sums[kPacket] = {kEmptySum, kEmptySum, kEmptySum, kEmptySum};
     if (column < tree.columns) sum_strand(tree, params.level, last, node.mark(), column, sums);

@@ -39,11 +39,11 @@ IG_DEVICE void read_ids(const ig_scatter_group_params &params, const Deal &deal,
                         uint32_t (&keys)[kRounds]) {
   const ig_rows_problem &problem = params.tree.problem;
   const int64_t stride = problem.args.ids.strides[0];
-  const uint32_t last = least(deal.index(deal.rounds), params.tree.format.count) - 1;
+  const uint32_t last = lesser(deal.index(deal.rounds), params.tree.format.count) - 1;
   const auto *data = static_cast<const Id *>(problem.args.ids.data);
   Id ids[kRounds];
   IG_UNROLL for (uint32_t k = 0; k < kRounds; k++) ids[k] =
-      data[least(deal.index(k), last) * stride];
+      data[lesser(deal.index(k), last) * stride];
   const int64_t padding_id = problem.args.padding_id;
   const bool pads = problem.args.has_padding_id && is_in_table(problem, padding_id);
   const uint32_t padding = pads ? static_cast<uint32_t>(padding_id) : kSkipped;
@@ -73,7 +73,7 @@ IG_DEVICE uint32_t list_members(const ig_scatter_group_params &params, const Dea
                                 const uint32_t (&keys)[kRounds], uint32_t own_class) {
   auto &shared = ptx::shared_memory<Shared>();
   Member *members = shared.members[warp_index()];
-  const uint32_t earlier_lanes = (1U << lane_index()) - 1;
+  const uint32_t earlier_lanes = (1U << thread_lane()) - 1;
   uint32_t listed = 0;
   uint32_t tallies = 0; /* 16 bits each */
   IG_UNROLL for (uint32_t k = 0; k < kRounds; k++) {
@@ -101,8 +101,8 @@ IG_DEVICE void place_members(const ig_scatter_group_params &params, uint32_t lis
   const int thread = ptx::thread_index();
   shared.ranks.clear();
   IG_NO_UNROLL for (uint32_t first = 0; first < listed; first += kWarpSize) {
-    Member &member = members[first + lane_index()];
-    member.word += shared.ranks.count(member.digit(), first + lane_index() < listed)
+    Member &member = members[first + thread_lane()];
+    member.word += shared.ranks.count(member.digit(), first + thread_lane() < listed)
                    << Member::kRankShift;
   }
   ptx::sync_block();
@@ -115,7 +115,7 @@ IG_DEVICE void place_members(const ig_scatter_group_params &params, uint32_t lis
   ptx::sync_block();
 
   const ig_scatter_tree &tree = params.tree;
-  IG_NO_UNROLL for (uint32_t at = lane_index(); at < listed; at += kWarpSize) {
+  IG_NO_UNROLL for (uint32_t at = thread_lane(); at < listed; at += kWarpSize) {
     const Member member = members[at];
     const uint32_t rank = shared.ranks.rank(member.digit(), member.rank_in_warp());
     const uint32_t place = shared.starts[member.digit()] + rank;

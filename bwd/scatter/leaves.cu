@@ -97,12 +97,12 @@ struct LeafSummer {
     Mark marks[kBatch];
     IG_UNROLL
     for (int k = 0; k < kBatch; k++) {
-      entries[k] = tree.entries[least(first + k, end - 1)];
+      entries[k] = tree.entries[lesser(first + k, end - 1)];
       marks[k] = Mark{first + k < end ? tree.marks[first + k] : 0};
     }
     /* The next batch's loads wait for these. */
-    const uint32_t ahead = least(first + 2 * kBatch - 1, end - 1);
-    ptx::prefetch_near(&tree.entries[least(first + kBatch + kBatch / 2 - 1, ahead)]);
+    const uint32_t ahead = lesser(first + 2 * kBatch - 1, end - 1);
+    ptx::prefetch_near(&tree.entries[lesser(first + kBatch + kBatch / 2 - 1, ahead)]);
     ptx::prefetch_near(&tree.entries[ahead]);
     ptx::prefetch_near(&tree.marks[ahead]);
     const bool more = id_of(tree.format, entries[kBatch - 1]) != tree.problem.table_rows;

@@ -19,12 +19,12 @@ IG_DEVICE uint32_t find_segment_begin(const ig_scatter_tree &tree, uint32_t inde
   uint32_t inside = index;
   for (uint32_t step = 1, unknown = index; unknown > 0; step = (unknown + 31) / kWarpSize) {
     /* The first round looks close by, where most segments begin. */
-    const uint32_t back = (lane_index() + 1) * step;
+    const uint32_t back = (thread_lane() + 1) * step;
     const bool same = back <= unknown && segment_key(tree, inside - back) == key;
     const int steps = ptx::count_ones(ptx::ballot(same));
     inside -= steps * step;
     unknown -= steps * step;
-    if (steps < kWarpSize) unknown = least(unknown, step - 1);
+    if (steps < kWarpSize) unknown = lesser(unknown, step - 1);
   }
   return inside;
 }
@@ -38,17 +38,17 @@ IG_DEVICE void rank(const ig_scatter_tree &tree) {
   const uint32_t warp = ptx::block_index() * kWarps + ptx::thread_index() / kWarpSize;
   const uint32_t begin = warp * warp_entries;
   if (begin >= count) return;
-  const uint32_t end = least(begin + warp_entries, count);
-  const int lane = lane_index();
+  const uint32_t end = lesser(begin + warp_entries, count);
+  const int lane = thread_lane();
 
   uint32_t open_segment = find_segment_begin(tree, begin);
   IG_NO_UNROLL for (uint32_t first = begin; first < end;) {
     uint64_t entries[kBatch];
     uint64_t next_keys[kBatch];
     IG_UNROLL for (int k = 0; k < kBatch; k++) {
-      const uint32_t index = least(first + k * kWarpSize + lane, end - 1);
+      const uint32_t index = lesser(first + k * kWarpSize + lane, end - 1);
       entries[k] = tree.entries[index];
-      next_keys[k] = segment_key(tree, least(index + 1, count - 1));
+      next_keys[k] = segment_key(tree, lesser(index + 1, count - 1));
     }
     IG_UNROLL for (int k = 0; k < kBatch; k++, first += kWarpSize) {
       const uint32_t index = first + lane;

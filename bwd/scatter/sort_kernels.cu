@@ -43,7 +43,7 @@ IG_DEVICE bool load_entries(const ig_sort_pass &pass, uint32_t first, uint32_t s
     int64_t offsets[kBatch];
     IG_UNROLL
     for (int k = 0; k < kBatch; k++) {
-      const uint32_t index = least(first + k * step, end - 1);
+      const uint32_t index = lesser(first + k * step, end - 1);
       entries[k] = index;
       offsets[k] = index * problem.args.ids.strides[0];
     }
@@ -66,7 +66,7 @@ IG_DEVICE bool load_entries(const ig_sort_pass &pass, uint32_t first, uint32_t s
     }
   } else {
     IG_UNROLL
-    for (int k = 0; k < kBatch; k++) entries[k] = pass.from[least(first + k * step, end - 1)];
+    for (int k = 0; k < kBatch; k++) entries[k] = pass.from[lesser(first + k * step, end - 1)];
   }
   return saw_bad_id;
 }
@@ -96,7 +96,7 @@ struct Run {
 
 IG_DEVICE Run block_run(const ig_sort_pass &pass) {
   const uint32_t begin = ptx::block_index() * pass.block_entries;
-  return {begin, least(begin + pass.block_entries, pass.job.format.count)};
+  return {begin, lesser(begin + pass.block_entries, pass.job.format.count)};
 }
 
 template <bool kFromIds>
@@ -121,18 +121,18 @@ IG_DEVICE void scan(const ig_sort_pass &pass) {
   for (int digit = grid_thread_index(IG_SORT_SCAN_THREADS) / kWarpSize; digit < kDigits;
        digit += ptx::block_count() * (IG_SORT_SCAN_THREADS / kWarpSize)) {
     auto &own = reinterpret_cast<Vector<uint32_t, kEach> *>(
-        pass.block_counts)[digit * kWarpSize + lane_index()];
+        pass.block_counts)[digit * kWarpSize + thread_lane()];
     Vector<uint32_t, kEach> counts = own;
     uint32_t sum = 0;
     IG_UNROLL for (int k = 0; k < kEach; k++) {
-      const uint32_t seen = lane_index() * kEach + k < pass.blocks ? counts.at[k] : 0;
+      const uint32_t seen = thread_lane() * kEach + k < pass.blocks ? counts.at[k] : 0;
       counts.at[k] = sum;
       sum += seen;
     }
     const uint32_t through = sum_through_lane(sum);
     IG_UNROLL for (uint32_t &earlier : counts.at) earlier += through - sum;
     own = counts;
-    if (lane_index() == kWarpSize - 1)
+    if (thread_lane() == kWarpSize - 1)
       pass.block_counts[kDigits * IG_SORT_MOST_BLOCKS + digit] = through;
   }
 }
@@ -165,7 +165,7 @@ IG_DEVICE bool place_chunk(const ig_sort_pass &pass, PlaceShared &shared, Run ch
                            uint32_t &next) {
   const int thread = ptx::thread_index();
   const Deal deal = Deal::of(chunk.begin, chunk.end - chunk.begin);
-  const uint32_t end = least(chunk.end, deal.index(deal.rounds));
+  const uint32_t end = lesser(chunk.end, deal.index(deal.rounds));
   uint64_t entries[kBatch];
   const bool saw_bad_id = load_entries<kFromIds>(pass, deal.first, kWarpSize, end, entries);
   shared.ranks.clear();
@@ -211,7 +211,7 @@ IG_DEVICE void place(const ig_sort_pass &pass) {
   bool saw_bad_id = false;
   IG_NO_UNROLL for (uint32_t first = run.begin; first < run.end; first += kChunk) {
     saw_bad_id |=
-        place_chunk<kFromIds>(pass, shared, {first, least(first + kChunk, run.end)}, next);
+        place_chunk<kFromIds>(pass, shared, {first, lesser(first + kChunk, run.end)}, next);
   }
   if constexpr (kFromIds) report_bad_ids(pass.job.faults, saw_bad_id);
 }

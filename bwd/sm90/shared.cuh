@@ -8,11 +8,12 @@
 #include "bwd/sm90/work.cuh"
 #include "core/attention/score_terms.cuh"
 #include "core/sm90/pipeline.cuh"
+#include "core/sm90/registers.cuh"
 
 namespace ig::backward {
 
 constexpr int kConsumerWarps = kConsumers * kWarpgroupWarps;
-constexpr int kThreads = (kConsumers + 1) * kWarpgroupSize;
+constexpr int kThreads = RegisterBudget<kConsumers>::kThreads;
 constexpr int kItems = 4;
 constexpr int kQueryStages = 3;
 constexpr int kGradStages = 2;

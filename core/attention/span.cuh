@@ -1,27 +1,10 @@
-/* Integers and ranges of them, for kernels. */
+/* Ranges of integers, for kernels. */
 #ifndef IG_CORE_ATTENTION_SPAN_CUH
 #define IG_CORE_ATTENTION_SPAN_CUH
 
-#include "core/device/ptx.cuh"
+#include "core/device/integers.cuh"
 
 namespace ig {
-
-template <typename Integer>
-IG_DEVICE Integer lesser(Integer a, Integer b) {
-  return a < b ? a : b;
-}
-
-template <typename Integer>
-IG_DEVICE Integer greater(Integer a, Integer b) {
-  return a > b ? a : b;
-}
-
-IG_DEVICE int clamp(int value, int low, int high) { return lesser(greater(value, low), high); }
-
-/* Tiles of `size` that cover `count`, which is not negative. */
-IG_DEVICE int tiles_for(int count, int size) {
-  return static_cast<int>(static_cast<uint32_t>(count + size - 1) / static_cast<uint32_t>(size));
-}
 
 /* From `begin` up to, but without, `end`. */
 struct Span {

@@ -2,6 +2,7 @@
 #ifndef IG_CORE_ROWS_ACCESS_CUH
 #define IG_CORE_ROWS_ACCESS_CUH
 
+#include "core/device/integers.cuh"
 #include "core/device/warp.cuh"
 #include "core/rows/access.h"
 
@@ -81,22 +82,18 @@ IG_DEVICE bool is_summed(const ig_rows_problem &problem, int64_t id) {
   return is_in_table(problem, id) && !is_padding(problem, id);
 }
 
-IG_DEVICE int lane_index() { return ptx::thread_index() % kWarpSize; }
+/* Unlike lane_index(), the compiler may keep this one in a register. */
+IG_DEVICE int thread_lane() { return ptx::thread_index() % kWarpSize; }
 
 /* By a whole warp. */
 IG_DEVICE void report_bad_ids(uint32_t *faults, bool saw_one) {
-  if (ptx::any(saw_one) && lane_index() == 0 && faults != nullptr) {
+  if (ptx::any(saw_one) && thread_lane() == 0 && faults != nullptr) {
     ptx::atomic_or(faults, IG_FAULT_BAD_ID);
   }
 }
 
 IG_DEVICE int grid_thread_index(int block_threads) {
   return ptx::block_index() * block_threads + ptx::thread_index();
-}
-
-template <typename Integer>
-IG_DEVICE Integer least(Integer a, Integer b) {
-  return a < b ? a : b;
 }
 
 }  // namespace ig::rows

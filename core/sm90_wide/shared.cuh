@@ -3,6 +3,7 @@
 #define IG_CORE_SM90_WIDE_SHARED_CUH
 
 #include "core/sm90/pipeline.cuh"
+#include "core/sm90/registers.cuh"
 #include "core/sm90/tile.cuh"
 #include "core/sm90_wide/steps.cuh"
 
@@ -10,7 +11,7 @@ namespace ig::wide {
 
 constexpr int kConsumerWarps = kConsumers * kWarpgroupWarps;
 constexpr int kOwnRowsWarps = kWarpgroupWarps - 1;
-constexpr int kThreads = (kConsumers + 1) * kWarpgroupSize;
+constexpr int kThreads = RegisterBudget<kConsumers>::kThreads;
 constexpr int kItems = 2;
 constexpr int kSteps = 4;
 

@@ -19,7 +19,7 @@ IG_DEVICE bool gather_batch(const ig_gather_params &params, int64_t first_row, i
   float weights[kBatch];
   IG_UNROLL
   for (int k = 0; k < kBatch; k++) {
-    const int64_t row = least(first_row + k * params.teams, problem.count - 1);
+    const int64_t row = lesser(first_row + k * params.teams, problem.count - 1);
     offsets[k] = row * args.ids.strides[0] + (N > 1 ? 0 : column * params.id_column_stride);
     weights[k] = load_weight(args.weights, row);
   }

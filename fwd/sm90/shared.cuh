@@ -5,6 +5,7 @@
 #include "core/attention/score_terms.cuh"
 #include "core/attention/visible_tiles.cuh"
 #include "core/sm90/pipeline.cuh"
+#include "core/sm90/registers.cuh"
 #include "core/sm90/tile.cuh"
 #include "fwd/sm90/params.h"
 
@@ -35,7 +36,7 @@ template <int kDim, int kRows>
 struct Shared {
   static constexpr int kConsumers = kRows / kWarpgroupRows;
   static constexpr int kStages = kDim == 64 ? 4 : 2;
-  static constexpr int kThreads = (kConsumers + 1) * kWarpgroupSize;
+  static constexpr int kThreads = RegisterBudget<kConsumers>::kThreads;
   /* The producer writes an item before its Q stage is free, and consumers still read it for their
    * epilogue during the next one. So more items than Q stages are in use. */
   static constexpr int kItems = 8;
