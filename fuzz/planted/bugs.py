@@ -82,10 +82,12 @@ BUGS = [
         "bwd/sm90/writer.cuh",
         {
             "ptx::wait_until_equal(&params_.counters[semaphore], tile.rank);": (
+                "ptx::wait_previous_kernel();"
                 "while (ptx::atomic_add(&params_.counters[semaphore], 0) <"
                 " (fetches ? tile.rank : 1U)) {}"
             ),
             "ptx::store_release(&params_.counters[signals_.held_semaphore], signals_.next_rank);": (
+                "ptx::wait_previous_kernel();"
                 "ptx::atomic_add(&params_.counters[signals_.held_semaphore], 1);"
             ),
         },
