@@ -32,10 +32,9 @@ static ig_status refuse_without(const char *field, int64_t value, const char *ne
                  needed);
 }
 
-static ig_status check_dim(const char *name, int64_t dim) {
-  if (dim >= 1 && dim <= IG_MAX_DIM) return IG_OK;
-  return ig_fail(IG_UNSUPPORTED, "%s is %" PRId64 "; the limits are 1 to %d", name, dim,
-                 IG_MAX_DIM);
+static ig_status check_dim(const char *name, int64_t dim, int most) {
+  if (dim >= 1 && dim <= most) return IG_OK;
+  return ig_fail(IG_UNSUPPORTED, "%s is %" PRId64 "; the limits are 1 to %d", name, dim, most);
 }
 
 static ig_status check_heads(const ig_attention_problem *problem) {
@@ -58,21 +57,25 @@ static ig_status check_qkv(ig_call *call, ig_attention_problem *problem) {
   problem->heads_q = args->q.shape[IG_AXIS_HEAD];
   problem->dim = args->q.shape[IG_AXIS_DIM];
 
-  const ig_axis_rule batch = exactly("batch", args->q.shape[IG_AXIS_BATCH]);
+  problem->paged = ig_present(&args->page_table);
+  ig_axis_rule batch =
+      problem->paged ? any("pages") : exactly("batch", args->q.shape[IG_AXIS_BATCH]);
+  const char *rows = problem->paged ? "page rows" : "seq_k";
   const ig_tensor_rule k = {
       "attention.k", q_type(problem), IG_READ,
-      .axes = {batch, any("seq_k"), any("heads_k"), exactly("dim", problem->dim)}};
+      .axes = {batch, any(rows), any("heads_k"), exactly("dim", problem->dim)}};
   IG_TRY(ig_check_tensor(call, &args->k, &k));
   problem->heads_k = args->k.shape[IG_AXIS_HEAD];
   IG_TRY(check_heads(problem));
 
+  batch.extent = args->k.shape[IG_AXIS_BATCH];
   const ig_tensor_rule v = {"attention.v", q_type(problem), IG_READ,
-                            .axes = {batch, exactly("seq_k", args->k.shape[IG_AXIS_ROW]),
+                            .axes = {batch, exactly(rows, args->k.shape[IG_AXIS_ROW]),
                                      exactly("heads_k", problem->heads_k), any("dim_v")}};
   IG_TRY(ig_check_tensor(call, &args->v, &v));
   problem->dim_v = args->v.shape[IG_AXIS_DIM];
-  IG_TRY(check_dim("attention.q.shape[3] (dim)", problem->dim));
-  return check_dim("attention.v.shape[3] (dim_v)", problem->dim_v);
+  IG_TRY(check_dim("attention.q.shape[3] (dim)", problem->dim, IG_MAX_DIM));
+  return check_dim("attention.v.shape[3] (dim_v)", problem->dim_v, IG_MAX_DIM_V);
 }
 
 static ig_status check_offsets(ig_call *call, ig_attention_problem *problem) {
@@ -86,6 +89,7 @@ static ig_status check_offsets(ig_call *call, ig_attention_problem *problem) {
   }
   offsets.name = "attention.cu_seqlens_k";
   offsets.axes[0].extent = args->cu_seqlens_q.shape[0];
+  offsets.optional = problem->paged;
   IG_TRY(ig_check_tensor(call, &args->cu_seqlens_k, &offsets));
   if (args->q.shape[IG_AXIS_BATCH] != 1) {
     return ig_fail(IG_INVALID_ARGUMENT,
@@ -113,8 +117,52 @@ static ig_status check_longest(const char *bound_name, int64_t bound, const char
   return ig_check_limit(bound == 0 ? rows_name : bound_name, *longest, IG_MAX_SEQLEN);
 }
 
+static ig_status check_pages(ig_call *call, ig_attention_problem *problem) {
+  ig_attention *args = &problem->args;
+  const ig_tensor_rule table = {
+      "attention.page_table", IG_INDEX_TYPES, IG_READ,
+      .axes = {exactly("sequences", problem->sequences), any("most pages")}};
+  IG_TRY(ig_check_tensor(call, &args->page_table, &table));
+  if (!ig_present(&args->seqlens_k)) {
+    return ig_fail(IG_INVALID_ARGUMENT,
+                   "attention.seqlens_k.ndim is 0 (absent); expected 1 with attention.page_table");
+  }
+  const int64_t page_rows = args->k.shape[IG_AXIS_ROW];
+  const int64_t most_pages = args->page_table.shape[1];
+  if (page_rows == 0) {
+    return ig_fail(IG_INVALID_ARGUMENT,
+                   "attention.k.shape[1] (page rows) is 0; expected 1 or more");
+  }
+  IG_TRY(ig_check_limit("attention.k.shape[0] (pages)", args->k.shape[IG_AXIS_BATCH], INT32_MAX));
+  IG_TRY(ig_check_limit("attention.k.shape[1] (page rows)", page_rows, IG_MAX_SEQLEN));
+  IG_TRY(ig_check_limit("attention.page_table.shape[1] (most pages)", most_pages,
+                        IG_MAX_PACKED_ROWS / page_rows));
+  return check_longest("attention.max_seqlen_k", args->max_seqlen_k,
+                       "the rows of attention.page_table", most_pages * page_rows, true,
+                       &problem->max_k);
+}
+
+static ig_status check_counts(ig_call *call, ig_attention_problem *problem) {
+  ig_attention *args = &problem->args;
+  ig_tensor_rule counts = {"attention.seqlens_q", IG_INDEX_TYPES, IG_READ, .optional = true,
+                           .axes = {exactly("sequences", problem->sequences)}};
+  IG_TRY(ig_check_tensor(call, &args->seqlens_q, &counts));
+  counts.name = "attention.seqlens_k";
+  IG_TRY(ig_check_tensor(call, &args->seqlens_k, &counts));
+  counts.name = "attention.left_pad_q";
+  IG_TRY(ig_check_tensor(call, &args->left_pad_q, &counts));
+  counts.name = "attention.left_pad_k";
+  return ig_check_tensor(call, &args->left_pad_k, &counts);
+}
+
 static ig_status check_sequences(ig_call *call, ig_attention_problem *problem) {
   ig_attention *args = &problem->args;
+  if (problem->paged && ig_present(&args->cu_seqlens_k)) {
+    return ig_fail(
+        IG_INVALID_ARGUMENT,
+        "attention.cu_seqlens_k.ndim is %d; expected 0 (absent) with attention.page_table",
+        args->cu_seqlens_k.ndim);
+  }
   problem->packed = ig_present(&args->cu_seqlens_q) || ig_present(&args->cu_seqlens_k);
   if (problem->packed) {
     IG_TRY(check_offsets(call, problem));
@@ -125,13 +173,11 @@ static ig_status check_sequences(ig_call *call, ig_attention_problem *problem) {
   }
   IG_TRY(check_longest("attention.max_seqlen_q", args->max_seqlen_q, "attention.q.shape[1] (seq_q)",
                        args->q.shape[IG_AXIS_ROW], problem->packed, &problem->max_q));
-  IG_TRY(check_longest("attention.max_seqlen_k", args->max_seqlen_k, "attention.k.shape[1] (seq_k)",
-                       args->k.shape[IG_AXIS_ROW], problem->packed, &problem->max_k));
-  ig_tensor_rule lengths = {"attention.seqlens_q", IG_INDEX_TYPES, IG_READ, .optional = true,
-                            .axes = {exactly("sequences", problem->sequences)}};
-  IG_TRY(ig_check_tensor(call, &args->seqlens_q, &lengths));
-  lengths.name = "attention.seqlens_k";
-  return ig_check_tensor(call, &args->seqlens_k, &lengths);
+  IG_TRY(check_counts(call, problem));
+  if (problem->paged) return check_pages(call, problem);
+  args->page_table = (ig_tensor){0};
+  return check_longest("attention.max_seqlen_k", args->max_seqlen_k, "attention.k.shape[1] (seq_k)",
+                       args->k.shape[IG_AXIS_ROW], problem->packed, &problem->max_k);
 }
 
 /* Positions are below 2^31, so a wider window hides nothing. */
@@ -290,6 +336,9 @@ static ig_status check_attention(ig_call *call, const ig_attention *attention, p
                                    AT(rng),
                                    AT(max_logit),
                                    AT(lse_low),
+                                   AT(page_table),
+                                   AT(left_pad_q),
+                                   AT(left_pad_k),
                                    0};
 #undef AT
   static const ig_struct_layout layout = {"attention", sizeof(ig_attention), tensors};

@@ -55,7 +55,7 @@ ig_status ig_check_merge(ig_call *call, const ig_merge *merge, ig_merge_problem 
                                             {"dim_v", IG_ANY_EXTENT}}};
   IG_TRY(ig_check_tensor(call, &args->o, &o));
   const int64_t *shape = args->o.shape;
-  IG_TRY(ig_check_limit("merge.o.shape[3] (dim_v)", shape[IG_AXIS_DIM], IG_MAX_DIM));
+  IG_TRY(ig_check_limit("merge.o.shape[3] (dim_v)", shape[IG_AXIS_DIM], IG_MAX_DIM_V));
   const ig_tensor_rule lse = {"merge.lse", IG_TYPE(IG_F32), IG_WRITTEN,
                               .axes = {{"batch", shape[IG_AXIS_BATCH]},
                                        {"heads_q", shape[IG_AXIS_HEAD]},

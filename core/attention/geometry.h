@@ -23,8 +23,9 @@ typedef struct {
   const ig_sequence_rows *table; /* NULL: each sequence has all the rows of a batch entry */
   int32_t packed;
   int32_t sequences, heads_q, heads_k;
-  int32_t max_q, max_k;   /* no sequence is longer */
-  int32_t rows[IG_SIDES]; /* the tensors' row axes */
+  int32_t max_q, max_k; /* no sequence is longer */
+  int32_t
+      rows[IG_SIDES]; /* the tensors' row axes; for paged keys, the rows of a sequence's table */
   /* Query i sees key j if j - i <= high, and j - i >= low or j < sink_keys. With `bottom_right`,
    * both bounds move by the sequence's keys less its queries. */
   int32_t low, high, sink_keys;

@@ -5,7 +5,12 @@
 
 #include "isograd.h"
 
-enum { IG_MAX_DIM = 512, IG_MAX_SEQLEN = 1 << 24, IG_MAX_PACKED_ROWS = INT32_MAX - 255 };
+enum {
+  IG_MAX_DIM = 576,
+  IG_MAX_DIM_V = 512,
+  IG_MAX_SEQLEN = 1 << 24,
+  IG_MAX_PACKED_ROWS = INT32_MAX - 255
+};
 
 /* From this size on, an LSE in f32 is too coarse for a row's weights to sum to 1. */
 #define IG_LARGE_LSE 1024.0F
@@ -22,7 +27,8 @@ enum { IG_AXIS_BATCH, IG_AXIS_ROW, IG_AXIS_HEAD, IG_AXIS_DIM };
 typedef struct {
   ig_attention args;
   ig_attention_grads grads; /* all zero outside the backward */
-  bool packed;
+  bool packed;              /* the queries, and unless they are paged the keys too */
+  bool paged;
   int64_t sequences;
   int64_t heads_q, heads_k;
   int64_t dim, dim_v;

@@ -15,10 +15,11 @@ static int32_t diagonal(const ig_attention *args, int sign, int64_t keys) {
   return (int32_t)ig_clamp(args->q_start - args->k_start + sign * reach, -IG_NO_BOUND, IG_NO_BOUND);
 }
 
-static ig_geometry geometry_of(const ig_attention_problem *problem) {
+ig_geometry ig_geometry_of(const ig_attention_problem *problem) {
   const ig_attention *args = &problem->args;
   const int64_t rows_q = args->q.shape[IG_AXIS_ROW];
-  const int64_t rows_k = args->k.shape[IG_AXIS_ROW];
+  const int64_t rows_k =
+      args->k.shape[IG_AXIS_ROW] * (problem->paged ? args->page_table.shape[1] : 1);
   ig_geometry geometry = {.packed = problem->packed,
                           .sequences = (int32_t)problem->sequences,
                           .heads_q = (int32_t)problem->heads_q,
@@ -37,6 +38,17 @@ static ig_geometry geometry_of(const ig_attention_problem *problem) {
   /* Without query heads, nothing sees a key. */
   if (problem->heads_q == 0) geometry.low = geometry.high = -IG_NO_BOUND;
   return geometry;
+}
+
+ig_pages ig_pages_of(const ig_attention_problem *problem) {
+  if (!problem->paged) return (ig_pages){0};
+  const ig_tensor *table = &problem->args.page_table;
+  const int64_t *shape = problem->args.k.shape;
+  return (ig_pages){.table = table->data,
+                    .strides = {table->strides[0], table->strides[1]},
+                    .is_i64 = table->dtype == IG_I64,
+                    .count = (int32_t)shape[IG_AXIS_BATCH],
+                    .rows = (int32_t)shape[IG_AXIS_ROW]};
 }
 
 static float normal_float(double value) {
@@ -120,7 +132,7 @@ ig_status ig_run_attention(const ig_context *context, const ig_attention_problem
       .problem = *problem, .faults = context->faults, .backend = context->backend, .splits = {1}};
   IG_TRY(ig_device_open(context, &plan.device));
   IG_TRY(check_limits(&problem->args));
-  plan.geometry = geometry_of(problem);
+  plan.geometry = ig_geometry_of(problem);
   plan.terms = ig_score_terms_of(problem);
   plan.sms_are_limited = context->max_sms == plan.device.sms;
   plan.banded = problem->args.mask != IG_MASK_NONE || ig_has_tile_table(problem);

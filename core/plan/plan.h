@@ -3,6 +3,7 @@
 #define IG_CORE_PLAN_PLAN_H
 
 #include "core/attention/geometry.h"
+#include "core/attention/pages.h"
 #include "core/attention/score_terms.h"
 #include "core/base/tensor.h"
 #include "core/base/workspace.h"
@@ -52,6 +53,8 @@ ig_status ig_plan_launch(ig_attention_plan *plan, const ig_kernel *kernel, int64
 ig_status ig_plan_launch_rows(ig_attention_plan *plan, const ig_kernel *kernel, int64_t units,
                               const void *params);
 
+ig_geometry ig_geometry_of(const ig_attention_problem *problem);
+ig_pages ig_pages_of(const ig_attention_problem *problem);
 ig_score_terms ig_score_terms_of(const ig_attention_problem *problem);
 ig_score_terms ig_terms_in_tier(const ig_attention_plan *plan, ig_tier tier);
 

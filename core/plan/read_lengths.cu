@@ -1,6 +1,6 @@
 /* Checks a call's offsets and lengths, and writes the table that the other kernels trust. Each
  * block also makes one schedule, by sorting the sequences into classes of length. */
-#include "core/attention/sequence.cuh"
+#include "core/attention/lengths.cuh"
 #include "core/device/warp.cuh"
 #include "core/plan/sequences.h"
 
@@ -15,38 +15,13 @@ struct Shared {
   uint32_t counts[IG_WORK_CLASSES], next_places[IG_WORK_CLASSES];
 };
 
-IG_DEVICE int64_t integer_at(const ig_tensor &tensor, int64_t index) {
-  /* Otherwise each loop keeps a running offset for each tensor, and on sm_120 they spill. */
-  const int64_t offset = ptx::opaque(index) * tensor.strides[0];
-  if (tensor.dtype == IG_I64) return static_cast<const int64_t *>(tensor.data)[offset];
-  return static_cast<const int32_t *>(tensor.data)[offset];
-}
-
-/* False if the sequence's numbers are bad. */
-IG_DEVICE bool read_rows(const ig_read_lengths_params &params, int64_t index,
-                         ig_sequence_rows &rows) {
-  bool sound = true;
-  IG_UNROLL for (int side = 0; side < IG_SIDES; side++) {
-    const int64_t all = params.geometry.rows[side];
-    const bool packed = params.geometry.packed != 0;
-    const int64_t begin = packed ? integer_at(params.offsets[side], index) : 0;
-    const int64_t end = packed ? integer_at(params.offsets[side], index + 1) : all;
-    const int64_t room = begin >= 0 && begin <= end && end <= all ? end - begin : -1;
-    const ig_tensor &lengths = params.lengths[side];
-    const int64_t count = lengths.ndim != 0 ? integer_at(lengths, index) : room;
-    sound &= count >= 0 && count <= room && count <= longest_of(params.geometry, side);
-    rows.start[side] = static_cast<int32_t>(begin);
-    rows.count[side] = static_cast<int32_t>(count);
-  }
-  return sound;
-}
-
 IG_DEVICE int count_sound(const ig_read_lengths_params &params, Shared &shared) {
   const int thread = ptx::thread_index();
   int first_bad = params.geometry.sequences;
   for (int64_t index = thread; index < first_bad; index += kThreads) {
     ig_sequence_rows rows;
-    if (!read_rows(params, index, rows)) first_bad = static_cast<int>(index);
+    if (!read_rows(params.lengths, params.geometry, index, rows))
+      first_bad = static_cast<int>(index);
   }
   const auto least_in_warp = [](int value) {
     IG_UNROLL for (int lanes = 1; lanes < kWarpSize; lanes *= 2) {
@@ -103,9 +78,7 @@ IG_DEVICE void read_lengths(const ig_read_lengths_params &params) {
   const int sound = count_sound(params, shared);
   if (leads && thread == 0) {
     if (params.tickets != nullptr) *params.tickets = 0;
-    if (sound < geometry.sequences && params.faults != nullptr) {
-      ptx::atomic_or(params.faults, IG_FAULT_BAD_LENGTH);
-    }
+    if (sound < geometry.sequences) report_fault(params.lengths, IG_FAULT_BAD_LENGTH);
   }
   const auto tiles_of = [&](const ig_sequence_rows &rows) {
     return tiles_for(rule.side == IG_QUERIES ? rows.count[IG_QUERIES] : rows.count[IG_KEYS],
@@ -114,7 +87,7 @@ IG_DEVICE void read_lengths(const ig_read_lengths_params &params) {
   for (int64_t index = thread; index < geometry.sequences; index += kThreads) {
     ig_sequence_rows rows = {};
     if (index < sound) {
-      read_rows(params, index, rows);
+      read_rows(params.lengths, params.geometry, index, rows);
     } else if (geometry.packed != 0) {
       rows = {{geometry.rows[IG_QUERIES], geometry.rows[IG_KEYS]}, {}};
     }
@@ -126,7 +99,7 @@ IG_DEVICE void read_lengths(const ig_read_lengths_params &params) {
   ptx::sync_block();
   for (int64_t index = thread; index < sound; index += kThreads) {
     ig_sequence_rows rows;
-    read_rows(params, index, rows);
+    read_rows(params.lengths, params.geometry, index, rows);
     if (tiles_of(rows) == 0) continue;
     const uint32_t place = ptx::atomic_add(&shared.next_places[class_of(tiles_of(rows))], 1);
     schedule.sorted[place] = static_cast<int32_t>(index);

@@ -7,8 +7,23 @@
 extern const ig_kernel ig_read_lengths, ig_clear_outside_rows;
 
 bool ig_has_lengths(const ig_attention_problem *problem) {
-  return problem->packed || ig_present(&problem->args.seqlens_q) ||
-         ig_present(&problem->args.seqlens_k);
+  const ig_attention *args = &problem->args;
+  return problem->packed || ig_present(&args->seqlens_q) || ig_present(&args->seqlens_k) ||
+         ig_present(&args->left_pad_q) || ig_present(&args->left_pad_k);
+}
+
+static ig_integers integers_of(const ig_tensor *tensor) {
+  return (ig_integers){tensor->data, tensor->strides[0], tensor->dtype == IG_I64};
+}
+
+ig_lengths ig_lengths_of(const ig_attention_plan *plan) {
+  const ig_attention *args = &plan->problem.args;
+  return (ig_lengths){
+      .offsets = {integers_of(&args->cu_seqlens_q), integers_of(&args->cu_seqlens_k)},
+      .left_pads = {integers_of(&args->left_pad_q), integers_of(&args->left_pad_k)},
+      .counts = {integers_of(&args->seqlens_q), integers_of(&args->seqlens_k)},
+      .pages = ig_pages_of(&plan->problem),
+      .faults = plan->faults};
 }
 
 int64_t ig_row_blocks_of(const ig_geometry *geometry, ig_side side, int rows) {
@@ -53,11 +68,7 @@ ig_status ig_plan_sequences(ig_attention_plan *plan, int count, const ig_work_ru
   for (int i = 0; i < count; i++) IG_TRY(make_schedule(plan, &rules[i], &schedules[i]));
   if (!ig_has_lengths(&plan->problem)) return IG_OK;
   plan->geometry.table = ig_plan_take(plan, plan->geometry.sequences, sizeof(ig_sequence_rows));
-  const ig_attention *args = &plan->problem.args;
-  ig_read_lengths_params params = {.offsets = {args->cu_seqlens_q, args->cu_seqlens_k},
-                                   .lengths = {args->seqlens_q, args->seqlens_k},
-                                   .geometry = plan->geometry,
-                                   .faults = plan->faults};
+  ig_read_lengths_params params = {.lengths = ig_lengths_of(plan), .geometry = plan->geometry};
   params.tickets = tickets;
   for (int i = 0; i < count; i++) {
     params.rules[i] = rules[i];

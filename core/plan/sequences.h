@@ -3,15 +3,15 @@
 #ifndef IG_CORE_PLAN_SEQUENCES_H
 #define IG_CORE_PLAN_SEQUENCES_H
 
+#include "core/attention/lengths.h"
 #include "core/attention/schedule.h"
 #include "core/plan/plan.h"
 
 enum { IG_MOST_SCHEDULES = 3, IG_MOST_CLEARED = 4 };
 
 typedef struct {
-  ig_tensor offsets[IG_SIDES], lengths[IG_SIDES];
+  ig_lengths lengths;
   ig_geometry geometry;
-  uint32_t *faults;
   uint32_t *tickets;                     /* to be zeroed, or NULL */
   ig_work_rule rules[IG_MOST_SCHEDULES]; /* one for each block */
   ig_schedule schedules[IG_MOST_SCHEDULES];
@@ -32,6 +32,7 @@ typedef struct {
 } ig_clear_outside_params;
 
 bool ig_has_lengths(const ig_attention_problem *problem);
+ig_lengths ig_lengths_of(const ig_attention_plan *plan);
 
 /* The groups of `rows` rows in one head of a side, with a spare for each packed sequence. */
 int64_t ig_row_blocks_of(const ig_geometry *geometry, ig_side side, int rows);
