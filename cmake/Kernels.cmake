@@ -47,7 +47,7 @@ function(ig_add_kernel_objects target)
   # Without contraction, two instantiations of one formula round alike.
   target_compile_options(${target} PRIVATE --fmad=false)
   if(IG_WARNINGS_ARE_ERRORS)
-    target_compile_options(${target} PRIVATE -Xptxas=-warn-spills,-warn-lmem-usage,-Werror)
+    target_compile_options(${target} PRIVATE -Xptxas=-warn-spills,-Werror)
   endif()
   if(arg_HOPPER)
     # CMake 3.25 cannot name sm_90a.

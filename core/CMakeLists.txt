@@ -9,7 +9,8 @@ if(IG_DEVICE STREQUAL none)
   return()
 endif()
 
-target_sources(isograd_objects PRIVATE plan/dispatch.c plan/operands.c plan/plan.c plan/sequences.c
+target_sources(isograd_objects PRIVATE plan/dispatch.c plan/key_splits.c plan/operands.c
+                                       plan/plan.c plan/score_terms.c plan/sequences.c
                                        plan/staging.c plan/tile_table.c)
 ig_add_kernels(plan/clear_outside.cu plan/copy_rows.cu plan/read_lengths.cu plan/tile_table.cu)
 target_sources(isograd_objects PRIVATE portable/plan.c rows/access.c sm90/tile_map.c

@@ -3,8 +3,8 @@ target_sources(isograd_objects PRIVATE forward.c common/tickets.c)
 ig_add_families(forward)
 ig_add_kernels(common/reset_tickets.cu)
 
-target_sources(isograd_objects PRIVATE merge/key_splits.c merge/merge.c)
-ig_add_kernels(merge/merge_kernel.cu merge/merge_splits.cu)
+target_sources(isograd_objects PRIVATE merge/merge.c merge/merge_splits.c)
+ig_add_kernels(merge/merge_kernel.cu merge/merge_splits_kernel.cu)
 
 target_sources(isograd_objects PRIVATE dropout_mask/dropout_mask.c)
 ig_add_kernels(dropout_mask/dropout_mask_kernel.cu)

@@ -6,7 +6,7 @@
 #include "core/plan/sequences.h"
 #include "core/plan/staging.h"
 #include "fwd/common/family.h"
-#include "fwd/merge/key_splits.h"
+#include "fwd/merge/merge_splits.h"
 
 #define FORWARD(family, ...) ig_forward_##family,
 static ig_forward_family *const families[] = {IG_FAMILIES(FORWARD)};
@@ -16,27 +16,22 @@ static bool takes_fast_stores(const ig_tensor *o) {
   return ig_rows_empty(o) || (ig_rows_aligned(o, 8) && o->shape[IG_AXIS_DIM] % 2 == 0);
 }
 
+static ig_status run_family(ig_attention_plan *plan) {
+  IG_TRY(families[plan->variant->family](plan));
+  return ig_merge_splits(plan);
+}
+
 static ig_status write_o(ig_attention_plan *plan) {
-  ig_forward_family *run = families[plan->variant->family];
   ig_attention *args = &plan->problem.args;
-  const ig_forward_statistics statistics = {
-      .lse = args->lse, .lse_low = args->lse_low, .max_logit = args->max_logit, .sink = args->sink};
-  if (plan->splits.count > 1) {
-    ig_merge_splits_params merge = ig_plan_merge(plan, &statistics);
-    args->o = merge.part_o;
-    IG_TRY(run(plan, &merge.parts));
-    return ig_merge_splits(plan, &merge);
-  }
   const ig_tensor o = args->o;
-  if (takes_fast_stores(&o)) return run(plan, &statistics);
+  if (takes_fast_stores(&o)) return run_family(plan);
   args->o = ig_staged_like(plan, &o);
-  IG_TRY(run(plan, &statistics));
+  IG_TRY(run_family(plan));
   return ig_copy_rows(plan, &args->o, &o, "o");
 }
 
 static ig_status enqueue(ig_attention_plan *plan) {
   ig_attention *args = &plan->problem.args;
-  plan->splits = ig_key_splits_of(plan);
   IG_TRY(ig_choose_variant(plan, IG_PASS_forward));
   IG_TRY(ig_stage_input(plan, &args->q, "q"));
   IG_TRY(ig_stage_input(plan, &args->k, "k"));

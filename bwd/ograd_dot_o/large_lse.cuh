@@ -48,13 +48,8 @@ class LargeLse {
     ptx::sync_block();
     if (ptx::thread_index() == 0) {
       memory.place = place;
-      if (params.shaped != 0) {
-        memory.head.template find<IG_TIER_shaped>(params.inputs.terms, place.sequence.index,
-                                                  place.head);
-      } else {
-        memory.head.template find<IG_TIER_full>(params.inputs.terms, place.sequence.index,
-                                                place.head);
-      }
+      memory.head.template find<IG_TIER_full>(params.inputs.terms, place.sequence.index,
+                                              place.head);
     }
     ptx::sync_block();
     LargeLse(params, memory).run_rows();
@@ -67,12 +62,12 @@ class LargeLse {
   IG_DEVICE void run_rows() {
     softmax_.start_empty();
     sum_keys();
-    const RowTotals totals = softmax_.totals();
     float sink_part = 0;
     IG_UNROLL for (int half = 0; half < 2; half++) {
+      const RowSums sums = softmax_.sums(half);
       const int own = warp_row() + row_in_warp(lane_index(), half);
       if (lane_index() % 4 == 0 && is_marked(params_, place_, own))
-        sink_part += finish_row(own, totals.lse[half]);
+        sink_part += finish_row(own, Lse::of({sums.shift, 0}, sums.sum));
     }
     if (params_.sink_parts == nullptr || warp_row() >= place_.sequence.q.count) return;
     sink_part = warp_sum(sink_part);
@@ -133,14 +128,8 @@ class LargeLse {
     const ig_score_terms &terms = inputs_.terms;
     const ScoreTile<Shape> score_tile(inputs_, place_.sequence, head, place_.first_row, first_key,
                                       terms.blocks.mask.ndim != 0);
-    if (params_.shaped != 0) {
-      ScorePlace<false>(inputs_.geometry, place_.sequence, warp_row(), first_key)
-          .add_alibi(scores[0], terms, head.slope);
-      IG_UNROLL for (float &score : scores[0]) score *= terms.scale;
-    } else {
-      if (terms.softcap != 0) take_tanh(scores[0], terms.scale);
-      score_tile.make_logits(scores);
-    }
+    if (terms.softcap != 0) take_tanh(scores[0], terms.scale);
+    score_tile.make_logits(scores);
     score_tile.apply_mask(scores);
     softmax_.add(scores[0], terms);
   }

@@ -22,7 +22,6 @@ typedef struct {
   int32_t item_heads, head_sets;
   ig_stats_table stats;
   uint32_t *faults;
-  int32_t shaped; /* the family's kernel adds ALiBi ahead of the scale */
   float lse_factor;
   int32_t vectors; /* o and d_o have one 16-bit type and take 16-byte loads */
 } ig_ograd_dot_o_params;

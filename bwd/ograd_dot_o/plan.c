@@ -49,7 +49,6 @@ ig_status ig_ograd_dot_o(ig_attention_plan *plan, ig_tier tier, const ig_tile_ta
   params->d_lse = grads->d_lse;
   params->sink = args->sink;
   params->faults = plan->faults;
-  params->shaped = tier == IG_TIER_shaped && ig_present(&args->alibi);
   params->lse_factor = tier == IG_TIER_full ? 1 : (float)M_LOG2E;
   params->vectors = args->o.dtype != IG_F32 && ig_rows_in_vectors(&args->o);
   params->stats.pairs = ig_plan_take(plan, pairs, heads * sizeof(ig_row_stats));

@@ -26,10 +26,15 @@ struct BandTiles {
     return {at(ranks.begin), at(ranks.end - 1) + 1};
   }
 
-  /* The ranks that one key split takes. */
-  IG_DEVICE Span ranks_of(const ig_key_splits &splits, int split, int tile_keys) const {
-    const int each = greater(tiles_for(count(), splits.count), splits.least_keys / tile_keys);
-    return {split * each, lesser((split + 1) * each, count())};
+  /* How many come before any tile. */
+  IG_DEVICE int count_before(int tile) const {
+    return lesser(tile, sinks) + clamp(tile - band.begin, 0, band.size());
+  }
+
+  /* The ranks of those among some keys, which start and end at the borders of tiles. */
+  IG_DEVICE Span ranks_of(Span keys, int tile_keys) const {
+    return {count_before(tiles_for(keys.begin, tile_keys)),
+            count_before(tiles_for(keys.end, tile_keys))};
   }
 };
 

@@ -69,6 +69,43 @@ IG_DEVICE void store_f32_row(float *start, int columns, int half, const float (&
   }
 }
 
+/* Word j of the row's lane l changes places with word l of lane j. */
+IG_DEVICE void transpose_in_row(uint32_t (&words)[4], int lane) {
+  IG_UNROLL for (int bit = 1; bit <= 2; bit *= 2) {
+    const bool upper = (lane & bit) != 0;
+    IG_UNROLL for (int j = 0; j < 4; j++) {
+      if ((j & bit) != 0) continue;
+      const uint32_t received = ptx::shuffle_xor(upper ? words[j] : words[j + bit], bit);
+      words[j] = upper ? received : words[j];
+      words[j + bit] = upper ? words[j + bit] : received;
+    }
+  }
+}
+
+/* By a warp. Rounds a lane's two rows, and stores them 16 bytes at a time from their `starts` on.
+ * Each has `columns` left, a multiple of 8, and no row of the warp has more than `most_columns`. */
+template <typename Element, int kCount>
+IG_DEVICE void store_rounded_rows(Element *data, const int64_t (&starts)[2],
+                                  const int (&columns)[2], int most_columns,
+                                  const float (&values)[kCount]) {
+  const int lane = lane_index();
+  const int column = lane % 4 * 8;
+  IG_UNROLL for (int vector = 0; vector < kCount / 8; vector++) {
+    const int half = vector % 2;
+    const int across = vector / 2 * 32;
+    if (vector % 8 == 0 && across >= most_columns) break;
+    Vector<uint32_t, 4> words = {};
+    IG_UNROLL for (int j = 0; j < 4; j++) {
+      const int i = across / 2 + 4 * j + 2 * half;
+      words.at[j] = ptx::pack<Element>(values[i], values[i + 1]);
+    }
+    transpose_in_row(words.at, lane);
+    if (across < columns[half] - column) {
+      *reinterpret_cast<Vector<uint32_t, 4> *>(data + column + starts[half] + across) = words;
+    }
+  }
+}
+
 /* The low (0) or high (1) element of a word. */
 template <typename Element>
 IG_DEVICE float unpack(uint32_t word, int which) {

@@ -32,10 +32,4 @@ typedef struct {
   int32_t bottom_right;
 } ig_geometry;
 
-/* How a forward cuts the key tiles that some queries see into runs of equal length. */
-typedef struct {
-  int32_t count;
-  int32_t least_keys; /* in a run, so a short sequence leaves its last splits empty */
-} ig_key_splits;
-
 #endif

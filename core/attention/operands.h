@@ -2,6 +2,8 @@
 #ifndef IG_CORE_ATTENTION_OPERANDS_H
 #define IG_CORE_ATTENTION_OPERANDS_H
 
+#include "core/attention/key_splits.h"
+#include "core/attention/pages.h"
 #include "core/attention/score_terms.h"
 
 /* What an item computes. Only the wide kernels keep dK and dV apart. */
@@ -23,7 +25,8 @@ typedef struct {
   ig_geometry geometry;
   ig_score_terms terms;
   ig_tile_table tables[IG_SIDES]; /* by the side that the items own */
-  ig_key_splits splits;
+  ig_key_splits splits;           /* these two are for the forward */
+  ig_pages pages;
 } ig_attention_inputs;
 
 /* A [batch, row, head, column] output, with any strides. */

@@ -45,7 +45,7 @@ IG_DEVICE Span slots_of(const ig_pages &pages, const Rows &rows, Span keys) {
 /* Whether one thread's share of the pages in use has a bad one. `threads` share them out. */
 IG_DEVICE bool finds_bad_page(const ig_pages &pages, const ig_geometry &geometry,
                               const Sequence &sequence, int thread, int threads) {
-  constexpr int kInFlight = 4;
+  constexpr int kInFlight = 8;
   const ShownKeys shown = ShownKeys::of(Mask::of(geometry, sequence));
   bool bad = false;
   IG_NO_UNROLL for (int part = 0; part < 2; part++) {
@@ -60,6 +60,21 @@ IG_DEVICE bool finds_bad_page(const ig_pages &pages, const ig_geometry &geometry
     }
   }
   return bad;
+}
+
+/* Where a box of `box_rows` keys lies in a map of the cache from ig_map_rows. It lies in one page.
+ * If the band shows none of its keys, that page may not be followed, and one that is shown stands
+ * in. */
+IG_DEVICE BoxCorner page_corner(const ig_pages &pages, const Sequence &sequence,
+                                const ShownKeys &shown, int head, int key, int box_rows) {
+  if (key >= shown.sinks && (key + box_rows <= shown.band.begin || key >= shown.band.end)) {
+    key = shown.sinks > 0 ? 0 : shown.band.begin & -box_rows;
+  }
+  const int slot = slot_of(pages, sequence.k, key);
+  const int first = sequence.k.start - slot * pages.rows; /* the row of key 0, within this page */
+  const Rows page = {static_cast<int>(page_at(pages, sequence.index, slot)), 0,
+                     lesser(first + sequence.k.count, pages.rows)};
+  return page.corner(pages.rows, head, first + key);
 }
 
 }  // namespace ig

@@ -25,6 +25,7 @@ typedef struct {
 typedef struct {
   int32_t side; /* the ig_side that is tiled */
   int32_t tile_rows;
+  int32_t pack; /* rows of a tile that each of the side's takes. 0 counts as 1 */
   uint32_t sequence_head_sets;
   /* An item is taken to last `tile_steps` for each tile of its sequence, up to `most_steps`. */
   uint32_t tile_steps, most_steps;

@@ -35,10 +35,9 @@ struct HeadTerms {
     bias_offset = sequence * terms.bias.strides[0] + head * terms.bias.strides[1];
     const ig_tensor &alibi = terms.alibi;
     if (alibi.ndim == 0) return;
-    slope = static_cast<const float *>(
-        alibi.data)[sequence * alibi.strides[0] + head * alibi.strides[1]];
-    /* That tier adds ALiBi to the dot products, ahead of the scale. */
-    if (kTier == IG_TIER_shaped) slope *= ptx::reciprocal(terms.scale);
+    slope =
+        terms.slope_factor * static_cast<const float *>(
+                                 alibi.data)[sequence * alibi.strides[0] + head * alibi.strides[1]];
   }
 };
 
@@ -101,13 +100,16 @@ class ScorePlace {
         columns_(kTransposed ? sequence.q.count : sequence.k.count),
         diagonal_(geometry.bottom_right != 0 ? sequence.k.count - sequence.q.count : 0) {}
 
-  /* Turns dot products into logits; with a softcap, it takes them after take_tanh. */
+  /* Turns dot products into what the softmax gets; with a softcap, it takes them after take_tanh.
+   */
   template <typename Element, int kCount>
   IG_DEVICE void make_logits(float (&values)[kCount], const ig_score_terms &terms,
                              const HeadTerms &head) const {
-    const float factor = terms.softcap != 0 ? terms.softcap : terms.scale;
-    IG_UNROLL for (int i = 0; i < kCount; i++) values[i] *= factor;
-    if (terms.alibi.ndim != 0) add_alibi<true>(values, terms, head.slope);
+    IG_UNROLL for (int i = 0; i < kCount; i++) values[i] *= terms.first_factor;
+    if (terms.alibi.ndim != 0) {
+      add_alibi<true>(values, terms, head.slope);
+      IG_UNROLL for (int i = 0; i < kCount; i++) values[i] *= terms.second_factor;
+    }
     if (terms.bias.ndim == 0) return;
     if (terms.bias.dtype == IG_F32) {
       add_bias(values, terms, static_cast<const float *>(terms.bias.data) + head.bias_offset);

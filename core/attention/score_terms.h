@@ -21,16 +21,22 @@ typedef struct {
 } ig_tanh_cubic;
 
 typedef struct {
-  float scale_log2; /* below the full tier, whose logits are in natural units */
-  float scale;      /* in the full tier, over the softcap if there is one */
-  float inverse_scale;
+  /* Whether the softmax gets logits. Otherwise it gets scores, which are logits over the size of
+   * `scale`, and applies that itself. This follows from the options that shape the scores, and not
+   * from the tier, so all tiers give the same bits. */
+  int32_t is_natural;
+  float scale_log2, inverse_scale;
+  float scale; /* over the softcap, if that takes take_tanh */
   float softcap;
+  /* The full tier multiplies by the first before it adds ALiBi, and by the second after. */
+  float first_factor, second_factor;
+  float slope_factor;    /* takes ALiBi's slopes to the units in which it is added */
   int32_t bias_in_pairs; /* two neighbouring keys are one aligned load */
   int32_t batch_start, head_start, q_start, k_start;
   ig_dropout dropout;
   ig_tensor bias, alibi;
   ig_blocks blocks;
-  ig_tanh_cubic cubic; /* all zeros, but for a softcap in the shaped tier */
+  ig_tanh_cubic cubic; /* all zeros, but for a softcap that is taken by this */
 } ig_score_terms;
 
 #endif

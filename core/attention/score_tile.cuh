@@ -27,6 +27,7 @@ class ScoreTile {
         is_partial_(is_partial) {}
 
   IG_DEVICE const ig_score_terms &terms() const { return inputs_.terms; }
+  IG_DEVICE int first_key() const { return kTransposed ? first_row_ : first_column_; }
   IG_DEVICE bool drops() const { return terms().dropout.threshold != 0; }
 
   /* These two serve the full tier, in which a warp has one fragment. */
@@ -65,7 +66,6 @@ class ScoreTile {
 
  private:
   IG_DEVICE int first_query() const { return kTransposed ? first_column_ : first_row_; }
-  IG_DEVICE int first_key() const { return kTransposed ? first_row_ : first_column_; }
 
   IG_DEVICE bool is_unmasked(const Mask &mask) const {
     constexpr int kRows = Shape::kFragments * IG_WARP_ROWS;

@@ -20,6 +20,11 @@ struct Rows {
   }
 };
 
+/* A row of a head. Where heads are packed, a tile's rows are of several. */
+struct HeadRow {
+  int head, row;
+};
+
 IG_DEVICE int longest_of(const ig_geometry &geometry, int side) {
   return side == IG_QUERIES ? geometry.max_q : geometry.max_k;
 }
@@ -32,7 +37,10 @@ struct Sequence {
     if (geometry.table == nullptr) {
       return {index, {index, 0, geometry.max_q}, {index, 0, geometry.max_k}};
     }
-    const ig_sequence_rows rows = geometry.table[index];
+    return of(geometry, index, geometry.table[index]);
+  }
+
+  static IG_DEVICE Sequence of(const ig_geometry &geometry, int index, ig_sequence_rows rows) {
     const int batch = geometry.packed != 0 ? 0 : index;
     return {index,
             {batch, rows.start[IG_QUERIES], rows.count[IG_QUERIES]},
@@ -53,6 +61,17 @@ IG_DEVICE int last_sequence(const ig_geometry &geometry, Reached reached) {
     }
   }
   return index;
+}
+
+/* Whether a tensor's row belongs to a sequence of the table. */
+IG_DEVICE bool is_used(const ig_geometry &geometry, int side, int batch, int row) {
+  if (geometry.sequences == 0) return false;
+  int index = batch;
+  if (geometry.packed != 0) {
+    index = last_sequence(geometry, [&](int at) { return geometry.table[at].start[side] <= row; });
+  }
+  const int start = geometry.table[index].start[side];
+  return row >= start && row - start < geometry.table[index].count[side];
 }
 
 /* Where a sequence's row starts in a [batch, row, head, dim] tensor. */

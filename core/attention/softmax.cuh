@@ -8,17 +8,29 @@
 
 namespace ig {
 
+/* What some keys give a row beside its accumulator of O. */
+struct RowSums {
+  float shift, sum;
+  float max_logit; /* only in the full tier */
+
+  /* The shift is not -inf, so that a hidden score less the shift is no NaN. */
+  static IG_DEVICE RowSums of_no_key() { return {-FLT_MAX, 0, -kInfinity}; }
+};
+
 struct RowTotals {
+  RowSums sums[2];
   float inverse[2]; /* of the weights' sum; 0 for a row that saw no key */
   Lse lse[2];
-  float max_logit[2]; /* only from natural logits */
-  float shift[2], sum[2];
 
-  IG_DEVICE void set(int half, float row_shift, float row_sum) {
-    shift[half] = row_shift;
-    sum[half] = row_sum;
-    inverse[half] = row_sum == 0 ? 0 : ptx::reciprocal(row_sum);
-    lse[half] = Lse::of({row_shift, 0}, row_sum);
+  IG_DEVICE void set(int half, RowSums row) {
+    sums[half] = row;
+    inverse[half] = row.sum == 0 ? 0 : ptx::reciprocal(row.sum);
+    lse[half] = Lse::of({row.shift, 0}, row.sum);
+  }
+
+  /* An element of O. Adding 0 drops the sign of a zero, which hidden keys may have changed. */
+  IG_DEVICE float output(int half, float accumulated) const {
+    return ptx::fma(accumulated, inverse[half], 0);
   }
 
   /* One more logit, with no value. */
@@ -26,10 +38,6 @@ struct RowTotals {
     const Joined all = Joined::of(lse[half], {sink, 0});
     inverse[half] *= all.share[0];
     lse[half] = all.lse;
-  }
-
-  IG_DEVICE void add_sink(float sink) {
-    IG_UNROLL for (int half = 0; half < 2; half++) add_sink(half, sink);
   }
 };
 
@@ -53,12 +61,13 @@ IG_DEVICE Skipped hide_by_halves(float (&scores)[64], const uint32_t (&visible)[
   return skipped;
 }
 
-/* Weights are exp(logit - shift). A row's shift moves up to its largest logit only when that
- * exceeds it by kSlack, so most tiles skip the exchange between lanes and the rescaling of the
- * output. Each row decides alone, and a row that stays is multiplied by exactly 1.
- * With kNatural, scores are logits. Otherwise a score times the size of the scale is a logit, and
- * one fma takes it to base 2 and subtracts the shift. */
-template <bool kNatural>
+/* The online softmax of one segment of keys. Weights are exp(logit - shift). The rule: a row's
+ * shift moves up to a tile's largest logit if that exceeds it by kSlackBits in base 2, as the first
+ * visible one does. So most tiles skip the exchange between lanes and the rescaling of the output.
+ * Each row decides alone, and a row that stays is multiplied by exactly 1. Only the full tier has
+ * max_logit, and terms that may be natural. Without those, one fma takes a score to base 2 and
+ * subtracts the shift. */
+template <bool kFull, int kSlackBits = 8>
 class OnlineSoftmax {
  public:
   /* Factors for what was summed under the former shifts. */
@@ -70,18 +79,11 @@ class OnlineSoftmax {
   /* Turns scores into weights. */
   template <int kCount>
   IG_DEVICE Rescale add(float (&scores)[kCount], const ig_score_terms &terms) {
-    float top[2];
-    largest(scores, terms, top);
-    Rescale rescale = {ptx::any(exceeds(0, top[0]) || exceeds(1, top[1])), {1, 1}};
-    if (rescale.needed) {
-      IG_UNROLL for (int half = 0; half < 2; half++) {
-        const float logit = row_max(top[half]);
-        if (exceeds(half, logit)) move(half, logit, rescale);
-      }
-    }
+    Rescale rescale = {false, {1, 1}};
+    apply_rule(scores, terms, rescale);
     /* Keeping the flag from tile to tile would take a register that sm_100's tall tile lacks, so it
      * is found anew. */
-    note_shifts();
+    note_shifts(terms);
     float tile_sum[2];
     exponentiate(scores, terms, tile_sum);
     take(tile_sum);
@@ -101,86 +103,97 @@ class OnlineSoftmax {
     take(tile_sum);
   }
 
-  /* As `add`, but it looks for the largest logits only once the weights prove too large: a row's
-   * shift moves if one lane's weights in the tile sum to over kMostWeight. Unless `is_ready`, it
-   * calls prepare(false) to mask the scores. prepare(true) must first compute them anew. */
+  /* The bits of `add`, but it guesses that no shift moves, and looks for the largest logits only if
+   * the weights prove too large for that. After such a miss it looks first, until the shifts have
+   * been still for a while. Unless `is_ready`, it calls prepare(false) to mask the scores.
+   * prepare(true) must first compute them anew. */
   template <int kCount, typename Prepare>
   IG_DEVICE Rescale add_guessing(float (&scores)[kCount], const ig_score_terms &terms,
                                  bool is_ready, Prepare prepare) {
-    static_assert(!kNatural, "max_logit needs every tile's largest");
+    static_assert(!kFull, "max_logit needs every tile's largest");
     Rescale rescale = {false, {1, 1}};
-    float tile_sum[2] = {};
-    const bool is_plain = is_ready && !has_large_shift_;
-    if (is_plain) {
+    float tile_sum[2];
+    const bool guesses = !has_large_shift_ && wary_tiles_ == 0;
+    if (is_ready && guesses) {
       exponentiate<false>(scores, terms, tile_sum);
-      if (!overflows(tile_sum)) {
+      if (!may_have_moved(tile_sum)) {
         take(tile_sum);
         return rescale;
       }
     }
-    IG_NO_UNROLL for (bool again = is_plain;; again = true) {
+    IG_NO_UNROLL for (bool again = is_ready && guesses;; again = true) {
       const Skipped skipped = prepare(again);
-      if (again || has_large_shift_) {
-        rescale.needed = true;
-        float top[2];
-        largest(scores, terms, top, skipped);
-        IG_UNROLL for (int half = 0; half < 2; half++) {
-          const float logit = row_max(top[half]);
-          const bool moves = row_max(tile_sum[half]) > kMostWeight || shift_[half] == -FLT_MAX;
-          if (moves && logit > shift_[half]) move(half, logit, rescale);
-        }
-        note_shifts();
+      if (again || !guesses) {
+        apply_rule(scores, terms, rescale, skipped);
+        if (rescale.needed) note_shifts(terms);
+        wary_tiles_ =
+            again || (rescale.needed && wary_tiles_ > 0) ? kWaryTiles : greater(wary_tiles_ - 1, 0);
       }
       exponentiate(scores, terms, tile_sum, skipped);
-      if (!overflows(tile_sum) || again) break;
+      if (again || !guesses || !may_have_moved(tile_sum)) break;
     }
     take(tile_sum);
     return rescale;
   }
 
-  /* `add` for the first tile of new rows. */
+  /* The bits of start_empty and then `add`. */
   template <int kCount>
   IG_DEVICE void start(float (&scores)[kCount], const ig_score_terms &terms, Skipped skipped = {}) {
-    if constexpr (kNatural) fill(top_, -kInfinity);
+    if constexpr (kFull) fill(top_, -kInfinity);
     float top[2];
     largest(scores, terms, top, skipped);
     IG_UNROLL for (int half = 0; half < 2; half++) {
-      /* Not -inf, so that a hidden score less the shift is no NaN. */
-      shift_[half] = ptx::max(row_max(top[half]), -FLT_MAX);
+      shift_[half] = ptx::max(row_max(top[half]), RowSums::of_no_key().shift);
     }
-    note_shifts();
+    note_shifts(terms);
     exponentiate(scores, terms, sum_, skipped);
   }
 
-  /* New rows, before any tile. */
+  /* A new segment, before any tile. */
   IG_DEVICE void start_empty() {
     fill(top_, -kInfinity);
-    fill(shift_, -FLT_MAX);
+    fill(shift_, RowSums::of_no_key().shift);
     fill(sum_, 0);
     has_large_shift_ = true;
   }
 
-  IG_DEVICE RowTotals totals() const {
-    RowTotals totals = {};
-    IG_UNROLL for (int half = 0; half < 2; half++) {
-      totals.set(half, shift_[half], row_sum(sum_[half]));
-      if constexpr (kNatural) totals.max_logit[half] = row_max(top_[half]);
-    }
-    return totals;
+  IG_DEVICE RowSums sums(int half) const {
+    return {shift_[half], row_sum(sum_[half]), kFull ? row_max(top_[half]) : 0};
   }
 
  private:
-  static constexpr float kSlack = 8 * kLn2;
-  static constexpr float kMostWeight = 0x1p15F; /* f16 holds that */
+  static constexpr float kSlack = kSlackBits * kLn2;
+  /* Safely less than the weight of a logit that moves the shift. */
+  static constexpr float kMostWeight = 0.9F * static_cast<float>(uint64_t{1} << kSlackBits);
+  /* A miss costs as much as looking first in about twenty tiles. */
+  static constexpr int kWaryTiles = 48;
+
+  static IG_DEVICE bool is_natural(const ig_score_terms &terms) {
+    return kFull && terms.is_natural != 0;
+  }
 
   static IG_DEVICE float logit_of(float score, const ig_score_terms &terms) {
-    return kNatural ? score : score * __builtin_fabsf(terms.scale);
+    return is_natural(terms) ? score : score * __builtin_fabsf(terms.scale);
   }
 
   IG_DEVICE bool exceeds(int half, float logit) const { return logit - shift_[half] > kSlack; }
 
-  static IG_DEVICE bool overflows(const float (&tile_sum)[2]) {
+  /* A lane's sum is no less than any of its weights. */
+  static IG_DEVICE bool may_have_moved(const float (&tile_sum)[2]) {
     return ptx::any(ptx::max(tile_sum[0], tile_sum[1]) > kMostWeight);
+  }
+
+  template <int kCount>
+  IG_DEVICE void apply_rule(const float (&scores)[kCount], const ig_score_terms &terms,
+                            Rescale &rescale, Skipped skipped = {}) {
+    float top[2];
+    largest(scores, terms, top, skipped);
+    rescale.needed = ptx::any(exceeds(0, top[0]) || exceeds(1, top[1]));
+    if (!rescale.needed) return;
+    IG_UNROLL for (int half = 0; half < 2; half++) {
+      const float logit = row_max(top[half]);
+      if (exceeds(half, logit)) move(half, logit, rescale);
+    }
   }
 
   IG_DEVICE void take(const float (&tile_sum)[2]) {
@@ -193,8 +206,8 @@ class OnlineSoftmax {
     sum_[half] *= rescale.factor[half];
   }
 
-  IG_DEVICE void note_shifts() {
-    if (!kNatural) has_large_shift_ = ptx::any(is_large(shift_[0]) || is_large(shift_[1]));
+  IG_DEVICE void note_shifts(const ig_score_terms &terms) {
+    has_large_shift_ = is_natural(terms) || ptx::any(is_large(shift_[0]) || is_large(shift_[1]));
   }
 
   /* Calls visit(i) for each value that is not skipped. */
@@ -218,14 +231,18 @@ class OnlineSoftmax {
     IG_UNROLL for (int half = 0; half < 2; half++) {
       const int first = 2 * half;
       top[half] = logit_of(ptx::max(chains[first], chains[first + 1]), terms);
-      if constexpr (kNatural) top_[half] = ptx::max(top_[half], top[half]);
+      if constexpr (kFull) top_[half] = ptx::max(top_[half], top[half]);
     }
   }
 
-  /* Takes a large row's shift out of its scores, and out of `shifts`. */
+  /* Takes a large row's shift out of its scores, and out of `shifts`. Natural logits all go so. */
   template <int kCount>
   IG_DEVICE void lower_large(float (&scores)[kCount], const ig_score_terms &terms, Skipped skipped,
                              float (&shifts)[2]) const {
+    if (is_natural(terms)) {
+      for_values<kCount>(skipped, [&](int i) { scores[i] -= shift_[half_of(i)]; });
+      return fill(shifts, 0);
+    }
     for_values<kCount>(skipped, [&](int i) {
       const float shift = shift_[half_of(i)];
       if (!is_large(shift)) return;
@@ -237,16 +254,15 @@ class OnlineSoftmax {
     }
   }
 
-  template <bool kMayBeLarge = !kNatural, int kCount>
+  template <bool kMayBeLarge = true, int kCount>
   IG_DEVICE void exponentiate(float (&scores)[kCount], const ig_score_terms &terms,
                               float (&tile_sum)[2], Skipped skipped = {}) const {
     float shifts[2] = {shift_[0] * kLog2E, shift_[1] * kLog2E};
     if (kMayBeLarge && has_large_shift_) lower_large(scores, terms, skipped, shifts);
-    const float to_power = __builtin_fabsf(terms.scale_log2);
+    const float to_power = is_natural(terms) ? kLog2E : __builtin_fabsf(terms.scale_log2);
     fill(tile_sum, 0);
     for_values<kCount>(skipped, [&](int i) {
-      scores[i] = ptx::exp2(kNatural ? (scores[i] - shift_[half_of(i)]) * kLog2E
-                                     : ptx::fma(scores[i], to_power, -shifts[half_of(i)]));
+      scores[i] = ptx::exp2(ptx::fma(scores[i], to_power, -shifts[half_of(i)]));
       if (i % 2 == 0) return;
       /* By pairs: in a plain chain each add would wait for the exponential just before it. */
       const float pair = scores[i - 1] + scores[i];
@@ -261,6 +277,7 @@ class OnlineSoftmax {
   float sum_[2], top_[2]; /* this lane's share */
   /* Whether some row of the warp has a large shift. A row that has seen no key counts as such. */
   bool has_large_shift_;
+  int wary_tiles_ = 0;
 };
 
 }  // namespace ig

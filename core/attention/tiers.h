@@ -12,7 +12,11 @@ enum {
   IG_OPTION_DROPOUT = 2,
   IG_OPTION_SHAPING = 4, /* a softcap or ALiBi, of a moderate size */
   IG_OPTION_NEGATIVE_SCALE = 8,
-  IG_OPTION_ANY_LOGITS = 16 /* a bias, max_logit, and any scale, softcap and ALiBi together */
+  IG_OPTION_ANY_LOGITS = 16, /* a bias, and any scale, softcap and ALiBi together */
+  IG_OPTION_FAR_ALIBI = 32,  /* over distances that f32 may round */
+  IG_OPTION_MAX_LOGIT = 64,
+  IG_OPTION_PAGES = 128,
+  IG_OPTION_TRANSPOSED_V = 256
 };
 
 typedef enum {

@@ -66,12 +66,6 @@ struct TileRow {
     return tile;
   }
 
-  /* The last before `tile`. There is one. */
-  IG_DEVICE int last_before(int tile) const {
-    if (words == nullptr) return tile - 1;
-    return last_visible(word_of(tile), tile, bit_of(tile) - 1);
-  }
-
   IG_DEVICE const ig_tile_word &word_of(int tile) const {
     return words[static_cast<uint32_t>(tile) / IG_WORD_TILES];
   }

@@ -46,23 +46,35 @@ IG_DEVICE uint32_t columns_in_blocks(const ig_blocks &blocks, int64_t offset, co
 }
 
 /* Sets a bit for each visible score in a lane's two rows, as `hide` takes them. The fragment has 16
- * rows and kColumns columns from the given corner, and columns past the sequence are hidden.
+ * rows and kColumns columns from `first_column` on, and columns past the sequence are hidden.
  * is_partial() says whether the block mask hides a part of the fragment's tile. It is a function
- * because, given the flag up front, ptxas takes the whole warp for divergent. Where heads are
- * packed, each `pack` rows stand for one query. */
-template <bool kTransposed, int kColumns, typename IsPartial>
-IG_DEVICE void find_visible(uint32_t (&visible)[2], const Mask &mask, const ig_score_terms &terms,
-                            const HeadTerms &head, IsPartial is_partial, int lane, int first_row,
-                            int first_column, uint32_t pack = 1) {
+ * because, given the flag up front, ptxas takes the whole warp for divergent. row_of(half) gives
+ * the place of each of the lane's rows in its sequence. */
+template <bool kTransposed, int kColumns, typename IsPartial, typename RowOf>
+IG_DEVICE void find_visible_in_rows(uint32_t (&visible)[2], const Mask &mask,
+                                    const ig_score_terms &terms, const HeadTerms &head,
+                                    IsPartial is_partial, int lane, RowOf row_of,
+                                    int first_column) {
   IG_UNROLL for (int half = 0; half < 2; half++) {
-    const auto row =
-        static_cast<int>(static_cast<uint32_t>(first_row + row_in_warp(lane, half)) / pack);
+    const int row = row_of(half);
     visible[half] = columns_in_band<kTransposed>(lane, mask, row, first_column);
     if (is_partial()) {
       visible[half] &= columns_in_blocks<kTransposed, kColumns>(terms.blocks, head.blocks_offset,
                                                                 mask, row, first_column);
     }
   }
+}
+
+/* The same for the 16 rows from `first_row` on, where each `pack` stand for one query. */
+template <bool kTransposed, int kColumns, typename IsPartial>
+IG_DEVICE void find_visible(uint32_t (&visible)[2], const Mask &mask, const ig_score_terms &terms,
+                            const HeadTerms &head, IsPartial is_partial, int lane, int first_row,
+                            int first_column, uint32_t pack = 1) {
+  const auto row_of = [&](int half) {
+    return static_cast<int>(static_cast<uint32_t>(first_row + row_in_warp(lane, half)) / pack);
+  };
+  find_visible_in_rows<kTransposed, kColumns>(visible, mask, terms, head, is_partial, lane, row_of,
+                                              first_column);
 }
 
 }  // namespace ig

@@ -45,7 +45,12 @@ struct VisibleTiles {
     return sinks + blocks.count(in_band.band);
   }
 
-  /* How many come before a visible tile. */
+  /* Those in a range that is not empty, and that starts and ends with tiles of the band. */
+  IG_DEVICE int count(Span range) const {
+    return rank_of(range.end - 1) + (shows(range.end - 1) ? 1 : 0) - rank_of(range.begin);
+  }
+
+  /* How many come before a tile of the band. */
   IG_DEVICE int rank_of(int tile) const {
     const int gap = blocks.count_before(in_band.band.begin) - blocks.count_before(in_band.sinks);
     return blocks.count_before(tile) - (tile < in_band.sinks ? 0 : gap);
@@ -79,17 +84,6 @@ struct VisibleTiles {
     if (!has_blocks() || shown == 0) return {shown, 0};
     const ig_tile_word &own = blocks.words[index];
     return {shown & own.visible, ~own.whole};
-  }
-
-  /* ---- Descending. The caller knows from `count` that there is one more. ---- */
-
-  IG_DEVICE int last() const {
-    return last_before(in_band.band.size() > 0 ? in_band.band.end : in_band.sinks);
-  }
-
-  IG_DEVICE int last_before(int tile) const {
-    tile = blocks.last_before(tile);
-    return in_band.gap().holds(tile) ? blocks.last_before(in_band.sinks) : tile;
   }
 };
 

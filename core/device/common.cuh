@@ -42,6 +42,14 @@ IG_DEVICE int64_t opaque(int64_t value) {
   return value;
 }
 
+/* Returns a variable of this thread, and keeps it in local memory and out of the registers. */
+template <typename Variable>
+IG_DEVICE Variable &in_local_memory(Variable &variable) {
+  size_t address = __cvta_generic_to_local(&variable);
+  asm volatile("" : "+l"(address));
+  return *static_cast<Variable *>(__cvta_local_to_generic(address));
+}
+
 IG_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
 IG_DEVICE int block_count() { return static_cast<int>(gridDim.x); }
 

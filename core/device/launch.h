@@ -76,14 +76,15 @@ enum { IG_TILE_MAP_RANK = 5 };
 /* A map's base is a signed number modulo this, so it may lie below address 0. */
 #define IG_TILE_MAP_BASES ((uint64_t)1 << 57)
 
-/* 16-bit elements, axis 0 contiguous. A box is 64 elements of axis 0 by `box_rows` of axis 1, with
- * the 128-byte swizzle. Loads give zeros outside `extents`, and stores skip those elements, but
- * for any that share 16 bytes with the last one of a row. */
+/* 16-bit elements, axis 0 contiguous. A box is 64 elements of axis 0 by `box_rows` of axis 1, and
+ * by `box_heads` of axis 2, with the 128-byte swizzle. Loads give zeros outside `extents`, and
+ * stores skip those elements, but for any that share 16 bytes with the last one of a row. */
 typedef struct {
   uintptr_t base;
   uint64_t extents[IG_TILE_MAP_RANK];
   uint64_t byte_strides[IG_TILE_MAP_RANK - 1]; /* of axes 1 and up */
   uint32_t box_rows;
+  uint32_t box_heads; /* 0 counts as 1 */
 } ig_tile_map_shape;
 
 ig_status ig_tile_map_encode(const ig_tile_map_shape *shape, ig_tile_map *map);

@@ -72,7 +72,8 @@ static ig_status enter_context(unsigned long long *id) {
 /* ---- Tile maps ---- */
 
 static CUresult encode(const ig_tile_map_shape *shape, ig_tile_map *map) {
-  const cuuint32_t box[IG_TILE_MAP_RANK] = {64, shape->box_rows, 1, 1, 1};
+  const cuuint32_t heads = shape->box_heads > 0 ? shape->box_heads : 1;
+  const cuuint32_t box[IG_TILE_MAP_RANK] = {64, shape->box_rows, heads, 1, 1};
   const cuuint32_t steps[IG_TILE_MAP_RANK] = {1, 1, 1, 1, 1};
   return driver.encode((CUtensorMap *)map, CU_TENSOR_MAP_DATA_TYPE_UINT16, IG_TILE_MAP_RANK,
                        (void *)shape->base, shape->extents, shape->byte_strides, box, steps,

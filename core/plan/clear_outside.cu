@@ -6,16 +6,6 @@
 namespace ig {
 namespace {
 
-IG_DEVICE bool is_used(const ig_geometry &geometry, int side, int batch, int row) {
-  if (geometry.sequences == 0) return false;
-  int index = batch;
-  if (geometry.packed != 0) {
-    index = last_sequence(geometry, [&](int at) { return geometry.table[at].start[side] <= row; });
-  }
-  const int start = geometry.table[index].start[side];
-  return row >= start && row - start < geometry.table[index].count[side];
-}
-
 IG_DEVICE void clear_rows(const ig_cleared &output, bool in_vectors, int64_t start, uint32_t rows) {
   const ig_tensor &tensor = output.tensor;
   IG_HANDLES(IG_F32_F16_BF16);

@@ -1,9 +1,8 @@
 #include "core/plan/dispatch.h"
 
-#include <math.h>
-
 #include "core/base/report.h"
 #include "core/base/tensor.h"
+#include "core/plan/staging.h"
 
 #define FAMILY(name, isa, features, options) {IG_ISA_##isa, features, options},
 static const struct family {
@@ -37,20 +36,12 @@ static bool has_all(unsigned offered, unsigned needed) { return (needed & ~offer
 
 /* ---- The variant ---- */
 
-bool ig_has_short_queries(const ig_attention_problem *problem) {
-  enum { MOST_SHORT_QUERIES = 16, LEAST_LONG_KEYS = 256 };
-  return problem->max_q <= MOST_SHORT_QUERIES && problem->max_k >= LEAST_LONG_KEYS;
-}
-
+/* A forward's family follows from the dtype and the dims alone, since families differ in bits. */
 static unsigned features_needed(const ig_attention_plan *plan, ig_pass pass) {
   const ig_attention *args = &plan->problem.args;
-  unsigned features = 0;
   /* Both sizes are multiples of 64, and one is not a multiple of 128. */
-  if ((args->block_q | args->block_k) % 128 == 64) features |= IG_FEATURE_BLOCKS_OF_64;
-  if (plan->splits.count > 1) features |= IG_FEATURE_KEY_SPLITS;
-  if (pass == IG_PASS_forward && ig_has_short_queries(&plan->problem))
-    features |= IG_FEATURE_SHORT_QUERIES;
-  return features;
+  const bool has_blocks_of_64 = (args->block_q | args->block_k) % 128 == 64;
+  return pass == IG_PASS_backward && has_blocks_of_64 ? IG_FEATURE_BLOCKS_OF_64 : 0;
 }
 
 /* IG_CUDA_PORTABLE asks for the kernels that every GPU has. */
@@ -68,6 +59,7 @@ ig_status ig_choose_variant(ig_attention_plan *plan, ig_pass pass) {
         variant->dtype == problem->args.q.dtype && variant->dim >= problem->dim &&
         variant->dim >= problem->dim_v) {
       plan->variant = variant;
+      plan->pass = pass;
       return IG_OK;
     }
   }
@@ -81,48 +73,54 @@ bool ig_has_feature(const ig_attention_plan *plan, unsigned feature) {
 
 /* ---- The kernel ---- */
 
-static bool is_moderate(double value) { return value >= 0x1p-13 && value <= 0x1p13; }
-
-/* The shaped tier scales its scores by up to the seventh power of softcap / scale. It also rounds
- * its logits in its own way. Under a low cap that cannot show. With ALiBi it can, so the tier is
- * not taken where the forward or another key shard might take the full one. */
-static bool fits_shaped_tier(const ig_attention_problem *problem) {
+static unsigned options_needed(const ig_attention_plan *plan, ig_pass pass) {
+  const ig_attention_problem *problem = &plan->problem;
   const ig_attention *args = &problem->args;
-  if (!is_moderate(problem->scale)) return false;
-  if (!ig_present(&args->alibi)) {
-    return is_moderate(args->softcap / problem->scale) && args->softcap <= IG_LARGE_LSE / 2;
-  }
-  return args->softcap == 0 && args->q_start == args->k_start && !ig_present(&args->lse_low) &&
-         !ig_present(&args->max_logit) && args->kv_splits <= 1 && !ig_has_short_queries(problem);
-}
-
-static unsigned options_needed(const ig_attention_problem *problem, ig_pass pass) {
-  const ig_attention *args = &problem->args;
-  unsigned options = 0;
+  unsigned options = ig_logit_options(problem);
   if (ig_has_tile_table(problem)) options |= IG_OPTION_BLOCKS;
   if (args->dropout != 0) options |= IG_OPTION_DROPOUT;
-  if (args->scale < 0) options |= IG_OPTION_NEGATIVE_SCALE;
-  if (args->softcap != 0 || ig_present(&args->alibi)) {
-    options |= fits_shaped_tier(problem) ? IG_OPTION_SHAPING : IG_OPTION_ANY_LOGITS;
-  }
-  /* The other tiers need both the scale in base 2 and its inverse to be normal floats. */
-  if (fabs(args->scale) > 0x1p125) options |= IG_OPTION_ANY_LOGITS;
-  if (ig_present(&args->bias) || (pass == IG_PASS_forward && ig_present(&args->max_logit))) {
-    options |= IG_OPTION_ANY_LOGITS;
-  }
+  if (ig_present(&args->alibi) && args->q_start != args->k_start) options |= IG_OPTION_FAR_ALIBI;
+  if (pass == IG_PASS_backward) return options;
+  if (ig_present(&args->max_logit)) options |= IG_OPTION_MAX_LOGIT;
+  if (problem->paged) options |= IG_OPTION_PAGES;
+  if (ig_takes_transposed_values(plan)) options |= IG_OPTION_TRANSPOSED_V;
   return options;
+}
+
+static bool is_of_variant(const struct kernel_row *row, const ig_attention_plan *plan,
+                          ig_pass pass) {
+  const ig_variant *variant = plan->variant;
+  return row->pass == pass && row->family == variant->family && row->dtype == variant->dtype &&
+         row->dim == variant->dim;
+}
+
+/* The full tier of a forward does the arithmetic of the first tier that has the call's logits. So a
+ * block mask or an extra output changes no bit. */
+ig_score_terms ig_terms_in_tier(const ig_attention_plan *plan, ig_tier tier) {
+  if (tier != IG_TIER_full) return ig_scaled_terms_of(&plan->problem);
+  if (plan->pass == IG_PASS_backward) return plan->terms;
+  const unsigned options =
+      ig_logit_options(&plan->problem) & ~families[plan->variant->family].options;
+  for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++) {
+    const ig_tier other = kernels[i].chosen.tier;
+    if (is_of_variant(&kernels[i], plan, IG_PASS_forward) && other != IG_TIER_full &&
+        has_all(ig_tier_options(other), options)) {
+      ig_score_terms terms = ig_scaled_terms_of(&plan->problem);
+      terms.softcap = 0; /* the cubic takes its place */
+      return terms;
+    }
+  }
+  return plan->terms;
 }
 
 /* Every pass of a variant has the full tier, so a kernel is always found. */
 ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, int most_rows) {
   const ig_variant *variant = plan->variant;
-  const unsigned options =
-      options_needed(&plan->problem, pass) & ~families[variant->family].options;
+  const unsigned options = options_needed(plan, pass) & ~families[variant->family].options;
   ig_chosen_kernel chosen = {0};
   for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++) {
     const struct kernel_row *row = &kernels[i];
-    if (row->pass != pass || row->family != variant->family || row->dtype != variant->dtype ||
-        row->dim != variant->dim || !has_all(ig_tier_options(row->chosen.tier), options)) {
+    if (!is_of_variant(row, plan, pass) || !has_all(ig_tier_options(row->chosen.tier), options)) {
       continue;
     }
     if (chosen.kernel != NULL && row->chosen.tier != chosen.tier) break;

@@ -18,10 +18,7 @@ typedef struct {
 #define IG_DECLARE_FOR_DTYPE(dtype, stem) extern const ig_kernel stem##_##dtype;
 #define IG_ENTRY_FOR_DTYPE(dtype, stem) [IG_DTYPE_##dtype] = &stem##_##dtype,
 
-/* A few queries over many keys, as in decoding. */
-bool ig_has_short_queries(const ig_attention_problem *problem);
-
-/* Sets the plan's variant. A forward has set its key splits before. */
+/* Sets the plan's variant and pass. */
 ig_status ig_choose_variant(ig_attention_plan *plan, ig_pass pass);
 
 /* Whether the family of the plan's variant has an IG_FEATURE. */
@@ -30,6 +27,8 @@ bool ig_has_feature(const ig_attention_plan *plan, unsigned feature);
 /* The variant's kernel for a pass and this call's options. A tier may come in several heights, all
  * with the same bits. It takes the tallest with at most `most_rows`, or else the shortest. */
 ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, int most_rows);
+
+ig_score_terms ig_terms_in_tier(const ig_attention_plan *plan, ig_tier tier);
 
 /* Adds the variant and the tier to ig_last_kernels. */
 void ig_note_variant(const ig_attention_plan *plan, ig_tier tier);

@@ -9,7 +9,8 @@ ig_attention_inputs ig_inputs_of(const ig_attention_plan *plan) {
           {[IG_QUERIES] = {args->q, plan->problem.grads.d_o}, [IG_KEYS] = {args->k, args->v}},
       .geometry = plan->geometry,
       .terms = plan->terms,
-      .splits = plan->splits};
+      .splits = plan->splits,
+      .pages = ig_pages_of(&plan->problem)};
 }
 
 ig_attention_output ig_output_of(const ig_tensor *tensor, float scale, bool accumulate) {

@@ -3,7 +3,6 @@
 #include <float.h>
 #include <math.h>
 
-#include "core/base/philox.h"
 #include "core/base/report.h"
 #include "core/base/tensor.h"
 
@@ -40,6 +39,11 @@ ig_geometry ig_geometry_of(const ig_attention_problem *problem) {
   return geometry;
 }
 
+bool ig_continues_cache(const ig_attention_problem *problem) {
+  const ig_attention *args = &problem->args;
+  return problem->paged || args->k.shape[IG_AXIS_ROW] > args->q.shape[IG_AXIS_ROW];
+}
+
 ig_pages ig_pages_of(const ig_attention_problem *problem) {
   if (!problem->paged) return (ig_pages){0};
   const ig_tensor *table = &problem->args.page_table;
@@ -49,68 +53,6 @@ ig_pages ig_pages_of(const ig_attention_problem *problem) {
                     .is_i64 = table->dtype == IG_I64,
                     .count = (int32_t)shape[IG_AXIS_BATCH],
                     .rows = (int32_t)shape[IG_AXIS_ROW]};
-}
-
-static float normal_float(double value) {
-  return (float)copysign(fmin(fmax(fabs(value), FLT_MIN), FLT_MAX), value);
-}
-
-static bool in_pairs(const ig_tensor *bias) {
-  const int64_t *strides = bias->strides;
-  return ig_present(bias) && strides[3] == 1 && (strides[0] | strides[1] | strides[2]) % 2 == 0 &&
-         (uintptr_t)bias->data % (2 * (size_t)ig_dtype_bytes(bias->dtype)) == 0;
-}
-
-ig_score_terms ig_score_terms_of(const ig_attention_problem *problem) {
-  const ig_attention *args = &problem->args;
-  /* Under the highest cap that keeps scale / softcap a normal float, no finite logit saturates. */
-  const double highest_cap = 0x1p126 * fmin(fabs(problem->scale), 1);
-  const float softcap = args->softcap == 0 ? 0 : normal_float(fmin(args->softcap, highest_cap));
-  return (ig_score_terms){
-      .scale_log2 = normal_float(problem->scale * M_LOG2E),
-      .scale = normal_float(softcap == 0 ? problem->scale : problem->scale / softcap),
-      .inverse_scale = (float)(1 / (double)normal_float(problem->scale)),
-      .softcap = softcap,
-      .bias_in_pairs = in_pairs(&args->bias),
-      .batch_start = (int32_t)args->batch_start,
-      .head_start = (int32_t)args->head_start,
-      .q_start = (int32_t)args->q_start,
-      .k_start = (int32_t)args->k_start,
-      .dropout = {.seed = args->seed,
-                  .offset = args->offset,
-                  .rng = ig_present(&args->rng) ? args->rng.data : NULL,
-                  .rng_stride = args->rng.strides[0],
-                  .threshold = ig_dropout_threshold(args->dropout),
-                  .keep_scale = (float)(1 / (1 - args->dropout))},
-      .bias = args->bias,
-      .alibi = args->alibi,
-      .blocks = {args->block_mask,
-                 {(int32_t)ig_clamp(args->block_q, 0, IG_MAX_SEQLEN),
-                  (int32_t)ig_clamp(args->block_k, 0, IG_MAX_SEQLEN)}}};
-}
-
-/* A minimax fit of tanh(x) / x up to x = 0.4, with a relative error of 1e-7. It is scaled to take a
- * dot product as it is and to lead with 1, and the softmax's scale undoes that. */
-static void fit_softcap(const ig_attention_problem *problem, ig_score_terms *terms) {
-  const double unit = problem->args.softcap / problem->scale;
-  const double square = unit * unit;
-  const double cube = square * square * square;
-  const double gain = cube * unit / 0.047553329787394835;
-  terms->cubic = (ig_tanh_cubic){.limit = (float)(0.4 * unit),
-                                 .centre = (float)(0.9302518063349644 * square),
-                                 .linear = (float)(4.413154090985098 * square * square),
-                                 .constant = (float)(16.11866444883478 * cube),
-                                 .gain = (float)gain,
-                                 .to_power = (float)(2 * M_LOG2E / unit)};
-  terms->scale_log2 = (float)(problem->args.softcap * M_LOG2E / gain);
-  terms->scale = (float)(problem->args.softcap / gain);
-  terms->inverse_scale = (float)(gain / problem->args.softcap);
-}
-
-ig_score_terms ig_terms_in_tier(const ig_attention_plan *plan, ig_tier tier) {
-  ig_score_terms terms = plan->terms;
-  if (tier == IG_TIER_shaped && terms.softcap != 0) fit_softcap(&plan->problem, &terms);
-  return terms;
 }
 
 static ig_status check_limits(const ig_attention *args) {
@@ -128,8 +70,10 @@ static ig_status check_limits(const ig_attention *args) {
 
 ig_status ig_run_attention(const ig_context *context, const ig_attention_problem *problem,
                            size_t *query, ig_status (*enqueue)(ig_attention_plan *plan)) {
-  ig_attention_plan plan = {
-      .problem = *problem, .faults = context->faults, .backend = context->backend, .splits = {1}};
+  ig_attention_plan plan = {.problem = *problem,
+                            .faults = context->faults,
+                            .backend = context->backend,
+                            .splits = {.most = 1}};
   IG_TRY(ig_device_open(context, &plan.device));
   IG_TRY(check_limits(&problem->args));
   plan.geometry = ig_geometry_of(problem);

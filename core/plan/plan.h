@@ -3,11 +3,12 @@
 #define IG_CORE_PLAN_PLAN_H
 
 #include "core/attention/geometry.h"
+#include "core/attention/key_splits.h"
 #include "core/attention/pages.h"
-#include "core/attention/score_terms.h"
 #include "core/base/tensor.h"
 #include "core/base/workspace.h"
 #include "core/device/launch.h"
+#include "core/plan/score_terms.h"
 #include "core/plan/variants.h"
 
 /* A row of IG_ATTENTION_VARIANTS. */
@@ -26,7 +27,9 @@ typedef struct {
   const ig_variant *variant; /* set by ig_choose_variant */
   ig_geometry geometry;
   ig_score_terms terms;
+  ig_pass pass; /* and so is this */
   ig_key_splits splits;
+  bool checks_inline;   /* the forward's own kernel checks the lengths, and clears outside them */
   bool sms_are_limited; /* by max_sms */
   bool banded;          /* the mask hides whole tiles, so work items differ in length */
 
@@ -55,8 +58,10 @@ ig_status ig_plan_launch_rows(ig_attention_plan *plan, const ig_kernel *kernel, 
 
 ig_geometry ig_geometry_of(const ig_attention_problem *problem);
 ig_pages ig_pages_of(const ig_attention_problem *problem);
-ig_score_terms ig_score_terms_of(const ig_attention_problem *problem);
-ig_score_terms ig_terms_in_tier(const ig_attention_plan *plan, ig_tier tier);
+
+/* Whether keys outnumber the queries, as when those continue a cache. Only speed follows from it.
+ */
+bool ig_continues_cache(const ig_attention_problem *problem);
 
 /* Whether the call hides scores by data on the device, so that kernels skip tiles by a tile table.
  */

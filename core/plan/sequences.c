@@ -2,6 +2,7 @@
 
 #include "core/base/report.h"
 #include "core/base/tensor.h"
+#include "core/plan/key_splits.h"
 #include "core/plan/staging.h"
 
 extern const ig_kernel ig_read_lengths, ig_clear_outside_rows;
@@ -37,12 +38,18 @@ static ig_status make_schedule(ig_attention_plan *plan, const ig_work_rule *rule
   const ig_geometry *geometry = &plan->geometry;
   const int64_t sequences = geometry->sequences;
   const int64_t longest = rule->side == IG_QUERIES ? geometry->max_q : geometry->max_k;
-  const int64_t tiles = ig_tiles_for(longest, rule->tile_rows);
-  int64_t all_tiles = sequences * tiles;
-  if (geometry->packed) {
-    all_tiles = ig_clamp(geometry->rows[rule->side] / rule->tile_rows + sequences, 0, all_tiles);
+  const ig_key_splits *splits = &plan->splits;
+  const bool classed = ig_has_lengths(&plan->problem) && !plan->checks_inline;
+  const int64_t tiles = ig_tiles_of(rule, longest) * splits->most;
+  int64_t all_tiles = sequences * ig_tiles_of(rule, longest);
+  if (geometry->packed && classed) {
+    all_tiles = ig_clamp(ig_tiles_of(rule, geometry->rows[rule->side]) + sequences, 0, all_tiles);
   }
-  const bool classed = ig_has_lengths(&plan->problem);
+  if (splits->most > 1) {
+    /* Each split of a tile has a part for one query at least, or for one in several such tiles. */
+    all_tiles = ig_clamp(all_tiles + splits->most_parts * ig_tiles_of(rule, 1), 0,
+                         all_tiles * splits->most);
+  }
   /* A class rounds its sequences' tiles up by less than a quarter. */
   if (classed) all_tiles += all_tiles / 4;
   if (rule->sequence_head_sets > 0 && all_tiles > INT32_MAX / rule->sequence_head_sets) {
@@ -57,7 +64,10 @@ static ig_status make_schedule(ig_attention_plan *plan, const ig_work_rule *rule
     schedule->classes = ig_plan_take(plan, classes, sizeof *schedule->classes);
     schedule->sorted = ig_plan_take(plan, sequences, sizeof *schedule->sorted);
   } else {
-    schedule->order = ig_order_work(rule, (uint32_t)sequences, (uint32_t)tiles);
+    /* Splits go one after another, so that the ones that a sequence lacks come last. */
+    ig_work_rule own = *rule;
+    if (splits->most > 1) own.last_items = schedule->most_items;
+    schedule->order = ig_order_work(&own, (uint32_t)sequences, (uint32_t)tiles);
   }
   return IG_OK;
 }
@@ -65,10 +75,13 @@ static ig_status make_schedule(ig_attention_plan *plan, const ig_work_rule *rule
 // NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes the tickets
 ig_status ig_plan_sequences(ig_attention_plan *plan, int count, const ig_work_rule *rules,
                             ig_schedule *schedules, uint32_t *tickets) {
+  if (plan->pass == IG_PASS_forward) ig_plan_key_splits(plan, rules);
   for (int i = 0; i < count; i++) IG_TRY(make_schedule(plan, &rules[i], &schedules[i]));
   if (!ig_has_lengths(&plan->problem)) return IG_OK;
   plan->geometry.table = ig_plan_take(plan, plan->geometry.sequences, sizeof(ig_sequence_rows));
-  ig_read_lengths_params params = {.lengths = ig_lengths_of(plan), .geometry = plan->geometry};
+  if (plan->checks_inline) return IG_OK;
+  ig_read_lengths_params params = {
+      .lengths = ig_lengths_of(plan), .geometry = plan->geometry, .splits = plan->splits};
   params.tickets = tickets;
   for (int i = 0; i < count; i++) {
     params.rules[i] = rules[i];
@@ -78,7 +91,7 @@ ig_status ig_plan_sequences(ig_attention_plan *plan, int count, const ig_work_ru
 }
 
 ig_status ig_clear_outside(ig_attention_plan *plan, const ig_cleared outputs[IG_MOST_CLEARED]) {
-  if (plan->geometry.table == NULL) return IG_OK;
+  if (plan->geometry.table == NULL || plan->checks_inline) return IG_OK;
   ig_clear_outside_params params = {.geometry = plan->geometry};
   int64_t units = 0;
   for (int i = 0; i < IG_MOST_CLEARED; i++) {

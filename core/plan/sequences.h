@@ -12,6 +12,7 @@ enum { IG_MOST_SCHEDULES = 3, IG_MOST_CLEARED = 4 };
 typedef struct {
   ig_lengths lengths;
   ig_geometry geometry;
+  ig_key_splits splits;
   uint32_t *tickets;                     /* to be zeroed, or NULL */
   ig_work_rule rules[IG_MOST_SCHEDULES]; /* one for each block */
   ig_schedule schedules[IG_MOST_SCHEDULES];
@@ -34,6 +35,11 @@ typedef struct {
 bool ig_has_lengths(const ig_attention_problem *problem);
 ig_lengths ig_lengths_of(const ig_attention_plan *plan);
 
+/* The tiles that so many rows of the rule's side fill. */
+static inline int64_t ig_tiles_of(const ig_work_rule *rule, int64_t rows) {
+  return ig_tiles_for(rows * (rule->pack > 1 ? rule->pack : 1), rule->tile_rows);
+}
+
 /* The groups of `rows` rows in one head of a side, with a spare for each packed sequence. */
 int64_t ig_row_blocks_of(const ig_geometry *geometry, ig_side side, int rows);
 
@@ -42,8 +48,9 @@ static inline int64_t ig_row_blocks(const ig_geometry *geometry, ig_side side) {
   return ig_row_blocks_of(geometry, side, IG_WARP_ROWS);
 }
 
-/* Makes a schedule for each of `count` rules, at least one. If the call has lengths, it enqueues
- * their check, which sets the geometry's table and zeroes `tickets`. */
+/* Makes a schedule for each of `count` rules, at least one. A forward has one, and this plans
+ * its key splits too. If the call has lengths that it does not check inline, it enqueues their
+ * check, which fills the geometry's table and zeroes `tickets`. */
 ig_status ig_plan_sequences(ig_attention_plan *plan, int count, const ig_work_rule *rules,
                             ig_schedule *schedules, uint32_t *tickets);
 

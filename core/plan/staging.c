@@ -77,10 +77,13 @@ ig_tensor ig_transposed(ig_tensor tensor) {
   return tensor;
 }
 
-/* A packed sequence may start at any key, and a box only at a multiple of 16 bytes. */
+/* A box starts at a multiple of 16 bytes, so each sequence must start at its first row. */
 bool ig_takes_transposed_values(const ig_attention_plan *plan) {
+  enum { MOST_QUERIES = 64, LEAST_KEYS = 256 }; /* otherwise the copy pays */
   const ig_attention_problem *problem = &plan->problem;
+  if (ig_rows_aligned(&problem->args.v, 16)) return false;
   const ig_tensor by_key = ig_transposed(problem->args.v);
-  return ig_has_feature(plan, IG_FEATURE_TRANSPOSED_V) && ig_has_short_queries(problem) &&
-         !problem->packed && !ig_rows_aligned(&problem->args.v, 16) && ig_rows_aligned(&by_key, 16);
+  return ig_has_feature(plan, IG_FEATURE_TRANSPOSED_V) && problem->max_q <= MOST_QUERIES &&
+         problem->max_k >= LEAST_KEYS && !problem->packed && !problem->paged &&
+         !ig_present(&problem->args.left_pad_k) && ig_rows_aligned(&by_key, 16);
 }

@@ -6,24 +6,20 @@
 #include "core/attention/tiers.h"
 #include "core/base/dtypes.h"
 
-/* What a family can do, beside its dtypes and dims. A call may need any but the last. */
+/* What a family can do, beside its dtypes and dims. Only a backward may need a feature. */
 enum {
-  IG_FEATURE_KEY_SPLITS = 1,    /* its forward can split the keys among several items */
-  IG_FEATURE_SHORT_QUERIES = 2, /* its forward wastes little on a few queries over many keys */
-  IG_FEATURE_BLOCKS_OF_64 = 4,  /* it skips hidden tiles of 64 by 64 */
-  IG_FEATURE_TRANSPOSED_V = 8   /* for short queries it reads a transposed V without a copy */
+  IG_FEATURE_BLOCKS_OF_64 = 1, /* it skips hidden tiles of 64 by 64 */
+  IG_FEATURE_TRANSPOSED_V = 2  /* for short queries it reads a transposed V without a copy */
 };
 
 // clang-format off
 /* Family, instruction set, features, and the options that all its tiers have. The name is also that
  * of its folders in fwd/ and bwd/. */
 #define IG_FAMILIES(X)                                                                   \
-  X(sm90, sm90a, 0, IG_OPTION_NEGATIVE_SCALE)                                            \
-  X(sm90_wide, sm90a, IG_FEATURE_KEY_SPLITS | IG_FEATURE_SHORT_QUERIES |                 \
-                      IG_FEATURE_BLOCKS_OF_64 | IG_FEATURE_TRANSPOSED_V,                 \
-    IG_OPTION_BLOCKS)                                                                    \
-  X(portable, sm80, IG_FEATURE_KEY_SPLITS | IG_FEATURE_SHORT_QUERIES |                   \
-                    IG_FEATURE_BLOCKS_OF_64, 0)
+  X(sm90, sm90a, IG_FEATURE_TRANSPOSED_V, IG_OPTION_NEGATIVE_SCALE | IG_OPTION_PAGES)    \
+  X(sm90_wide, sm90a, IG_FEATURE_BLOCKS_OF_64 | IG_FEATURE_TRANSPOSED_V,                 \
+    IG_OPTION_BLOCKS | IG_OPTION_PAGES | IG_OPTION_TRANSPOSED_V)                         \
+  X(portable, sm80, IG_FEATURE_BLOCKS_OF_64, 0)
 
 /* Family, dtype, head dim, and the query rows of the largest forward and backward tiles.
  * A call takes the first row that will do, so faster families and narrower dims come first. */

@@ -12,8 +12,10 @@
 namespace ig::portable {
 
 /* A block owns kOwnRows rows, kStepRows pass at a step, and it holds kColumns columns of each. */
-template <ig_job kJob, typename ElementType, int kOwnRows, int kStepRows, int kColumns>
+template <ig_job kJob, typename ElementType, int kOwnRows, int kStepRows, int kColumns,
+          bool kMayBePaged = false>
 struct Shape {
+  static constexpr bool kHasPages = kMayBePaged;
   using Element = ElementType;
   static constexpr int kRows = kOwnRows;
   static constexpr int kStep = kStepRows;
@@ -47,7 +49,20 @@ IG_DEVICE void clear(float (&values)[kFragments][kCount]) {
 
 struct Step {
   TileOrigin own, passing;
+  const Sequence *sequence; /* only where keys may be paged */
 };
+
+template <typename Shape>
+IG_DEVICE void load_passing(typename Shape::PassingTile &tile, const ig_attention_inputs &inputs,
+                            int operand, const Step &step, int first_column) {
+  const ig_tensor &tensor = inputs.operands[Shape::kPassingSide][operand];
+  if (Shape::kHasPages && inputs.pages.rows != 0) {
+    tile.load_pages(tensor, inputs.pages, inputs.geometry, *step.sequence, step.passing,
+                    first_column);
+  } else {
+    tile.load(tensor, step.passing, first_column);
+  }
+}
 
 /* For heads that fit: the owned tiles stay, and a step is one load. */
 template <typename Shape>
@@ -66,13 +81,13 @@ class ResidentMainloop {
     IG_UNROLL for (int operand = 0; operand < Shape::kDotted; operand++) {
       memory_.own[operand].load(inputs_.operands[Shape::kOwnSide][operand], first.own, 0);
     }
-    load(first.passing);
+    load(first);
   }
 
   IG_DEVICE void begin_step(const Step &next, bool has_next) {
     finish_loads();
     stage_ ^= 1;
-    if (has_next) load(next.passing);
+    if (has_next) load(next);
   }
 
   IG_DEVICE void dots(typename Shape::Scores &scores, ig_operand operand) {
@@ -87,10 +102,9 @@ class ResidentMainloop {
   }
 
  private:
-  IG_DEVICE void load(const TileOrigin &place) {
+  IG_DEVICE void load(const Step &step) {
     IG_UNROLL for (int operand = 0; operand < IG_OPERANDS; operand++) {
-      memory_.passing[stage_ ^ 1][operand].load(inputs_.operands[Shape::kPassingSide][operand],
-                                                place, 0);
+      load_passing<Shape>(memory_.passing[stage_ ^ 1][operand], inputs_, operand, step, 0);
     }
   }
 
@@ -168,8 +182,7 @@ class ChunkedMainloop {
       column = (load_ - operand * chunks(IG_SCORE_OPERAND)) * Shape::kWidth;
       memory_.own[stage_ ^ 1].load(inputs_.operands[Shape::kOwnSide][operand], step.own, column);
     }
-    memory_.passing[stage_ ^ 1].load(inputs_.operands[Shape::kPassingSide][operand], step.passing,
-                                     column);
+    load_passing<Shape>(memory_.passing[stage_ ^ 1], inputs_, operand, step, column);
   }
 
   const ig_attention_inputs &inputs_;

@@ -20,7 +20,7 @@ IG_HOST_AND_DEVICE int ig_portable_step(ig_job job, bool is_f32, int dim, ig_tie
 
 /* Each of the schedule's items is done once for each chunk of the output's columns. */
 typedef struct {
-  ig_schedule schedule; /* a head set is one head and key split */
+  ig_schedule schedule; /* a head set is one head */
   int32_t chunks;
 } ig_portable_work;
 

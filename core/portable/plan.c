@@ -5,15 +5,14 @@
 ig_work_rule ig_portable_rule(const ig_attention_plan *plan, ig_side side, int rows) {
   const ig_geometry *geometry = &plan->geometry;
   const uint32_t resident = 2 * plan->device.sms;
-  return (ig_work_rule){.side = side,
-                        .tile_rows = rows,
-                        .sequence_head_sets = side == IG_KEYS
-                                                  ? geometry->heads_k
-                                                  : geometry->heads_q * plan->splits.count,
-                        .tile_steps = 1,
-                        .most_steps = INT32_MAX,
-                        .section_steps = plan->banded ? resident / 2 : 0,
-                        .last_items = plan->banded ? 3 * resident : 0};
+  return (ig_work_rule){
+      .side = side,
+      .tile_rows = rows,
+      .sequence_head_sets = side == IG_KEYS ? geometry->heads_k : geometry->heads_q,
+      .tile_steps = 1,
+      .most_steps = INT32_MAX,
+      .section_steps = plan->banded ? resident / 2 : 0,
+      .last_items = plan->banded ? 3 * resident : 0};
 }
 
 ig_portable_work ig_portable_work_of(const ig_schedule *schedule, int64_t columns) {

@@ -3,7 +3,7 @@
 #define IG_CORE_PORTABLE_TILE_CUH
 
 #include "core/attention/fragment.cuh"
-#include "core/attention/sequence.cuh"
+#include "core/attention/pages.cuh"
 #include "core/device/element.cuh"
 #include "core/portable/params.h"
 
@@ -35,8 +35,6 @@ class Tile {
 
   /* By the whole block. What lies past the sequence or the head becomes 0, and is not read. */
   IG_DEVICE void load(const ig_tensor &tensor, const TileOrigin &place, int first_column) {
-    constexpr int kPassRows = IG_PORTABLE_THREADS / kRowThreads;
-    constexpr int kPassColumns = kRowThreads * kVector;
     /* With a fresh lane index, no address stays in registers while the products run. */
     const int thread = (ptx::thread_index() & -kWarpSize) + lane_index();
     const auto row = static_cast<int>(thread / kRowThreads);
@@ -72,11 +70,39 @@ class Tile {
     }
   }
 
+  /* The same from a paged cache. The keys that the band shows to no query become 0 too. */
+  IG_DEVICE void load_pages(const ig_tensor &tensor, const ig_pages &pages,
+                            const ig_geometry &geometry, const Sequence &sequence,
+                            const TileOrigin &place, int first_column) {
+    const int thread = (ptx::thread_index() & -kWarpSize) + lane_index();
+    const auto row = static_cast<int>(thread / kRowThreads);
+    const int column = static_cast<int>(thread % kRowThreads) * kVector;
+    const int columns = static_cast<int>(tensor.shape[IG_AXIS_DIM]) - first_column - column;
+    const ShownKeys shown = ShownKeys::of(Mask::of(geometry, sequence));
+    IG_NO_UNROLL for (int down = 0; down < kRows; down += kPassRows) {
+      const int key = place.first_row + row + down;
+      const Element *source = static_cast<const Element *>(tensor.data) + first_column + column;
+      if (shown.holds(key)) {
+        const int slot = slot_of(pages, sequence.k, key);
+        const Rows page = {static_cast<int>(page_at(pages, sequence.index, slot)),
+                           sequence.k.start - slot * pages.rows, 0};
+        source += row_offset(tensor, page, place.head, key);
+      }
+      const int left = shown.holds(key) ? columns : 0;
+      IG_UNROLL for (int across = 0; across < kWidth; across += kPassColumns) {
+        ptx::copy_async(elements_ + index(row, column) + further(down, across), source + across,
+                        clamp(left - across, 0, kVector) * kBytes);
+      }
+    }
+  }
+
  private:
   static constexpr int kBytes = sizeof(Element);
   static constexpr int kVector = kVectorBytes / kBytes;
   static constexpr int kGroup = kRows / 8 * kWidth + kVector;
   static constexpr uint32_t kRowThreads = 128 / kVectorBytes;
+  static constexpr int kPassRows = IG_PORTABLE_THREADS / kRowThreads;
+  static constexpr int kPassColumns = kRowThreads * kVector;
 
   static IG_DEVICE uint32_t index(uint32_t row, uint32_t column) {
     return row % 8 * kGroup + row / 8 * kWidth + column;

@@ -2,6 +2,7 @@
 #ifndef IG_CORE_PORTABLE_TILING_CUH
 #define IG_CORE_PORTABLE_TILING_CUH
 
+#include "core/attention/key_splits.cuh"
 #include "core/attention/schedule.cuh"
 #include "core/attention/score_terms.cuh"
 #include "core/attention/visible_tiles.cuh"
@@ -17,7 +18,8 @@ struct Tiling {
   using Shape =
       portable::Shape<kJob, Element, kRows,
                       ig_portable_step(kJob, std::is_same_v<Element, float>, kDim, kTier, kRows),
-                      kWide ? int{IG_PORTABLE_CHUNK} : kDim>;
+                      kWide ? int{IG_PORTABLE_CHUNK} : kDim,
+                      kJob == IG_JOB_output && ig_tier_has(kTier, IG_OPTION_PAGES)>;
   using Mainloop = std::conditional_t<kWide, ChunkedMainloop<Shape>, ResidentMainloop<Shape>>;
 };
 
@@ -70,7 +72,8 @@ class Queue {
 template <typename Shape, ig_tier kTier>
 struct QueryItem {
   Sequence sequence;
-  int head, key_head, split, first_row, first_column;
+  int head, key_head, first_row, first_column;
+  Parts parts;
   VisibleKeys visible;
   Span range; /* the key tiles of this split */
   HeadTerms terms;
@@ -79,25 +82,28 @@ struct QueryItem {
   IG_DEVICE bool describe(const ig_attention_inputs &inputs, const WorkPlace &place) {
     const ig_geometry &geometry = inputs.geometry;
     sequence = Sequence::find(geometry, place.sequence);
-    head = place.head_set / inputs.splits.count;
-    split = place.head_set % inputs.splits.count;
+    head = place.head_set;
     key_head = head / (geometry.heads_q / geometry.heads_k);
-    first_row = (tiles_for(sequence.q.count, Shape::kRows) - 1 - place.tile) * Shape::kRows;
-    if (first_row < 0) return false;
+    const int count = tiles_for(sequence.q.count, Shape::kRows);
+    SplitTile split = {};
+    if (!split.find(inputs.splits, geometry, sequence, count, place.tile)) return false;
+    parts = split.parts;
+    first_row = (count - 1 - split.tile) * Shape::kRows;
     const BandTiles in_band =
         Mask::of(geometry, sequence).key_tiles(first_row, Shape::kRows, Shape::kStep);
     visible = {in_band, TileRow::of(inputs.tables[IG_QUERIES], place.sequence, head,
                                     first_row / Shape::kRows)};
-    range = in_band.range_of(in_band.ranks_of(inputs.splits, split, Shape::kStep));
+    range = in_band.range_of(in_band.ranks_of(split.keys, Shape::kStep));
     terms.find<kTier>(inputs.terms, place.sequence, head);
     return true;
   }
 
   IG_DEVICE TileOrigin own() const { return {sequence.q, head, first_row}; }
 
-  /* Calls visit(first_key, is_partial) for each step, once the mainloop has begun it. */
-  template <typename Mainloop, typename Visit>
-  IG_DEVICE void for_steps(Mainloop &mainloop, Visit visit) const {
+  /* Calls visit(first_key, is_partial) for each step, once the mainloop has begun it, and
+   * between(first_key, next_key) between two steps. */
+  template <typename Mainloop, typename Visit, typename Between = std::nullptr_t>
+  IG_DEVICE void for_steps(Mainloop &mainloop, Visit visit, Between between = nullptr) const {
     int tile = tiles().first_from(range.begin, range.end);
     if (tile >= range.end) return;
     mainloop.start(step(tile));
@@ -105,6 +111,9 @@ struct QueryItem {
       const int next = tiles().first_from(tile + 1, range.end);
       mainloop.begin_step(step(next), next < range.end);
       visit(tile * Shape::kStep, tiles().is_partial(tile));
+      if constexpr (!std::is_null_pointer_v<Between>) {
+        if (next < range.end) between(tile * Shape::kStep, next * Shape::kStep);
+      }
       tile = next;
     }
   }
@@ -115,7 +124,8 @@ struct QueryItem {
   }
 
   IG_DEVICE Step step(int tile) const {
-    return {own(), {sequence.k, key_head, tile * Shape::kStep}};
+    return {
+        own(), {sequence.k, key_head, tile * Shape::kStep}, Shape::kHasPages ? &sequence : nullptr};
   }
 };
 

@@ -22,8 +22,14 @@ struct alignas(1024) Tile {
 
   /* The map's box has kRows rows, and its columns fill `slabs`. The other slabs are left alone. */
   IG_DEVICE void load(const ig_tile_map &map, BoxCorner corner, int slabs, Barrier *barrier) {
+    load_rows(map, corner, 0, slabs, barrier);
+  }
+
+  /* The same for a box of fewer rows, which go to `row` and on. */
+  IG_DEVICE void load_rows(const ig_tile_map &map, BoxCorner corner, int row, int slabs,
+                           Barrier *barrier) {
     IG_UNROLL for (int slab = 0; slab < kSlabs; slab++, corner.at[0] += IG_SLAB) {
-      if (slab == 0 || slab < slabs) ptx::box_load(chunks[slab], &map, corner, barrier);
+      if (slab == 0 || slab < slabs) ptx::box_load(chunks[slab][row], &map, corner, barrier);
     }
   }
 
@@ -34,6 +40,20 @@ struct alignas(1024) Tile {
     IG_NO_UNROLL for (int i = slabs * kSlabBytes / 16 + ptx::thread_index(); i < kBytes / 16;
                       i += threads) {
       reinterpret_cast<Vector<uint32_t, 4> *>(chunks)[i] = {};
+    }
+  }
+
+  /* Zeroes the columns from `first` on. `threads` share out the rows, and then fence and sync. */
+  IG_DEVICE void clear_columns(int first, int thread, int threads) {
+    IG_NO_UNROLL for (int row = thread; row < kRows; row += threads) {
+      IG_NO_UNROLL for (int column = first; column < kColumns; column += column % 8 == 0 ? 8 : 1) {
+        auto &chunk = chunks[column / IG_SLAB][row][column / 8 % 8 ^ row % 8];
+        if (column % 8 == 0) {
+          chunk = {};
+        } else {
+          reinterpret_cast<uint16_t *>(&chunk)[column % 8] = 0;
+        }
+      }
     }
   }
 

@@ -185,7 +185,7 @@ class Consumer {
     products_.finish();
     shared_.step_pipeline.release(step_stage());
     if ((flags & Step::is_last) != 0) shared_.own_pipeline.release(0);
-    int runs = tiles_for(params_.slabs[IG_SCORE_OPERAND], IG_WIDE_RUN) + Job::loaded_runs(params_);
+    int runs = (params_.slabs[IG_SCORE_OPERAND] > IG_WIDE_RUN ? 2 : 1) + Job::loaded_runs(params_);
     if (Job::kDotsValues) runs += tiles_for(params_.slabs[IG_VALUE_OPERAND], IG_WIDE_RUN);
     const int dotted = runs - Job::loaded_runs(params_);
     IG_NO_UNROLL for (int run = 0; run < runs; run++) {

@@ -26,11 +26,18 @@ class Epilogue {
   template <typename Element>
   IG_DEVICE void store(Accumulator &accumulator, const float (&factors)[2],
                        int first_column) const {
+    store<Element>(accumulator, first_column,
+                   [&](int half, float value) { return value * factors[half]; });
+  }
+
+  /* Stores scaled(half, value) for each value. */
+  template <typename Element, typename Scaled>
+  IG_DEVICE void store(Accumulator &accumulator, int first_column, Scaled scaled) const {
     const ig_tensor &tensor = output_.tensor;
     const bool in_vectors = output_.in_vectors != 0 && tensor.shape[IG_AXIS_DIM] % 8 == 0;
     Values values;
     IG_UNROLL for (int i = 0; i < kCount; i++) {
-      values[i] = accumulator[i / IG_SLAB][i % IG_SLAB] * factors[half_of(i)];
+      values[i] = scaled(half_of(i), accumulator[i / IG_SLAB][i % IG_SLAB]);
     }
     if (!in_vectors) {
       store_elements(values, first_column);
@@ -42,40 +49,14 @@ class Epilogue {
   }
 
  private:
-  /* Word j of the row's lane l changes places with word l of lane j. */
-  static IG_DEVICE void transpose(uint32_t (&words)[4], int lane) {
-    IG_UNROLL for (int bit = 1; bit <= 2; bit *= 2) {
-      const bool upper = (lane & bit) != 0;
-      IG_UNROLL for (int j = 0; j < 4; j++) {
-        if ((j & bit) != 0) continue;
-        const uint32_t received = ptx::shuffle_xor(upper ? words[j] : words[j + bit], bit);
-        words[j] = upper ? received : words[j];
-        words[j + bit] = upper ? words[j + bit] : received;
-      }
-    }
-  }
-
   IG_DEVICE int dim() const { return static_cast<int>(output_.tensor.shape[IG_AXIS_DIM]); }
 
   template <typename Element>
   IG_DEVICE void store_rounded(const Values &values, int first_column) const {
-    const int lane = lane_index();
-    const int column = first_column + lane % 4 * 8;
-    Element *data = static_cast<Element *>(output_.tensor.data) + column;
-    IG_UNROLL for (int vector = 0; vector < kCount / 8; vector++) {
-      const int half = vector % 2;
-      const int across = vector / 2 * 32;
-      if (vector % 8 == 0 && first_column + across >= dim()) break;
-      Vector<uint32_t, 4> words = {};
-      IG_UNROLL for (int j = 0; j < 4; j++) {
-        const int i = across / 2 + 4 * j + 2 * half;
-        words.at[j] = ptx::pack<Element>(values[i], values[i + 1]);
-      }
-      transpose(words.at, lane);
-      if (across < columns_[half] - column) {
-        *reinterpret_cast<Vector<uint32_t, 4> *>(data + starts_[half] + across) = words;
-      }
-    }
+    Element *data = static_cast<Element *>(output_.tensor.data) + first_column;
+    store_rounded_rows<Element>(data, starts_,
+                                {columns_[0] - first_column, columns_[1] - first_column},
+                                dim() - first_column, values);
   }
 
   IG_DEVICE void store_f32(const Values &values, int first_column) const {

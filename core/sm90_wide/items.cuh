@@ -2,6 +2,8 @@
 #ifndef IG_CORE_SM90_WIDE_ITEMS_CUH
 #define IG_CORE_SM90_WIDE_ITEMS_CUH
 
+#include "core/attention/key_splits.cuh"
+#include "core/attention/pages.cuh"
 #include "core/attention/score_terms.cuh"
 #include "core/sm90_wide/params.h"
 
@@ -9,18 +11,17 @@ namespace ig::wide {
 
 constexpr int kConsumers = 2;
 
-/* A row of a head. With packing, neighbouring rows of a tile are of neighbouring heads. */
-struct HeadRow {
-  int head, row;
-};
-
+/* With packing, neighbouring rows of a tile are of neighbouring heads. */
 struct Item {
   enum State : int { ends_job, empty, has_steps };
 
   State state;
   Sequence sequence;
   int head, first_row; /* the first of each that it owns */
-  int split, part;
+  int part;
+  Parts parts; /* these three are for the forward */
+  Span keys;
+  ShownKeys shown; /* only with pages */
 
   template <typename Job>
   IG_DEVICE const Rows &own() const {

@@ -80,8 +80,8 @@ class OwnRowsProducer {
   template <typename Job>
   IG_DEVICE void copy_packed(const Item &item) {
     const ig_tensor &q = params_.inputs.operands[IG_QUERIES][IG_SCORE_OPERAND];
-    const int rows =
-        lesser<int>(item.sequence.q.count * params_.pack - item.first_row, IG_WIDE_ROWS);
+    const int rows = lesser<int>(item.sequence.q.count * params_.pack - item.first_row,
+                                 IG_WIDE_ROWS << Job::of(params_).tall);
     const auto columns = static_cast<int>(q.shape[IG_AXIS_DIM]);
     const int end = params_.slabs[IG_SCORE_OPERAND] * IG_SLAB;
     const int chunk = thread_ % kChunk;
@@ -90,10 +90,10 @@ class OwnRowsProducer {
       const HeadRow own = item.at(row, params_.pack);
       const uint16_t *source =
           static_cast<const uint16_t *>(q.data) + row_offset(q, item.sequence.q, own.head, own.row);
-      Slab *slab = &shared_.slabs[params_.first_own_slab];
+      Slab *slab = &shared_.slabs[Job::own_slab(params_, row / IG_WIDE_ROWS)];
       IG_NO_UNROLL for (int column = chunk * kChunk; column < end; column += IG_SLAB, slab++) {
-        ptx::copy_async(&slab->chunks[0][row][chunk ^ (row % kChunk)], source + column,
-                        2 * clamp(columns - column, 0, kChunk));
+        ptx::copy_async(&slab->chunks[0][row % IG_WIDE_ROWS][chunk ^ (row % kChunk)],
+                        source + column, 2 * clamp(columns - column, 0, kChunk));
       }
     }
     ptx::copy_commit();

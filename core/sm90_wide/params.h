@@ -11,17 +11,18 @@ enum {
   IG_WIDE_SLABS = 28,     /* in shared memory */
   IG_WIDE_OWN_SLABS = 16, /* of those, the most that hold an item's own rows */
   IG_WIDE_RUN = 4,        /* the most slabs that pass as one, and that a consumer sums */
+  IG_WIDE_LONG_RUN = 5,   /* the second run of a K of nine slabs, in the forward */
   IG_WIDE_MOST_JOBS = 3
 };
 
 /* What the consumers alternate at, so that one's arithmetic overlaps the other's products. */
 typedef enum { IG_PING_PONG_none, IG_PING_PONG_products, IG_PING_PONG_arithmetic } ig_ping_pong;
 
-/* A head set is one head, key split and part, of which the part changes fastest. */
+/* A head set is one head, or the packed heads, and a part, which changes faster. */
 typedef struct {
   ig_schedule schedule;
   /* Tall: the two consumers own 64 rows each, and a part is a run of the output's columns.
-   * Otherwise they share 64 rows and take a run each, and a part is 64 packed rows. */
+   * Otherwise they share 64 rows and take a run each, and there is one part. */
   int32_t tall;
   int32_t parts;
   int32_t ping_pong; /* an ig_ping_pong */
@@ -35,9 +36,11 @@ typedef struct {
   ig_wide_job jobs[IG_WIDE_MOST_JOBS];
   uint32_t *tickets; /* a counter for each job. NULL: blocks take items in turn */
   int32_t slabs[IG_OPERANDS];
-  int32_t run_slabs, pipeline_runs; /* the size of the pipeline's stages, and their number */
+  int32_t pair_slabs,
+      pipeline_runs; /* the size of two of the pipeline's stages, and their number */
   int32_t first_own_slab;
-  /* These three are for the forward. */
+  /* These are for the forward. */
+  int32_t key_box_rows;
   int32_t pack; /* query heads whose rows interleave in one tile */
   int32_t values_are_keys;
   int32_t values_transposed; /* V's map has keys along axis 0. No job is tall */

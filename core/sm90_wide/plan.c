@@ -18,25 +18,22 @@ static ig_work_rule shape_job(const ig_attention_plan *plan, const ig_wide_reque
   const int summed = params->slabs[both ? IG_SCORE_OPERAND : IG_VALUE_OPERAND];
   job->tall = !request->has_few_rows && 2 * own <= IG_WIDE_OWN_SLABS;
   job->parts = job->tall && summed > IG_WIDE_RUN ? 2 : 1;
-  if (params->pack > 1) {
-    job->parts = (int32_t)ig_tiles_for((int64_t)geometry->max_q * params->pack, IG_WIDE_ROWS);
-  }
   params->first_own_slab =
       (int32_t)ig_clamp(IG_WIDE_SLABS - (own << job->tall), 0, params->first_own_slab);
   const uint32_t sms = plan->device.sms;
   const int64_t heads = owns_keys ? geometry->heads_k : geometry->heads_q / params->pack;
-  return (ig_work_rule){
-      .side = owns_keys ? IG_KEYS : IG_QUERIES,
-      .tile_rows = IG_WIDE_ROWS << job->tall,
-      .sequence_head_sets = ig_clamp(heads * job->parts * plan->splits.count, 0, UINT32_MAX),
-      .tile_steps = 1,
-      .most_steps = INT32_MAX,
-      .section_steps = plan->banded ? sms / 8 : 0,
-      .last_items = plan->banded ? 3 * sms / 2 : 0};
+  return (ig_work_rule){.side = owns_keys ? IG_KEYS : IG_QUERIES,
+                        .tile_rows = IG_WIDE_ROWS << job->tall,
+                        .pack = params->pack,
+                        .sequence_head_sets = ig_clamp(heads * job->parts, 0, UINT32_MAX),
+                        .tile_steps = 1,
+                        .most_steps = INT32_MAX,
+                        .section_steps = plan->banded ? sms / 8 : 0,
+                        .last_items = plan->banded ? 3 * sms / 2 : 0};
 }
 
 static int64_t runs_of(const ig_wide_params *params, ig_operand operand) {
-  return ig_tiles_for(params->slabs[operand], IG_WIDE_RUN);
+  return params->slabs[operand] > IG_WIDE_RUN ? 2 : 1;
 }
 
 /* In ping-pong at the products, a consumer's share is one step's product into the accumulator and
@@ -56,6 +53,16 @@ static ig_ping_pong ping_pong_for(const ig_attention_plan *plan, const ig_wide_p
   return runs <= params->pipeline_runs ? IG_PING_PONG_products : IG_PING_PONG_arithmetic;
 }
 
+/* Where every second run is a long one, the stages alternate in size. */
+static int pair_slabs(const ig_wide_params *params) {
+  const int keys = params->slabs[IG_SCORE_OPERAND];
+  const int values = params->slabs[IG_VALUE_OPERAND];
+  if (keys <= 2 * IG_WIDE_RUN)
+    return 2 * (int)ig_clamp(keys > values ? keys : values, 1, IG_WIDE_RUN);
+  const bool has_even_runs = params->values_are_keys || values > IG_WIDE_RUN;
+  return IG_WIDE_LONG_RUN + (has_even_runs ? IG_WIDE_RUN : IG_WIDE_LONG_RUN);
+}
+
 ig_status ig_wide_plan(ig_attention_plan *plan, int count, const ig_wide_request *requests,
                        uint32_t *tickets, ig_wide_params *params) {
   params->slabs[IG_SCORE_OPERAND] = (int32_t)ig_tiles_for(plan->problem.dim, IG_SLAB);
@@ -65,10 +72,8 @@ ig_status ig_wide_plan(ig_attention_plan *plan, int count, const ig_wide_request
   ig_schedule schedules[IG_WIDE_MOST_JOBS];
   for (int i = 0; i < count; i++)
     rules[i] = shape_job(plan, &requests[i], params, &params->jobs[i]);
-  const int64_t widest =
-      plan->problem.dim > plan->problem.dim_v ? plan->problem.dim : plan->problem.dim_v;
-  params->run_slabs = (int32_t)ig_clamp(ig_tiles_for(widest, IG_SLAB), 1, IG_WIDE_RUN);
-  params->pipeline_runs = params->first_own_slab / params->run_slabs;
+  params->pair_slabs = pair_slabs(params);
+  params->pipeline_runs = 2 * params->first_own_slab / params->pair_slabs;
   IG_TRY(ig_plan_sequences(plan, count, rules, schedules, tickets));
   params->inputs = ig_inputs_of(plan);
   for (int i = 0; i < count; i++) {

@@ -52,18 +52,22 @@ class Producer {
     const ig_wide_job &job = Job::of(params_);
     const int rows = own_rows<Job>();
     const int pack = Job::pack(params_);
-    const auto splits = static_cast<uint32_t>(Job::kIsForward ? params_.inputs.splits.count : 1);
-    const uint32_t head_split = static_cast<uint32_t>(place.head_set) / job.parts;
-    const int part = place.head_set - static_cast<int>(head_split) * job.parts;
+    const auto head = static_cast<int>(static_cast<uint32_t>(place.head_set) / job.parts);
     item.sequence = Sequence::find(geometry(), place.sequence);
-    item.head = static_cast<int>(head_split / splits) * pack;
-    item.split = static_cast<int>(head_split % splits);
-    item.part = part;
-    const int count = item.own<Job>().count * pack;
-    int tile = Job::kOwnsKeys ? place.tile : tiles_for(count, rows) - 1 - place.tile;
-    if (pack > 1) tile = part;
-    item.first_row = tile * rows;
-    return tile >= 0 && item.first_row < count;
+    item.head = head * pack;
+    item.part = place.head_set - head * job.parts;
+    const int tiles = tiles_for(item.own<Job>().count * pack, rows);
+    SplitTile split = {place.tile, {}, {}};
+    if constexpr (Job::kIsForward) {
+      if (!split.find(params_.inputs.splits, geometry(), item.sequence, tiles, place.tile))
+        return false;
+      item.parts = split.parts;
+      item.keys = split.keys;
+      if (params_.inputs.pages.rows != 0)
+        item.shown = ShownKeys::of(Mask::of(geometry(), item.sequence));
+    }
+    item.first_row = (Job::kOwnsKeys ? split.tile : tiles - 1 - split.tile) * rows;
+    return split.tile < tiles;
   }
 
   IG_DEVICE void publish(Item &item, Item::State state) {
@@ -115,32 +119,64 @@ class Producer {
     const Rows &rows = Job::kOwnsKeys ? item.sequence.q : item.sequence.k;
     const BoxCorner corner =
         rows.corner(longest_of(geometry(), Job::kPassingSide), head, first_row);
+    const auto load = [&](ig_operand operand, Span slabs) {
+      load_runs(slabs, [&](Slab *run, Span some, Barrier *full) {
+        if (Job::kIsForward && params_.inputs.pages.rows != 0) {
+          load_pages(maps[operand], item, head, first_row, run, some, full);
+        } else {
+          load_boxes<Job, 0>(maps[operand], corner, run, some, full);
+        }
+      });
+    };
     const Span values = {0, params_.slabs[IG_VALUE_OPERAND]};
-    if constexpr (Job::kDotsValues) load<0>(maps[IG_VALUE_OPERAND], corner, values);
-    load<0>(maps[IG_SCORE_OPERAND], corner, {0, params_.slabs[IG_SCORE_OPERAND]});
+    if constexpr (Job::kDotsValues) load(IG_VALUE_OPERAND, values);
+    load(IG_SCORE_OPERAND, {0, params_.slabs[IG_SCORE_OPERAND]});
     if (Job::sums_transposed(params_)) {
-      load<1>(maps[IG_VALUE_OPERAND], {{first_row, 0, head, 0, rows.batch}}, values);
+      load_runs(values, [&](Slab *run, Span some, Barrier *full) {
+        load_boxes<Job, 1>(maps[IG_VALUE_OPERAND], {{first_row, 0, head, 0, rows.batch}}, run, some,
+                           full);
+      });
     } else if (!Job::reuses_slabs(params_)) {
       const int first = item.part * IG_WIDE_RUN;
-      load<0>(maps[IG_VALUE_OPERAND], corner,
-              Job::of(params_).tall != 0 ? Span{first, lesser(first + IG_WIDE_RUN, values.end)}
-                                         : values);
+      load(IG_VALUE_OPERAND, Job::of(params_).tall != 0
+                                 ? Span{first, lesser(first + IG_WIDE_RUN, values.end)}
+                                 : values);
     }
   }
 
-  template <int kColumnAxis>
-  IG_DEVICE void load(const ig_tile_map &map, BoxCorner corner, Span slabs) {
-    IG_NO_UNROLL for (int first = slabs.begin; first < slabs.end; first += IG_WIDE_RUN) {
-      const int count = lesser<int>(slabs.end - first, IG_WIDE_RUN);
-      Slab *run = &shared_.slabs[run_.stage * params_.run_slabs];
+  /* Calls fill_run(run, its slabs, barrier) for one or two runs. The second takes all that is left.
+   */
+  template <typename Fill>
+  IG_DEVICE void load_runs(Span slabs, Fill fill_run) {
+    IG_NO_UNROLL for (Span some = {slabs.begin, lesser(slabs.begin + IG_WIDE_RUN, slabs.end)};
+                      some.begin < slabs.end; some = {some.end, slabs.end}) {
       shared_.run_pipeline.wait_empty(run_);
-      Barrier *full = shared_.run_pipeline.expect(run_, count * Slab::kBytes);
-      IG_UNROLL for (int slab = 0; slab < IG_WIDE_RUN; slab++) {
-        if (slab > 0 && slab >= count) break;
-        corner.at[kColumnAxis] = (first + slab) * IG_SLAB;
-        run[slab].load(map, corner, 1, full);
-      }
+      fill_run(shared_.run_of(params_, run_.stage), some,
+               shared_.run_pipeline.expect(run_, some.size() * Slab::kBytes));
       advance(run_, params_.pipeline_runs);
+    }
+  }
+
+  template <typename Job, int kColumnAxis>
+  static IG_DEVICE void load_boxes(const ig_tile_map &map, BoxCorner corner, Slab *run, Span slabs,
+                                   Barrier *full) {
+    IG_UNROLL for (int slab = 0; slab < (Job::kIsForward ? IG_WIDE_LONG_RUN : IG_WIDE_RUN);
+                   slab++) {
+      if (slab > 0 && slab >= slabs.end - slabs.begin) break;
+      corner.at[kColumnAxis] = (slabs.begin + slab) * IG_SLAB;
+      run[slab].load(map, corner, 1, full);
+    }
+  }
+
+  IG_DEVICE void load_pages(const ig_tile_map &map, const Item &item, int head, int first_key,
+                            Slab *run, Span slabs, Barrier *full) const {
+    IG_NO_UNROLL for (int row = 0; row < IG_WIDE_ROWS; row += params_.key_box_rows) {
+      BoxCorner corner = page_corner(params_.inputs.pages, item.sequence, item.shown, head,
+                                     first_key + row, params_.key_box_rows);
+      IG_NO_UNROLL for (int slab = slabs.begin; slab < slabs.end; slab++) {
+        corner.at[0] = slab * IG_SLAB;
+        run[slab - slabs.begin].load_rows(map, corner, row, 1, full);
+      }
     }
   }
 

@@ -24,10 +24,12 @@ class Products {
    * not released, and its stage is returned. */
   template <typename Element>
   IG_DEVICE int start_dots(Dots &dots, int own, int slabs, int kept) {
-    int stage = start_run<Element>(dots, own, slabs, false, kept == 0);
+    int stage = start_run<Element, IG_WIDE_RUN>(dots, own, slabs, false, kept == 0);
     if (slabs > IG_WIDE_RUN) {
-      const int second =
-          start_run<Element>(dots, own + IG_WIDE_RUN, slabs - IG_WIDE_RUN, true, kept == 1);
+      const int second = start_run < Element,
+                kWaitsBehind ? IG_WIDE_RUN
+                             : IG_WIDE_LONG_RUN >
+                                   (dots, own + IG_WIDE_RUN, slabs - IG_WIDE_RUN, true, kept == 1);
       if (kept == 1) stage = second;
     }
     return stage;
@@ -48,7 +50,7 @@ class Products {
   template <typename Element, Major kMajor>
   IG_DEVICE void start_sum(Accumulator &accumulator, Packed<IG_WIDE_ROWS> &weights, int stage,
                            int slabs) {
-    const Slab *run = &shared_.slabs[stage * params_.run_slabs];
+    const Slab *run = run_of(stage);
     start_product<Element>(accumulator[0], weights, operand<kMajor>(run[0]), true);
     if (slabs > 2) start_product<Element>(accumulator[1], weights, operand<kMajor>(run[2]), true);
     running_ = stage;
@@ -67,13 +69,9 @@ class Products {
   /* A box of transposed values does not stop at its sequence's end, and 0 times NaN is NaN. Only
    * this consumer uses the run. */
   IG_DEVICE void clear_columns(int stage, int slabs, int first_column, int consumer) {
-    const int thread = ptx::thread_index() % kWarpgroupSize;
-    const int row = thread / 2;
     IG_NO_UNROLL for (int slab = 0; slab < slabs; slab++) {
-      auto &chunks = shared_.slabs[stage * params_.run_slabs + slab].chunks[0][row];
-      IG_NO_UNROLL for (int column = first_column + thread % 2; column < IG_SLAB; column += 2) {
-        reinterpret_cast<uint16_t *>(&chunks[column / 8 ^ row % 8])[column % 8] = 0;
-      }
+      run_of(stage)[slab].clear_columns(first_column, ptx::thread_index() % kWarpgroupSize,
+                                        kWarpgroupSize);
     }
     ptx::fence_async_shared();
     ptx::named_sync(1 + kConsumers + consumer, kWarpgroupSize);
@@ -82,13 +80,15 @@ class Products {
  private:
   static constexpr int kRoomyPipeline = 5; /* two runs for each consumer, and one that loads */
 
-  template <typename Element>
+  IG_DEVICE Slab *run_of(int stage) const { return shared_.run_of(params_, stage); }
+
+  template <typename Element, int kMostSlabs>
   IG_DEVICE int start_run(Dots &dots, int own, int slabs, bool add, bool keep) {
     if (!kWaitsBehind && (add || params_.pipeline_runs < kRoomyPipeline)) finish();
     const int stage = take();
     const auto a = operand<Major::k>(shared_.slabs[own]);
-    const auto b = operand<Major::k>(shared_.slabs[stage * params_.run_slabs]);
-    IG_UNROLL for (int slab = 0; slab < IG_WIDE_RUN; slab++) {
+    const auto b = operand<Major::k>(*run_of(stage));
+    IG_UNROLL for (int slab = 0; slab < kMostSlabs; slab++) {
       if (slab > 0 && slab >= slabs) break;
       ptx::wgmma_fence();
       IG_UNROLL for (int step = 4 * slab; step < 4 * slab + 4; step++) {

@@ -37,6 +37,10 @@ struct Shared {
   Pipeline<kItems> item_pipeline;
   Pipeline<1> own_pipeline;
 
+  IG_DEVICE Slab *run_of(const ig_wide_params &params, int stage) {
+    return &slabs[static_cast<uint32_t>(stage * params.pair_slabs) / 2];
+  }
+
   IG_DEVICE void init() {
     run_pipeline.init(kConsumerWarps);
     step_pipeline.init(kConsumerWarps);

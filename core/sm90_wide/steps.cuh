@@ -102,13 +102,11 @@ class StepFinder {
       range_ = {first.size() > 0 ? first.begin : second.begin, greater(first.end, second.end)};
       gap_ = {};
     } else {
-      /* Packed rows take the splits of all their queries, so that packing changes no bit. */
-      const int rows = IG_WIDE_ROWS << Job::of(params).tall;
-      const BandTiles in_band =
-          mask.key_tiles(Job::pack(params) > 1 ? 0 : item.first_row, rows, IG_WIDE_ROWS);
-      const Span ranks = Job::kIsForward
-                             ? in_band.ranks_of(params.inputs.splits, item.split, IG_WIDE_ROWS)
-                             : Span{0, in_band.count()};
+      const Span queries =
+          queries_in(item, 0, IG_WIDE_ROWS << Job::of(params).tall, Job::pack(params));
+      const BandTiles in_band = mask.key_tiles(queries.begin, queries.size(), IG_WIDE_ROWS);
+      const Span ranks =
+          Job::kIsForward ? in_band.ranks_of(item.keys, IG_WIDE_ROWS) : Span{0, in_band.count()};
       range_ = in_band.range_of(ranks);
       gap_ = in_band.gap();
     }

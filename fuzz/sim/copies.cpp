@@ -23,10 +23,11 @@ struct Box {
     if (decoded.mark != TileMap::kMark) finding("a tile map was never encoded");
     if (corner.at[0] * kElementBytes % kChunkBytes != 0) finding("a box's column is misaligned");
     shape = decoded.shape;
+    shape.box_heads = std::max(shape.box_heads, 1U);
     if (shape.base >= IG_TILE_MAP_BASES / 2) shape.base -= IG_TILE_MAP_BASES;
   }
 
-  int bytes() const { return static_cast<int>(shape.box_rows) * kBoxRowBytes; }
+  int bytes() const { return static_cast<int>(shape.box_rows * shape.box_heads) * kBoxRowBytes; }
 
   /* Calls visit(global, offset in the unswizzled box, bytes) for each row's part inside the map. */
   template <typename Visit>
@@ -34,14 +35,16 @@ struct Box {
     const int64_t first = std::max(corner.at[0], 0);
     const int64_t end = std::min(int64_t{corner.at[0]} + kBoxColumns, extent(0));
     uint64_t start = shape.base + first * kElementBytes;
-    for (int axis = 2; axis < IG_TILE_MAP_RANK; axis++) {
+    for (int axis = 3; axis < IG_TILE_MAP_RANK; axis++) {
       if (corner.at[axis] < 0 || corner.at[axis] >= extent(axis)) return;
       start += corner.at[axis] * shape.byte_strides[axis - 1];
     }
-    for (int64_t row = 0; row < shape.box_rows && first < end; row++) {
-      const int64_t at = corner.at[1] + row;
-      if (at < 0 || at >= extent(1)) continue;
-      visit(reinterpret_cast<void *>(start + at * shape.byte_strides[0]),
+    for (int64_t row = 0; row < bytes() / kBoxRowBytes && first < end; row++) {
+      const int64_t at = corner.at[1] + row % shape.box_rows;
+      const int64_t head = corner.at[2] + row / shape.box_rows;
+      if (at < 0 || at >= extent(1) || head < 0 || head >= extent(2)) continue;
+      visit(reinterpret_cast<void *>(start + at * shape.byte_strides[0] +
+                                     head * shape.byte_strides[1]),
             row * kBoxRowBytes + (first - corner.at[0]) * kElementBytes,
             (end - first) * kElementBytes);
     }
@@ -137,7 +140,7 @@ void box_load(void *shared, const ig_tile_map *map, BoxCorner corner, Barrier *b
   bool inside = false;
   box.for_rows([&](void * /*global*/, size_t /*at*/, size_t /*bytes*/) { inside = true; });
   if (!inside) sim::finding("box_load: the box lies wholly outside its map");
-  const uint32_t offset = sim::shared_offset(shared, box.bytes(), 1024, "box_load");
+  const uint32_t offset = sim::shared_offset(shared, box.bytes(), sim::kBoxRowBytes, "box_load");
   sim::start_load(offset, box.bytes(), true, barrier, [box](unsigned char *to) {
     box.for_rows(
         [&](void *global, size_t at, size_t bytes) { sim::checked_copy(to + at, global, bytes); });

@@ -41,6 +41,7 @@ const char *map_fault(const ig_tile_map_shape &shape) {
   if (shape.base % 16 != 0) return "the base is no multiple of 16";
   if (shape.base >= IG_TILE_MAP_BASES) return "the base is no address";
   if (shape.box_rows < 1 || shape.box_rows > 256) return "a box has 1 to 256 rows";
+  if (shape.box_heads > 256) return "a box has 1 to 256 heads";
   for (const uint64_t extent : shape.extents) {
     if (extent < 1 || extent > uint64_t{1} << 32) return "an extent is not in 1 to 2^32";
   }

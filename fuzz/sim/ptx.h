@@ -38,6 +38,10 @@ namespace ig::ptx {
 int thread_index();
 int fresh_lane_index();
 inline int64_t opaque(int64_t value) { return value; }
+template <typename Variable>
+Variable &in_local_memory(Variable &variable) {
+  return variable;
+}
 int block_index();
 int block_count();
 uint32_t shared_address(const void *pointer);

@@ -1,38 +1,78 @@
-/* A step of the online softmax, for the portable and the wide forward. */
+/* The online softmax and the segments of the portable and the wide forward. */
 #ifndef IG_FWD_COMMON_WEIGHTS_CUH
 #define IG_FWD_COMMON_WEIGHTS_CUH
 
 #include "core/attention/score_terms.cuh"
-#include "core/attention/softmax.cuh"
+#include "core/attention/segments.cuh"
 
 namespace ig::forward {
 
-/* Turns dot products into weights, and may rescale the accumulator. That is in kParts parts, of
- * which each fragment of scores has an equal run. */
-template <bool kFull, int kFragments, int kCount, typename ScoreTile, int kParts, int kValues>
-IG_DEVICE void take_weights(float (&scores)[kFragments][kCount], const ScoreTile &score_tile,
-                            OnlineSoftmax<kFull> (&softmax)[kFragments],
-                            float (&accumulator)[kParts][kValues]) {
-  if constexpr (kFull) {
-    if (score_tile.terms().softcap != 0) take_tanh(scores[0], score_tile.terms().scale);
-    score_tile.make_logits(scores);
+/* A warp has kFragments fragments of rows. Each has kParts parts of the accumulator. */
+template <bool kFull, int kFragments, int kParts, int kValues>
+class Weights {
+ public:
+  using Accumulator = float[kFragments * kParts][kValues];
+
+  /* A variable of its own, which ends up in local memory. */
+  struct Earlier {
+    EarlierSegments<kParts, kValues> fragments[kFragments];
+    int exists;
+  };
+
+  IG_DEVICE explicit Weights(Earlier &earlier) : earlier_(earlier) {
+    IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) softmax_[fragment]
+        .start_empty();
+    ptx::in_local_memory(earlier_).exists = 0;
   }
-  score_tile.apply_mask(scores);
-  IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) {
-    const auto rescale = softmax[fragment].add(scores[fragment], score_tile.terms());
-    if (!rescale.needed) continue;
-    constexpr int kRun = kParts / kFragments;
-    IG_UNROLL for (int i = 0; i < kRun * kValues; i++) {
-      accumulator[fragment * kRun + i / kValues][i % kValues] *= rescale.factor[half_of(i)];
+
+  /* Turns dot products into weights, and may rescale the accumulator. */
+  template <int kCount, typename ScoreTile>
+  IG_DEVICE void take(float (&scores)[kFragments][kCount], const ScoreTile &score_tile,
+                      Accumulator &accumulator) {
+    if constexpr (kFull) {
+      if (score_tile.terms().softcap != 0) take_tanh(scores[0], score_tile.terms().scale);
+      score_tile.make_logits(scores);
+    }
+    score_tile.apply_mask(scores);
+    IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) {
+      const auto rescale = softmax_[fragment].add(scores[fragment], score_tile.terms());
+      if (!rescale.needed) continue;
+      IG_UNROLL for (int i = 0; i < kParts * kValues; i++) {
+        accumulator[fragment * kParts + i / kValues][i % kValues] *= rescale.factor[half_of(i)];
+      }
+    }
+    if constexpr (kFull) {
+      if (!score_tile.drops()) return;
+      uint32_t kept[2];
+      score_tile.find_kept(kept);
+      hide(scores[0], kept, 0);
     }
   }
-  if constexpr (kFull) {
-    if (!score_tile.drops()) return;
-    uint32_t kept[2];
-    score_tile.find_kept(kept);
-    hide(scores[0], kept, 0);
+
+  /* Between two segments. */
+  IG_DEVICE void cross_border(Accumulator &accumulator) {
+    Earlier &earlier = ptx::in_local_memory(earlier_);
+    IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) {
+      RowSums sums[2];
+      finish(fragment, sums, accumulator);
+      earlier.fragments[fragment].take(sums, &accumulator[fragment * kParts]);
+      softmax_[fragment].start_empty();
+    }
+    earlier.exists = 1;
   }
-}
+
+  /* Makes a fragment's accumulator that of all its segments, and gives their sums. */
+  IG_DEVICE void finish(int fragment, RowSums (&sums)[2], Accumulator &accumulator) const {
+    const Earlier &earlier = ptx::in_local_memory(earlier_);
+    IG_UNROLL for (int half = 0; half < 2; half++) sums[half] = softmax_[fragment].sums(half);
+    if (ptx::uniform(earlier.exists) != 0)
+      earlier.fragments[fragment].add_to(sums, &accumulator[fragment * kParts]);
+  }
+
+ private:
+  Earlier &earlier_;
+  OnlineSoftmax<kFull> softmax_[kFragments];
+};
 
 }  // namespace ig::forward
 #endif

@@ -3,7 +3,8 @@
  * Tiles: an item is kRows queries of one head, a split of their keys and up to 128 columns of O.
  *        See docs/internals/kernels.md.
  * Warps: each of four holds a quarter of the queries, and all four load.
- * Order: key tiles ascend, summed in f32. P is rounded to the element type. */
+ * Order: key tiles ascend within a segment, summed in f32, and segments are folded ascending. P is
+ *        rounded to the element type. */
 #ifndef IG_FWD_PORTABLE_KERNEL_CUH
 #define IG_FWD_PORTABLE_KERNEL_CUH
 
@@ -11,7 +12,7 @@
 #include "core/plan/variants.h"
 #include "core/portable/epilogue.cuh"
 #include "core/portable/tiling.cuh"
-#include "fwd/common/statistics.cuh"
+#include "fwd/common/inline_check.cuh"
 #include "fwd/common/weights.cuh"
 #include "fwd/portable/params.h"
 
@@ -23,7 +24,7 @@ class Forward {
   using Shape = typename Tiles::Shape;
   using Mainloop = typename Tiles::Mainloop;
   using Item = QueryItem<Shape, kTier>;
-  static constexpr bool kFull = kTier == IG_TIER_full;
+  using Weights = forward::Weights<kTier == IG_TIER_full, Shape::kFragments, 1, Shape::kWidth / 2>;
 
  public:
   struct Memory {
@@ -38,29 +39,37 @@ class Forward {
 
   static IG_DEVICE void run(const ig_portable_forward_params &params) {
     auto &memory = ptx::shared_memory<Memory>();
+    forward::check_inline<IG_PORTABLE_THREADS>(params.check, params.inputs.geometry,
+                                               params.outputs);
+    typename Weights::Earlier earlier;
     memory.queue.start();
     while (memory.queue.template draw<kDim>(params.inputs, params.work, memory.item)) {
-      Forward(params, memory.item).run_item(memory);
+      Forward(params, memory.item, earlier).run_item(memory);
     }
   }
 
  private:
-  IG_DEVICE Forward(const ig_portable_forward_params &params, const Item &item)
-      : params_(params), item_(item) {}
+  IG_DEVICE Forward(const ig_portable_forward_params &params, const Item &item,
+                    typename Weights::Earlier &earlier)
+      : params_(params), item_(item), weights_(earlier) {}
 
   IG_DEVICE void run_item(Memory &memory) {
     clear(accumulator_);
-    IG_UNROLL for (int fragment = 0; fragment < Shape::kFragments; fragment++) softmax_[fragment]
-        .start_empty();
     Mainloop mainloop(params_.inputs, memory.mainloop, item_.first_column);
-    item_.for_steps(mainloop, [&](int first_key, bool is_partial) {
-      typename Shape::Scores scores;
-      mainloop.dots(scores, IG_SCORE_OPERAND);
-      const ScoreTile<Shape> score_tile(params_.inputs, item_.sequence, item_.terms,
-                                        item_.first_row, first_key, is_partial);
-      forward::take_weights(scores, score_tile, softmax_, accumulator_);
-      mainloop.add_passing(accumulator_, scores, IG_VALUE_OPERAND);
-    });
+    item_.for_steps(
+        mainloop,
+        [&](int first_key, bool is_partial) {
+          typename Shape::Scores scores;
+          mainloop.dots(scores, IG_SCORE_OPERAND);
+          const ScoreTile<Shape> score_tile(params_.inputs, item_.sequence, item_.terms,
+                                            item_.first_row, first_key, is_partial);
+          weights_.take(scores, score_tile, accumulator_);
+          mainloop.add_passing(accumulator_, scores, IG_VALUE_OPERAND);
+        },
+        [&](int first_key, int next_key) {
+          if ((first_key ^ next_key) >> params_.inputs.splits.segment_bits != 0)
+            weights_.cross_border(accumulator_);
+        });
     ptx::sync_block();
     /* nvcc would not unroll a loop this large, and would put the accumulator in memory. */
     static_assert(Shape::kFragments <= 2);
@@ -70,30 +79,38 @@ class Forward {
 
   IG_DEVICE void store(Epilogue<Shape::kWidth> &epilogue, int fragment) {
     const Rows &rows = item_.sequence.q;
-    const int head = item_.split * params_.inputs.geometry.heads_q + item_.head;
-    const ig_tensor &sink = params_.statistics.sink;
     const int row = item_.first_row + Shape::fragment_row(fragment);
-    RowTotals totals = softmax_[fragment].totals();
-    if (sink.ndim != 0) totals.add_sink(load_sink(sink, head));
-    IG_UNROLL for (int i = 0; i < Shape::kWidth / 2; i++) {
-      accumulator_[fragment][i] *= totals.inverse[half_of(i)];
-    }
-    if (forward::needs_o(params_.inputs.splits, totals)) {
-      epilogue.put(accumulator_[fragment]);
-      epilogue.template store<Element>(params_.o, {rows, head, row}, item_.first_column);
-    }
     const int lane = lane_index();
+    const ig_attention_inputs &inputs = params_.inputs;
+    const ig_tensor &sink = params_.outputs.sink;
+    RowSums sums[2];
+    weights_.finish(fragment, sums, accumulator_);
+    RowTotals totals = {};
     IG_UNROLL for (int half = 0; half < 2; half++) {
-      const int own = row + row_in_warp(lane, half);
-      if (item_.first_column == 0 && lane % 4 == 0 && own < rows.count) {
-        forward::store_statistics(params_.statistics, rows, head, own, totals, half);
+      const HeadRow own = {item_.head, row + row_in_warp(lane, half)};
+      totals.set(half, sums[half]);
+      if (sink.ndim != 0) totals.add_sink(half, load_sink(sink, own.head));
+      totals.inverse[half] *= inputs.terms.dropout.keep_scale;
+      if (own.row >= rows.count) continue;
+      if (item_.parts.is_split()) {
+        forward::store_part(inputs.splits, item_.parts.index(inputs.geometry, own.head, own.row),
+                            sums[half], item_.first_column, half, accumulator_[fragment]);
+      } else if (item_.first_column == 0 && lane % 4 == 0) {
+        forward::store_statistics(params_.outputs, rows, own, totals.lse[half],
+                                  sums[half].max_logit);
       }
     }
+    if (item_.parts.is_split()) return;
+    IG_UNROLL for (int i = 0; i < Shape::kWidth / 2; i++) {
+      accumulator_[fragment][i] = totals.output(half_of(i), accumulator_[fragment][i]);
+    }
+    epilogue.put(accumulator_[fragment]);
+    epilogue.template store<Element>(params_.o, {rows, item_.head, row}, item_.first_column);
   }
 
   const ig_portable_forward_params &params_;
   const Item &item_;
-  OnlineSoftmax<kFull> softmax_[Shape::kFragments];
+  Weights weights_;
   typename Shape::Accumulator accumulator_;
 };
 

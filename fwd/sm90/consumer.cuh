@@ -1,61 +1,134 @@
-/* The sm90 forward's consumer: a warpgroup that holds 64 queries, their online softmax and their
- * accumulator of O. */
+/* The sm90 forward's consumer: a warpgroup that holds 64 rows of queries, their online softmax and
+ * their accumulator of O. */
 #ifndef IG_FWD_SM90_CONSUMER_CUH
 #define IG_FWD_SM90_CONSUMER_CUH
 
 #include "core/attention/softcap.cuh"
 #include "core/attention/visibility.cuh"
-#include "fwd/common/statistics.cuh"
-#include "fwd/sm90/shared.cuh"
+#include "fwd/sm90/epilogue.cuh"
 
 namespace ig::forward {
+#ifndef IG_REST_IN_REGISTERS
+#define IG_REST_IN_REGISTERS false
+#endif
 
 template <typename Element, int kDim, int kRows, ig_tier kTier>
 class Consumer {
   using Memory = Shared<kDim, kRows>;
   using Scores = float[IG_KEY_TILE / 2];
   static constexpr bool kFull = kTier == IG_TIER_full;
-  using Softmax = OnlineSoftmax<kFull>;
+  /* f16 holds a weight of 2^15. bf16 holds any, and with 2^40 a shift seldom moves even under sharp
+   * logits, while f32 has room for the sums. */
+  using Softmax = OnlineSoftmax<kFull, std::is_same_v<Element, IG_ELEMENT_f16> ? 15 : 40>;
+  using Epilogue = forward::Epilogue<Element, kDim, kRows, kTier>;
 
  public:
-  IG_DEVICE Consumer(const ig_sm90_forward_params &params, Memory &shared, int warp)
-      : params_(params), shared_(shared), warp_(warp), ping_pong_{warp / kWarpgroupWarps} {}
+  IG_DEVICE Consumer(const ig_sm90_forward_params &params, Memory &shared, int warp,
+                     EarlierRest<kDim> &rest)
+      : params_(params),
+        shared_(shared),
+        warp_(warp),
+        ping_pong_{warp / kWarpgroupWarps},
+        rest_(rest) {}
 
+  /* Each consumer takes one turn of the ping-pong for each step's P V. */
   IG_DEVICE void run() {
     if constexpr (ptx::kAccumulatorMustBeSet) fill(accumulator_, 0);
-    if (!receive()) return;
     if (ping_pong_.consumer == Memory::kConsumers - 1) ping_pong_.pass();
-    first_step();
-    while (true) {
-      IG_NO_UNROLL for (int step = 1; step < steps_; step++) next_step(step);
-      const Item &done = item();
-      const bool summed = steps_ > 1;
-      q_.advance();
-      received_++;
-      if (!receive()) return last_step(done, summed);
-      step_across(done, summed);
+    IG_NO_UNROLL for (receive(); steps_ != 0;) {
+      if (steps_ > 0) {
+        run_items();
+      } else {
+        sit_out();
+      }
     }
+    if (ping_pong_.consumer == 0) ping_pong_.wait();
+    if (ptx::elect_one()) ptx::bulk_wait_read();
   }
 
  private:
-  IG_DEVICE const Item &item() const { return shared_.items[received_ % Memory::kItems]; }
+  /* The segment whose last P V has yet to start. */
+  struct Ending {
+    const Item &item;
+    bool has_summed; /* an earlier P V into the accumulator */
+    bool has_earlier, is_last;
+  };
 
-  IG_DEVICE bool receive() {
-    shared_.q_pipeline.wait_full(q_);
+  IG_DEVICE const Item &item() const { return shared_.items[received_ % Memory::kItems]; }
+  IG_DEVICE PipelineState<2> q_place() const { return PipelineState<2>::after(received_); }
+
+  IG_DEVICE void receive() {
+    shared_.q_pipeline.wait_full(q_place());
     const Item &work = item();
-    steps_ = ptx::uniform(work.steps);
-    if (steps_ == 0) return false;
-    const Span unmasked =
-        Mask::of(params_.geometry, work.sequence)
-            .unmasked_key_tiles(work.first_row + ping_pong_.consumer * kWarpgroupRows,
-                                kWarpgroupRows);
-    const Span band = work.tiles.in_band.band;
-    const Span steps = {band.end - unmasked.end, band.end - greater(unmasked.begin, band.begin)};
-    unmasked_ = {ptx::uniform(kHasBlocks<kTier> ? unmasked.begin : steps.begin),
-                 ptx::uniform(kHasBlocks<kTier> ? unmasked.end : steps.end)};
+    const int first = work.first_query + ping_pong_.consumer * params_.packing.queries;
+    steps_ = ptx::uniform(Span{0, work.sequence.q.count}.holds(first) ? work.steps : -work.steps);
+    if (steps_ <= 0) return;
+    Span unmasked = Mask::of(params_.geometry, work.sequence)
+                        .unmasked_key_tiles(first, params_.packing.queries);
+    if constexpr (!kHasBlocks<kTier>) {
+      const BandTiles in_band = work.tiles.in_band;
+      const int to_step = in_band.sinks - in_band.band.begin - work.first_rank;
+      unmasked = {greater(unmasked.begin, in_band.band.begin) + to_step, unmasked.end + to_step};
+    }
+    unmasked_ = {ptx::uniform(unmasked.begin), ptx::uniform(unmasked.end)};
     /* apply_mask negates the scores for a negative scale, so every step then counts as masked. */
     if (negates()) unmasked_.end = 0;
-    return true;
+  }
+
+  IG_DEVICE void receive_next() {
+    received_++;
+    receive();
+  }
+
+  /* For an item in which this consumer has no rows. */
+  IG_DEVICE void sit_out() {
+    ptx::sync_warp();
+    shared_.q_pipeline.release(q_place().stage);
+    IG_NO_UNROLL for (; steps_ < 0; steps_++) {
+      shared_.k_pipeline.wait_full(k_);
+      ptx::sync_warp();
+      shared_.k_pipeline.release(k_.stage);
+      k_.advance();
+      ping_pong_.wait();
+      ping_pong_.pass();
+      shared_.v_pipeline.wait_full(v_);
+      ptx::sync_warp();
+      shared_.v_pipeline.release(v_.stage);
+      v_.advance();
+    }
+    receive_next();
+  }
+
+  /* Until one comes in which it has no rows. */
+  IG_DEVICE void run_items() {
+    first_step();
+    IG_NO_UNROLL for (int first = 0;;) {
+      const int border = find_border(first);
+      int step = first + 1;
+      IG_NO_UNROLL for (; is_before(border, step); step++) next_step(step, step > first + 1);
+      const Ending ending = {item(), step > first + 1, first > 0, step == steps_};
+      first = ending.is_last ? 0 : step;
+      if (ending.is_last) {
+        receive_next();
+        if (steps_ <= 0) return last_step(ending);
+      }
+      step_across(ending, first);
+    }
+  }
+
+  /* Where the segment of a step ends: at a step, or in a tier with blocks at a key tile. */
+  IG_DEVICE int find_border(int step) const {
+    const int tile = (key_tile(step) | ((1 << params_.splits.segment_bits) / IG_KEY_TILE - 1)) + 1;
+    if constexpr (kHasBlocks<kTier>) return ptx::uniform(tile);
+    return ptx::uniform(
+        lesser(item().tiles.in_band.count_before(tile) - item().first_rank, steps_));
+  }
+
+  IG_DEVICE bool is_before(int border, int step) {
+    if constexpr (!kHasBlocks<kTier>) return step < border;
+    if (step == steps_) return false;
+    wait_for_keys();
+    return ptx::uniform(key_tile(step)) < border;
   }
 
   IG_DEVICE void first_step() {
@@ -64,13 +137,14 @@ class Consumer {
     start_scores(scores);
     find_kept(0);
     finish_product<0>(scores);
-    start_softmax(scores);
+    start_softmax(scores, 0);
     round_weights(scores);
   }
 
-  IG_DEVICE void next_step(int step) {
+  IG_DEVICE void next_step(int step, bool has_summed) {
     Scores scores;
-    start_both(scores, step, step > 1);
+    if constexpr (!kHasBlocks<kTier>) wait_for_keys(); /* is_before has otherwise */
+    start_both(scores, step, has_summed);
     const typename Softmax::Rescale rescale = add_scores(scores, step);
     finish_output();
     round_weights(scores);
@@ -80,13 +154,13 @@ class Consumer {
   }
 
   /* Adds a tile to the online softmax. Without shaping it guesses that no row's shift moves, and
-   * keeps K until it knows, since a wrong guess multiplies again. Under a bias or ALiBi that guess
-   * would often fail, so those tiers take each tile's maximum. */
+   * keeps K until it knows, since a wrong guess multiplies again. The other tiers take each tile's
+   * maximum, which gives the same bits. */
   IG_DEVICE typename Softmax::Rescale add_scores(Scores &scores, int step) {
     if constexpr (kHasShaping<kTier>) {
       release_keys(step);
       const float size = size_to_cap(scores);
-      if (caps() && is_unmasked(step) && add_capped(scores, size)) return {false, {1, 1}};
+      if (!kFull && caps() && is_unmasked(step) && add_capped(scores, size)) return {false, {1, 1}};
       shape_scores(scores, step, size);
       if (!is_unmasked(step)) apply_mask(scores, step);
       const auto rescale = softmax_.add(scores, params_.terms);
@@ -96,7 +170,7 @@ class Consumer {
       const bool unmasked = is_unmasked(step);
       const auto rescale = softmax_.add_guessing(scores, params_.terms, unmasked, [&](bool again) {
         if (again) {
-          multiply_in_warp<Element>(scores, shared_.q[q_.stage][ping_pong_.consumer],
+          multiply_in_warp<Element>(scores, shared_.q[q_place().stage][ping_pong_.consumer],
                                     warp_ % kWarpgroupWarps * IG_WARP_ROWS, shared_.k[k_.stage]);
         }
         return unmasked ? Skipped{} : apply_mask(scores, step);
@@ -117,41 +191,61 @@ class Consumer {
     return true;
   }
 
-  /* The first step of an item. It overlaps the last P V and the epilogue of the item before. */
-  IG_DEVICE void step_across(const Item &done, bool summed) {
+  /* The first step of a segment. It overlaps the last P V and the epilogue of the one before. */
+  IG_DEVICE void step_across(const Ending &ending, int step) {
     Scores scores;
     const Softmax former = softmax_;
-    start_both(scores, 0, summed);
-    start_softmax(scores);
-    const RowTotals totals = totals_of(former, done);
+    wait_for_keys();
+    start_both(scores, step, ending.has_summed);
+    start_softmax(scores, step);
+    const RowTotals totals = epilogue_of(ending).totals_of({former.sums(0), former.sums(1)});
     keep_softmax_ahead();
     finish_output();
     round_weights(scores);
-    epilogue(done, totals);
+    end_segment(ending, totals);
   }
 
-  IG_DEVICE void last_step(const Item &done, bool summed) {
+  IG_DEVICE void last_step(const Ending &ending) {
     ping_pong_.wait();
-    start_output(summed);
-    if (ping_pong_.consumer != Memory::kConsumers - 1) ping_pong_.pass();
-    const RowTotals totals = totals_of(softmax_, done);
+    start_output(ending.has_summed);
+    ping_pong_.pass();
+    const RowTotals totals = epilogue_of(ending).totals_of({softmax_.sums(0), softmax_.sums(1)});
     finish_output();
-    epilogue(done, totals);
-    if (ptx::elect_one()) ptx::bulk_wait_read();
+    end_segment(ending, totals);
   }
 
-  IG_DEVICE RowTotals totals_of(const Softmax &softmax, const Item &done) const {
-    RowTotals totals = softmax.totals();
-    if (params_.sink.ndim != 0) totals.add_sink(done.sink);
-    return totals;
+  IG_DEVICE Epilogue epilogue_of(const Ending &ending) const {
+    return {params_, shared_, warp_, ending.item};
+  }
+
+  /* `totals` are those of this segment alone. */
+  IG_DEVICE void end_segment(const Ending &ending, RowTotals totals) {
+    const Epilogue epilogue = epilogue_of(ending);
+    if (ending.has_earlier) {
+      epilogue.add_earlier(rest(), totals.sums, accumulator_);
+      if (ending.is_last) totals = epilogue.totals_of(totals.sums);
+    }
+    if (ending.is_last) {
+      epilogue.store(totals, accumulator_);
+    } else {
+      epilogue.keep(rest(), totals.sums, accumulator_);
+    }
+  }
+
+  IG_DEVICE EarlierRest<kDim> &rest() const {
+    return IG_REST_IN_REGISTERS ? rest_ : ptx::in_local_memory(rest_);
   }
 
   IG_DEVICE bool negates() const { return !kHasShaping<kTier> && params_.terms.scale_log2 < 0; }
-  IG_DEVICE bool caps() const { return kTier == IG_TIER_shaped && params_.terms.cubic.gain != 0; }
+  IG_DEVICE bool caps() const { return kHasShaping<kTier> && params_.terms.cubic.gain != 0; }
   IG_DEVICE bool drops() const {
     return kHasDropout<kTier> && params_.terms.dropout.threshold != 0;
   }
-  IG_DEVICE int first_row(const Item &work) const { return work.first_row + warp_ * IG_WARP_ROWS; }
+
+  /* For options under which heads are not packed. */
+  IG_DEVICE int first_row(const Item &work) const {
+    return work.first_query + warp_ * IG_WARP_ROWS;
+  }
 
   IG_DEVICE int key_tile(int step) const {
     return kHasBlocks<kTier> ? step_tile_->key_tile : item().key_tile(step);
@@ -177,18 +271,23 @@ class Consumer {
 
   IG_DEVICE void start_scores(Scores &scores) {
     start_product<Element, kDim>(scores,
-                                 operand<Major::k>(shared_.q[q_.stage][ping_pong_.consumer]),
+                                 operand<Major::k>(shared_.q[q_place().stage][ping_pong_.consumer]),
                                  operand<Major::k>(shared_.k[k_.stage]));
   }
 
   IG_DEVICE void start_output(bool add) {
     shared_.v_pipeline.wait_full(v_);
-    start_product<Element>(accumulator_, weights_, operand<Major::mn>(shared_.v[v_.stage]), add);
+    const auto &values = shared_.v[v_.stage];
+    if (kFull && params_.values_transposed != 0) {
+      const auto &transposed = reinterpret_cast<const Tile<kDim, IG_KEY_TILE> &>(values);
+      start_product<Element>(accumulator_, weights_, operand<Major::k>(transposed), add);
+    } else {
+      start_product<Element>(accumulator_, weights_, operand<Major::mn>(values), add);
+    }
   }
 
   /* Returns with the scores ready and P V still running. */
   IG_DEVICE void start_both(Scores &scores, int step, bool add) {
-    wait_for_keys();
     ping_pong_.wait();
     start_scores(scores);
     start_output(add);
@@ -215,13 +314,13 @@ class Consumer {
   IG_DEVICE void release_keys(int step) {
     shared_.k_pipeline.release(k_.stage);
     k_.advance();
-    if (step == steps_ - 1) shared_.q_pipeline.release(q_.stage);
+    if (step == steps_ - 1) shared_.q_pipeline.release(q_place().stage);
   }
 
-  IG_DEVICE void start_softmax(Scores &scores) {
-    release_keys(0);
-    shape_scores(scores, 0, size_to_cap(scores));
-    softmax_.start(scores, params_.terms, is_unmasked(0) ? Skipped{} : apply_mask(scores, 0));
+  IG_DEVICE void start_softmax(Scores &scores, int step) {
+    release_keys(step);
+    shape_scores(scores, step, size_to_cap(scores));
+    softmax_.start(scores, params_.terms, is_unmasked(step) ? Skipped{} : apply_mask(scores, step));
   }
 
   IG_DEVICE float size_to_cap(const Scores &scores) const {
@@ -230,6 +329,7 @@ class Consumer {
 
   IG_DEVICE void shape_scores(Scores &scores, int step, float size) const {
     if constexpr (kFull) {
+      if (caps()) cap_scores(scores, size, params_.terms.cubic);
       if (params_.terms.softcap != 0) take_tanh(scores, params_.terms.scale);
       place_of(step).template make_logits<Element>(scores, params_.terms, item().terms);
     } else if constexpr (kTier == IG_TIER_shaped) {
@@ -259,78 +359,25 @@ class Consumer {
     const int lane = lane_index();
     uint32_t visible[2];
     const auto is_partial = [&] { return kHasBlocks<kTier> && step_tile_->is_partial != 0; };
-    find_visible<false, IG_KEY_TILE>(visible, mask, params_.terms, work.terms, is_partial, lane,
-                                     first_row(work), first_key);
+    const auto query_of = [&](int half) {
+      const int row = warp_ % kWarpgroupWarps * IG_WARP_ROWS + row_in_warp(lane, half);
+      return work.at(params_.packing, ping_pong_.consumer, row).row;
+    };
+    find_visible_in_rows<false, IG_KEY_TILE>(visible, mask, params_.terms, work.terms, is_partial,
+                                             lane, query_of, first_key);
     if constexpr (!kHasShaping<kTier>) return hide_by_halves(scores, visible);
     hide(scores, visible, -kInfinity);
     return {};
-  }
-
-  IG_DEVICE void epilogue(const Item &done, RowTotals totals) {
-    const ig_forward_outputs &outputs = params_.outputs;
-    const Rows rows = done.sequence.q;
-    const int row = first_row(done);
-    if (ptx::uniform(row >= 0 && row < rows.count ? 1 : 0) == 0) return;
-    if constexpr (kHasDropout<kTier>) {
-      IG_UNROLL for (float &inverse : totals.inverse) inverse *= params_.terms.dropout.keep_scale;
-    }
-    float scaled[kDim / 2];
-    IG_UNROLL for (int i = 0; i < kDim / 2; i++) {
-      scaled[i] = accumulator_[i] * totals.inverse[half_of(i)];
-    }
-    if (done.sequence.k.count == 0) fill(scaled, 0);
-    if (outputs.o.dtype == IG_F32) {
-      store_f32(scaled, rows, done.head, row);
-    } else {
-      store_rounded(scaled, rows.corner(params_.geometry.max_q, done.head, row));
-    }
-    const Lse(&lse)[2] = totals.lse;
-    store_statistic(outputs.lse, rows, done.head, row, {lse[0].high, lse[1].high});
-    if (outputs.lse_low.ndim != 0) {
-      store_statistic(outputs.lse_low, rows, done.head, row, {lse[0].low, lse[1].low});
-    }
-    if constexpr (kFull) store_statistic(outputs.max_logit, rows, done.head, row, totals.max_logit);
-    ptx::sync_warp();
-  }
-
-  /* The host has staged an O with an odd dim, so the last pair reaches only into padding. */
-  IG_DEVICE void store_f32(const float (&values)[kDim / 2], const Rows &rows, int head,
-                           int first) const {
-    const ig_tensor &o = params_.outputs.o;
-    const int lane = lane_index();
-    const int column = lane % 4 * 2;
-    const int columns = static_cast<int>(o.shape[IG_AXIS_DIM]) - column;
-    IG_UNROLL for (int half = 0; half < 2; half++) {
-      const int row = first + row_in_warp(lane, half);
-      if (row >= rows.count || columns <= 0) continue;
-      store_f32_row(static_cast<float *>(o.data) + row_offset(o, rows, head, row) + column, columns,
-                    half, values);
-    }
-  }
-
-  /* Each warp stages and stores its own rows, so it waits for no other. */
-  IG_DEVICE void store_rounded(const float (&values)[kDim / 2], BoxCorner corner) {
-    Packed<kDim> rounded;
-    rounded.template round<Element>(values);
-    if (ptx::elect_one()) ptx::bulk_wait_read();
-    ptx::sync_warp();
-    shared_.o[warp_].write(0, rounded);
-    ptx::fence_async_shared();
-    ptx::sync_warp();
-    if (ptx::elect_one()) {
-      shared_.o[warp_].store(params_.o, corner);
-      ptx::bulk_commit();
-    }
   }
 
   const ig_sm90_forward_params &params_;
   Memory &shared_;
   const int warp_; /* among the consumers' warps */
   const PingPong<Memory::kConsumers> ping_pong_;
-  PipelineState<2> q_;
+  EarlierRest<kDim> &rest_;
   PipelineState<Memory::kStages> k_, v_;
   uint32_t received_ = 0;
-  int steps_;
+  int steps_; /* of the item; negative if this consumer has no rows in it */
   /* The steps that the band leaves unmasked. In a tier with blocks these are key tiles instead. */
   Span unmasked_;
   const StepTile *step_tile_;

@@ -1,17 +1,21 @@
 /* Attention forward, sm_90a.
  * Math:  S = logits of Q K^T; LSE = log sum_j exp(S_j); O = exp(S - LSE) V. See docs/semantics.md.
- * Tiles: a work item is kRows queries of one head. K and V pass in tiles of 128 keys.
- * Warps: one producer thread draws items and issues the loads. Two or three consumer warpgroups
- *        hold 64 queries each. A consumer starts Q K^T of one tile together with P V of the one
+ * Tiles: a work item is kRows rows: queries of one head, or fewer of several heads of a GQA group.
+ * K and V pass in tiles of 128 keys: all that it sees, or one segment of them. Warps: one producer
+ * thread draws items and issues the loads, or a warp does for a paged cache. Two or three consumer
+ * warpgroups hold 64 rows each. A consumer starts Q K^T of one tile together with P V of the one
  *        before, even across items. They play ping-pong: one does its online softmax while the next
  *        has the tensor cores.
- * Order: key tiles descend, summed in f32. A tile that is hidden from a row changes none of its
- *        bits, so they do not depend on kRows or on the rows beside it. */
+ * Order: key tiles ascend within a segment, summed in f32, and segments are folded ascending. A
+ * tile that is hidden from a row changes none of its bits, so they do not depend on kRows or on the
+ * rows beside it. */
 #ifndef IG_FWD_SM90_KERNEL_CUH
 #define IG_FWD_SM90_KERNEL_CUH
 
 #include "core/plan/variants.h"
 #include "core/sm90/registers.cuh"
+#include "fwd/common/inline_check.cuh"
+#include "fwd/sm90/cache_loader.cuh"
 #include "fwd/sm90/consumer.cuh"
 #include "fwd/sm90/producer.cuh"
 
@@ -26,16 +30,20 @@ IG_DEVICE void run_block(const ig_sm90_forward_params &params) {
     ptx::map_prefetch(&params.q);
     ptx::map_prefetch(&params.k);
     ptx::map_prefetch(&params.v);
-    if (params.outputs.o.dtype != IG_F32) ptx::map_prefetch(&params.o);
-    shared.q_pipeline.init(Memory::kConsumers * kWarpgroupWarps);
-    shared.k_pipeline.init(Memory::kConsumers * kWarpgroupWarps);
-    shared.v_pipeline.init(Memory::kConsumers * kWarpgroupWarps);
+    if (params.outputs.o.dtype != IG_F32 && params.packing.heads == 1) ptx::map_prefetch(&params.o);
+    shared.q_pipeline.init(Memory::kWarps);
+    shared.k_pipeline.init(Memory::kWarps);
+    shared.v_pipeline.init(Memory::kWarps);
+    shared.loader_pipeline.init(1);
+    ptx::barrier_init(&shared.tail_barrier, 1);
     ptx::fence_barrier_init();
   }
-  /* A consumer without rows multiplies whatever its Q stage holds. Another kernel's leftovers could
-   * give it huge logits, whose slow path would hold up the other consumers. */
+  check_inline<Memory::kThreads>(params.check, params.geometry, params.outputs);
+  /* Rows that packing leaves over keep what they hold. Another kernel's leftovers could give them
+   * huge logits, whose slow path would hold up the other rows. */
   for (auto &stage : shared.q) {
-    for (auto &tile : stage) tile.clear_from(0, Memory::kThreads);
+    const bool is_filled = params.packing.heads * params.packing.queries == kWarpgroupRows;
+    for (auto &tile : stage) tile.clear_from(is_filled ? params.slabs : 0, Memory::kThreads);
   }
   if (params.slabs + params.value_slabs < 2 * kDim / IG_SLAB) {
     for (auto &tile : shared.k) tile.clear_from(params.slabs, Memory::kThreads);
@@ -47,9 +55,12 @@ IG_DEVICE void run_block(const ig_sm90_forward_params &params) {
   if (warp < kWarpgroupWarps) {
     ptx::shrink_registers<Registers::kProducer>();
     if (warp == 0 && ptx::elect_one()) Producer<kDim, kRows, kTier>(params, shared).run();
+    if (warp == 1 && params.has_cache_loader != 0)
+      CacheLoader<kDim, kRows, kTier>(params, shared).run();
   } else {
     ptx::grow_registers<Registers::kConsumer>();
-    Consumer<Element, kDim, kRows, kTier>(params, shared, warp - kWarpgroupWarps).run();
+    EarlierRest<kDim> rest;
+    Consumer<Element, kDim, kRows, kTier>(params, shared, warp - kWarpgroupWarps, rest).run();
   }
 }
 

@@ -1,6 +1,8 @@
 /* Plans and launches the forward on Hopper. */
+#include <stdlib.h>  //EXP
 #include "core/base/report.h"
-#include "core/plan/sequences.h"
+#include "core/plan/key_splits.h"
+#include "core/plan/staging.h"
 #include "core/plan/tile_table.h"
 #include "core/sm90/tile_map.h"
 #include "fwd/common/family.h"
@@ -8,49 +10,84 @@
 #include "fwd/sm90/params.h"
 
 /* A taller tile is faster, unless much of it would be hidden or past the sequence's end. */
-static int most_rows(const ig_geometry *geometry) {
+static int most_rows(const ig_geometry *geometry, ig_packing packing) {
   const int64_t band = (int64_t)geometry->high - geometry->low;
-  return band < 4 * (int64_t)IG_KEY_TILE || geometry->max_q <= 2 * IG_KEY_TILE ? IG_KEY_TILE
-                                                                               : INT32_MAX;
+  const int64_t rows = (int64_t)geometry->max_q * packing.heads;
+  return band < 4 * (int64_t)IG_KEY_TILE || rows <= 2 * (int64_t)IG_KEY_TILE ? IG_KEY_TILE
+                                                                             : INT32_MAX;
 }
 
-static ig_status encode_maps(const ig_attention *args, ig_sm90_forward_params *params) {
-  const ig_geometry *geometry = &params->geometry;
-  IG_TRY(ig_map_rows(&args->q, geometry->max_q, IG_FORWARD_QUERY_BOX, &params->q));
-  IG_TRY(ig_map_rows(&args->k, geometry->max_k, IG_KEY_TILE, &params->k));
-  IG_TRY(ig_map_rows(&args->v, geometry->max_k, IG_KEY_TILE, &params->v));
-  if (args->o.dtype == IG_F32) return IG_OK;
-  return ig_map_rows(&args->o, geometry->max_q, IG_WARP_ROWS, &params->o);
+/* The divisor of the group that needs the fewest consumers, and of those the greatest. */
+static ig_packing choose_packing(const ig_attention_plan *plan) {
+  const int group = ig_heads_to_pack(&plan->problem);
+  /* Sequences with lengths may each have one query. */
+  const int64_t queries = ig_has_lengths(&plan->problem) ? 1 : plan->geometry.max_q;
+  int best = 1;
+  int64_t fewest = INT64_MAX;
+  for (int heads = 1; heads <= group && heads <= IG_FORWARD_CONSUMER_ROWS; heads++) {
+    if (group % heads != 0) continue;
+    const int64_t consumers =
+        group / heads * ig_tiles_for(queries, IG_FORWARD_CONSUMER_ROWS / heads);
+    if (consumers > fewest) continue;
+    fewest = consumers;
+    best = heads;
+  }
+  const int each = IG_FORWARD_CONSUMER_ROWS / best;
+  return (ig_packing){best, each, (int32_t)ig_tiles_for(1 << IG_PACKING_BITS, each)};
 }
 
-ig_status ig_forward_sm90(ig_attention_plan *plan, const ig_forward_statistics *statistics) {
+static ig_status encode_maps(const ig_attention_plan *plan, ig_sm90_forward_params *params) {
   const ig_attention *args = &plan->problem.args;
+  const int longest = plan->geometry.max_q;
+  IG_TRY(
+      ig_map_heads(&args->q, longest, params->packing.queries, params->packing.heads, &params->q));
+  IG_TRY(ig_map_keys(plan, &args->k, IG_KEY_TILE, &params->k));
+  if (params->values_transposed) {
+    const ig_tensor by_key = ig_transposed(args->v);
+    IG_TRY(ig_map_whole(&by_key, plan->variant->dim, &params->v));
+  } else {
+    IG_TRY(ig_map_keys(plan, &args->v, IG_KEY_TILE, &params->v));
+  }
+  if (args->o.dtype == IG_F32 || params->packing.heads > 1) return IG_OK;
+  return ig_map_rows(&args->o, longest, IG_WARP_ROWS, &params->o);
+}
+
+ig_status ig_forward_sm90(ig_attention_plan *plan) {
+  const ig_attention_problem *problem = &plan->problem;
+  const ig_packing packing = choose_packing(plan);
   const ig_chosen_kernel chosen =
-      ig_choose_kernel(plan, IG_PASS_forward, most_rows(&plan->geometry));
+      ig_choose_kernel(plan, IG_PASS_forward, most_rows(&plan->geometry, packing));
   const uint32_t sms = plan->device.sms;
   const ig_work_rule rule = {.side = IG_QUERIES,
-                             .tile_rows = chosen.rows,
-                             .sequence_head_sets = plan->geometry.heads_q,
+                             .tile_rows = chosen.rows / IG_FORWARD_CONSUMER_ROWS * packing.queries,
+                             .sequence_head_sets = plan->geometry.heads_q / packing.heads,
                              .tile_steps = 1,
                              .most_steps = INT32_MAX,
                              .section_steps = plan->banded ? sms / 2 : 0,
                              .last_items = plan->banded ? 3 * sms : 0};
-  ig_sm90_forward_params params = {
-      .outputs = {args->o, statistics->lse, statistics->lse_low, statistics->max_logit},
-      .sink = statistics->sink,
-      .terms = ig_terms_in_tier(plan, chosen.tier),
-      .slabs = (int32_t)ig_tiles_for(plan->problem.dim, IG_SLAB),
-      .value_slabs = (int32_t)ig_tiles_for(plan->problem.dim_v, IG_SLAB)};
+  ig_sm90_forward_params params = {.outputs = ig_forward_outputs_of(plan),
+                                   .packing = packing,
+                                   .slabs = (int32_t)ig_tiles_for(problem->dim, IG_SLAB),
+                                   .value_slabs = (int32_t)ig_tiles_for(problem->dim_v, IG_SLAB),
+                                   .key_box_rows = ig_key_box_rows(problem, IG_KEY_TILE),
+                                   .values_transposed = ig_takes_transposed_values(plan)};
   uint32_t *tickets = ig_plan_tickets(plan);
   IG_TRY(ig_plan_sequences(plan, 1, &rule, &params.schedule, tickets));
-  IG_TRY(ig_plan_tile_table(plan, IG_QUERIES, chosen.rows, IG_KEY_TILE, &params.table));
+  IG_TRY(ig_plan_tile_table(plan, IG_QUERIES, rule.tile_rows, IG_KEY_TILE, &params.table));
   const uint32_t items = params.schedule.most_items;
   if (plan->dry || items == 0) return IG_OK;
 
   params.geometry = plan->geometry;
+  params.terms = ig_terms_in_tier(plan, chosen.tier);
+  params.splits = plan->splits;
+  params.check = ig_inline_check_of(plan);
+  params.has_cache_loader = problem->paged || params.values_transposed;
+  if (getenv("PF") && ig_continues_cache(problem))
+    params.prefetched_tiles = atoi(getenv("PF"));  // EXP
   params.needs_previous = plan->has_launched;
-  IG_TRY(encode_maps(args, &params));
+  IG_TRY(encode_maps(plan, &params));
   ig_note_variant(plan, chosen.tier);
+  if (packing.heads > 1) ig_note_kernels("pack %d heads", packing.heads);
   IG_TRY(ig_start_tickets(plan, tickets, items, &params.tickets));
   return ig_plan_launch(plan, chosen.kernel, ig_clamp(items, 1, sms), &params);
 }

@@ -1,4 +1,5 @@
-/* The sm90 forward's producer: one thread that draws items and loads their Q, K and V. */
+/* The sm90 forward's producer: one thread that draws items and loads their Q, and their K and V
+ * unless the cache loader does. */
 #ifndef IG_FWD_SM90_PRODUCER_CUH
 #define IG_FWD_SM90_PRODUCER_CUH
 
@@ -16,70 +17,89 @@ class Producer {
   IG_DEVICE Producer(const ig_sm90_forward_params &params, Memory &shared)
       : params_(params), shared_(shared) {}
 
-  /* V follows one tile behind K, the order in which their stages come free. */
   IG_DEVICE void run() {
-    const ig_geometry &geometry = params_.geometry;
     if (params_.needs_previous != 0) ptx::wait_previous_kernel();
+    if (params_.splits.most > 1) ptx::release_next_kernel();
     uint32_t ticket = ptx::block_index();
-    BoxCorner value_corner = {};
-    bool value_due = false;
     WorkFinder finder;
     for (WorkPlace place; finder.find(params_.schedule, ticket, place);) {
       Item &item = shared_.items[published_ % Memory::kItems];
       if (!describe(place, item)) {
         ticket = draw(ticket);
-        continue;
-      }
-      publish(item);
-      const int head = item.head / (geometry.heads_q / geometry.heads_k);
-      const int steps = item.steps;
-      int key_tile = 0;
-      IG_NO_UNROLL for (int step = 0; step < steps; step++) {
-        if (step == steps - 1) ticket = draw(ticket);
-        key_tile = kHasBlocks<kTier> ? next_tile(item, step, key_tile) : item.key_tile(step);
-        const BoxCorner corner =
-            item.sequence.k.corner(geometry.max_k, head, key_tile * IG_KEY_TILE);
-        load(shared_.k_pipeline, shared_.k, k_, params_.k, corner, params_.slabs);
-        if (value_due) load_values(value_corner);
-        /* This load would delay the first of K and V, so it comes after them. Consumers read the
-         * sink only after they have waited for the item's V, and so see it. */
-        if (step == 0 && params_.sink.ndim != 0) item.sink = load_sink(params_.sink, item.head);
-        value_corner = corner;
-        value_due = true;
+      } else if (params_.has_cache_loader != 0) {
+        find_sink(item);
+        const auto loader = PipelineState<1>::after(published_);
+        shared_.loader_pipeline.expect(loader, 0);
+        publish(item);
+        shared_.loader_pipeline.wait_empty(PipelineState<1>::after(published_));
+        ticket = draw(ticket);
+      } else {
+        publish(item);
+        ticket = load_steps(item, ticket);
       }
     }
-    if (value_due) load_values(value_corner);
-    shared_.q_pipeline.wait_empty(q_);
+    if (value_is_due_) load_values();
+    shared_.q_pipeline.wait_empty(q_place());
     shared_.items[published_ % Memory::kItems].steps = 0;
-    shared_.q_pipeline.expect(q_, 0);
+    shared_.q_pipeline.expect(q_place(), 0);
+    if (params_.has_cache_loader != 0) shared_.loader_pipeline.expect({}, 0);
   }
 
  private:
-  IG_DEVICE int next_tile(const Item &item, int step, int key_tile) {
-    if (step > 0) {
-      key_tile = item.tiles.last_before(key_tile);
-    } else if (item.tiles.count() > 0) {
-      key_tile = item.tiles.last();
+  IG_DEVICE PipelineState<2> q_place() const { return PipelineState<2>::after(published_); }
+
+  /* V follows one tile behind K, the order in which their stages come free. Returns the next
+   * ticket. */
+  IG_DEVICE uint32_t load_steps(Item &item, uint32_t ticket) {
+    const ig_geometry &geometry = params_.geometry;
+    const int head = item.head / (geometry.heads_q / geometry.heads_k);
+    const int steps = item.steps;
+    int key_tile = 0;
+    IG_NO_UNROLL for (int step = 0; step < steps; step++) {
+      if (step == steps - 1) ticket = draw(ticket);
+      key_tile = shared_.template next_tile<kTier>(item, step, key_tile, k_);
+      BoxCorner corner = item.sequence.k.corner(geometry.max_k, head, key_tile * IG_KEY_TILE);
+      if (item.is_blank != 0) corner.at[1] = -1;
+      load(shared_.k_pipeline, shared_.k, k_, params_.k, corner, params_.slabs);
+      if (value_is_due_) load_values();
+      /* This load would delay the first of K and V, so it comes after them. Consumers read the sink
+       * only after they have waited for the item's V, and so see it. */
+      if (step == 0) find_sink(item);
+      value_corner_ = corner;
+      value_is_due_ = true;
+      if (!kHasBlocks<kTier> && params_.prefetched_tiles != 0 && item.is_blank == 0)
+        prefetch(item, step, corner);
     }
-    shared_.step_tiles[k_.parity][k_.stage] = {key_tile, item.tiles.is_partial(key_tile) ? 1 : 0};
-    return key_tile;
+    return ticket;
   }
 
-  /* A sequence without keys has no box to load: its corner lies past max_k. Its one step works on
-   * whatever the stage holds. */
+  IG_DEVICE void prefetch(const Item &item, int step, BoxCorner corner) const {
+    const int end = lesser(step + params_.prefetched_tiles + 1, item.steps);
+    const int first_row = corner.at[1] - item.key_tile(step) * IG_KEY_TILE;
+    IG_NO_UNROLL for (int ahead = step == 0 ? 0 : step + params_.prefetched_tiles; ahead < end;
+                      ahead++) {
+      corner.at[1] = first_row + item.key_tile(ahead) * IG_KEY_TILE;
+      if (ahead > 1) Tile<IG_KEY_TILE, kDim>::prefetch(params_.k, corner);
+      Tile<IG_KEY_TILE, kDim>::prefetch(params_.v, corner);
+    }
+  }
+
+  IG_DEVICE void find_sink(Item &item) const {
+    if (params_.outputs.sink.ndim != 0) item.sink = load_sink(params_.outputs.sink, item.head);
+  }
+
+  /* A blank item has no box to load. */
   IG_DEVICE void load(Pipeline<Memory::kStages> &pipeline, Tile<IG_KEY_TILE, kDim> *tiles,
                       PipelineState<Memory::kStages> &place, const ig_tile_map &map,
                       BoxCorner corner, int slabs) const {
-    if (corner.at[1] <= params_.geometry.max_k) {
-      return pipeline.load(tiles, place, map, corner, slabs);
-    }
+    if (corner.at[1] >= 0) return pipeline.load(tiles, place, map, corner, slabs);
     pipeline.wait_empty(place);
     pipeline.expect(place, 0);
     place.advance();
   }
 
-  IG_DEVICE void load_values(BoxCorner corner) {
-    load(shared_.v_pipeline, shared_.v, v_, params_.v, corner, params_.value_slabs);
+  IG_DEVICE void load_values() {
+    load(shared_.v_pipeline, shared_.v, v_, params_.v, value_corner_, params_.value_slabs);
   }
 
   IG_DEVICE uint32_t draw(uint32_t last) const {
@@ -91,47 +111,67 @@ class Producer {
   /* Tiles count back from the last query, so that a causal sequence's incomplete tile is its
    * cheapest. With a block mask they must instead line up with the tile table's. */
   IG_DEVICE bool describe(const WorkPlace &place, Item &item) const {
-    const Sequence sequence = Sequence::find(params_.geometry, place.sequence);
-    const int unit = kHasBlocks<kTier> && params_.table.words != nullptr ? kRows : kWarpgroupRows;
-    const int end = ((sequence.q.count + unit - 1) & -unit) - place.tile * kRows;
-    if (end <= 0) return false;
-    item.head = place.head_set;
-    item.sequence = sequence;
-    item.first_row = end - kRows;
-    const int first = greater(end - kRows, 0);
-    const BandTiles in_band = Mask::of(params_.geometry, sequence).key_tiles(first, end - first);
-    item.tiles.in_band = in_band;
-    if constexpr (kHasBlocks<kTier>) {
-      item.tiles.blocks = TileRow::of(params_.table, place.sequence, place.head_set, first / kRows);
+    const ig_geometry &geometry = params_.geometry;
+    const Sequence sequence = Sequence::find(geometry, place.sequence);
+    const int height = Memory::kConsumers * params_.packing.queries;
+    SplitTile split = {};
+    if (!split.find(params_.splits, geometry, sequence, tiles_for(sequence.q.count, height),
+                    place.tile)) {
+      return false;
     }
-    item.steps = greater(kHasBlocks<kTier> ? item.tiles.count() : in_band.count(), 1);
-    item.terms.template find<kTier>(params_.terms, place.sequence, place.head_set);
+    const int unit =
+        kHasBlocks<kTier> && params_.table.words != nullptr ? height : params_.packing.queries;
+    const int end = tiles_for(sequence.q.count, unit) * unit - split.tile * height;
+    item.head = place.head_set * params_.packing.heads;
+    item.sequence = sequence;
+    item.parts = split.parts;
+    item.first_query = end - height;
+    const int first = greater(end - height, 0);
+    const BandTiles in_band = Mask::of(geometry, sequence).key_tiles(first, end - first);
+    const Span ranks = in_band.ranks_of(split.keys, IG_KEY_TILE);
+    item.tiles.in_band = in_band;
+    item.first_rank = ranks.begin;
+    int steps = ranks.size();
+    if constexpr (kHasBlocks<kTier>) {
+      item.tiles.blocks = TileRow::of(params_.table, place.sequence, item.head, first / height);
+      if (steps > 0) steps = item.tiles.count(in_band.range_of(ranks));
+    }
+    item.is_blank = steps == 0 ? 1 : 0;
+    item.steps = greater(steps, 1);
+    item.terms.template find<kTier>(params_.terms, place.sequence, item.head);
     return true;
   }
 
   IG_DEVICE void publish(const Item &item) {
-    shared_.q_pipeline.wait_empty(q_);
+    const ig_packing &packing = params_.packing;
+    const auto place = q_place();
+    const auto first_of = [&](int consumer) {
+      return item.first_query + consumer * packing.queries;
+    };
+    const auto has_rows = [&](int consumer) {
+      return Span{0, item.sequence.q.count}.holds(first_of(consumer));
+    };
+    int rows = 0;
+    IG_UNROLL for (int consumer = 0; consumer < Memory::kConsumers; consumer++) {
+      if (has_rows(consumer)) rows += packing.heads * packing.queries;
+    }
+    shared_.q_pipeline.wait_empty(place);
     published_++;
-    const int idle = greater(-item.first_row, 0) / kWarpgroupRows;
-    int end = Memory::kConsumers;
-    if constexpr (kHasBlocks<kTier>) {
-      end = lesser(end, tiles_for(item.sequence.q.count - item.first_row, kWarpgroupRows));
+    Barrier *full = shared_.q_pipeline.expect(
+        place, rows * params_.slabs * Tile<kWarpgroupRows, kDim>::kRowBytes);
+    IG_NO_UNROLL for (int consumer = 0; consumer < Memory::kConsumers; consumer++) {
+      if (!has_rows(consumer)) continue;
+      shared_.q[place.stage][consumer].load(
+          params_.q, item.sequence.q.corner(params_.geometry.max_q, item.head, first_of(consumer)),
+          params_.slabs, full);
     }
-    const int bytes = (end - idle) * Tile<kWarpgroupRows, kDim>::bytes(params_.slabs);
-    Barrier *full = shared_.q_pipeline.expect(q_, bytes);
-    IG_NO_UNROLL for (int consumer = idle; consumer < end; consumer++) {
-      const int row = item.first_row + consumer * kWarpgroupRows;
-      shared_.q[q_.stage][consumer].load(
-          params_.q, item.sequence.q.corner(params_.geometry.max_q, item.head, row), params_.slabs,
-          full);
-    }
-    q_.advance();
   }
 
   const ig_sm90_forward_params &params_;
   Memory &shared_;
-  PipelineState<2> q_;
   PipelineState<Memory::kStages> k_, v_;
+  BoxCorner value_corner_ = {};
+  bool value_is_due_ = false;
   uint32_t published_ = 0;
 };
 

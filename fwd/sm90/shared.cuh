@@ -2,7 +2,10 @@
 #ifndef IG_FWD_SM90_SHARED_CUH
 #define IG_FWD_SM90_SHARED_CUH
 
+#include "core/attention/key_splits.cuh"
+#include "core/attention/pages.cuh"
 #include "core/attention/score_terms.cuh"
+#include "core/attention/segments.cuh"
 #include "core/attention/visible_tiles.cuh"
 #include "core/sm90/pipeline.cuh"
 #include "core/sm90/registers.cuh"
@@ -14,27 +17,46 @@ namespace ig::forward {
 struct Item {
   int steps; /* 0 ends the block's work */
   int head;
-  int first_row; /* negative where the first consumers have no rows */
+  int first_query; /* negative where the first consumers have no rows */
+  int first_rank;  /* among the band's tiles */
+  /* Its rows see no key. It still takes one step, on whatever the stages hold. */
+  int is_blank;
   Sequence sequence;
+  Parts parts;
   VisibleKeys tiles; /* its blocks are set only in tiers that have them */
-  float sink;
+  float sink;        /* unless heads are packed */
   HeadTerms terms;
 
-  /* For tiers without blocks. Rows that see no key still take one step, over a tile that the mask
-   * then hides. */
-  IG_DEVICE int key_tile(int step) const { return tiles.in_band.at(steps - 1 - step); }
+  /* For tiers without blocks. */
+  IG_DEVICE int key_tile(int step) const { return tiles.in_band.at(first_rank + step); }
+
+  /* A row among all the consumers'. The rows that packing leaves over get a head past the last. */
+  IG_DEVICE HeadRow at(const ig_packing &packing, int consumer, int row) const {
+    const int own = row * packing.inverse >> IG_PACKING_BITS;
+    return {head + own, first_query + (consumer - own) * packing.queries + row};
+  }
 };
 
-/* With blocks, only the producer reads the tile table, and it sends each step's tile along with
- * K. */
+/* With blocks, only the warp that loads K reads the tile table, and it sends each step's tile
+ * along. */
 struct StepTile {
   int key_tile;
   int is_partial;
 };
 
+/* A warp's own memory. What its earlier segments gave is dead by the time that it stages O. */
+template <int kDim>
+union WarpMemory {
+  static constexpr int kQuads = 8;
+
+  Tile<IG_WARP_ROWS, kDim> o;
+  Quad earlier[kQuads][kWarpSize];
+};
+
 template <int kDim, int kRows>
 struct Shared {
   static constexpr int kConsumers = kRows / kWarpgroupRows;
+  static constexpr int kWarps = kConsumers * kWarpgroupWarps;
   static constexpr int kStages = kDim == 64 ? 4 : 2;
   static constexpr int kThreads = RegisterBudget<kConsumers>::kThreads;
   /* The producer writes an item before its Q stage is free, and consumers still read it for their
@@ -43,12 +65,25 @@ struct Shared {
 
   Tile<kWarpgroupRows, kDim> q[2][kConsumers];
   Tile<IG_KEY_TILE, kDim> k[kStages], v[kStages];
-  Tile<IG_WARP_ROWS, kDim> o[kConsumers * kWarpgroupWarps];
+  WarpMemory<kDim> warps[kWarps];
   Pipeline<2> q_pipeline;
   Pipeline<kStages> k_pipeline, v_pipeline;
+  Pipeline<1> loader_pipeline; /* hands items to the cache loader */
+  Barrier tail_barrier;        /* for its last tile of a transposed V */
   Item items[kItems];
   /* By parity and stage, since a consumer releases K's stage before it has done with this. */
   StepTile step_tiles[2][kStages];
+
+  /* The tile of a step, given that of the step before. */
+  template <ig_tier kTier>
+  IG_DEVICE int next_tile(const Item &item, int step, int before, PipelineState<kStages> place) {
+    if constexpr (!kHasBlocks<kTier>) return item.key_tile(step);
+    const int from = step == 0 ? item.key_tile(0) : before + 1;
+    const int tile = item.is_blank != 0 ? 0 : item.tiles.first_from(from, IG_MAX_SEQLEN);
+    step_tiles[place.parity][place.stage] = {
+        tile, item.is_blank == 0 && item.tiles.is_partial(tile) ? 1 : 0};
+    return tile;
+  }
 };
 
 }  // namespace ig::forward

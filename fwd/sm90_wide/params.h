@@ -5,10 +5,10 @@
 #include "core/sm90_wide/params.h"
 #include "fwd/common/params.h"
 
-/* Split s of head h writes head s * heads_q + h. */
 typedef struct {
   ig_wide_params wide;
-  ig_forward_statistics statistics;
+  ig_forward_outputs outputs;
+  ig_inline_check check;
 } ig_wide_forward_params;
 
 #endif

@@ -1,0 +1,15 @@
+/* Decides which segments of keys get items of their own in a forward. No bit depends on that. */
+#ifndef IG_CORE_PLAN_KEY_SPLITS_H
+#define IG_CORE_PLAN_KEY_SPLITS_H
+
+#include "core/attention/schedule.h"
+#include "core/plan/plan.h"
+
+/* Sets the plan's splits and takes their room, and sets whether it checks the lengths inline. */
+void ig_plan_key_splits(ig_attention_plan *plan, const ig_work_rule *rule);
+
+/* How many query heads of a GQA group may share a tile's rows, so that they read K and V once. It
+ * divides the group, and is 1 where that would not pay, or an option tells the heads apart. */
+int ig_heads_to_pack(const ig_attention_problem *problem);
+
+#endif
