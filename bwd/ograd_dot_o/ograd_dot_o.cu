@@ -38,7 +38,7 @@ class RowBlock {
                      int first_row)
       : params_(params), sequence_(sequence), head_(head), first_row_(first_row) {}
 
-  /* Repasss the block's part of the sink's gradient. */
+  /* Returns the block's part of the sink's gradient. */
   template <typename Element>
   IG_DEVICE float write_stats() const {
     const int pass = lane_index() % kLaneRows;
@@ -75,7 +75,7 @@ class RowBlock {
         backward::large_lses_of(params_.stats, stats)[row % 2] = {lse, low};
         has_marked<Element>() = 1;
       } else if (first_copy) {
-        /* Adding 0 passs a -0, which would be the mark, into 0. */
+        /* Adding 0 turns a -0, which would be the mark, into 0. */
         stats->lse[row % 2] = counts ? ptx::fma(lse, params_.lse_factor, 0) : kInfinity;
       } else {
         stats->delta[row % 2] = counts ? delta : 0;
@@ -94,7 +94,7 @@ class RowBlock {
     IG_NO_UNROLL for (int row = first_row_; row < end; row++) {
       const int64_t start = row_offset(dq, sequence_.q, head_, row);
       IG_NO_UNROLL for (int at = lane_index(); at < dq.shape[IG_AXIS_DIM]; at += kWarpSize) {
-        store_element(dq, start + at * dq.strides[IG_AXIS_DIM], 0);
+        store_element(dq, start + at * dq.strides[IG_AXIS_DIM], params_.dq_zero);
       }
     }
   }

@@ -10,7 +10,8 @@ enum { IG_STATS_ITEM_ROWS = 64, IG_STATS_BLOCKS_PER_SM = 4 };
 typedef struct {
   ig_attention_inputs inputs; /* of the tables, only that of the queries */
   /* From a family that adds splits of dQ. */
-  ig_tensor dq; /* if present, rows that no split will reach are zeroed */
+  ig_tensor dq; /* if present, rows that no split will reach get `dq_zero` */
+  float dq_zero;
   int32_t tile_rows;
   uint32_t *counters; /* to be zeroed */
   int64_t counter_count;

@@ -67,7 +67,7 @@ class Consumer {
                               .unmasked_query_tiles(first_key, kWarpgroupRows, kRows);
     const Span tiles = work.query_tiles;
     const auto steps_from = [&](int tile) {
-      return ptx::uniform((tiles.end - clamp(tile, tiles.begin, tiles.end)) * params_.item_heads);
+      return ptx::uniform((tiles.end - clamp(tile, tiles.begin, tiles.end)) * work.heads);
     };
     unmasked_steps_ = {steps_from(unmasked.end), steps_from(unmasked.begin)};
   }

@@ -33,19 +33,20 @@ IG_DEVICE void convert_rows(const ig_convert_dq_params &params, const Sequence &
     IG_UNROLL for (int row = 0; row < kRowsAtOnce; row++) {
       if (summed && row < count) {
         const int place = accumulator_column(row, at) & (params.accumulator.width - 1);
-        values[row] = params.accumulator.values[source + (row * params.accumulator.width + place)] *
-                      params.accumulator.scale;
+        values[row] = params.accumulator.values[source + (row * params.accumulator.width + place)];
       }
     }
-    if (params.accumulate != 0) {
-      IG_UNROLL for (int row = 0; row < kRowsAtOnce; row++) {
-        if (row < count) {
-          values[row] += load_element(output, target + row * output.strides[IG_AXIS_ROW]);
-        }
+    /* A sum of zeros must act like no sum at all, so it leaves even a -0 in place. */
+    bool stored[kRowsAtOnce];
+    IG_UNROLL for (int row = 0; row < kRowsAtOnce; row++) {
+      values[row] *= params.accumulator.scale;
+      stored[row] = row < count && (params.accumulate == 0 || values[row] != 0);
+      if (row < count && params.accumulate != 0) {
+        values[row] += load_element(output, target + row * output.strides[IG_AXIS_ROW]);
       }
     }
     IG_UNROLL for (int row = 0; row < kRowsAtOnce; row++) {
-      if (row < count) {
+      if (stored[row]) {
         store_element(output, target + row * output.strides[IG_AXIS_ROW], values[row]);
       }
     }

@@ -9,6 +9,9 @@
 /* A gradient tile is this many rows of one slab of one head. A split is one item's part of it. */
 enum { IG_GRADIENT_TILE_ROWS = 64 };
 
+/* An item takes more heads of a GQA group only while it stays within this many steps. */
+enum { IG_ITEM_STEPS = 128 };
+
 /* Where the splits of one gradient are summed, in f32. */
 typedef struct {
   float *values; /* [heads][slabs][rows][width] */
@@ -30,11 +33,15 @@ typedef struct {
   uint32_t *counters;
   ig_geometry geometry;
   ig_score_terms terms;
-  /* A head set is `item_heads` query heads, and its tiles are key tiles. */
+  /* A head set is one of the `most_parts` parts of a GQA group, and its tiles are key tiles. A
+   * sequence with fewer parts leaves the last head sets of each group empty. */
   ig_schedule schedule;
   ig_tile_table tables[IG_SIDES]; /* by the side whose tiles are their rows */
-  int32_t item_heads;             /* divides the GQA ratio */
-  int32_t group_parts;            /* the GQA ratio over item_heads */
+  int32_t group_heads;            /* the GQA ratio */
+  int32_t most_parts;             /* of a group, which the longest sequence has */
+  /* The heads in an item, by its sequence's query tiles; the last serves longer sequences too. Each
+   * divides the GQA ratio, and none exceeds the one before. */
+  uint8_t item_heads[IG_ITEM_STEPS + 1];
 } ig_sm90_backward_params;
 
 typedef struct {

@@ -11,8 +11,6 @@
 
 extern const ig_kernel ig_convert_dq;
 
-/* An item takes more heads of a GQA group only while it stays within this many steps. */
-enum { ITEM_STEPS = 128 };
 enum { MOST_RUN = 8, PHASES = 4 };
 
 typedef struct {
@@ -30,14 +28,30 @@ static int64_t accumulator_rows(const ig_geometry *geometry, ig_side side) {
   return (geometry->packed ? 1 : (int64_t)geometry->sequences) * geometry->rows[side];
 }
 
-/* The most query tiles that one key tile can meet. It decides the order of dK and dV, so it follows
- * max_seqlen as given, and not the rows of this batch. */
-static int64_t most_query_tiles(const backward_call *call) {
+/* The most query tiles that one key tile can meet, in a sequence of `query_tiles`. */
+static int64_t most_query_tiles(const backward_call *call, int64_t query_tiles) {
   const ig_geometry *geometry = &call->plan->geometry;
-  const int rows = call->chosen.rows;
   const int64_t band = (int64_t)geometry->high - geometry->low + IG_KEY_TILE;
-  const int64_t all = ig_clamp(ig_tiles_for(call->plan->problem.max_q, rows), 1, INT32_MAX);
-  return geometry->sink_keys > 0 ? all : ig_clamp(ig_tiles_for(band, rows) + 1, 1, all);
+  const int64_t all = ig_clamp(query_tiles, 1, INT32_MAX);
+  if (geometry->sink_keys > 0) return all;
+  return ig_clamp(ig_tiles_for(band, call->chosen.rows) + 1, 1, all);
+}
+
+/* The heads of an item decide the order of dK and dV, so they must follow from its own sequence.
+ * Only the device may know that one's length, so it gets the answer for every length. */
+static void share_out_heads(backward_call *call) {
+  const ig_geometry *geometry = &call->plan->geometry;
+  ig_sm90_backward_params *main = &call->main;
+  main->group_heads = geometry->heads_q > 0 ? geometry->heads_q / geometry->heads_k : 1;
+  /* With a block mask each head meets its own query tiles. */
+  int64_t heads = ig_has_tile_table(&call->plan->problem) ? 1 : main->group_heads;
+  for (int query_tiles = 0; query_tiles <= IG_ITEM_STEPS; query_tiles++) {
+    if (heads > 1) {
+      heads = ig_clamp(IG_ITEM_STEPS / most_query_tiles(call, query_tiles), 1, heads);
+      while (main->group_heads % heads != 0) heads--;
+    }
+    main->item_heads[query_tiles] = (uint8_t)heads;
+  }
 }
 
 /* Head sets are interleaved, so that a key tile starts some steps after the one whose splits of dQ
@@ -46,15 +60,15 @@ static ig_status order_work(backward_call *call) {
   ig_attention_plan *plan = call->plan;
   ig_sm90_backward_params *main = &call->main;
   const ig_geometry *geometry = &plan->geometry;
-  const int ratio = geometry->heads_q > 0 ? geometry->heads_q / geometry->heads_k : 1;
-  /* With a block mask each head meets its own query tiles, and seldom very many. */
+  const int64_t query_tiles = ig_tiles_for(geometry->max_q, call->chosen.rows);
+  const int item_heads = main->item_heads[ig_clamp(query_tiles, 0, IG_ITEM_STEPS)];
+  main->most_parts = main->group_heads / item_heads;
+  /* A block mask seldom shows a key tile to very many query tiles. */
   const bool sparse = ig_has_tile_table(&plan->problem);
-  const int64_t tiles = ig_clamp(most_query_tiles(call), 1, sparse ? ITEM_STEPS : INT32_MAX);
-  main->item_heads = (int)ig_clamp(ITEM_STEPS / tiles, 1, sparse ? 1 : ratio);
-  while (ratio % main->item_heads != 0) main->item_heads--;
-  main->group_parts = ratio / main->item_heads;
+  const int64_t tiles =
+      ig_clamp(most_query_tiles(call, query_tiles), 1, sparse ? IG_ITEM_STEPS : INT32_MAX);
   const uint32_t sms = plan->device.sms;
-  const int64_t most_steps = tiles * main->item_heads;
+  const int64_t most_steps = tiles * item_heads;
   const int64_t key_tiles = ig_clamp(ig_tiles_for(geometry->max_k, IG_KEY_TILE), 1, INT32_MAX);
   /* As under a causal mask, where each key tile meets fewer queries than the one before. */
   const bool shortens = plan->banded && !sparse && tiles * call->chosen.rows >= geometry->max_q;
@@ -64,8 +78,8 @@ static ig_status order_work(backward_call *call) {
   const ig_work_rule rule = {
       .side = IG_KEYS,
       .tile_rows = IG_KEY_TILE,
-      .sequence_head_sets = geometry->heads_k * main->group_parts,
-      .tile_steps = ig_clamp(ig_tiles_for(most_steps, key_tiles), main->item_heads, INT32_MAX),
+      .sequence_head_sets = geometry->heads_k * main->most_parts,
+      .tile_steps = ig_clamp(ig_tiles_for(most_steps, key_tiles), item_heads, INT32_MAX),
       .most_steps = most_steps,
       .section_steps = plan->banded ? band_steps : 3 * sms / 2,
       .last_items = plan->banded ? sms : 0,
@@ -99,7 +113,7 @@ static ig_status describe_accumulators(backward_call *call) {
         .scale = gradient == IG_DV ? plan->terms.dropout.keep_scale : (float)plan->problem.scale};
     const int64_t planes = output->shape[IG_AXIS_HEAD] * accumulator->slabs;
     const bool split =
-        gradient == IG_DQ ? plan->geometry.max_k > IG_KEY_TILE : call->main.group_parts > 1;
+        gradient == IG_DQ ? plan->geometry.max_k > IG_KEY_TILE : call->main.most_parts > 1;
     if (split || !accumulator->fused) {
       accumulator->values = ig_plan_take(plan, rows, planes * accumulator->width * sizeof(float));
     }
@@ -151,12 +165,16 @@ ig_status ig_backward_sm90(ig_attention_plan *plan, ig_stats_table *stats) {
                         .chosen = ig_choose_kernel(plan, IG_PASS_backward, INT32_MAX),
                         .outputs = {&grads->dq, &grads->dk, &grads->dv}};
   ig_sm90_backward_params *main = &call.main;
+  share_out_heads(&call);
   IG_TRY(order_work(&call));
   IG_TRY(describe_accumulators(&call));
   const int rows = call.chosen.rows;
   IG_TRY(ig_plan_tile_table(plan, IG_QUERIES, rows, IG_KEY_TILE, &main->tables[IG_QUERIES]));
   IG_TRY(ig_plan_tile_table(plan, IG_KEYS, IG_KEY_TILE, rows, &main->tables[IG_KEYS]));
+  /* Whether a block mask skips a sequence's last tile can depend on blocks past its end. So a
+   * skipped row gets the signed zero that a visited one would. */
   ig_ograd_dot_o_params first = {.dq = main->accumulators[IG_DQ].fused ? grads->dq : (ig_tensor){0},
+                                 .dq_zero = 0 * main->accumulators[IG_DQ].scale,
                                  .tile_rows = rows,
                                  .counters = main->counters,
                                  .counter_count = call.counter_count};

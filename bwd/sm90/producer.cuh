@@ -64,7 +64,7 @@ class Producer {
     const auto tiles = [&] { return item.tiles(params_); };
     if (has_blocks()) shared_.descent.start(tiles, query_tile);
     IG_NO_UNROLL for (int step = 0; step < item.steps; step++) {
-      Item::Step next = item.step(step, params_.item_heads);
+      Item::Step next = item.step(step);
       if (has_blocks()) {
         query_tile = shared_.descent.last_before(tiles, query_tile);
         next = {query_tile, item.first_head};

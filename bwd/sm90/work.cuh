@@ -8,40 +8,48 @@
 
 namespace ig::backward {
 
-/* One key tile against `item_heads` query heads. A step is one query tile of one head: tiles
+/* One key tile against `heads` query heads. A step is one query tile of one head: tiles
  * descend, so that all causal key tiles start at the same one, and heads ascend within a tile. */
 struct Item {
   int steps; /* negative ends the block's work */
   int key_tile;
   int key_head, first_head;
-  int part; /* of the GQA group */
+  int part, parts; /* of the GQA group */
+  int heads;
+  uint32_t heads_reciprocal; /* rounded up, with kReciprocalBits after the point */
   Span query_tiles;
   Sequence sequence;
   /* Only in tiers with blocks: the query tiles that the band leaves unmasked for each consumer. */
   Span unmasked[2];
 
-  /* False if the sequence has no such tile. */
+  /* False if the sequence has no such tile, or its group no such part. */
   template <int kRows, bool kSparse>
   IG_DEVICE bool describe(const ig_sm90_backward_params &params, const WorkPlace &place) {
     const Sequence found = Sequence::find(params.geometry, place.sequence);
     const Mask mask = Mask::of(params.geometry, found);
     const Span band = mask.query_tiles(place.tile, kRows);
-    const bool exists = place.tile * IG_KEY_TILE < found.k.count;
-    *this = {band.size() * params.item_heads,
+    const uint32_t own_heads =
+        params.item_heads[lesser<int>(tiles_for(found.q.count, kRows), IG_ITEM_STEPS)];
+    const int group = place.head_set / params.most_parts;
+    const int own_part = place.head_set % params.most_parts;
+    const auto own_parts = static_cast<int>(params.group_heads / own_heads);
+    if (place.tile * IG_KEY_TILE >= found.k.count || own_part >= own_parts) return false;
+    *this = {band.size() * static_cast<int>(own_heads),
              place.tile,
-             place.head_set / params.group_parts,
-             place.head_set * params.item_heads,
-             place.head_set % params.group_parts,
+             group,
+             group * params.group_heads + own_part * static_cast<int>(own_heads),
+             own_part,
+             own_parts,
+             static_cast<int>(own_heads),
+             ((1U << kReciprocalBits) + own_heads - 1) / own_heads,
              band,
              found};
-    if (kSparse && exists && params.tables[IG_KEYS].words != nullptr) {
-      steps = tiles(params).count();
-    }
+    if (kSparse && params.tables[IG_KEYS].words != nullptr) steps = tiles(params).count();
     IG_UNROLL for (int half = 0; kSparse && half < 2; half++) {
       constexpr int kKeys = IG_KEY_TILE / 2;
       unmasked[half] = mask.unmasked_query_tiles((2 * place.tile + half) * kKeys, kKeys, kRows);
     }
-    return exists;
+    return true;
   }
 
   /* An item with a block mask has one head. */
@@ -54,10 +62,15 @@ struct Item {
     int query_tile, head;
   };
 
-  IG_DEVICE Step step(int index, int item_heads) const {
-    const auto back =
-        static_cast<int>(static_cast<uint32_t>(index) / static_cast<uint32_t>(item_heads));
-    return {query_tiles.end - 1 - back, first_head + index - back * item_heads};
+  /* A division at each step would hold up the producer and the writers. The product is exact, since
+   * an item of several heads has few steps, and it fits in 32 bits for an item of one. */
+  static constexpr int kReciprocalBits = 14;
+  static_assert(IG_ITEM_STEPS * IG_ITEM_STEPS <= 1 << kReciprocalBits);
+  static_assert(IG_MAX_SEQLEN / IG_GRADIENT_TILE_ROWS <= 1 << (32 - kReciprocalBits));
+
+  IG_DEVICE Step step(int index) const {
+    const auto back = static_cast<int>(index * heads_reciprocal >> kReciprocalBits);
+    return {query_tiles.end - 1 - back, first_head + index - back * heads};
   }
 };
 

@@ -131,12 +131,11 @@ IG_DEVICE GradientTile gradient_tile_of(const ig_sm90_backward_params &params,
             slab % Memory::kSlabs,
             item.key_tile * IG_KEY_TILE + consumer * kWarpgroupRows,
             item.part,
-            params.group_parts};
+            item.parts};
   }
-  const DqSplit split =
-      kHasBlocks<kTier>
-          ? receive_dq_split(shared, earlier_steps + index)
-          : DqSplit::of<kRows>(params.geometry, item, item.step(index, params.item_heads), {});
+  const DqSplit split = kHasBlocks<kTier>
+                            ? receive_dq_split(shared, earlier_steps + index)
+                            : DqSplit::of<kRows>(params.geometry, item, item.step(index), {});
   return {IG_DQ,
           split.step.head,
           Memory::dq_slab(consumer),

@@ -136,7 +136,13 @@ BUGS = [
         "sms-order",
         "The order of dK and dV follows the number of multiprocessors",
         "bwd/sm90/plan.c",
-        {"ITEM_STEPS / tiles": "plan->device.sms / tiles"},
+        {"IG_ITEM_STEPS / most_query_tiles": "call->plan->device.sms / most_query_tiles"},
+    ),
+    Bug(
+        "neighbour-order",
+        "The order of dK and dV follows max_seqlen",
+        "bwd/sm90/work.cuh",
+        {"tiles_for(found.q.count, kRows)": "tiles_for(params.geometry.max_q, kRows)"},
     ),
     Bug(
         "hidden-split",
