@@ -58,6 +58,12 @@ static bool may_run(const ig_attention_plan *plan, ig_isa isa) {
   return plan->device.runs[isa] && (plan->backend != IG_CUDA_PORTABLE || isa == IG_ISA_sm80);
 }
 
+/* The widest portable kernels go through any number of columns in chunks. */
+static int most_dim(const ig_variant *variant) {
+  const bool chunked = variant->family == IG_FAMILY_portable && variant->dim == IG_MAX_DIM_V;
+  return chunked ? IG_MAX_DIM : variant->dim;
+}
+
 ig_status ig_choose_variant(ig_attention_plan *plan, ig_pass pass) {
   const ig_attention_problem *problem = &plan->problem;
   const unsigned features = features_needed(plan, pass);
@@ -65,7 +71,7 @@ ig_status ig_choose_variant(ig_attention_plan *plan, ig_pass pass) {
     const ig_variant *variant = &variants[i];
     const struct family *family = &families[variant->family];
     if (may_run(plan, family->isa) && has_all(family->features, features) &&
-        variant->dtype == problem->args.q.dtype && variant->dim >= problem->dim &&
+        variant->dtype == problem->args.q.dtype && most_dim(variant) >= problem->dim &&
         variant->dim >= problem->dim_v) {
       plan->variant = variant;
       return IG_OK;
