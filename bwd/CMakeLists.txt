@@ -9,6 +9,10 @@ ig_add_kernels(ograd_dot_o/ograd_dot_o.cu ograd_dot_o/sink_gradient.cu)
 target_sources(isograd_objects PRIVATE bias/bias_gradient.c)
 ig_add_kernels(bias/bias_gradient_kernels.cu)
 
+target_sources(isograd_objects PRIVATE pages/pages.c)
+ig_add_kernels(pages/clear_gradients.cu pages/gather_pages.cu pages/list_pages.cu
+               pages/sum_into_pages.cu)
+
 # Scatter-add
 target_sources(isograd_objects PRIVATE scatter/scatter.c scatter/sort.c)
 ig_add_kernels(scatter/clear.cu scatter/fold.cu scatter/group.cu scatter/leaves.cu scatter/rank.cu

@@ -1,6 +1,7 @@
 /* The part of the attention backward that all families share. */
 #include "bwd/bias/bias_gradient.h"
 #include "bwd/common/family.h"
+#include "bwd/pages/pages.h"
 #include "core/base/backend.h"
 #include "core/base/report.h"
 #include "core/base/tensor.h"
@@ -12,6 +13,10 @@ static ig_backward_family *const families[] = {IG_FAMILIES(BACKWARD)};
 static ig_status enqueue(ig_attention_plan *plan) {
   ig_attention *args = &plan->problem.args;
   ig_attention_grads *grads = &plan->problem.grads;
+  const bool paged = plan->problem.paged;
+  ig_paged_backward pages;
+  if (paged) IG_TRY(ig_gather_pages(plan, &pages));
+  if (plan->layout.overflowed) return IG_OK; /* the call is refused for that */
   IG_TRY(ig_choose_variant(plan, IG_PASS_backward));
   IG_TRY(ig_stage_input(plan, &args->q, "q"));
   IG_TRY(ig_stage_input(plan, &args->k, "k"));
@@ -20,10 +25,14 @@ static ig_status enqueue(ig_attention_plan *plan) {
   ig_stats_table stats = {0};
   IG_TRY(families[plan->variant->family](plan, &stats));
   if (ig_present(&grads->d_bias)) IG_TRY(ig_bias_gradient(plan, &stats));
-  if (grads->accumulate) return IG_OK;
-  return ig_clear_outside(plan,
-                          (ig_cleared[IG_MOST_CLEARED]){
-                              {grads->dq, IG_QUERIES}, {grads->dk, IG_KEYS}, {grads->dv, IG_KEYS}});
+  ig_cleared outputs[IG_MOST_CLEARED] = {{grads->dq, IG_QUERIES}};
+  if (paged) {
+    IG_TRY(ig_sum_into_pages(plan, &pages));
+  } else {
+    outputs[IG_DK] = (ig_cleared){grads->dk, IG_KEYS};
+    outputs[IG_DV] = (ig_cleared){grads->dv, IG_KEYS};
+  }
+  return grads->accumulate ? IG_OK : ig_clear_outside(plan, outputs);
 }
 
 ig_status ig_device_backward(const ig_context *context, const ig_attention_problem *problem,

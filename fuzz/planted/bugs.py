@@ -145,6 +145,12 @@ BUGS = [
         {"tiles_for(found.q.count, kRows)": "tiles_for(params.geometry.max_q, kRows)"},
     ),
     Bug(
+        "shared-page",
+        "Each use of a shared page writes its own sum",
+        "bwd/pages/sum_into_pages.cu",
+        {"if (first_use_ > 0 && page_of(first_use_ - 1) == page_) return;": ""},
+    ),
+    Bug(
         "hidden-split",
         "dQ waits for a key tile that the block mask hides",
         "bwd/sm90/work.cuh",
