@@ -3,10 +3,11 @@
  * Each output has its own pass, which sums over sequences, heads and rows in ascending order. */
 #include "core/base/backend.h"
 #include "core/base/workspace.h"
+#include "reference/pages.h"
 #include "reference/scores.h"
 
 typedef struct {
-  double q[IG_MAX_DIM], d_o[IG_MAX_DIM];
+  double q[IG_MAX_DIM], d_o[IG_MAX_DIM_V];
   ig_ref_row_terms terms;
 } query_row;
 
@@ -64,8 +65,8 @@ static ig_ref_lse own_lse(const ig_ref_head *head, int64_t i, ig_ref_index at) {
   double q[IG_MAX_DIM];
   ig_ref_load(&problem->args.q, at, problem->dim, q);
   ig_ref_lse lse = {ig_ref_get(&problem->args.sink, IG_AT(head->index), -INFINITY), 0};
-  for (int64_t j = ig_ref_next_key(head, query, 0); j < head->sequence.length[IG_REF_KEYS];
-       j = ig_ref_next_key(head, query, j + 1)) {
+  for (int64_t j = ig_ref_next_key(&head->band, query, 0); j < head->sequence.length[IG_REF_KEYS];
+       j = ig_ref_next_key(&head->band, query, j + 1)) {
     ig_ref_key key;
     ig_ref_load_key(problem, &head->sequence, head->kv_index, j, &key);
     lse = ig_ref_lse_join(lse, (ig_ref_lse){ig_ref_score_of(head, i, q, j, key.k).value, 0});
@@ -91,8 +92,8 @@ static ig_ref_lse lse_of(const ig_ref_call *call, const ig_ref_head *head, int64
 static void set_terms(const ig_ref_call *call, const ig_ref_head *head, int64_t i) {
   const ig_attention_problem *problem = call->problem;
   const ig_ref_index at = ig_ref_row_at(&head->sequence, IG_REF_QUERIES, head->index, i);
-  double o[IG_MAX_DIM];
-  double d_o[IG_MAX_DIM];
+  double o[IG_MAX_DIM_V];
+  double d_o[IG_MAX_DIM_V];
   ig_ref_load(&problem->args.o, at, problem->dim_v, o);
   ig_ref_load(&problem->grads.d_o, at, problem->dim_v, d_o);
   const double d_lse = ig_ref_get(&problem->grads.d_lse, ig_ref_lse_at(at), 0);
@@ -112,8 +113,8 @@ static void query_gradients(const ig_ref_call *call, const ig_ref_sequence *sequ
     load_query(call, &head, queries.begin + t, &tile[t]);
     ig_ref_clear(dq[t], dim);
   }
-  for (int64_t j = ig_ref_next_key(&head, queries, 0); j < sequence->length[IG_REF_KEYS];
-       j = ig_ref_next_key(&head, queries, j + 1)) {
+  for (int64_t j = ig_ref_next_key(&head.band, queries, 0); j < sequence->length[IG_REF_KEYS];
+       j = ig_ref_next_key(&head.band, queries, j + 1)) {
     ig_ref_key key;
     ig_ref_load_key(call->problem, sequence, head.kv_index, j, &key);
     for (int64_t t = 0; t < count; t++) {
@@ -134,21 +135,36 @@ static void unused_query(const ig_ref_call *call, ig_ref_index row) {
 
 /* ---- dK and dV ---- */
 
-static void key_gradients(const ig_ref_call *call, const ig_ref_sequence *sequence, int64_t kv_head,
-                          ig_ref_span keys) {
+/* Leaves out the keys that no query sees, which pair_of never reads. */
+static void load_seen_keys(const ig_attention_problem *problem, const ig_ref_sequence *sequence,
+                           int64_t kv_head, ig_ref_span keys, ig_ref_key *tile) {
+  const ig_ref_band band = ig_ref_band_of(&problem->args, sequence);
+  for (int64_t j = keys.begin; j < keys.end; j++) {
+    const ig_ref_span seeing = ig_ref_queries_of(&band, (ig_ref_span){j, j + 1});
+    if (seeing.begin >= seeing.end) continue;
+    ig_ref_load_key(problem, sequence, kv_head, j, &tile[j - keys.begin]);
+  }
+}
+
+static void clear_keys(const ig_attention_problem *problem, ig_ref_key *sums, int64_t count) {
+  for (int64_t t = 0; t < count; t++) {
+    ig_ref_clear(sums[t].k, problem->dim);
+    ig_ref_clear(sums[t].v, problem->dim_v);
+  }
+}
+
+/* One sequence's dK and dV for up to a tile of its keys. */
+static void sum_over_queries(const ig_ref_call *call, const ig_ref_sequence *sequence,
+                             int64_t kv_head, ig_ref_span keys, ig_ref_key *sums) {
   const ig_attention_problem *problem = call->problem;
   const int64_t group = problem->heads_q / problem->heads_k;
   const int64_t count = keys.end - keys.begin;
   ig_ref_key tile[IG_REF_TILE];
-  ig_ref_key sums[IG_REF_TILE];
-  for (int64_t t = 0; t < count; t++) {
-    ig_ref_load_key(problem, sequence, kv_head, keys.begin + t, &tile[t]);
-    ig_ref_clear(sums[t].k, problem->dim);
-    ig_ref_clear(sums[t].v, problem->dim_v);
-  }
+  load_seen_keys(problem, sequence, kv_head, keys, tile);
+  clear_keys(problem, sums, count);
   for (int64_t member = 0; member < group && sequence->length[IG_REF_QUERIES] > 0; member++) {
     const ig_ref_head head = ig_ref_head_of(call, sequence, kv_head * group + member);
-    const ig_ref_span queries = ig_ref_queries_of(&head, keys);
+    const ig_ref_span queries = ig_ref_queries_of(&head.band, keys);
     for (int64_t i = queries.begin; i < queries.end; i++) {
       query_row query;
       load_query(call, &head, i, &query);
@@ -160,16 +176,73 @@ static void key_gradients(const ig_ref_call *call, const ig_ref_sequence *sequen
       }
     }
   }
-  for (int64_t t = 0; t < count; t++) {
-    const ig_ref_index at = ig_ref_row_at(sequence, IG_REF_KEYS, kv_head, keys.begin + t);
-    emit(call, &problem->grads.dk, at, problem->dim, sums[t].k);
-    emit(call, &problem->grads.dv, at, problem->dim_v, sums[t].v);
+}
+
+static void emit_key(const ig_ref_call *call, ig_ref_index row, const ig_ref_key *sum) {
+  emit(call, &call->problem->grads.dk, row, call->problem->dim, sum->k);
+  emit(call, &call->problem->grads.dv, row, call->problem->dim_v, sum->v);
+}
+
+static void key_gradients(const ig_ref_call *call, const ig_ref_sequence *sequence, int64_t kv_head,
+                          ig_ref_span keys) {
+  ig_ref_key sums[IG_REF_TILE];
+  sum_over_queries(call, sequence, kv_head, keys, sums);
+  for (int64_t j = keys.begin; j < keys.end; j++) {
+    emit_key(call, ig_ref_row_at(sequence, IG_REF_KEYS, kv_head, j), &sums[j - keys.begin]);
   }
 }
 
 static void unused_key(const ig_ref_call *call, ig_ref_index row) {
   emit_nothing(call, &call->problem->grads.dk, row, call->problem->dim);
   emit_nothing(call, &call->problem->grads.dv, row, call->problem->dim_v);
+}
+
+/* ---- dK and dV of a paged cache: the sum over a page's users, by sequence and then slot ---- */
+
+/* Up to a tile of one page's rows, from `at` on. */
+static void page_gradient_tile(const ig_ref_call *call, ig_ref_page_users users, ig_ref_index at) {
+  const ig_attention_problem *problem = call->problem;
+  const int64_t width = problem->args.page_table.shape[1];
+  const int64_t first_row = at.axis[IG_AXIS_ROW];
+  const int64_t count = ig_ref_min(IG_REF_TILE, problem->args.k.shape[IG_AXIS_ROW] - first_row);
+  ig_ref_key totals[IG_REF_TILE];
+  bool used[IG_REF_TILE] = {false};
+  clear_keys(problem, totals, count);
+  for (int64_t entry = users.first[at.axis[IG_AXIS_BATCH]]; entry != IG_REF_NO_ENTRY;
+       entry = users.next[entry]) {
+    const ig_ref_sequence sequence = ig_ref_rows_of(call, entry / width);
+    const int64_t first = ig_ref_first_key_in(problem, &sequence, entry % width) + first_row;
+    const ig_ref_span keys = {ig_ref_max(first, 0),
+                              ig_ref_min(first + count, sequence.length[IG_REF_KEYS])};
+    if (keys.begin >= keys.end) continue;
+    ig_ref_key sums[IG_REF_TILE];
+    sum_over_queries(call, &sequence, at.axis[IG_AXIS_HEAD], keys, sums);
+    for (int64_t j = keys.begin; j < keys.end; j++) {
+      ig_ref_add_scaled(totals[j - first].k, 1, sums[j - keys.begin].k, problem->dim);
+      ig_ref_add_scaled(totals[j - first].v, 1, sums[j - keys.begin].v, problem->dim_v);
+      used[j - first] = true;
+    }
+  }
+  for (int64_t t = 0; t < count; t++, at.axis[IG_AXIS_ROW]++) {
+    if (used[t]) {
+      emit_key(call, at, &totals[t]);
+    } else {
+      unused_key(call, at);
+    }
+  }
+}
+
+static void page_gradients(const ig_ref_call *call, ig_ref_page_users users) {
+  const int64_t *shape = call->problem->args.k.shape;
+  const int64_t heads = shape[IG_AXIS_HEAD];
+  const int64_t tiles = (shape[IG_AXIS_ROW] + IG_REF_TILE - 1) / IG_REF_TILE;
+  const int64_t jobs = shape[IG_AXIS_BATCH] * heads * tiles;
+  ig_ref_list_page_users(call, users);
+#pragma omp parallel for schedule(dynamic) if (call->threaded)
+  for (int64_t job = 0; job < jobs; job++) {
+    page_gradient_tile(
+        call, users, IG_AT(job / tiles / heads, job % tiles * IG_REF_TILE, job / tiles % heads, 0));
+  }
 }
 
 /* ---- d_sink = -sum over rows of exp(sink - LSE) * D ---- */
@@ -198,14 +271,12 @@ static ig_ref_span sharers(const ig_tensor *tensor, ig_ref_index at, int axis, i
 
 static void add_d_s(const ig_ref_call *call, const ig_ref_head *head, ig_ref_span rows,
                     ig_ref_span keys, double *sums) {
-  const ig_ref_span seeing = ig_ref_queries_of(head, keys);
+  const ig_ref_span seeing = ig_ref_queries_of(&head->band, keys);
   const ig_ref_span queries = {ig_ref_max(rows.begin, seeing.begin),
                                ig_ref_min(rows.end, seeing.end)};
   if (queries.begin >= queries.end) return;
   ig_ref_key tile[IG_REF_TILE];
-  for (int64_t j = keys.begin; j < keys.end; j++) {
-    ig_ref_load_key(call->problem, &head->sequence, head->kv_index, j, &tile[j - keys.begin]);
-  }
+  load_seen_keys(call->problem, &head->sequence, head->kv_index, keys, tile);
   for (int64_t i = queries.begin; i < queries.end; i++) {
     query_row query;
     load_query(call, head, i, &query);
@@ -258,6 +329,11 @@ ig_status ig_reference_backward(const ig_context *context, const ig_attention_pr
   ig_workspace layout = {0};
   ig_workspace_add(&layout, (uint64_t)shape[IG_AXIS_BATCH] * (uint64_t)shape[IG_AXIS_ROW],
                    (uint64_t)problem->heads_q * sizeof(ig_ref_row_terms));
+  const int64_t *table = problem->args.page_table.shape;
+  const int64_t pages = problem->paged ? problem->args.k.shape[IG_AXIS_BATCH] : 0;
+  const size_t first_users = ig_workspace_add(&layout, (uint64_t)pages, sizeof(int64_t));
+  const size_t next_users =
+      ig_workspace_add(&layout, (uint64_t)table[0] * (uint64_t)table[1], sizeof(int64_t));
   char *workspace = NULL;
   IG_TRY(ig_workspace_claim(&layout, context, query, &workspace));
   if (query != NULL) return IG_OK;
@@ -266,7 +342,12 @@ ig_status ig_reference_backward(const ig_context *context, const ig_attention_pr
   ig_ref_call call = ig_ref_call_begin(context, problem);
   call.row_terms = (ig_ref_row_terms *)workspace;
   ig_ref_walk(&call, IG_REF_QUERIES, query_gradients, unused_query);
-  ig_ref_walk(&call, IG_REF_KEYS, key_gradients, unused_key);
+  if (problem->paged) {
+    page_gradients(&call, (ig_ref_page_users){(int64_t *)(workspace + first_users),
+                                              (int64_t *)(workspace + next_users)});
+  } else {
+    ig_ref_walk(&call, IG_REF_KEYS, key_gradients, unused_key);
+  }
   if (ig_present(&problem->grads.d_sink)) sink_gradient(&call);
   if (ig_present(&problem->grads.d_bias)) bias_gradient(&call);
   return IG_OK;

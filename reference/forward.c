@@ -5,7 +5,7 @@
 
 /* A query and its sums so far, whose terms are exp(s - largest) so that they cannot overflow. */
 typedef struct {
-  double q[IG_MAX_DIM], weighted[IG_MAX_DIM];
+  double q[IG_MAX_DIM], weighted[IG_MAX_DIM_V];
   double total, largest;
 } query_sums;
 
@@ -56,8 +56,8 @@ static void attend(const ig_ref_call *call, const ig_ref_sequence *sequence, int
     sums->total = 0;
     sums->largest = -INFINITY;
   }
-  for (int64_t j = ig_ref_next_key(&head, queries, 0); j < sequence->length[IG_REF_KEYS];
-       j = ig_ref_next_key(&head, queries, j + 1)) {
+  for (int64_t j = ig_ref_next_key(&head.band, queries, 0); j < sequence->length[IG_REF_KEYS];
+       j = ig_ref_next_key(&head.band, queries, j + 1)) {
     ig_ref_key key;
     ig_ref_load_key(call->problem, sequence, head.kv_index, j, &key);
     for (int64_t i = queries.begin; i < queries.end; i++) {

@@ -26,11 +26,11 @@ ig_status ig_reference_merge(const ig_context *context, const ig_merge_problem *
         ig_ref_lse_blurs(coarsest, lse.high + lse.low, fmin(lses[0].high, lses[1].high))) {
       ig_ref_fault(context, IG_FAULT_LARGE_LSE);
     }
-    double sum[IG_MAX_DIM];
+    double sum[IG_MAX_DIM_V];
     ig_ref_clear(sum, dim);
     for (int part = 0; part < 2; part++) {
       if (lses[part].high == -INFINITY) continue;
-      double values[IG_MAX_DIM];
+      double values[IG_MAX_DIM_V];
       ig_ref_load(parts[part], IG_AT(batch, i, head), dim, values);
       ig_ref_add_scaled(sum, exp(ig_ref_lse_less(lses[part], lse)), values, dim);
     }

@@ -2,11 +2,12 @@
 #ifndef IG_REFERENCE_SCORES_H
 #define IG_REFERENCE_SCORES_H
 
+#include <float.h>
 #include <math.h>
 
 #include "core/base/philox.h"
+#include "reference/band.h"
 #include "reference/common.h"
-#include "reference/sequences.h"
 
 typedef struct {
   ig_dropout_stream stream;
@@ -18,15 +19,15 @@ typedef struct {
   const ig_attention_problem *problem;
   ig_ref_sequence sequence;
   int64_t index, kv_index;
-  int64_t first_pq, first_pk;
-  int64_t left, right; /* the window, of which a causal mask is one; negative: all */
+  ig_ref_band band;
   double alibi;
   ig_ref_dropout dropout;
   double kept_factor; /* 1 / (1 - dropout) */
+  bool rounds_huge_logits;
 } ig_ref_head;
 
 typedef struct {
-  double k[IG_MAX_DIM], v[IG_MAX_DIM];
+  double k[IG_MAX_DIM], v[IG_MAX_DIM_V];
 } ig_ref_key;
 
 typedef struct {
@@ -36,14 +37,9 @@ typedef struct {
 
 ig_ref_dropout ig_ref_dropout_of(const ig_attention *args, int64_t sequence, int64_t head);
 ig_ref_head ig_ref_head_of(const ig_ref_call *call, const ig_ref_sequence *sequence, int64_t index);
+/* A key that the band shows to no query may have no page, and must not be loaded. */
 void ig_ref_load_key(const ig_attention_problem *problem, const ig_ref_sequence *sequence,
                      int64_t kv_head, int64_t j, ig_ref_key *key);
-
-/* These only save time: they pass over what the window hides from all the given rows.
- * The first key from j on that the queries may see; the sequence's length if there is none. */
-int64_t ig_ref_next_key(const ig_ref_head *head, ig_ref_span queries, int64_t j);
-/* The queries that may see the keys. */
-ig_ref_span ig_ref_queries_of(const ig_ref_head *head, ig_ref_span keys);
 
 static inline bool ig_ref_keeps(const ig_ref_dropout *dropout, int64_t i, int64_t j) {
   return dropout->threshold == 0 ||
@@ -58,10 +54,7 @@ static inline double ig_ref_dropout_factor(const ig_ref_head *head, int64_t i, i
 
 static inline bool ig_ref_visible(const ig_ref_head *head, int64_t i, int64_t j) {
   const ig_attention *args = &head->problem->args;
-  const int64_t pq = head->first_pq + i;
-  const int64_t pk = head->first_pk + j;
-  if (head->right >= 0 && pk > pq + head->right) return false;
-  if (head->left >= 0 && pk < pq - head->left && pk >= args->sink_tokens) return false;
+  if (!ig_ref_band_shows(&head->band, i, j)) return false;
   return !ig_present(&args->block_mask) ||
          ig_ref_integer(&args->block_mask, IG_AT(head->sequence.index, head->index,
                                                  i / args->block_q, j / args->block_k)) != 0;
@@ -85,12 +78,10 @@ static inline ig_ref_score ig_ref_score_of(const ig_ref_head *head, int64_t i, c
   }
   score.value += bias;
   if (head->alibi != 0) {
-    score.value -= head->alibi * fabs((double)((head->first_pq + i) - (head->first_pk + j)));
+    score.value -=
+        head->alibi * fabs((double)((head->band.first_pq + i) - (head->band.first_pk + j)));
   }
-  /* With f32 in it, an LSE cannot hold both so large a logit in f64 and the logarithm of a sum. */
-  const ig_tensor *low = &problem->args.lse_low;
-  if (fabs(score.value) >= 0x1p30 && ig_present(low) &&
-      (low->dtype == IG_F32 || problem->args.lse.dtype == IG_F32)) {
+  if (head->rounds_huge_logits && fabs(score.value) >= 0x1p30 && fabs(score.value) <= FLT_MAX) {
     score.value = (float)score.value;
   }
   return score;

@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
   int64_t index;
   int64_t batch;               /* along the tensors' first axis */
-  int64_t start[2], length[2]; /* the rows in use, by ig_ref_side */
+  int64_t start[2], length[2]; /* by ig_ref_side; paged keys start along their row of the table */
 } ig_ref_sequence;
 
 /* What the backward knows of a query row beforehand. A row outside every sequence has lse -inf. */
@@ -35,12 +35,14 @@ typedef struct {
   ig_ref_row_terms *row_terms; /* [heads_q, batch, seq_q]; the backward's */
 } ig_ref_call;
 
-/* Checks the lengths, and reports a bad one as a fault. */
+/* Checks the lengths and the pages in use, and reports a bad one as a fault. */
 ig_ref_call ig_ref_call_begin(const ig_context *context, const ig_attention_problem *problem);
-/* `index` is below call->sequences. */
+/* `index` is below call->sequences. A sequence with a bad page has no keys. */
 ig_ref_sequence ig_ref_sequence_at(const ig_ref_call *call, int64_t index);
+/* The same without a look at the pages, for a sequence whose pages are known to be good. */
+ig_ref_sequence ig_ref_rows_of(const ig_ref_call *call, int64_t index);
 
-/* Where a sequence's row is in a tensor like q or k, and in one like lse. */
+/* Where a sequence's row is in a tensor like q or an unpaged k, and in one like lse. */
 static inline ig_ref_index ig_ref_row_at(const ig_ref_sequence *sequence, ig_ref_side side,
                                          int64_t head, int64_t row) {
   return IG_AT(sequence->batch, sequence->start[side] + row, head, 0);
@@ -55,7 +57,8 @@ typedef void ig_ref_inside(const ig_ref_call *call, const ig_ref_sequence *seque
                            ig_ref_span rows);
 typedef void ig_ref_outside(const ig_ref_call *call, ig_ref_index row);
 
-/* Gives each row of each head of q, or of k, to `inside` or, if no sequence has it, `outside`. */
+/* Gives each row of each head of q, or of an unpaged k, to `inside` or, if no sequence has it,
+ * `outside`. */
 void ig_ref_walk(const ig_ref_call *call, ig_ref_side side, ig_ref_inside *inside,
                  ig_ref_outside *outside);
 

@@ -104,6 +104,21 @@ static arguments sized(int64_t batch, int64_t rows, int64_t heads, int64_t dim) 
       .attention = {.size = sizeof(ig_attention), .q = shape, .k = shape, .v = shape, .o = shape}};
 }
 
+static arguments with_dim(int64_t dim) {
+  arguments a = sized(1, 1, 1, 512);
+  a.attention.q = a.attention.k = ig_tensor4(NULL, IG_F16, 1, 1, 1, dim);
+  return a;
+}
+
+static arguments with_cache(int64_t pages, int64_t page_rows, int64_t slots, int64_t max_seqlen) {
+  arguments a = sized(1, 1, 1, 8);
+  a.attention.k = a.attention.v = ig_tensor4(NULL, IG_F16, pages, page_rows, 1, 8);
+  a.attention.page_table = ig_tensor2(NULL, IG_I32, 1, slots);
+  a.attention.seqlens_k = ig_tensor1(NULL, IG_I32, 1);
+  a.attention.max_seqlen_k = max_seqlen;
+  return a;
+}
+
 static void expect_limit(arguments within, arguments past, const char *text) {
   size_t bytes = 0;
   cr_expect_eq(query(FORWARD, &within, &bytes), IG_OK, "%s", ig_last_error());
@@ -115,7 +130,8 @@ static void expect_limit(arguments within, arguments past, const char *text) {
 
 Test(attention, limits_are_exact) {
   const int64_t rows = 1 << 24;
-  expect_limit(sized(1, 1, 1, 512), sized(1, 1, 1, 513), "(dim) is 513");
+  expect_limit(with_dim(576), with_dim(577), "(dim) is 577; the limits are 1 to 576");
+  expect_limit(sized(1, 1, 1, 512), sized(1, 1, 1, 513), "(dim_v) is 513; the limits are 1 to 512");
   expect_limit(sized(1, 1, 1, 1), sized(1, 1, 1, 0), "(dim) is 0");
   expect_limit(sized(1, rows, 1, 8), sized(1, rows + 1, 1, 8), "(seq_q) is 16777217");
   expect_limit(sized(INT32_MAX, 1, 1, 8), sized(1LL << 31, 1, 1, 8), "(batch) is 2147483648");
@@ -133,6 +149,36 @@ Test(attention, limits_are_exact) {
   arguments past = last;
   past.attention.q_start++;
   expect_limit(last, past, "q_start is 2147483640; the limit is 2147483639");
+}
+
+Test(attention, the_limits_of_a_paged_cache_are_exact) {
+  const int64_t rows = 1 << 24;
+  expect_limit(with_cache(INT32_MAX, 1, 1, 0), with_cache(1LL << 31, 1, 1, 0),
+               "(pages) is 2147483648");
+  expect_limit(with_cache(1, rows, 1, 1), with_cache(1, rows + 1, 1, 1), "(page rows) is 16777217");
+  expect_limit(with_cache(1, rows, 127, 1), with_cache(1, rows, 128, 1), "(most pages) is 128");
+  expect_limit(with_cache(1, 16, rows / 16, 0), with_cache(1, 16, rows / 16 + 1, 0),
+               "max_seqlen_k is 0, which means all 16777232 rows");
+}
+
+Test(attention, a_page_table_has_its_own_rules) {
+  for (entry which = FORWARD; which <= DROPOUT_MASK; which++) {
+    ACCEPTED(paged_arguments, which, a.attention.page_table.dtype = IG_I32);
+    INVALID(paged_arguments, which, a.attention.seqlens_k.ndim = 0,
+            "seqlens_k.ndim is 0 (absent); expected 1 with attention.page_table");
+    INVALID(paged_arguments, which, a.attention.cu_seqlens_k = a.attention.cu_seqlens_q,
+            "cu_seqlens_k.ndim is 1; expected 0 (absent) with attention.page_table");
+    INVALID(paged_arguments, which, a.attention.v.shape[0]--,
+            "v.shape[0] (pages) is 9; expected 10");
+    INVALID(paged_arguments, which, a.attention.v.shape[1]++,
+            "v.shape[1] (page rows) is 2; expected 1");
+    INVALID(paged_arguments, which, a.attention.k.shape[1] = a.attention.v.shape[1] = 0,
+            "(page rows) is 0; expected 1 or more");
+    INVALID(paged_arguments, which,
+            (a.attention.max_seqlen_k = 0, a.attention.page_table.shape[1] = 6),
+            "bias.shape[3] (seq_k) is 5; expected 6");
+  }
+  INVALID(paged_arguments, BACKWARD, a.grads.dk.shape[0] = BATCH, "grads.dk.shape[0]");
 }
 
 Test(attention, the_widest_window_is_no_mask) {

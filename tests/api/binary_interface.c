@@ -68,7 +68,10 @@ Test(binary_interface, ig_attention_keeps_its_layout) {
   FIELD(ig_attention, 1256, int32_t, kv_splits);
   FIELD(ig_attention, 1264, ig_tensor, max_logit);
   FIELD(ig_attention, 1344, ig_tensor, lse_low);
-  cr_expect_eq(sizeof(ig_attention), 1424);
+  FIELD(ig_attention, 1424, ig_tensor, page_table);
+  FIELD(ig_attention, 1504, ig_tensor, left_pad_q);
+  FIELD(ig_attention, 1584, ig_tensor, left_pad_k);
+  cr_expect_eq(sizeof(ig_attention), 1664);
 }
 
 Test(binary_interface, ig_attention_grads_keeps_its_layout) {

@@ -5,7 +5,7 @@
 
 #include "core/base/tensor.h"
 
-enum { SLOT_BYTES = 4096, SLOTS = 48, WORKSPACE_SLOTS = 8, FILL = 0x3c };
+enum { SLOT_BYTES = 4096, SLOTS = 52, WORKSPACE_SLOTS = 8, FILL = 0x3c };
 
 static alignas(256) unsigned char arena[SLOTS][SLOT_BYTES];
 static int slots_used;
@@ -76,6 +76,8 @@ arguments full_arguments(void) {
   attention->alibi = allocated(ig_tensor2(NULL, IG_F32, BATCH, HEADS_Q));
   attention->seqlens_q = counting(BATCH, SEQ_Q);
   attention->seqlens_k = counting(BATCH, SEQ_K);
+  attention->left_pad_q = counting(BATCH, 0);
+  attention->left_pad_k = counting(BATCH, 0);
   attention->rng = counting(2, 1);
   attention->max_logit = allocated(attention->lse);
   attention->lse_low = allocated(attention->lse);
@@ -83,6 +85,17 @@ arguments full_arguments(void) {
   a.grads.d_sink = allocated(attention->sink);
   a.grads.d_bias = allocated(attention->bias);
   a.rows.weights = allocated(ig_tensor1(NULL, IG_F32, IDS));
+  return a;
+}
+
+arguments paged_arguments(void) {
+  arguments a = full_arguments();
+  ig_tensor *caches[] = {&a.attention.k, &a.attention.v, &a.grads.dk, &a.grads.dv};
+  for (int i = 0; i < 4; i++) {
+    *caches[i] = ig_tensor4(caches[i]->data, IG_F32, PAGES, 1, HEADS_K, caches[i]->shape[3]);
+  }
+  a.attention.cu_seqlens_k = (ig_tensor){0};
+  a.attention.page_table = ig_tensor2(counting(PAGES, 1).data, IG_I64, BATCH, SEQ_K);
   return a;
 }
 

@@ -7,6 +7,7 @@
 #include "isograd.h"
 
 enum { BATCH = 2, SEQ_Q = 3, SEQ_K = 5, HEADS_Q = 4, HEADS_K = 2, DIM = 8, DIM_V = 6 };
+enum { PAGES = BATCH * SEQ_K };
 enum { TABLE_ROWS = 7, IDS = 3, WIDTH = 4 };
 
 typedef enum { FORWARD, BACKWARD, DROPOUT_MASK, GATHER, SCATTER_ADD, ENTRY_COUNT } entry;
@@ -19,10 +20,11 @@ typedef struct {
   ig_rows rows;
 } arguments;
 
-/* The first three start afresh, so only the latest arguments are usable. */
+/* The first four start afresh, so only the latest arguments are usable. */
 arguments plain_arguments(void);  /* padded, and nothing optional but lse */
 arguments packed_arguments(void); /* the same rows as BATCH packed sequences */
-arguments full_arguments(void);   /* packed, with every optional tensor */
+arguments full_arguments(void);   /* packed, with every optional tensor but page_table */
+arguments paged_arguments(void);  /* the same, with the keys in pages of one row */
 /* `like`, with memory of its own that the expectations below watch. */
 ig_tensor allocated(ig_tensor like);
 

@@ -113,17 +113,17 @@ Test(structs, corrupt_words_get_a_status_and_a_reason) {
       0, 1, -1, 2, 4, 8, 512, 1 << 24, INT32_MAX, 1LL << 32, 1LL << 61, INT64_MAX, INT64_MIN};
   enum { WORDS = sizeof words / sizeof words[0], TRIALS = 100000 };
   static const entry queried[] = {FORWARD, BACKWARD, SCATTER_ADD};
-  const arguments valid = full_arguments();
+  const arguments valid[] = {full_arguments(), paged_arguments()};
   /* A corrupt size may claim up to 4096 bytes. */
-  arguments *a = igh_calloc(1, sizeof valid + 4096);
+  arguments *a = igh_calloc(1, sizeof *valid + 4096);
   igh_random random = {1};
   int refusals = 0;
   for (int trial = 0; trial < TRIALS; trial++) {
-    *a = valid;
+    *a = valid[trial / 4 % 2];
     for (int change = 0; change <= trial % 4; change++) {
       const int64_t pick = igh_random_between(&random, 0, WORDS);
       const int64_t word = pick < WORDS ? words[pick] : (int64_t)igh_random_bits(&random);
-      const int64_t at = igh_random_between(&random, sizeof(ig_context) / 8, sizeof valid / 8 - 1);
+      const int64_t at = igh_random_between(&random, sizeof(ig_context) / 8, sizeof *valid / 8 - 1);
       memcpy((char *)a + 8 * at, &word, sizeof word);
     }
     size_t bytes = 0;

@@ -39,6 +39,9 @@ static const field fields[] = {INPUT(q),
                                INPUT(seqlens_q),
                                INPUT(seqlens_k),
                                INPUT(rng),
+                               INPUT(page_table),
+                               INPUT(left_pad_q),
+                               INPUT(left_pad_k),
                                FIELD(grads.d_o, B, 0),
                                FIELD(grads.d_lse, B, 0),
                                FIELD(grads.dq, B, B),
@@ -58,6 +61,15 @@ static ig_tensor *tensor_of(arguments *a, const field *of) {
   return (ig_tensor *)((char *)a + of->offset);
 }
 
+static bool is_page_table(const field *of) {
+  return of->offset == offsetof(arguments, attention.page_table);
+}
+
+/* A page table excludes cu_seqlens_k, so no call has every tensor. */
+static arguments having(const field *of) {
+  return is_page_table(of) ? paged_arguments() : full_arguments();
+}
+
 static bool among(unsigned entries, entry which) { return (entries >> which & 1U) != 0; }
 
 static void for_each_use(void (*check)(entry which, const field *of)) {
@@ -73,7 +85,7 @@ static void for_each_use(void (*check)(entry which, const field *of)) {
   do {                                                           \
     char text[64];                                               \
     (void)snprintf(text, sizeof text, "%s%s", of->name, suffix); \
-    arguments a = full_arguments();                              \
+    arguments a = having(of);                                    \
     ig_tensor *t = tensor_of(&a, of);                            \
     (change);                                                    \
     expect_refused(which, &a, IG_INVALID_ARGUMENT, text);        \
@@ -91,16 +103,17 @@ static void break_form(entry which, const field *of) {
   BROKEN(t->strides[t->ndim - 1] = INT64_MIN, ".strides are");
   BROKEN(t->strides[t->ndim - 1] = -(int64_t)(uintptr_t)t->data, ".strides are");
   BROKEN(t->data = (void *)(UINTPTR_MAX - 7), ".strides are");
-  arguments valid = full_arguments();
+  arguments valid = having(of);
   if (tensor_of(&valid, of)->dtype != IG_U8) BROKEN(t->data = (char *)t->data + 1, ".data is 0x");
 }
 
 Test(tensors, each_fault_of_form_names_its_field) { for_each_use(break_form); }
 
 static void lengthen_each_axis(entry which, const field *of) {
-  /* The table's rows are the one extent that nothing else has to match. */
-  for (int axis = of->offset == offsetof(arguments, rows.table); axis < 4; axis++) {
-    arguments a = full_arguments();
+  /* A table's rows and a page table's width are the extents that nothing else has to match. */
+  const int axes = is_page_table(of) ? 1 : 4;
+  for (int axis = of->offset == offsetof(arguments, rows.table); axis < axes; axis++) {
+    arguments a = having(of);
     ig_tensor *t = tensor_of(&a, of);
     if (axis >= t->ndim) return;
     t->shape[axis]++;
@@ -111,10 +124,12 @@ static void lengthen_each_axis(entry which, const field *of) {
 Test(tensors, every_extent_is_checked) { for_each_use(lengthen_each_axis); }
 
 static void broadcast(entry which, const field *of) {
+  arguments a = having(of);
+  memset(tensor_of(&a, of)->strides, 0, 32);
   if (among(of->written_by, which)) {
-    INVALID(full_arguments, which, memset(tensor_of(&a, of)->strides, 0, 32), "overlaps itself");
+    expect_refused(which, &a, IG_INVALID_ARGUMENT, "overlaps itself");
   } else {
-    ACCEPTED(full_arguments, which, memset(tensor_of(&a, of)->strides, 0, 32));
+    expect_accepted(which, &a);
   }
 }
 
@@ -124,7 +139,7 @@ static void alias_each_other_tensor(entry which, const field *of) {
   if (!among(of->written_by, which)) return;
   for (const field *other = fields; other < fields + FIELD_COUNT; other++) {
     if (other == of || !among(other->used_by, which)) continue;
-    arguments a = full_arguments();
+    arguments a = having(other);
     tensor_of(&a, of)->data = tensor_of(&a, other)->data;
     expect_refused(which, &a, IG_INVALID_ARGUMENT, "overlaps");
     cr_expect(strstr(ig_last_error(), of->name) && strstr(ig_last_error(), other->name), "%s",
@@ -135,11 +150,13 @@ static void alias_each_other_tensor(entry which, const field *of) {
 Test(tensors, an_output_may_alias_nothing) { for_each_use(alias_each_other_tensor); }
 
 static void alias_the_context(entry which, const field *of) {
-  INVALID(full_arguments, which, a.context.faults = tensor_of(&a, of)->data, "context.faults");
-  if (among(F | B | S, which)) {
-    INVALID(full_arguments, which, tensor_of(&a, of)->data = a.context.workspace,
-            "context.workspace");
-  }
+  arguments a = having(of);
+  a.context.faults = tensor_of(&a, of)->data;
+  expect_refused(which, &a, IG_INVALID_ARGUMENT, "context.faults");
+  if (!among(F | B | S, which)) return;
+  a = having(of);
+  tensor_of(&a, of)->data = a.context.workspace;
+  expect_refused(which, &a, IG_INVALID_ARGUMENT, "context.workspace");
 }
 
 Test(tensors, the_workspace_and_fault_word_may_alias_nothing) { for_each_use(alias_the_context); }

@@ -80,6 +80,17 @@ Test(invariance, strides_change_no_bit) {
   }
 }
 
+Test(invariance, asking_for_lse_low_changes_no_bit_of_o) {
+  trial with = new_trial((sizes){1, 4, 9, 1, 1, 8, 8});
+  with.args.o.dtype = with.args.lse.dtype = IG_F32;
+  with.args.bias = filled(ig_tensor4(NULL, IG_F64, 1, 1, 1, 9), -1e10);
+  const trial without = renewed(with);
+  with.args.lse_low = blank(with.args.lse);
+  forward(&with);
+  forward(&without);
+  cr_expect(same_bits(with.args.o, without.args.o) && same_bits(with.args.lse, without.args.lse));
+}
+
 Test(invariance, a_packed_sequence_has_the_bits_that_it_has_alone) {
   const int64_t first = 7;
   const int64_t length = 40;

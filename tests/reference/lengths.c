@@ -46,6 +46,31 @@ Test(lengths, a_packed_bias_counts_from_each_sequence_start) {
   expect_values(t.grads.d_bias, DOUBLES(0, 0, 0, 0, -0.1875, 0.1875, -0.1875, 0.1875));
 }
 
+Test(lengths, positions_and_the_bias_count_from_after_the_left_padding) {
+  trial t = numbered(2, 3, 4);
+  t.args.mask = IG_MASK_CAUSAL;
+  t.args.align = IG_ALIGN_TOP_LEFT;
+  t.args.left_pad_q = INTEGERS(IG_I32, 1, 3);
+  t.args.left_pad_k = INTEGERS(IG_I64, 2, 0);
+  t.args.bias = listed(ig_tensor4(NULL, IG_F64, 1, 1, 1, 4), DOUBLES(0, log(3), NAN, NAN));
+  set(t.args.q, 0, NAN);
+  set(t.args.v, 1, NAN);
+  cr_expect_eq(both_passes(&t), 0);
+  expect_values(t.args.o, DOUBLES(0, 3, 3.75, 0, 0, 0));
+  expect_values(t.grads.dv, DOUBLES(0, 0, 1.25, 0.75, 0, 0, 0, 0));
+}
+
+Test(lengths, left_padding_lies_inside_a_packed_span) {
+  trial t = numbered(1, 7, 7);
+  t.args.mask = IG_MASK_CAUSAL;
+  t.args.cu_seqlens_q = t.args.cu_seqlens_k = INTEGERS(IG_I32, 0, 3, 7);
+  t.args.left_pad_q = t.args.left_pad_k = INTEGERS(IG_I32, 1, 2);
+  t.args.seqlens_q = INTEGERS(IG_I32, 2, 1);
+  t.args.max_seqlen_q = t.args.max_seqlen_k = 2;
+  cr_expect_eq(both_passes(&t), 0);
+  expect_values(t.args.o, DOUBLES(0, 2, 2.5, 0, 0, 6.5, 0));
+}
+
 static trial two_of_three_rows(void) {
   trial t = new_trial((sizes){1, 3, 3, 1, 1, 1, 1});
   t.args.seqlens_q = t.args.seqlens_k = INTEGERS(IG_I32, 2);
@@ -124,6 +149,17 @@ Test(lengths, a_bad_used_length_empties_its_sequence_and_the_later_ones) {
       *(i % 2 ? &t->args.seqlens_q : &t->args.seqlens_k) = INTEGERS(IG_I64, 2, bad[i / 2], 2);
       expect_only_the_first_sequence(t);
     }
+  }
+}
+
+Test(lengths, a_bad_left_pad_empties_its_sequence_and_the_later_ones) {
+  /* A pad of 1 is bad only beside a used length of 2. */
+  const int64_t bad[] = {1, -1, 3, INT64_C(1) << 32, INT64_MAX, INT64_MIN};
+  for (int i = 0; i < 2 * COUNT(bad); i++) {
+    trial t = numbered(3, 2, 2);
+    if (bad[i / 2] == 1) t.args.seqlens_q = t.args.seqlens_k = INTEGERS(IG_I32, 2, 2, 2);
+    *(i % 2 ? &t.args.left_pad_q : &t.args.left_pad_k) = INTEGERS(IG_I64, 0, bad[i / 2], 0);
+    expect_only_the_first_sequence(&t);
   }
 }
 

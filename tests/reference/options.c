@@ -76,6 +76,10 @@ trial trial_with(unsigned options, int64_t length, int64_t dim) {
     t.args.seqlens_q = INTEGERS(IG_I32, n.seq_q - 2, n.seq_q);
     t.args.seqlens_k = INTEGERS(IG_I32, n.seq_k - 1, n.seq_k - 3);
   }
+  if (options & LEFT_PADDING) {
+    t.args.left_pad_q = INTEGERS(IG_I32, 1, 0);
+    t.args.left_pad_k = INTEGERS(IG_I64, 1, 2);
+  }
   add_masks(&t.args, options, n);
   add_scores(&t, options, n);
   return t;

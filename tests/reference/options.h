@@ -25,7 +25,8 @@ typedef enum {
   USED_LENGTHS = 1 << 17,
   DROPOUT = 1 << 18,
   D_LSE = 1 << 19,
-  ALL_OPTIONS = (1 << 20) - 1
+  LEFT_PADDING = 1 << 20,
+  ALL_OPTIONS = (1 << 21) - 1
 } option;
 
 /* Two sequences of `length` rows and a few more. */
