@@ -16,13 +16,15 @@ static void interleave(igh_attention *run, igh_operand first, igh_interleave how
   ig_tensor shapes[3];
   for (int i = 0; i < count; i++) shapes[i] = igh_operand_shape(&run->c, first + i);
   if (how == IGH_SEPARATE || how == IGH_V_IN_K || !shapes[0].ndim) return;
+  int axis = how == IGH_V_AFTER_K ? 3 : 2;
   for (int i = 1; i < count; i++) {
-    if (shapes[i].shape[1] != shapes[0].shape[1] || shapes[i].shape[3] != shapes[0].shape[3]) {
-      igh_die("attention case", "interleaved tensors need the same rows and dim");
+    for (int other = 0; other < 4; other++) {
+      if (other == axis || shapes[i].shape[other] == shapes[0].shape[other]) continue;
+      igh_die("attention case", "interleaved tensors must agree on their other axes");
     }
   }
-  igh_tensor_new_interleaved(run->context.backend, shapes, count, 2, &run->c.operands[first].layout,
-                             &run->tensors[first]);
+  igh_tensor_new_interleaved(run->context.backend, shapes, count, axis,
+                             &run->c.operands[first].layout, &run->tensors[first]);
 }
 
 static void set_up(igh_attention *run, igh_operand operand) {
@@ -73,6 +75,9 @@ void igh_attention_free(igh_attention *run) {
   free(run->queries.owners);
   free(run->keys.spans);
   free(run->keys.owners);
+  free(run->page_map.stored);
+  free(run->page_map.next_user);
+  free(run->page_map.first_user);
   free(run);
 }
 
@@ -147,7 +152,8 @@ bool igh_attention_collect(igh_attention *run, igh_text *report) {
     igh_say(report, "%s: written outside the workspace\n", pass_names[pass]);
     right = false;
   }
-  int expected = run->has_bad_length ? IG_FAULT_BAD_LENGTH : 0;
+  int expected =
+      (run->has_bad_length ? IG_FAULT_BAD_LENGTH : 0) | (run->has_bad_page ? IG_FAULT_BAD_ID : 0);
   if (!igh_tensor_download(&run->faults) || igh_tensor_get(&run->faults, 0) != expected) {
     igh_say(report, "faults: %g, want %d and intact guards\n", igh_tensor_get(&run->faults, 0),
             expected);

@@ -8,8 +8,8 @@ static bool are_comparable(const igh_tensor *a, const igh_tensor *b) {
   return a->count && b->count && a->view.dtype == b->view.dtype;
 }
 
-static void compare(const igh_tensor *got, int64_t got_first, const igh_tensor *want,
-                    int64_t want_first, int64_t count, igh_mismatch *mismatch) {
+void igh_compare_bits(const igh_tensor *got, int64_t got_first, const igh_tensor *want,
+                      int64_t want_first, int64_t count, igh_mismatch *mismatch) {
   int64_t size = (int64_t)igh_dtype_bytes(got->view.dtype);
   const char *a = (const char *)got->host + got_first * size;
   const char *b = (const char *)want->host + want_first * size;
@@ -31,7 +31,7 @@ bool igh_attention_same_bits(const igh_attention *got, const igh_attention *want
     if (!are_comparable(a, b)) continue;
     if (a->count != b->count) igh_die("same_bits", "the runs differ in shape");
     igh_mismatch mismatch = igh_mismatch_of(got, operand);
-    compare(a, 0, b, 0, a->count, &mismatch);
+    igh_compare_bits(a, 0, b, 0, a->count, &mismatch);
     same &= igh_mismatch_finish(&mismatch, report);
   }
   return same;
@@ -45,11 +45,14 @@ static igh_span span_of(const igh_attention *run, igh_operand operand, int64_t s
   return (has_key_rows(operand) ? run->keys : run->queries).spans[sequence];
 }
 
+/* -1 for a key whose page is not in use. */
 static int64_t first_index(const igh_attention *run, igh_operand operand, int64_t sequence,
                            int64_t head, int64_t i) {
   const ig_tensor *view = &run->tensors[operand].view;
   if (view->ndim == 3) return igh_query_at(run, sequence, head, i).statistic;
-  return ((span_of(run, operand, sequence).first + i) * view->shape[2] + head) * view->shape[3];
+  int64_t row = has_key_rows(operand) ? igh_stored_key(run, sequence, i)
+                                      : run->queries.spans[sequence].first + i;
+  return row < 0 ? -1 : (row * view->shape[2] + head) * view->shape[3];
 }
 
 static bool same_rows(const igh_attention *part, const igh_attention *whole, igh_operand operand,
@@ -69,8 +72,10 @@ static bool same_rows(const igh_attention *part, const igh_attention *whole, igh
     }
     for (int64_t i = 0; i < rows; i++) {
       for (int64_t head = 0; head < heads; head++) {
-        compare(a, first_index(part, operand, sequence, head, i), b,
-                first_index(whole, operand, twin, head + head_shift, i), width, &mismatch);
+        int64_t in_part = first_index(part, operand, sequence, head, i);
+        int64_t in_whole = first_index(whole, operand, twin, head + head_shift, i);
+        if (in_part >= 0 && in_whole >= 0)
+          igh_compare_bits(a, in_part, b, in_whole, width, &mismatch);
       }
     }
   }

@@ -21,10 +21,13 @@ static const struct {
     [IGH_CU_SEQLENS_K] = {FORWARD(cu_seqlens_k), false, IG_I32, {IGH_AXIS_BOUNDARY}},
     [IGH_SEQLENS_Q] = {FORWARD(seqlens_q), false, IG_I32, {IGH_AXIS_SEQUENCE}},
     [IGH_SEQLENS_K] = {FORWARD(seqlens_k), false, IG_I32, {IGH_AXIS_SEQUENCE}},
+    [IGH_LEFT_PAD_Q] = {FORWARD(left_pad_q), false, IG_I32, {IGH_AXIS_SEQUENCE}},
+    [IGH_LEFT_PAD_K] = {FORWARD(left_pad_k), false, IG_I32, {IGH_AXIS_SEQUENCE}},
     [IGH_RNG] = {FORWARD(rng), false, IG_I64, {IGH_AXIS_RNG_WORD}},
+    [IGH_PAGE_TABLE] = {FORWARD(page_table), false, IG_I32, AXES(SEQUENCE, SLOT, NONE, NONE)},
     [IGH_Q] = {FORWARD(q), true, 0, AXES(BATCH, ROW_Q, HEAD_Q, DIM)},
-    [IGH_K] = {FORWARD(k), true, 0, AXES(BATCH, ROW_K, HEAD_K, DIM)},
-    [IGH_V] = {FORWARD(v), true, 0, AXES(BATCH, ROW_K, HEAD_K, DIM_V)},
+    [IGH_K] = {FORWARD(k), true, 0, AXES(BATCH_K, ROW_K, HEAD_K, DIM)},
+    [IGH_V] = {FORWARD(v), true, 0, AXES(BATCH_K, ROW_K, HEAD_K, DIM_V)},
     [IGH_BLOCK_MASK] = {FORWARD(block_mask), false, IG_U8,
                         AXES(SEQUENCE, HEAD_Q, BLOCK_Q, BLOCK_K)},
     [IGH_SINK] = {FORWARD(sink), false, IG_F32, {IGH_AXIS_HEAD_Q}},
@@ -37,8 +40,8 @@ static const struct {
     [IGH_MAX_LOGIT] = {FORWARD(max_logit), false, IG_F32, AXES(BATCH, HEAD_Q, ROW_Q, NONE)},
     [IGH_LSE_LOW] = {FORWARD(lse_low), false, IG_F32, AXES(BATCH, HEAD_Q, ROW_Q, NONE)},
     [IGH_DQ] = {BACKWARD(dq), true, 0, AXES(BATCH, ROW_Q, HEAD_Q, DIM)},
-    [IGH_DK] = {BACKWARD(dk), true, 0, AXES(BATCH, ROW_K, HEAD_K, DIM)},
-    [IGH_DV] = {BACKWARD(dv), true, 0, AXES(BATCH, ROW_K, HEAD_K, DIM_V)},
+    [IGH_DK] = {BACKWARD(dk), true, 0, AXES(BATCH_K, ROW_K, HEAD_K, DIM)},
+    [IGH_DV] = {BACKWARD(dv), true, 0, AXES(BATCH_K, ROW_K, HEAD_K, DIM_V)},
     [IGH_D_SINK] = {BACKWARD(d_sink), false, IG_F32, {IGH_AXIS_HEAD_Q}},
     [IGH_D_BIAS] = {BACKWARD(d_bias), false, 0, AXES(SEQUENCE, HEAD_Q, QUERY, KEY)},
 };
@@ -47,9 +50,9 @@ const char *igh_operand_name(igh_operand operand) { return operands[operand].nam
 igh_axis igh_operand_axis(igh_operand operand, int axis) { return operands[operand].axes[axis]; }
 
 const char *igh_axis_name(igh_axis axis) {
-  static const char *const names[] = {"",     "batch",   "row",     "row",      "head",
-                                      "head", "column",  "column",  "sequence", "query",
-                                      "key",  "q-block", "k-block", "boundary", "word"};
+  static const char *const names[] = {"",        "batch",    "row",      "row",   "head", "head",
+                                      "column",  "column",   "sequence", "query", "key",  "q-block",
+                                      "k-block", "boundary", "word",     "batch", "slot"};
   return names[axis];
 }
 
@@ -63,35 +66,50 @@ static int64_t blocks(int64_t rows, int64_t block) {
   return block > 0 ? (rows + block - 1) / block : 0;
 }
 
+int64_t igh_key_room(const igh_attention_case *c) {
+  return c->pages.rows ? blocks(c->seq_k, c->pages.rows) * c->pages.rows : c->seq_k;
+}
+
 int64_t igh_axis_extent(const igh_attention_case *c, igh_axis axis) {
   const ig_attention *options = &c->options;
   int64_t queries = c->cu_seqlens_q && options->max_seqlen_q ? options->max_seqlen_q : c->seq_q;
-  int64_t keys = c->cu_seqlens_k && options->max_seqlen_k ? options->max_seqlen_k : c->seq_k;
-  const int64_t extents[] = {[IGH_AXIS_BATCH] = c->cu_seqlens_q ? 1 : c->sequences,
-                             [IGH_AXIS_ROW_Q] = c->seq_q,
-                             [IGH_AXIS_ROW_K] = c->seq_k,
-                             [IGH_AXIS_HEAD_Q] = c->heads_q,
-                             [IGH_AXIS_HEAD_K] = c->heads_k,
-                             [IGH_AXIS_DIM] = c->dim,
-                             [IGH_AXIS_DIM_V] = c->dim_v ? c->dim_v : c->dim,
-                             [IGH_AXIS_SEQUENCE] = c->sequences,
-                             [IGH_AXIS_QUERY] = queries,
-                             [IGH_AXIS_KEY] = keys,
-                             [IGH_AXIS_BLOCK_Q] = blocks(queries, options->block_q),
-                             [IGH_AXIS_BLOCK_K] = blocks(keys, options->block_k),
-                             [IGH_AXIS_BOUNDARY] = c->sequences + 1,
-                             [IGH_AXIS_RNG_WORD] = 2};
+  bool bounds_keys = (c->cu_seqlens_k || c->pages.rows) && options->max_seqlen_k;
+  int64_t keys = bounds_keys ? options->max_seqlen_k : igh_key_room(c);
+  int64_t batch = c->cu_seqlens_q ? 1 : c->sequences;
+  int64_t slots = blocks(c->seq_k, c->pages.rows);
+  const int64_t extents[] = {
+      [IGH_AXIS_BATCH] = batch,
+      [IGH_AXIS_ROW_Q] = c->seq_q,
+      [IGH_AXIS_ROW_K] = c->pages.rows ? c->pages.rows : c->seq_k,
+      [IGH_AXIS_HEAD_Q] = c->heads_q,
+      [IGH_AXIS_HEAD_K] = c->heads_k,
+      [IGH_AXIS_DIM] = c->dim,
+      [IGH_AXIS_DIM_V] = c->dim_v ? c->dim_v : c->dim,
+      [IGH_AXIS_SEQUENCE] = c->sequences,
+      [IGH_AXIS_QUERY] = queries,
+      [IGH_AXIS_KEY] = keys,
+      [IGH_AXIS_BLOCK_Q] = blocks(queries, options->block_q),
+      [IGH_AXIS_BLOCK_K] = blocks(keys, options->block_k),
+      [IGH_AXIS_BOUNDARY] = c->sequences + 1,
+      [IGH_AXIS_RNG_WORD] = 2,
+      [IGH_AXIS_BATCH_K] = c->pages.rows ? c->sequences * slots + c->pages.spare : batch,
+      [IGH_AXIS_SLOT] = slots};
   return extents[axis];
 }
 
 const int64_t *igh_operand_integers(const igh_attention_case *c, igh_operand operand) {
-  const int64_t *given[IGH_FIRST_DATA] = {c->cu_seqlens_q, c->cu_seqlens_k, c->seqlens_q,
+  const int64_t *given[IGH_PAGE_TABLE] = {c->cu_seqlens_q,
+                                          c->cu_seqlens_k,
+                                          c->seqlens_q,
                                           c->seqlens_k,
+                                          c->left_pad_q,
+                                          c->left_pad_k,
                                           c->operands[IGH_RNG].present ? c->rng : NULL};
-  return operand < IGH_FIRST_DATA ? given[operand] : NULL;
+  return operand < IGH_PAGE_TABLE ? given[operand] : NULL;
 }
 
 static bool has(const igh_attention_case *c, igh_operand operand) {
+  if (operand == IGH_PAGE_TABLE) return c->pages.rows != 0;
   if (operand < IGH_FIRST_DATA) return igh_operand_integers(c, operand) != NULL;
   if (operands[operand].backward && c->forward_only) return false;
   if (operand == IGH_LSE) return !c->no_lse;
@@ -189,18 +207,26 @@ static void say_options(const ig_attention *options, igh_text *text) {
 }
 
 void igh_attention_describe(const igh_attention_case *c, igh_text *text) {
-  static const char *const interleaves[] = {"", "kv", "qkv", "v-in-k"};
+  static const char *const interleaves[] = {"", "kv", "qkv", "v-in-k", "v-after-k"};
   igh_say(text,
           "%s d%" PRId64 " B=%" PRId64 " Sq=%" PRId64 " Sk=%" PRId64 " H=%" PRId64 " Hkv=%" PRId64,
           igh_dtype_name(c->dtype), c->dim, c->sequences, c->seq_q, c->seq_k, c->heads_q,
           c->heads_k);
   SAY_INTEGER(c, dim_v);
   say_options(&c->options, text);
+  SAY_INTEGER(c, pages.rows);
+  SAY_INTEGER(c, pages.spare);
+  SAY_INTEGER(c, pages.shared_slots);
+  SAY_INTEGER(c, pages.seed);
+  SAY_INTEGER(c, pages.bad_page);
+  SAY_INTEGER(c, pages.bad_entry);
   SAY_INTEGER(c, forward_only);
   SAY_INTEGER(c, no_lse);
   SAY_INTEGER(c, accumulate);
   SAY_INTEGER(c, v_equals_k);
   SAY_INTEGER(c, has_ones);
+  SAY_REAL(c, first_key_lead);
+  SAY_REAL(c, rise_per_key);
   if (c->inputs) igh_say(text, " inputs=%s", interleaves[c->inputs]);
   if (c->gradients) igh_say(text, " gradients=%s", interleaves[c->gradients]);
   for (igh_operand operand = 0; operand < IGH_OPERANDS; operand++) {

@@ -14,7 +14,8 @@ extern "C" {
 /* The tensors of ig_attention and ig_attention_grads, in groups. */
 // clang-format off
 typedef enum {
-  IGH_CU_SEQLENS_Q, IGH_CU_SEQLENS_K, IGH_SEQLENS_Q, IGH_SEQLENS_K, IGH_RNG,
+  IGH_CU_SEQLENS_Q, IGH_CU_SEQLENS_K, IGH_SEQLENS_Q, IGH_SEQLENS_K, IGH_LEFT_PAD_Q, IGH_LEFT_PAD_K,
+  IGH_RNG, IGH_PAGE_TABLE,
   IGH_Q, IGH_K, IGH_V, IGH_BLOCK_MASK, IGH_SINK, IGH_BIAS, IGH_ALIBI, IGH_D_O, IGH_D_LSE,
   IGH_O, IGH_LSE, IGH_MAX_LOGIT, IGH_LSE_LOW,
   IGH_DQ, IGH_DK, IGH_DV, IGH_D_SINK, IGH_D_BIAS,
@@ -35,8 +36,25 @@ typedef struct {
 } igh_operand_case;
 
 /* Which tensors are slices of one, along the heads. It takes the first one's layout and dtype.
- * IGH_V_IN_K passes K's own memory as V, and needs v_equals_k. */
-typedef enum { IGH_SEPARATE = 0, IGH_PACKED_KV, IGH_PACKED_QKV, IGH_V_IN_K } igh_interleave;
+ * IGH_V_IN_K passes K's own memory as V, and needs v_equals_k. IGH_V_AFTER_K slices the columns. */
+typedef enum {
+  IGH_SEPARATE = 0,
+  IGH_PACKED_KV,
+  IGH_PACKED_QKV,
+  IGH_V_IN_K,
+  IGH_V_AFTER_K
+} igh_interleave;
+
+/* A paged cache, which needs seqlens_k. Each sequence has slots for seq_k rows. The entries that
+ * are not in use hold garbage, and the rows that no entry in use leads to are padding. */
+typedef struct {
+  int64_t rows;         /* of a page; 0: the keys are not paged */
+  int64_t spare;        /* pages beyond one for each entry */
+  int64_t shared_slots; /* in the first so many, all sequences have the same pages */
+  uint64_t seed;        /* of the pages' order */
+  int64_t bad_page;     /* if not 0, it replaces the entry below, whether that is in use or not */
+  int64_t bad_entry;    /* row-major */
+} igh_paging;
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the fields are grouped to be read */
 typedef struct {
@@ -46,8 +64,9 @@ typedef struct {
   int64_t heads_q, heads_k;
   int64_t dim, dim_v; /* dim_v 0: dim */
   /* Any values, bad ones too. The arrays must outlive the case. */
-  const int64_t *cu_seqlens_q, *cu_seqlens_k, *seqlens_q, *seqlens_k;
+  const int64_t *cu_seqlens_q, *cu_seqlens_k, *seqlens_q, *seqlens_k, *left_pad_q, *left_pad_k;
   int64_t rng[2];
+  igh_paging pages;
 
   ig_attention options; /* every field but `size` and the tensors */
   bool forward_only;
@@ -57,6 +76,8 @@ typedef struct {
   igh_interleave inputs, gradients;
   bool v_equals_k; /* V's values are K's first columns. Neither has a zero stride */
   bool has_ones;   /* column 0 of dO is 1, and that of V unless v_equals_k: identities then hold */
+  /* Logits that trained models have, made by the last column of Q and K, at the default scale. */
+  double first_key_lead, rise_per_key;
 
   /* Values depend on the seed and on their place in a sequence and head, counted from these, so
    * cases of other shapes can hold the same sequence. */
@@ -74,7 +95,8 @@ typedef struct {
 typedef enum {
   IGH_AXIS_NONE = 0, IGH_AXIS_BATCH, IGH_AXIS_ROW_Q, IGH_AXIS_ROW_K, IGH_AXIS_HEAD_Q,
   IGH_AXIS_HEAD_K, IGH_AXIS_DIM, IGH_AXIS_DIM_V, IGH_AXIS_SEQUENCE, IGH_AXIS_QUERY, IGH_AXIS_KEY,
-  IGH_AXIS_BLOCK_Q, IGH_AXIS_BLOCK_K, IGH_AXIS_BOUNDARY, IGH_AXIS_RNG_WORD
+  IGH_AXIS_BLOCK_Q, IGH_AXIS_BLOCK_K, IGH_AXIS_BOUNDARY, IGH_AXIS_RNG_WORD,
+  IGH_AXIS_BATCH_K, IGH_AXIS_SLOT
 } igh_axis;
 // clang-format on
 
@@ -82,9 +104,11 @@ const char *igh_operand_name(igh_operand operand);
 igh_axis igh_operand_axis(igh_operand operand, int axis);
 const char *igh_axis_name(igh_axis axis);
 int64_t igh_axis_extent(const igh_attention_case *c, igh_axis axis);
+/* The rows of k, or with pages, those along one row of the table. */
+int64_t igh_key_room(const igh_attention_case *c);
 /* The operand's dtype and shape, without data; all zeros if the case lacks it. */
 ig_tensor igh_operand_shape(const igh_attention_case *c, igh_operand operand);
-/* The given values of an operand before IGH_FIRST_DATA, or NULL. */
+/* The given values of an operand before IGH_PAGE_TABLE, or NULL. */
 const int64_t *igh_operand_integers(const igh_attention_case *c, igh_operand operand);
 /* The field that takes the operand. */
 ig_tensor *igh_operand_field(ig_attention *attention, ig_attention_grads *grads,

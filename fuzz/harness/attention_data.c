@@ -1,4 +1,4 @@
-/* Where a case's sequences lie, and the values in its tensors. */
+/* The values in a case's tensors. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -7,63 +7,8 @@
 
 enum { PARALLEL_FROM = 1 << 16 };
 
-static int64_t integer_at(const igh_tensor *tensor, int64_t index) {
-  if (tensor->view.dtype == IG_I64) return ((const int64_t *)tensor->host)[index];
-  return ((const int32_t *)tensor->host)[index];
-}
-
-typedef struct {
-  const igh_tensor *boundaries, *lengths;
-  int64_t rows, longest;
-} side;
-
-static bool find_span(side s, int64_t sequence, igh_span *span) {
-  *span = (igh_span){sequence * s.rows, s.rows};
-  if (s.boundaries->storage) {
-    int64_t first = integer_at(s.boundaries, sequence);
-    int64_t end = integer_at(s.boundaries, sequence + 1);
-    if (first < 0 || end < first || end > s.rows) return false;
-    *span = (igh_span){first, end - first};
-  }
-  if (s.lengths->storage) {
-    int64_t used = integer_at(s.lengths, sequence);
-    if (used < 0 || used > span->count) return false;
-    span->count = used;
-  }
-  return !s.longest || span->count <= s.longest;
-}
-
-static void clear(igh_rows_in_use *use, int64_t sequences, int64_t rows) {
-  free(use->spans);
-  free(use->owners);
-  use->spans = igh_calloc(sequences, sizeof *use->spans);
-  use->owners = igh_calloc(rows, sizeof *use->owners);
-  for (int64_t row = 0; row < rows; row++) use->owners[row] = -1;
-}
-
-static void claim(igh_rows_in_use *use, int64_t sequence, igh_span span) {
-  use->spans[sequence] = span;
-  for (int64_t i = 0; i < span.count; i++) use->owners[span.first + i] = sequence;
-}
-
-void igh_attention_find_sequences(igh_attention *run) {
-  const igh_attention_case *c = &run->c;
-  const igh_tensor *t = run->tensors;
-  side queries = {&t[IGH_CU_SEQLENS_Q], &t[IGH_SEQLENS_Q], c->seq_q, c->options.max_seqlen_q};
-  side keys = {&t[IGH_CU_SEQLENS_K], &t[IGH_SEQLENS_K], c->seq_k, c->options.max_seqlen_k};
-  int64_t batch = igh_axis_extent(c, IGH_AXIS_BATCH);
-  clear(&run->queries, c->sequences, batch * c->seq_q);
-  clear(&run->keys, c->sequences, batch * c->seq_k);
-  run->has_bad_length = false;
-  for (int64_t sequence = 0; sequence < c->sequences; sequence++) {
-    igh_span q;
-    igh_span k;
-    run->has_bad_length = !find_span(queries, sequence, &q) || !find_span(keys, sequence, &k);
-    if (run->has_bad_length) return;
-    claim(&run->queries, sequence, q);
-    claim(&run->keys, sequence, k);
-  }
-}
+/* The data operands' random streams count from here, so a new integer operand moves no value. */
+enum { FIRST_STREAM = 5 };
 
 /* Turns a position in a tensor into one that no other sequence or head shifts. False if it lies
  * outside every sequence. */
@@ -77,13 +22,20 @@ static bool make_absolute(const igh_attention *run, igh_operand operand, int64_t
     if (kind == IGH_AXIS_HEAD_Q && c->heads_k) {
       position[axis] += c->first_head_k * (c->heads_q / c->heads_k);
     }
-    if (kind != IGH_AXIS_ROW_Q && kind != IGH_AXIS_ROW_K) continue;
-    const igh_rows_in_use *use = kind == IGH_AXIS_ROW_Q ? &run->queries : &run->keys;
-    int64_t row = position[0] * (kind == IGH_AXIS_ROW_Q ? c->seq_q : c->seq_k) + position[axis];
-    int64_t sequence = use->owners[row];
-    if (sequence < 0) return false;
-    position[0] = c->first_sequence + sequence;
-    position[axis] = row - use->spans[sequence].first;
+    if (kind == IGH_AXIS_ROW_Q) {
+      int64_t row = position[0] * c->seq_q + position[axis];
+      int64_t sequence = run->queries.owners[row];
+      if (sequence < 0) return false;
+      position[0] = c->first_sequence + sequence;
+      position[axis] = row - run->queries.spans[sequence].first;
+    }
+    if (kind == IGH_AXIS_ROW_K) {
+      int64_t rows = c->pages.rows ? c->pages.rows : c->seq_k;
+      igh_key_user user = igh_first_user(run, position[0] * rows + position[axis]);
+      if (user.sequence < 0) return false;
+      position[0] = c->first_sequence + user.sequence;
+      position[axis] = user.j;
+    }
   }
   return true;
 }
@@ -97,6 +49,14 @@ static double draw(igh_operand operand, const igh_operand_case *chosen, igh_rand
   return chosen->mean + spread * igh_random_normal(random);
 }
 
+/* The last column of Q, or of K's row j. Their product, once scaled, is the logit's trend. */
+static double trend_factor(const igh_attention_case *c, igh_operand operand, int64_t j) {
+  const double in_q = 4;
+  if (operand == IGH_Q) return in_q;
+  double logit = (j == 0 ? c->first_key_lead : 0) + c->rise_per_key * (double)j;
+  return logit * sqrt((double)c->dim) / in_q;
+}
+
 static void copy_integers(const int64_t *values, igh_tensor *tensor) {
   for (int64_t i = 0; i < tensor->count; i++) {
     if (tensor->view.dtype == IG_I64) ((int64_t *)tensor->host)[i] = values[i];
@@ -104,13 +64,8 @@ static void copy_integers(const int64_t *values, igh_tensor *tensor) {
   }
 }
 
-void igh_attention_fill(const igh_attention *run, igh_operand operand, igh_tensor *tensor) {
+static void fill_values(const igh_attention *run, igh_operand operand, igh_tensor *tensor) {
   const igh_attention_case *c = &run->c;
-  if (!tensor->count) return;
-  if (operand < IGH_FIRST_DATA) {
-    copy_integers(igh_operand_integers(c, operand), tensor);
-    return;
-  }
   if (operand == IGH_V && c->v_equals_k) operand = IGH_K;
   const igh_operand_case *chosen = &c->operands[operand];
   /* Under a zero stride, a row outside one sequence can be inside another. */
@@ -119,7 +74,9 @@ void igh_attention_fill(const igh_attention *run, igh_operand operand, igh_tenso
   double least = -igh_largest(tensor->view.dtype);
   double mask_value = chosen->mask_value != 0 ? fmax(chosen->mask_value, least) : -INFINITY;
   bool has_ones = c->has_ones && (operand == IGH_V || operand == IGH_D_O);
-  igh_random root = igh_random_fork((igh_random){c->data_seed}, operand);
+  bool has_trend = (c->first_key_lead != 0 || c->rise_per_key != 0) && operand <= IGH_K;
+  igh_random root =
+      igh_random_fork((igh_random){c->data_seed}, FIRST_STREAM + operand - IGH_FIRST_DATA);
   int named_axes = tensor->view.ndim == 4 ? 3 : tensor->view.ndim;
   int64_t width = tensor->view.ndim == 4 ? tensor->view.shape[3] : 1;
 #pragma omp parallel for if (tensor->count >= PARALLEL_FROM)
@@ -136,7 +93,21 @@ void igh_attention_fill(const igh_attention *run, igh_operand operand, igh_tenso
       double value = hidden ? -INFINITY : draw(operand, chosen, &random);
       if (value == -INFINITY) value = mask_value;
       if (i == 0 && has_ones) value = 1;
+      if (i == c->dim - 1 && has_trend) value = trend_factor(c, operand, position[1]);
       igh_tensor_set(tensor, first + i, padded ? padding : value);
     }
+  }
+}
+
+void igh_attention_fill(const igh_attention *run, igh_operand operand, igh_tensor *tensor) {
+  if (!tensor->count) return;
+  if (operand == IGH_PAGE_TABLE) {
+    int64_t *table = igh_attention_page_table(run);
+    copy_integers(table, tensor);
+    free(table);
+  } else if (operand < IGH_FIRST_DATA) {
+    copy_integers(igh_operand_integers(&run->c, operand), tensor);
+  } else {
+    fill_values(run, operand, tensor);
   }
 }

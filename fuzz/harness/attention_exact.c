@@ -155,11 +155,10 @@ igh_query igh_query_of_row(const igh_attention *run, int64_t row) {
 
 int64_t igh_key_row(const igh_exact *exact, igh_query query, int64_t j) {
   const igh_attention *run = exact->run;
-  return (run->keys.spans[query.sequence].first + j) * run->c.heads_k + query.head / exact->group;
+  return igh_stored_key(run, query.sequence, j) * run->c.heads_k + query.head / exact->group;
 }
 
-/* The row-major index in a tensor whose axes of 1 stand for all. */
-static int64_t shared_index(const ig_tensor *view, igh_query query, int64_t row, int64_t column) {
+int64_t igh_shared_index(const ig_tensor *view, igh_query query, int64_t row, int64_t column) {
   const int64_t position[4] = {query.sequence, query.head, row, column};
   int64_t index = 0;
   for (int axis = 0; axis < view->ndim && axis < 4; axis++) {
@@ -169,7 +168,7 @@ static int64_t shared_index(const ig_tensor *view, igh_query query, int64_t row,
 }
 
 int64_t igh_bias_index(const igh_attention *run, igh_query query, int64_t j) {
-  return shared_index(&run->attention.bias, query, query.i, j);
+  return igh_shared_index(&run->attention.bias, query, query.i, j);
 }
 
 igh_dot igh_dot_of(const double *a, const double *b, int64_t count) {
@@ -200,7 +199,7 @@ static bool is_visible(const igh_attention *run, igh_query query, int64_t j, int
     if (a->window_left >= 0 && -ahead > a->window_left && !is_sink_token) return false;
   }
   if (!a->block_mask.ndim) return true;
-  int64_t block = shared_index(&a->block_mask, query, query.i / a->block_q, j / a->block_k);
+  int64_t block = igh_shared_index(&a->block_mask, query, query.i / a->block_q, j / a->block_k);
   return igh_tensor_get(&run->tensors[IGH_BLOCK_MASK], block) != 0;
 }
 
@@ -226,7 +225,8 @@ igh_score igh_exact_score(const igh_exact *exact, igh_query query, int64_t j) {
     score.value = a->softcap * score.tanh;
   }
   double bias = a->bias.ndim ? exact->values[IGH_BIAS][igh_bias_index(run, query, j)] : 0;
-  double slope = a->alibi.ndim ? exact->values[IGH_ALIBI][shared_index(&a->alibi, query, 0, 0)] : 0;
+  double slope =
+      a->alibi.ndim ? exact->values[IGH_ALIBI][igh_shared_index(&a->alibi, query, 0, 0)] : 0;
   score.value += bias - slope * fabs((double)ahead);
   score.added = fabs(bias) + fabs(slope * (double)ahead);
   if (exact->keep) {

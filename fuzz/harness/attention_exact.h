@@ -38,6 +38,8 @@ igh_query igh_query_at(const igh_attention *run, int64_t sequence, int64_t head,
 igh_query igh_query_of_row(const igh_attention *run, int64_t row);
 /* The row of k, v, dk and dv that a query reads as its key j. */
 int64_t igh_key_row(const igh_exact *exact, igh_query query, int64_t j);
+/* The row-major index in a tensor like the bias, whose axes of 1 stand for all. */
+int64_t igh_shared_index(const ig_tensor *view, igh_query query, int64_t row, int64_t column);
 int64_t igh_bias_index(const igh_attention *run, igh_query query, int64_t j);
 
 /* Whether the masks and the bias show key j to a query. */
@@ -60,5 +62,8 @@ typedef struct {
 igh_dot igh_dot_of(const double *a, const double *b, int64_t count);
 
 igh_mismatch igh_mismatch_of(const igh_attention *run, igh_operand operand);
+/* Adds those of `count` elements that differ in bits. The mirrors have one dtype. */
+void igh_compare_bits(const igh_tensor *got, int64_t got_first, const igh_tensor *want,
+                      int64_t want_first, int64_t count, igh_mismatch *mismatch);
 
 #endif

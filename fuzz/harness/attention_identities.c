@@ -34,7 +34,7 @@ static double norm(const checker *c, igh_operand operand, int64_t row) {
 }
 
 static int64_t key_row(const checker *c, int64_t sequence, int64_t head_k, int64_t j) {
-  return (c->run->keys.spans[sequence].first + j) * c->run->c.heads_k + head_k;
+  return igh_stored_key(c->run, sequence, j) * c->run->c.heads_k + head_k;
 }
 
 static double sum_error(int64_t terms) { return FLT_EPSILON * (4 + (double)terms / 2); }
@@ -89,9 +89,11 @@ static bool expect(const checker *c, const char *what, int64_t index, stored_sum
 /* Whether column 0 of V or dO is 1 in every row that a sequence uses. */
 static bool has_ones(const checker *c, igh_operand operand) {
   const igh_tensor *tensor = &c->run->tensors[operand];
-  const igh_rows_in_use *use = operand == IGH_V ? &c->run->keys : &c->run->queries;
   for (int64_t row = 0; row < tensor->count / c->dim_v; row++) {
-    if (use->owners[row / tensor->view.shape[2]] < 0) continue;
+    const int64_t token = row / tensor->view.shape[2];
+    const int64_t owner =
+        operand == IGH_V ? igh_first_user(c->run, token).sequence : c->run->queries.owners[token];
+    if (owner < 0) continue;
     if (igh_tensor_get(tensor, row * c->dim_v) != 1) return false;
   }
   return true;
@@ -129,6 +131,7 @@ static stored_sum sum_over_keys(const checker *c, igh_operand operand, row_group
   const int64_t width = c->run->tensors[operand].view.shape[3];
   stored_sum sum = {0};
   for (int64_t j = 0; j < c->run->keys.spans[group.sequence].count; j++) {
+    if (igh_stored_key(c->run, group.sequence, j) < 0) continue;
     add_stored(c, operand, key_row(c, group.sequence, group.head_k, j) * width, &sum);
   }
   return sum;
@@ -165,12 +168,22 @@ static bool dk_sums_to_zero(const checker *c, row_group group) {
   return expect(c, "the sum of dK in sequence", group.sequence, sum, 0, allowed);
 }
 
+/* The gradient of such a row is the sum of several keys'. */
+static bool shares_a_row(const igh_attention *run, int64_t sequence) {
+  for (int64_t j = 0; j < run->keys.spans[sequence].count; j++) {
+    const int64_t stored = igh_stored_key(run, sequence, j);
+    if (stored >= 0 && igh_next_user(run, igh_first_user(run, stored)).sequence >= 0) return true;
+  }
+  return false;
+}
+
 static bool key_gradients_add_up(const checker *c) {
   const igh_attention *run = c->run;
   const bool counts_rows = has_ones(c, IGH_D_O);
   const bool cancels = !run->grads.d_lse.ndim && run->attention.softcap == 0;
   for (int64_t index = 0; index < run->c.sequences * run->c.heads_k; index++) {
     const int64_t sequence = index / run->c.heads_k;
+    if (shares_a_row(run, sequence)) continue;
     const row_group group = {sequence, index % run->c.heads_k,
                              run->queries.spans[sequence].count * c->group};
     if (counts_rows && !dv_counts_rows(c, group)) return false;

@@ -150,7 +150,7 @@ static void check_call(const igf_arguments *a, size_t needed) {
   const ig_status status = call(a, false, NULL);
   if (status == IG_OK && a->context.backend != IG_CPU && ig_last_kernels()[0]) igf_launched();
   require(!fault || status != IG_OK, "a wrong call was accepted");
-  require(!a->valid || status == IG_OK, "a valid call was refused");
+  require(!a->valid || a->too_large || status == IG_OK, "a valid call was refused");
   const char *damaged = igf_find_damage(a, status == IG_OK);
   if (damaged) igh_say(igf_call(), "memory changed in or round %s\n", damaged);
   require(!damaged, "the call wrote where it must not");

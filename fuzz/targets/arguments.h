@@ -53,8 +53,8 @@ typedef struct {
   bool has_memory;
 } igf_operand;
 
-enum { IGF_WORKSPACE, IGF_FAULTS, IGF_FIRST_TENSOR, IGF_MOST_OPERANDS = 25 };
-enum { IGF_MOST_EXTENT = 513 }; /* of a call that is run */
+enum { IGF_WORKSPACE, IGF_FAULTS, IGF_FIRST_TENSOR, IGF_MOST_OPERANDS = 28 };
+enum { IGF_MOST_EXTENT = 577 }; /* of a call that is run */
 
 /* It points into itself, so it is never copied. */
 typedef struct {

@@ -5,7 +5,7 @@
 
 #include "fuzz/targets/arguments.h"
 
-enum { MOST_SMALL_SIZE = 6, MOST_DAMAGES = 4 };
+enum { MOST_SMALL_SIZE = 6, MOST_DAMAGES = 4, MOST_DIM = 576, MOST_DIM_V = 512 };
 
 /* Any integer field's edges, and those of the library's limits. */
 static int64_t edge_number(igf_input *input) {
@@ -42,13 +42,15 @@ static int64_t plus_one(int64_t size) { return (int64_t)((uint64_t)size + 1); }
 static void draw_options(igf_input *input, igf_arguments *a, int64_t sequences) {
   ig_attention *t = &a->attention;
   const int64_t seq_q = t->q.shape[1];
-  const int64_t seq_k = t->k.shape[1];
+  const int64_t seq_k = a->keep.shape[3];
   const int64_t heads = t->q.shape[2];
   if (igf_one_in(input, 3)) t->sink = ig_tensor1(NULL, IG_F32, heads);
   if (igf_one_in(input, 3)) t->bias = ig_tensor4(NULL, t->q.dtype, 1, heads, seq_q, seq_k);
   if (igf_one_in(input, 3)) t->alibi = ig_tensor2(NULL, IG_F32, sequences, heads);
   if (igf_one_in(input, 3)) t->seqlens_q = ig_tensor1(NULL, index_type(input), sequences);
   if (igf_one_in(input, 3)) t->seqlens_k = ig_tensor1(NULL, index_type(input), sequences);
+  if (igf_one_in(input, 4)) t->left_pad_q = ig_tensor1(NULL, index_type(input), sequences);
+  if (igf_one_in(input, 4)) t->left_pad_k = ig_tensor1(NULL, index_type(input), sequences);
   if (igf_one_in(input, 3)) t->rng = ig_tensor1(NULL, IG_I64, 2), t->dropout = 0.25;
   if (igf_one_in(input, 3)) t->max_logit = t->lse;
   if (igf_one_in(input, 3)) t->lse_low = t->lse;
@@ -62,6 +64,33 @@ static void draw_options(igf_input *input, igf_arguments *a, int64_t sequences) 
   a->grads.d_bias = t->bias;
 }
 
+/* Moves the keys to pages. Each sequence may have as many as before. */
+static void draw_pages(igf_input *input, igf_arguments *a, int64_t sequences) {
+  ig_attention *t = &a->attention;
+  const int64_t pages = small_size(input, a);
+  const int64_t page_rows =
+      draw_size(input, a, igf_one_in(input, 4) ? 16 : igf_between(input, 1, 4));
+  const int64_t slots = small_size(input, a);
+  const int64_t heads = t->k.shape[2];
+  t->max_seqlen_k = t->k.shape[1];
+  if (t->max_seqlen_k == 0) a->keep.shape[3] = (int64_t)((uint64_t)slots * (uint64_t)page_rows);
+  a->keep =
+      ig_tensor4(NULL, IG_U8, sequences, a->keep.shape[1], a->keep.shape[2], a->keep.shape[3]);
+  t->k = a->grads.dk = ig_tensor4(NULL, t->k.dtype, pages, page_rows, heads, t->k.shape[3]);
+  t->v = a->grads.dv = ig_tensor4(NULL, t->v.dtype, pages, page_rows, heads, t->v.shape[3]);
+  t->page_table = ig_tensor2(NULL, index_type(input), sequences, slots);
+  t->seqlens_k = ig_tensor1(NULL, index_type(input), sequences);
+  t->cu_seqlens_k = (ig_tensor){0};
+}
+
+/* Mostly narrow, and sometimes at a limit or one past it. */
+static int64_t draw_dim(igf_input *input, igf_arguments *a, int64_t limit) {
+  if (!igf_one_in(input, 32)) return draw_size(input, a, igf_between(input, 1, 8));
+  const int64_t dim = limit + igf_between(input, -1, 1);
+  a->valid &= dim <= limit;
+  return dim;
+}
+
 static void draw_attention(igf_input *input, igf_arguments *a) {
   const bool plain = igf_one_in(input, 2);
   const bool packed = !plain && igf_one_in(input, 3);
@@ -72,8 +101,8 @@ static void draw_attention(igf_input *input, igf_arguments *a) {
   const int64_t seq_k = small_size(input, a);
   const int64_t heads = draw_size(input, a, igf_between(input, 1, 2));
   const int64_t heads_k = igf_one_in(input, 2) ? 1 : heads;
-  const int64_t dim = draw_size(input, a, plain ? 64 : igf_between(input, 1, 8));
-  const int64_t dim_v = plain ? dim : draw_size(input, a, igf_between(input, 1, 8));
+  const int64_t dim = plain ? draw_size(input, a, 64) : draw_dim(input, a, MOST_DIM);
+  const int64_t dim_v = plain ? dim : draw_dim(input, a, MOST_DIM_V);
   ig_attention *t = &a->attention;
   t->q = a->grads.dq = ig_tensor4(NULL, type, batch, seq_q, heads, dim);
   t->k = a->grads.dk = ig_tensor4(NULL, type, batch, seq_k, heads_k, dim);
@@ -87,6 +116,7 @@ static void draw_attention(igf_input *input, igf_arguments *a) {
   if (packed) {
     t->cu_seqlens_q = t->cu_seqlens_k = ig_tensor1(NULL, index_type(input), plus_one(sequences));
   }
+  if (igf_one_in(input, 4)) draw_pages(input, a, sequences);
   if (!plain) draw_options(input, a, sequences);
 }
 
@@ -136,6 +166,7 @@ static void list_attention(igf_arguments *a) {
   READ(attention.block_mask), READ(attention.sink), READ(attention.bias), READ(attention.alibi);
   READ(attention.cu_seqlens_q), READ(attention.cu_seqlens_k);
   READ(attention.seqlens_q), READ(attention.seqlens_k), READ(attention.rng);
+  READ(attention.page_table), READ(attention.left_pad_q), READ(attention.left_pad_k);
   if (a->entry == IGF_DROPOUT_MASK) WRITTEN(keep, true);
   if (a->entry != IGF_BACKWARD) return;
   READ(grads.d_o), READ(grads.d_lse);

@@ -3,7 +3,8 @@
 #include <string.h>
 
 #include "fuzz/harness/attention_exact.h"
-#include "fuzz/targets/attention_draw.h"
+#include "fuzz/targets/attention_cuts.h"
+#include "fuzz/targets/attention_sequences.h"
 #include "fuzz/targets/bits.h"
 #include "fuzz/targets/target.h"
 
@@ -22,13 +23,17 @@ static igh_attention *prepare(const char *title, const igf_attention *call) {
   return igh_attention_new(call->backend, &call->c);
 }
 
-static igh_attention *run_call(const char *title, const igf_attention *call) {
-  igh_attention *run = prepare(title, call);
+static void finish(igh_attention *run) {
   igh_text report = {0};
   bool right = igh_attention_call(run, IGH_FORWARD, &report) &&
-               (call->c.forward_only || igh_attention_call(run, IGH_BACKWARD, &report)) &&
+               (run->c.forward_only || igh_attention_call(run, IGH_BACKWARD, &report)) &&
                igh_attention_wait(run, &report) && igh_attention_collect(run, &report);
   if (!right) igf_fail(report.data);
+}
+
+static igh_attention *run_call(const char *title, const igf_attention *call) {
+  igh_attention *run = prepare(title, call);
+  finish(run);
   return run;
 }
 
@@ -66,10 +71,8 @@ static bool exports_the_reference_mask(const igh_attention *run, igf_input *inpu
 /* True if the second call has another batch. */
 static bool draw_second(igf_input *input, igf_attention *call, const igf_attention *first,
                         const igh_attention *first_run) {
-  const igh_attention_case *c = &first->c;
-  bool moves = igf_one_in(input, 3) && c->sequences && c->heads_q && !igf_has_zero_strides(c);
-  if (moves) igf_draw_other_batch(input, call, first, first_run);
-  if (!moves) igf_draw_rerun(input, call, first);
+  bool moves = igf_one_in(input, 3) && igf_can_move(&first->c);
+  igf_draw_rerun(input, call, first, moves ? first_run : NULL);
   return moves;
 }
 
@@ -90,6 +93,34 @@ static bool keeps_its_bits(const igf_attention *first, const igh_attention *firs
   }
   igh_attention_free(run);
   return same;
+}
+
+static void check_cut(igf_input *input, const igf_attention *first, igh_cut *cut) {
+  /* Only the cut that is running is described, so that a finding's text has room for it. */
+  const size_t described = igf_call()->length;
+  igf_attention call = {0};
+  igf_draw_cut_call(input, &call, first, cut);
+  igh_cut_describe(cut, igf_call());
+  igh_attention *run = prepare("chunks", &call);
+  igh_cut_copy_inputs(cut, run);
+  finish(run);
+  igh_text report = {0};
+  igh_say(&report, "the chunks (%s) differ in bits from the whole (%s)\n",
+          run->kernels[IGH_FORWARD], cut->whole->kernels[IGH_FORWARD]);
+  if (!igh_cut_same_bits(cut, run, &report)) igf_fail(report.data);
+  igh_attention_free(run);
+  igf_call()->data[igf_call()->length = described] = '\0';
+}
+
+static void check_cuts(const igf_attention *first, const igh_attention *first_run) {
+  uint8_t bytes[1024];
+  igh_random random = {first->cut_seed};
+  for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = (uint8_t)igh_random_bits(&random);
+  igf_input input = {bytes, sizeof bytes};
+  igh_cut cuts[IGF_MOST_CUTS];
+  const int count = igf_draw_cuts(&input, first_run, cuts);
+  for (int i = 0; i < count; i++) check_cut(&input, first, &cuts[i]);
+  if (count) igf_count_cut();
 }
 
 static void wait_for(const igh_attention *run) {
@@ -168,6 +199,7 @@ void igf_target(igf_input *input) {
   if (call.c.options.dropout > 0 && !exports_the_reference_mask(run, input, &report)) {
     igf_fail(report.data);
   }
+  check_cuts(&call, run);
   if (!keeps_its_bits(&call, run, input, &report)) igf_fail(report.data);
   igh_attention_free(run);
 }

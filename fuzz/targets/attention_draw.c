@@ -4,10 +4,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "fuzz/targets/attention_sequences.h"
 #include "support/element.h"
 #include "variant_list.h"
 
-enum { TILE = 128, SLAB = 64 };
+enum { TILE = 128, SLAB = 64, MOST_DIM = 576, MOST_DIM_V = 512 };
 
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 static int64_t tiles(int64_t count, int64_t size) { return (count + size - 1) / size; }
@@ -39,23 +40,25 @@ static const variant *draw_variant(igf_input *input) {
 
 static void draw_head(igf_input *input, igf_attention *call) {
   static const ig_dtype dtypes[] = {IG_BF16, IG_F16, IG_F32};
-  static const int64_t widest[] = {128, 128, 128, 512};
+  static const int64_t widest[] = {128, 128, 128, MOST_DIM};
   igh_attention_case *c = &call->c;
   const variant *v = draw_variant(input);
   c->dtype = v->dtype;
-  c->dim = v->dim;
+  c->dim = least(v->dim, MOST_DIM_V);
   if (is_of(v, "sm90_wide")) {
     /* Each way to share out a head's slabs. */
-    static const int64_t dims[][2] = {{256}, {256}, {192, 128}, {136},
-                                      {512}, {320}, {64, 448},  {512, 8}};
+    static const int64_t dims[][2] = {
+        {256}, {256}, {192, 128}, {136}, {512}, {320}, {64, 448}, {512, 8}, {MOST_DIM, MOST_DIM_V}};
     const int64_t *pair = IGF_PICK(input, dims);
     c->dim = pair[0];
     c->dim_v = pair[1];
   }
+  if (c->dim == MOST_DIM_V && igf_one_in(input, 3)) c->dim = MOST_DIM;
   if (is_of(v, "portable")) call->backend = IG_CUDA_PORTABLE;
   if (igf_one_in(input, 12)) c->dtype = IGF_PICK(input, dtypes);
   if (igf_one_in(input, 8)) c->dim = igf_extent(input, 1, IGF_PICK(input, widest));
   if (igf_one_in(input, 16)) c->dim_v = igf_extent(input, 1, IGF_PICK(input, widest));
+  if ((c->dim_v ? c->dim_v : c->dim) > MOST_DIM_V) c->dim_v = MOST_DIM_V;
 }
 
 /* Takes a factor out of a budget. */
@@ -67,7 +70,7 @@ static int64_t spend(igf_input *input, int64_t *budget, int64_t most) {
 
 /* A few queries over many keys, with groups that fill part of a tile, or several. */
 static void draw_decode_sizes(igf_input *input, igh_attention_case *c, int64_t dim) {
-  c->seq_q = igf_one_in(input, 2) ? igf_between(input, 1, 16) : 1;
+  c->seq_q = igf_one_in(input, 2) ? igf_between(input, 1, igf_one_in(input, 4) ? 70 : 16) : 1;
   c->seq_k = 255 + igf_extent(input, 0, dim <= TILE ? 1100 : 300);
   c->sequences = igf_between(input, 1, 2);
   c->heads_k = igf_one_in(input, 4) ? 2 : 1;
@@ -80,6 +83,27 @@ static void draw_decode_sizes(igf_input *input, igh_attention_case *c, int64_t d
     c->heads_q = igf_between(input, 1, tiles(TILE + 1, c->seq_q));
   }
   c->v_equals_k = c->dim_v <= c->dim && igf_one_in(input, 3);
+}
+
+/* Keys in several segments, under so few queries and heads that the simulator stays cheap. Over 64
+ * queries take the training kernels, and their chunks then take decode's. */
+static void draw_long_sizes(igf_input *input, igh_attention_case *c, int64_t dim) {
+  static const int64_t whole_segments[] = {1, 1, 1, 1, 1, 2, 2, 3};
+  const bool is_wide = dim > TILE;
+  const bool trains = igf_one_in(input, is_wide ? 8 : 3);
+  const int64_t segments = is_wide && !igf_one_in(input, 3) ? 1 : IGF_PICK(input, whole_segments);
+  c->seq_k = IGF_SEGMENT * segments + igf_extent(input, 1, 360);
+  c->seq_q = igf_one_in(input, 2) ? igf_extent(input, 1, 20) : 1;
+  if (trains) c->seq_q = SLAB + igf_extent(input, 1, is_wide ? 8 : SLAB + 8);
+  c->sequences = !trains && !is_wide && igf_one_in(input, 8) ? 2 : 1;
+  c->heads_k = 1;
+  c->heads_q = !trains && igf_one_in(input, 3) ? igf_between(input, 2, 3) : 1;
+  c->forward_only = is_wide || !igf_one_in(input, 12);
+  c->v_equals_k = c->dim_v <= c->dim && igf_one_in(input, 4);
+}
+
+static bool is_long(const igh_attention_case *c) {
+  return igh_axis_extent(c, IGH_AXIS_KEY) > IGF_SEGMENT;
 }
 
 /* The order of dQ's sum shows only from its third split on, which few other sizes reach. */
@@ -120,60 +144,13 @@ static void draw_sizes(igf_input *input, igf_attention *call) {
     c->seq_q = igf_between(input, 1, 3);
     c->seq_k = least(c->seq_k, TILE);
   }
-  const int64_t shape = igf_between(input, 1, 7);
+  const int64_t shape = igf_between(input, 1, 8);
+  if (shape == 8) draw_long_sizes(input, c, dim);
   if (shape == 7) draw_decode_sizes(input, c, dim);
   if (shape == 6 && dim <= TILE) draw_chain_sizes(input, c, dim);
   int64_t *emptiable[] = {&c->seq_q, &c->seq_k, &c->seq_k, &c->sequences, &c->heads_q};
   if (igf_one_in(input, 32)) *IGF_PICK(input, emptiable) = 0;
   if (!c->heads_q && igf_one_in(input, 2)) c->heads_k = 0;
-}
-
-/* Sets one side's lengths, and gives its tensors' rows. */
-static int64_t draw_side(igf_input *input, igf_attention *call, igh_operand offsets,
-                         igh_operand used, int64_t rows) {
-  bool packed = call->c.cu_seqlens_q;
-  int64_t *starts = call->lengths[offsets];
-  starts[0] = igf_one_in(input, 8) ? igf_between(input, 1, 20) : 0;
-  for (int64_t s = 0; s < call->c.sequences; s++) {
-    int64_t room = packed && igf_one_in(input, 2) ? igf_extent(input, 0, rows) : rows;
-    starts[s + 1] = starts[s] + room;
-    call->lengths[used][s] = igf_one_in(input, 3) ? room : igf_extent(input, 0, room);
-  }
-  if (!packed) return rows;
-  return starts[call->c.sequences] + (igf_one_in(input, 4) ? igf_between(input, 1, 20) : 0);
-}
-
-static void spoil_a_length(igf_input *input, igf_attention *call) {
-  igh_operand operand = (igh_operand)igf_between(input, IGH_CU_SEQLENS_Q, IGH_SEQLENS_K);
-  int64_t *length = &call->lengths[operand][igf_between(input, 0, call->c.sequences)];
-  /* The last three are bad only as i64. */
-  const int64_t values[] = {-1,        *length + 1,       *length - 1,
-                            0,         call->c.seq_q + 1, call->c.seq_k + 1,
-                            INT32_MAX, INT32_MIN,         *length + (INT64_C(1) << 32),
-                            INT64_MIN, INT64_MAX};
-  *length = IGF_PICK(input, values);
-}
-
-static void draw_lengths(igf_input *input, igf_attention *call) {
-  igh_attention_case *c = &call->c;
-  if (igf_one_in(input, 2)) c->options.max_seqlen_q = c->seq_q;
-  if (igf_one_in(input, 2)) c->options.max_seqlen_k = c->seq_k;
-  if (!igf_one_in(input, 4)) return;
-  if (igf_one_in(input, 2)) {
-    c->cu_seqlens_q = call->lengths[IGH_CU_SEQLENS_Q];
-    c->cu_seqlens_k = call->lengths[IGH_CU_SEQLENS_K];
-  }
-  int64_t sides = !c->cu_seqlens_q || igf_one_in(input, 3) ? igf_between(input, 1, 3) : 0;
-  if (sides & 1) c->seqlens_q = call->lengths[IGH_SEQLENS_Q];
-  if (sides & 2) c->seqlens_k = call->lengths[IGH_SEQLENS_K];
-  c->seq_q = draw_side(input, call, IGH_CU_SEQLENS_Q, IGH_SEQLENS_Q, c->seq_q);
-  c->seq_k = draw_side(input, call, IGH_CU_SEQLENS_K, IGH_SEQLENS_K, c->seq_k);
-  for (int operand = 0; operand < IGH_RNG; operand++) {
-    c->operands[operand].wide = igf_one_in(input, 3);
-  }
-  if (igf_one_in(input, 4)) spoil_a_length(input, call);
-  c->has_padding_value = igf_one_in(input, 4);
-  if (c->has_padding_value) c->padding_value = 60000;
 }
 
 static int64_t draw_reach(igf_input *input, int64_t rows) {
@@ -187,9 +164,31 @@ static int64_t aim_at_edge(igf_input *input, int64_t reach, int64_t sum) {
   return reach / TILE * TILE + ((igf_between(input, -1, 1) - sum) % TILE + TILE) % TILE;
 }
 
-static int32_t draw_block(igf_input *input) {
+int32_t igf_draw_block(igf_input *input) {
   static const int32_t usual[] = {64, 128, 128, 256, 520, INT32_MAX};
   return igf_one_in(input, 2) ? IGF_PICK(input, usual) : (int32_t)igf_extent(input, 1, 256);
+}
+
+/* Puts the diagonal and a window's edges near segment borders, for the first query or the last. */
+static void aim_at_borders(igf_input *input, igh_attention_case *c) {
+  ig_attention *options = &c->options;
+  const int64_t queries = igh_axis_extent(c, IGH_AXIS_QUERY);
+  const int64_t keys =
+      c->seqlens_k && c->sequences ? least(c->seqlens_k[0] & INT32_MAX, c->seq_k) : c->seq_k;
+  int64_t edges[3];
+  for (int i = 0; i < 3; i++) {
+    edges[i] = IGF_SEGMENT * igf_between(input, 1, keys / IGF_SEGMENT) + igf_between(input, -2, 2);
+    if (igf_one_in(input, 2))
+      edges[i] -= igf_extent(input, 0, least(queries + TILE, IGF_SEGMENT / 2));
+  }
+  int64_t diagonal = keys - queries;
+  if (options->align == IG_ALIGN_TOP_LEFT) diagonal = options->q_start = edges[0];
+  options->k_start = 0;
+  if (options->mask != IG_MASK_WINDOW) return;
+  if (!igf_one_in(input, 4) && edges[1] <= diagonal) options->window_left = diagonal - edges[1];
+  if (igf_one_in(input, 2) && edges[2] >= diagonal) options->window_right = edges[2] - diagonal;
+  if (options->sink_tokens && !igf_one_in(input, 4))
+    options->sink_tokens = igf_extent(input, 1, TILE + 2);
 }
 
 static void draw_mask(igf_input *input, igf_attention *call) {
@@ -207,13 +206,12 @@ static void draw_mask(igf_input *input, igf_attention *call) {
     if (igf_one_in(input, 3)) options->sink_tokens = draw_reach(input, c->seq_k) & INT64_MAX;
   }
   if (igf_one_in(input, has_chain(c) ? 3 : 5)) {
-    options->block_q = draw_block(input);
-    options->block_k = draw_block(input);
+    options->block_q = igf_draw_block(input);
+    options->block_k = igf_draw_block(input);
     c->operands[IGH_BLOCK_MASK].present = true;
     c->operands[IGH_BLOCK_MASK].unit_axes = (unsigned)igf_between(input, 0, 3);
     c->operands[IGH_BLOCK_MASK].hidden = IGF_PICK(input, hidden);
   }
-  if (igf_one_in(input, 16)) options->kv_splits = 1;
   if (igf_one_in(input, 12)) options->kv_splits = (int32_t)igf_extent(input, 2, 65);
 }
 
@@ -247,6 +245,18 @@ static void draw_scores(igf_input *input, igf_attention *call) {
     operands[IGH_ALIBI].present = true;
     operands[IGH_ALIBI].unit_axes = igf_one_in(input, 2);
   }
+}
+
+/* The shapes of trained models' logits, which move a softmax's shift: sharp, with a sink on key 0,
+ * and rising or falling along the keys. */
+static void draw_trends(igf_input *input, igh_attention_case *c) {
+  static const double leads[] = {12, 6, 30, 90, -30};
+  static const double rises_in_all[] = {40, 8, 300, -40};
+  const int rarity = is_long(c) ? 3 : 10;
+  if (igf_one_in(input, rarity)) c->operands[IGH_Q].spread = 8;
+  if (igf_one_in(input, rarity)) c->first_key_lead = IGF_PICK(input, leads);
+  if (igf_one_in(input, rarity))
+    c->rise_per_key = IGF_PICK(input, rises_in_all) / (double)(c->seq_k + 1);
 }
 
 static int64_t draw_start(igf_input *input, int64_t extent) {
@@ -311,6 +321,7 @@ static void draw_huge_logits(igf_input *input, igh_attention_case *c) {
   const double size = fmin(IGF_PICK(input, sizes), igh_largest(c->dtype) / 8);
   c->operands[IGH_Q].spread = size;
   if (igf_one_in(input, 4)) c->options.scale = IGF_PICK(input, scales) / fmax(1, size / 1e9);
+  c->first_key_lead = c->rise_per_key = 0;
   if (c->v_equals_k) return;
   /* Equal keys tie, and nearly equal ones leave several weights that count. */
   const double spreads[] = {size, 0, size * igh_epsilon(c->dtype), 1};
@@ -331,9 +342,28 @@ static igh_interleave draw_interleave(igf_input *input, igf_attention *call, igh
   const igh_attention_case *c = &call->c;
   const igh_operand_case *three = &c->operands[first];
   if (first == IGH_Q && c->v_equals_k) return igf_one_in(input, 3) ? IGH_SEPARATE : IGH_V_IN_K;
-  if (!igf_one_in(input, 5) || (c->dim_v && c->dim_v != c->dim)) return IGH_SEPARATE;
+  if (!igf_one_in(input, c->pages.rows ? 3 : 5)) return IGH_SEPARATE;
   if (three[1].wide != three[2].wide || igf_has_zero_strides(c)) return IGH_SEPARATE;
-  return c->seq_q == c->seq_k && three[0].wide == three[1].wide ? IGH_PACKED_QKV : IGH_PACKED_KV;
+  if (igf_one_in(input, 4) || (c->dim_v && c->dim_v != c->dim)) return IGH_V_AFTER_K;
+  const bool has_q_too = c->seq_q == c->seq_k && !c->pages.rows && three[0].wide == three[1].wide;
+  return has_q_too ? IGH_PACKED_QKV : IGH_PACKED_KV;
+}
+
+/* The ways in which servers store a cache. */
+static void draw_cache_layout(igf_input *input, igh_attention_case *c) {
+  igh_layout *k = &c->operands[IGH_K].layout;
+  igh_layout *v = &c->operands[IGH_V].layout;
+  if (c->pages.rows && igf_one_in(input, 4)) {
+    /* Each head's rows lie together in a page. */
+    *k = (igh_layout){.order = {0, 2, 1, 3}, .broadcast = k->broadcast};
+    *v = (igh_layout){.order = {0, 2, 1, 3}, .broadcast = v->broadcast, .flush_start = true};
+  } else if (c->seq_q <= 16 && !c->inputs && igf_one_in(input, 3)) {
+    /* The values are transposed. */
+    *v = (igh_layout){.order = {0, 2, 3, 1},
+                      .pad = {[3] = -igh_axis_extent(c, IGH_AXIS_ROW_K) & 7},
+                      .broadcast = v->broadcast,
+                      .flush_start = v->flush_start};
+  }
 }
 
 /* Zero strides decide values, so only a first call draws them. */
@@ -361,24 +391,21 @@ static void draw_layouts(igf_input *input, igf_attention *call, bool is_first) {
     *layout = igf_layout(input, &shape, rules);
     layout->broadcast |= broadcast;
   }
-  if (c->seq_q <= 16 && !c->inputs && igf_one_in(input, 3)) {
-    /* A cache of values that is stored transposed. */
-    igh_layout *layout = &c->operands[IGH_V].layout;
-    *layout = (igh_layout){.order = {0, 2, 3, 1},
-                           .pad = {[3] = -c->seq_k & 7},
-                           .broadcast = layout->broadcast,
-                           .flush_start = layout->flush_start};
-  }
+  draw_cache_layout(input, c);
 }
 
-/* What must change no bit. */
 static void draw_circumstances(igf_input *input, igf_attention *call, bool is_first) {
   call->schedule = igf_bits(input, 4) + !is_first;
   call->sms = (int)igf_between(input, 0, 4);
   call->c.max_sms = igf_one_in(input, 2) ? (int32_t)igf_between(input, 1, 3) : 0;
   call->c.dirt = (igh_dirt)igf_between(input, 0, IGH_DIRT_KINDS - 1);
   call->c.workspace_misalign = igf_one_in(input, 2) ? (size_t)igf_between(input, 1, 255) : 0;
+  if (call->c.options.kv_splits <= 1) call->c.options.kv_splits = igf_one_in(input, 5);
   draw_layouts(input, call, is_first);
+}
+
+void igf_draw_circumstances(igf_input *input, igf_attention *call) {
+  draw_circumstances(input, call, false);
 }
 
 /* Options are drawn sparsely, so that each is often tried alone. */
@@ -386,65 +413,28 @@ void igf_draw_call(igf_input *input, igf_attention *call) {
   draw_head(input, call);
   draw_sizes(input, call);
   call->c.data_seed = igf_bits(input, 2);
+  call->cut_seed = igf_bits(input, 4);
   call->c.first_sequence = 1; /* leaves room for a sequence ahead of these */
   if (igf_one_in(input, 6)) call->backend = IG_CUDA_PORTABLE;
   if (igf_one_in(input, 32)) call->arch = 80;
-  draw_lengths(input, call);
+  igf_draw_sequences(input, call);
   draw_mask(input, call);
   draw_scores(input, call);
+  draw_trends(input, &call->c);
   draw_dropout_and_place(input, call);
+  if (is_long(&call->c) && !igf_one_in(input, 8)) aim_at_borders(input, &call->c);
   draw_outputs(input, call);
   draw_large_rows(input, &call->c);
   draw_circumstances(input, call, true);
 }
 
-static void copy_call(igf_attention *call, const igf_attention *first) {
+void igf_draw_rerun(igf_input *input, igf_attention *call, const igf_attention *first,
+                    const igh_attention *first_run) {
   call->c = first->c;
   call->backend = first->backend;
   call->arch = first->arch;
-}
-
-void igf_draw_rerun(igf_input *input, igf_attention *call, const igf_attention *first) {
-  copy_call(call, first);
-  draw_circumstances(input, call, false);
-}
-
-/* Makes the call a padded batch, in which every sequence is as long as this one. */
-static void pad_like(igf_attention *call, const igh_attention *first_run, int64_t sequence) {
-  igh_attention_case *c = &call->c;
-  bool has_lengths = c->cu_seqlens_q || c->seqlens_q || c->seqlens_k;
-  c->seq_q = igh_axis_extent(c, IGH_AXIS_QUERY);
-  c->seq_k = igh_axis_extent(c, IGH_AXIS_KEY);
-  c->cu_seqlens_q = c->cu_seqlens_k = NULL;
-  if (!has_lengths) return;
-  for (int s = 0; s < IGF_MOST_SEQUENCES; s++) {
-    call->lengths[IGH_SEQLENS_Q][s] = first_run->queries.spans[sequence].count;
-    call->lengths[IGH_SEQLENS_K][s] = first_run->keys.spans[sequence].count;
-  }
-  c->seqlens_q = call->lengths[IGH_SEQLENS_Q];
-  c->seqlens_k = call->lengths[IGH_SEQLENS_K];
-}
-
-void igf_draw_other_batch(igf_input *input, igf_attention *call, const igf_attention *first,
-                          const igh_attention *first_run) {
-  copy_call(call, first);
-  igh_attention_case *c = &call->c;
-  int64_t sequence = igf_between(input, 0, c->sequences - 1);
-  pad_like(call, first_run, sequence);
-  if (c->sequences * c->heads_k > 1) {
-    c->first_sequence += sequence;
-    c->options.batch_start += sequence;
-    c->first_head_k = igf_between(input, 0, c->heads_k - 1);
-    c->heads_q /= c->heads_k;
-    c->options.head_start += c->first_head_k * c->heads_q;
-    c->sequences = c->heads_k = 1;
-  } else {
-    /* The new sequence goes ahead, unless that would move the old one's dropout mask. */
-    c->sequences = 2;
-    if (c->options.batch_start > 0 || c->options.dropout == 0) c->first_sequence--;
-    if (c->options.batch_start > 0) c->options.batch_start--;
-  }
-  draw_circumstances(input, call, false);
+  if (first_run) igf_draw_other_batch(input, call, first_run);
+  igf_draw_circumstances(input, call);
 }
 
 bool igf_has_zero_strides(const igh_attention_case *c) {

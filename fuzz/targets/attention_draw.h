@@ -6,6 +6,7 @@
 #include "fuzz/targets/input.h"
 
 enum { IGF_MOST_SEQUENCES = 5 };
+enum { IGF_SEGMENT = 2048 }; /* the forward folds its sums after so many keys */
 
 typedef struct {
   igh_attention_case c; /* points into `lengths` */
@@ -13,17 +14,20 @@ typedef struct {
   ig_backend backend;
   uint64_t schedule;
   int sms, arch;
+  uint64_t cut_seed; /* the cuts take more draws than an input has bytes, so they expand this */
 } igf_attention;
 
 /* Each of these fills in a call that is all zeros. The first draws any valid one. */
 void igf_draw_call(igf_input *input, igf_attention *call);
-/* The first call under another schedule, workspace, layout and max_sms. */
-void igf_draw_rerun(igf_input *input, igf_attention *call, const igf_attention *first);
-/* One sequence and KV head of the first call alone or, if it has no more, in a larger batch.
- * The first call must have both, and no zero strides. */
-void igf_draw_other_batch(igf_input *input, igf_attention *call, const igf_attention *first,
-                          const igh_attention *first_run);
+/* The first call under other circumstances. With a `first_run`, it is in another batch too, which
+ * needs igf_can_move. */
+void igf_draw_rerun(igf_input *input, igf_attention *call, const igf_attention *first,
+                    const igh_attention *first_run);
 
+/* Draws what must change no bit: the schedule, workspace, layouts, max_sms, and kv_splits 0 or 1.
+ */
+void igf_draw_circumstances(igf_input *input, igf_attention *call);
+int32_t igf_draw_block(igf_input *input); /* a size for a block mask */
 bool igf_has_zero_strides(const igh_attention_case *c);
 
 #endif

@@ -14,7 +14,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
   static igh_text defaults[DEFAULTS];
   static char **arguments;
   igf_session_start(IGF_TARGET, *argc, *argv);
-  igh_say(&defaults[0], "-max_len=512");
+  igh_say(&defaults[0], "-max_len=%d", IGF_DRAWN_INPUT_BYTES);
   igh_say(&defaults[1], "-timeout=%d", IGF_TIMEOUT_SECONDS);
   igh_say(&defaults[2], "-exact_artifact_path=%s", igf_session_finding_path());
   igh_say(&defaults[3], "-detect_leaks=0"); /* at exit only: it runs inputs twice */

@@ -1,4 +1,4 @@
-/* Runs a target on files and folders of inputs, without libFuzzer. */
+/* Runs a target without libFuzzer: on files and folders of inputs, or on seeded random inputs. */
 #define _GNU_SOURCE
 #include <err.h>
 #include <ftw.h>
@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "fuzz/targets/session.h"
+#include "support/random.h"
 
 enum { USAGE_STATUS = 2, OPEN_FOLDERS = 16 };
 
@@ -26,14 +27,27 @@ static int replay(const char *path, const struct stat *status, int kind) {
   return !igf_session_try(data, size, path);
 }
 
+static void try_random_inputs(uint64_t seed) {
+  igh_random random = igh_random_fork((igh_random){0}, seed);
+  uint8_t data[IGF_DRAWN_INPUT_BYTES];
+  do {
+    for (size_t i = 0; i < sizeof data; i++) data[i] = (uint8_t)igh_random_bits(&random);
+    alarm(IGF_TIMEOUT_SECONDS);
+  } while (igf_session_try(data, sizeof data, NULL));
+}
+
 int main(int argc, char **argv) {
   igf_session_start(IGF_TARGET, argc, argv);
   for (int i = 1; i < argc; i++) {
     if (!strncmp(argv[i], "--", 2)) continue;
     int stopped = ftw(argv[i], replay, OPEN_FOLDERS);
     if (stopped < 0) err(USAGE_STATUS, "%s", argv[i]);
-    if (stopped) break;
+    if (stopped) return 0;
   }
-  if (!replayed) errx(USAGE_STATUS, "no input; expected [--verbose] FILE_OR_FOLDER...");
+  if (igf_session_random_seed()) {
+    try_random_inputs(igf_session_random_seed());
+  } else if (!replayed) {
+    errx(USAGE_STATUS, "no input; expected [--verbose] FILE_OR_FOLDER... or --random=SEED");
+  }
   return 0;
 }

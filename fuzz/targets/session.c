@@ -29,7 +29,7 @@ enum { USAGE_STATUS = 2 };
 
 /* What the parent reads once the child has ended. */
 static struct {
-  uint64_t inputs, launching;
+  uint64_t inputs, launching, cut;
   bool in_target;
   igh_text call;
   char path[PATH_MAX];
@@ -39,6 +39,10 @@ static struct {
 
 static char finding_path[PATH_MAX];
 static uint64_t wanted_launching = UINT64_MAX;
+static uint64_t wanted_cut = UINT64_MAX;
+static uint64_t most_seconds = UINT64_MAX;
+static uint64_t random_seed;
+static double start;
 static bool verbose;
 static bool wants_bits;
 static bool launched;
@@ -76,19 +80,36 @@ void igf_fail(const char *report) {
   _exit(EXIT_FAILURE);
 }
 
+void igf_count_cut(void) { shared->cut++; }
+
+uint64_t igf_session_random_seed(void) { return random_seed; }
+
+/* False if the argument is another option. */
+static bool read_number(const char *argument, const char *prefix, uint64_t *value) {
+  if (strncmp(argument, prefix, strlen(prefix)) != 0) return false;
+  if (!igh_read_whole(argument + strlen(prefix), 1, UINT64_MAX, value)) {
+    errx(USAGE_STATUS, "%s: expected a count of 1 or more", argument);
+  }
+  return true;
+}
+
 static void read_options(int argc, char **argv) {
-  static const char launches[] = "--launches=";
   for (int i = 1; i < argc; i++) {
+    if (read_number(argv[i], "--launches=", &wanted_launching) ||
+        read_number(argv[i], "--cuts=", &wanted_cut) ||
+        read_number(argv[i], "--seconds=", &most_seconds) ||
+        read_number(argv[i], "--random=", &random_seed)) {
+      continue;
+    }
     if (!strcmp(argv[i], "--verbose")) {
       verbose = true;
     } else if (!strcmp(argv[i], "--bits")) {
       wants_bits = true;
-    } else if (!strncmp(argv[i], launches, strlen(launches))) {
-      if (!igh_read_whole(argv[i] + strlen(launches), 1, UINT64_MAX, &wanted_launching)) {
-        errx(USAGE_STATUS, "%s: expected a count of 1 or more", argv[i]);
-      }
     } else if (!strncmp(argv[i], "--", 2)) {
-      errx(USAGE_STATUS, "%s: the options are --launches=N, --verbose and --bits", argv[i]);
+      errx(USAGE_STATUS,
+           "%s: the options are --launches=N, --cuts=N, --seconds=N, --random=SEED, --verbose and "
+           "--bits",
+           argv[i]);
     }
   }
 }
@@ -144,15 +165,16 @@ __attribute__((noreturn)) static void supervise(const char *target) {
   const struct sigaction action = {.sa_handler = pass_on, .sa_flags = SA_RESTART};
   sigaction(SIGINT, &action, NULL);
   sigaction(SIGTERM, &action, NULL);
-  double start = now();
   int status = 0;
   if (waitpid(child, &status, 0) < 0) err(USAGE_STATUS, "waitpid");
   double seconds = now() - start;
   if (shared->inputs) {
+    igh_text cut = {0};
+    if (shared->cut) igh_say(&cut, "%" PRIu64 " kept their bits when cut, ", shared->cut);
     (void)fprintf(stderr,
                   "%s on %s: %" PRIu64 " inputs, %" PRIu64
-                  " launched a kernel, %.1f s, %.1f inputs a second\n",
-                  target, device_name, shared->inputs, shared->launching, seconds,
+                  " launched a kernel, %s%.1f s, %.1f inputs a second\n",
+                  target, device_name, shared->inputs, shared->launching, cut.data, seconds,
                   (double)shared->inputs / seconds);
   }
   if (interrupted) _exit(128 + interrupted);
@@ -168,6 +190,7 @@ void igf_session_start(const char *target, int argc, char **argv) {
   name_finding(target);
   shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (shared == MAP_FAILED) err(USAGE_STATUS, "mmap");
+  start = now();
   child = fork();
   if (child < 0) err(USAGE_STATUS, "fork");
   if (child) supervise(target);
@@ -196,5 +219,6 @@ bool igf_session_try(const uint8_t *data, size_t size, const char *path) {
   shared->in_target = false;
   shared->launching += launched;
   if (verbose) (void)fprintf(stderr, "%s\n", shared->call.data);
-  return shared->launching < wanted_launching;
+  return shared->launching < wanted_launching && shared->cut < wanted_cut &&
+         now() - start < (double)most_seconds;
 }

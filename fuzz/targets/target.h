@@ -29,6 +29,8 @@ igh_text *igf_call(void);
 __attribute__((noreturn)) void igf_fail(const char *report);
 /* Counts this input as one that launched a kernel, unless the simulator saw none. */
 void igf_launched(void);
+/* Counts this input as one that was cut into chunks, and kept its bits. */
+void igf_count_cut(void);
 /* The simulator's schedule, multiprocessors and architecture, where 0 is the default. Each input
  * starts from all zeros. On a GPU this does nothing. */
 void igf_machine(uint64_t seed, int sms, int arch);

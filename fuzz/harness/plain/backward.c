@@ -116,24 +116,33 @@ static void query_gradients(const model *m, igh_query query, row_sum dq) {
   finish_row(m, dq, 0);
 }
 
-static void key_gradients(const model *m, int64_t row, row_sum dk, row_sum dv) {
+/* Adds one key's terms to the sums of its row, which have `terms` in all. */
+static void add_key_terms(const model *m, igh_key_user key, int64_t terms, row_sum dk, row_sum dv) {
   const igh_exact *exact = m->exact;
   const igh_attention *run = exact->run;
-  int64_t sequence = run->keys.owners[row / run->c.heads_k];
-  if (sequence < 0) return;
-  dk.row = dv.row = row;
-  int64_t j = row / run->c.heads_k - run->keys.spans[sequence].first;
-  int64_t terms = run->queries.spans[sequence].count * exact->group;
-  for (int64_t term = 0; term < terms; term++) {
-    int64_t head = row % run->c.heads_k * exact->group + term % exact->group;
-    igh_query query = igh_query_at(run, sequence, head, term / exact->group);
+  for (int64_t term = 0; term < run->queries.spans[key.sequence].count * exact->group; term++) {
+    int64_t head = dk.row % run->c.heads_k * exact->group + term % exact->group;
+    igh_query query = igh_query_at(run, key.sequence, head, term / exact->group);
     pair found;
-    if (!find_pair(m, query, j, &found)) continue;
+    if (!find_pair(m, query, key.j, &found)) continue;
     add_term(m, dk, in_sum(found.dx, terms), found.likely_dx,
              exact->values[IGH_Q] + query.row * exact->dim);
     if (found.kept == 0) continue;
     add_term(m, dv, rounded_weight(m, found.p, found.kept, sum_error(terms)), found.likely_p,
              exact->values[IGH_D_O] + query.row * exact->dim_v);
+  }
+}
+
+static void key_gradients(const model *m, int64_t row, row_sum dk, row_sum dv) {
+  const igh_attention *run = m->exact->run;
+  const igh_key_user first = igh_first_user(run, row / run->c.heads_k);
+  dk.row = dv.row = row;
+  int64_t terms = 0;
+  for (igh_key_user key = first; key.sequence >= 0; key = igh_next_user(run, key)) {
+    terms += run->queries.spans[key.sequence].count * m->exact->group;
+  }
+  for (igh_key_user key = first; key.sequence >= 0; key = igh_next_user(run, key)) {
+    add_key_terms(m, key, terms, dk, dv);
   }
   finish_row(m, dk, 0);
   finish_row(m, dv, 0);

@@ -73,7 +73,7 @@ void igh_plain_forward(const model *m) {
   int64_t rows = query_rows(m->exact);
 #pragma omp parallel
   {
-    igh_score *scores = igh_calloc(run->c.seq_k, sizeof *scores);
+    igh_score *scores = igh_calloc(igh_key_room(&run->c), sizeof *scores);
     row_sum o = row_sum_new(m, IGH_O, m->exact->dim_v);
 #pragma omp for schedule(dynamic, 8)
     for (int64_t row = 0; row < rows; row++) {
