@@ -117,12 +117,15 @@ const igt_variant *igt_next(const igt_variant *previous) {
   return NULL;
 }
 
+enum { WIDEST_ROW = 512 };
+
 static int64_t wider_dim(const igh_attention_case *c) {
   return c->dim > c->dim_v ? c->dim : c->dim_v;
 }
 
 const igt_variant *igt_variant_holding(ig_family family, const igh_attention_case *c) {
-  int64_t dim = wider_dim(c);
+  /* The widest rows also take the few dims of Q and K beyond theirs. */
+  int64_t dim = wider_dim(c) < WIDEST_ROW ? wider_dim(c) : WIDEST_ROW;
   const igt_variant *v = variants;
   while (v < variants_end && (v->family != family || v->dtype != c->dtype || v->dim < dim)) v++;
   cr_assert(v < variants_end, "no variant holds dtype %d with dim %d", (int)c->dtype, (int)dim);
@@ -131,7 +134,8 @@ const igt_variant *igt_variant_holding(ig_family family, const igh_attention_cas
 
 const igt_variant *igt_variant_for(const igh_attention_case *c, igh_pass pass) {
   bool hopper = backend == IG_CUDA && (gpu_arch == 90 || !gpu_arch);
-  if (!hopper || c->dtype == IG_F32) return igt_variant_holding(IG_FAMILY_portable, c);
+  if (!hopper || c->dtype == IG_F32 || c->dim > WIDEST_ROW)
+    return igt_variant_holding(IG_FAMILY_portable, c);
   int64_t keys = igh_axis_extent(c, IGH_AXIS_KEY);
   bool decodes = (igh_axis_extent(c, IGH_AXIS_QUERY) <= 16 && keys >= 256) ||
                  (c->options.kv_splits > 1 && keys > 64);

@@ -13,3 +13,16 @@ IGT_TEST(pairs_of_wide_dims) {
     igt_check(&c);
   }
 }
+
+/* On Hopper the portable kernels serve these, whichever the forward took. */
+IGT_TEST(the_backward_takes_dims_up_to_576) {
+  static const int64_t dims[][2] = {{576, 512}, {513, 8}, {570, 130}};
+  for (size_t i = 0; i < IGT_COUNT(dims); i++) {
+    igh_attention_case c = igt_bf16_case(dims[i][0], 20, 70);
+    if (i == 1) c = igt_with_options(c, IG_TIER_full);
+    if (i == 1) c.operands[IGH_BIAS].mean = 2000; /* every row is large */
+    c.dtype = (const ig_dtype[]){IG_BF16, IG_F16, IG_F32}[i];
+    c.dim_v = dims[i][1];
+    igt_check(&c);
+  }
+}
