@@ -53,15 +53,25 @@ struct EarlierSegments {
     }
   }
 
-  /* Leaves the accumulator at 0. */
-  IG_DEVICE void take(const RowSums (&own)[2], float (*accumulator)[kValues]) {
+  IG_DEVICE void take(const RowSums (&own)[2], const float (*accumulator)[kValues]) {
     IG_UNROLL for (int half = 0; half < 2; half++) sums[half] = own[half];
-    IG_UNROLL for (int part = 0; part < kParts; part++) {
-      IG_UNROLL for (int i = 0; i < kValues; i += 4) quads[part][i / 4] =
-          quad_of(&accumulator[part][i]);
-      fill(accumulator[part], 0);
+    IG_UNROLL for (int i = 0; i < kParts * kValues; i += 4) quad_at(i) =
+        quad_of(&accumulator[i / kValues][i % kValues]);
+  }
+
+  /* The bits of add_to and then take, with fewer registers. */
+  IG_DEVICE void add(const RowSums (&own)[2], const float (*accumulator)[kValues]) {
+    const Fold folds[2] = {Fold::of(sums[0], own[0]), Fold::of(sums[1], own[1])};
+    IG_UNROLL for (int half = 0; half < 2; half++) sums[half] = folds[half].sums;
+    IG_UNROLL for (int i = 0; i < kParts * kValues; i += 4) {
+      Quad quad = quad_of(&accumulator[i / kValues][i % kValues]);
+      join_quad(folds, quad_at(i), quad.at);
+      quad_at(i) = quad;
     }
   }
+
+ private:
+  IG_DEVICE Quad &quad_at(int i) { return quads[i / kValues][i % kValues / 4]; }
 };
 
 }  // namespace ig

@@ -113,7 +113,7 @@ class OnlineSoftmax {
     static_assert(!kFull, "max_logit needs every tile's largest");
     Rescale rescale = {false, {1, 1}};
     float tile_sum[2];
-    const bool guesses = !has_large_shift_ && wary_tiles_ == 0;
+    const bool guesses = caution_ == 0;
     if (is_ready && guesses) {
       exponentiate<false>(scores, terms, tile_sum);
       if (!may_have_moved(tile_sum)) {
@@ -126,8 +126,9 @@ class OnlineSoftmax {
       if (again || !guesses) {
         apply_rule(scores, terms, rescale, skipped);
         if (rescale.needed) note_shifts(terms);
-        wary_tiles_ =
-            again || (rescale.needed && wary_tiles_ > 0) ? kWaryTiles : greater(wary_tiles_ - 1, 0);
+        if (again || (rescale.needed && caution_ >= kWaryTile))
+          caution_ = kWariness | (caution_ & kLarge);
+        if (caution_ >= kWaryTile) caution_ -= kWaryTile;
       }
       exponentiate(scores, terms, tile_sum, skipped);
       if (again || !guesses || !may_have_moved(tile_sum)) break;
@@ -154,7 +155,7 @@ class OnlineSoftmax {
     fill(top_, -kInfinity);
     fill(shift_, RowSums::of_no_key().shift);
     fill(sum_, 0);
-    has_large_shift_ = true;
+    caution_ |= kLarge;
   }
 
   IG_DEVICE RowSums sums(int half) const {
@@ -165,8 +166,9 @@ class OnlineSoftmax {
   static constexpr float kSlack = kSlackBits * kLn2;
   /* Safely less than the weight of a logit that moves the shift. */
   static constexpr float kMostWeight = 0.9F * static_cast<float>(uint64_t{1} << kSlackBits);
+  static constexpr int kLarge = 1, kWaryTile = 2;
   /* A miss costs as much as looking first in about twenty tiles. */
-  static constexpr int kWaryTiles = 48;
+  static constexpr int kWariness = 48 * kWaryTile;
 
   static IG_DEVICE bool is_natural(const ig_score_terms &terms) {
     return kFull && terms.is_natural != 0;
@@ -207,7 +209,8 @@ class OnlineSoftmax {
   }
 
   IG_DEVICE void note_shifts(const ig_score_terms &terms) {
-    has_large_shift_ = is_natural(terms) || ptx::any(is_large(shift_[0]) || is_large(shift_[1]));
+    const bool any = is_natural(terms) || ptx::any(is_large(shift_[0]) || is_large(shift_[1]));
+    caution_ = (caution_ & ~kLarge) | (any ? kLarge : 0);
   }
 
   /* Calls visit(i) for each value that is not skipped. */
@@ -258,7 +261,7 @@ class OnlineSoftmax {
   IG_DEVICE void exponentiate(float (&scores)[kCount], const ig_score_terms &terms,
                               float (&tile_sum)[2], Skipped skipped = {}) const {
     float shifts[2] = {shift_[0] * kLog2E, shift_[1] * kLog2E};
-    if (kMayBeLarge && has_large_shift_) lower_large(scores, terms, skipped, shifts);
+    if (kMayBeLarge && (caution_ & kLarge) != 0) lower_large(scores, terms, skipped, shifts);
     const float to_power = is_natural(terms) ? kLog2E : __builtin_fabsf(terms.scale_log2);
     fill(tile_sum, 0);
     for_values<kCount>(skipped, [&](int i) {
@@ -275,9 +278,9 @@ class OnlineSoftmax {
 
   float shift_[2];
   float sum_[2], top_[2]; /* this lane's share */
-  /* Whether some row of the warp has a large shift. A row that has seen no key counts as such. */
-  bool has_large_shift_;
-  int wary_tiles_ = 0;
+  /* kLarge if some row of the warp has a large shift, as one does that has seen no key; and
+   * kWaryTile for each tile to come in which it will not guess. They share a register. */
+  int caution_ = 0;
 };
 
 }  // namespace ig

@@ -42,6 +42,9 @@ IG_DEVICE int64_t opaque(int64_t value) {
   return value;
 }
 
+/* Makes the compiler read memory again after this, instead of keeping its contents in registers. */
+IG_DEVICE void forget_memory() { asm volatile("" ::: "memory"); }
+
 /* Returns a variable of this thread, and keeps it in local memory and out of the registers. */
 template <typename Variable>
 IG_DEVICE Variable &in_local_memory(Variable &variable) {

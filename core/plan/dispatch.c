@@ -49,10 +49,12 @@ static bool may_run(const ig_attention_plan *plan, ig_isa isa) {
   return plan->device.runs[isa] && (plan->backend != IG_CUDA_PORTABLE || isa == IG_ISA_sm80);
 }
 
-/* The widest portable kernels go through any number of columns in chunks. */
-static int most_dim(const ig_variant *variant) {
-  const bool chunked = variant->family == IG_FAMILY_portable && variant->dim == IG_MAX_DIM_V;
-  return chunked ? IG_MAX_DIM : variant->dim;
+static int most_dim(const ig_variant *variant, ig_pass pass) {
+  const unsigned feature =
+      pass == IG_PASS_forward ? IG_FEATURE_LATENT_FORWARD : IG_FEATURE_LATENT_BACKWARD;
+  const bool is_latent =
+      variant->dim == IG_MAX_DIM_V && has_all(families[variant->family].features, feature);
+  return is_latent ? IG_MAX_DIM : variant->dim;
 }
 
 ig_status ig_choose_variant(ig_attention_plan *plan, ig_pass pass) {
@@ -62,7 +64,7 @@ ig_status ig_choose_variant(ig_attention_plan *plan, ig_pass pass) {
     const ig_variant *variant = &variants[i];
     const struct family *family = &families[variant->family];
     if (may_run(plan, family->isa) && has_all(family->features, features) &&
-        variant->dtype == problem->args.q.dtype && most_dim(variant) >= problem->dim &&
+        variant->dtype == problem->args.q.dtype && most_dim(variant, pass) >= problem->dim &&
         variant->dim >= problem->dim_v) {
       plan->variant = variant;
       plan->pass = pass;

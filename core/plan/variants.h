@@ -6,10 +6,13 @@
 #include "core/attention/tiers.h"
 #include "core/base/dtypes.h"
 
-/* What a family can do, beside its dtypes and dims. Only a backward may need a feature. */
+/* What a family can do, beside its dtypes and dims. */
 enum {
   IG_FEATURE_BLOCKS_OF_64 = 1, /* it skips hidden tiles of 64 by 64 */
-  IG_FEATURE_TRANSPOSED_V = 2  /* for short queries it reads a transposed V without a copy */
+  IG_FEATURE_TRANSPOSED_V = 2, /* for short queries it reads a transposed V without a copy */
+  /* In that pass, its variants of dim 512 also take the wider Q and K of latent attention. */
+  IG_FEATURE_LATENT_FORWARD = 4,
+  IG_FEATURE_LATENT_BACKWARD = 8
 };
 
 // clang-format off
@@ -17,9 +20,11 @@ enum {
  * of its folders in fwd/ and bwd/. */
 #define IG_FAMILIES(X)                                                                   \
   X(sm90, sm90a, IG_FEATURE_TRANSPOSED_V, IG_OPTION_NEGATIVE_SCALE | IG_OPTION_PAGES)    \
-  X(sm90_wide, sm90a, IG_FEATURE_BLOCKS_OF_64 | IG_FEATURE_TRANSPOSED_V,                 \
+  X(sm90_wide, sm90a, IG_FEATURE_BLOCKS_OF_64 | IG_FEATURE_TRANSPOSED_V |                \
+                      IG_FEATURE_LATENT_FORWARD,                                         \
     IG_OPTION_BLOCKS | IG_OPTION_PAGES | IG_OPTION_TRANSPOSED_V)                         \
-  X(portable, sm80, IG_FEATURE_BLOCKS_OF_64, 0)
+  X(portable, sm80, IG_FEATURE_BLOCKS_OF_64 | IG_FEATURE_LATENT_FORWARD |                \
+                    IG_FEATURE_LATENT_BACKWARD, 0)
 
 /* Family, dtype, head dim, and the query rows of the largest forward and backward tiles.
  * A call takes the first row that will do, so faster families and narrower dims come first. */

@@ -38,6 +38,7 @@ namespace ig::ptx {
 int thread_index();
 int fresh_lane_index();
 inline int64_t opaque(int64_t value) { return value; }
+inline void forget_memory() {}
 template <typename Variable>
 Variable &in_local_memory(Variable &variable) {
   return variable;

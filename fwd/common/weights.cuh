@@ -53,9 +53,14 @@ class Weights {
   IG_DEVICE void cross_border(Accumulator &accumulator) {
     Earlier &earlier = ptx::in_local_memory(earlier_);
     IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) {
-      RowSums sums[2];
-      finish(fragment, sums, accumulator);
-      earlier.fragments[fragment].take(sums, &accumulator[fragment * kParts]);
+      const RowSums sums[2] = {softmax_[fragment].sums(0), softmax_[fragment].sums(1)};
+      if (ptx::uniform(earlier.exists) != 0) {
+        earlier.fragments[fragment].add(sums, &accumulator[fragment * kParts]);
+      } else {
+        earlier.fragments[fragment].take(sums, &accumulator[fragment * kParts]);
+      }
+      IG_UNROLL for (int part = 0; part < kParts; part++)
+          fill(accumulator[fragment * kParts + part], 0);
       softmax_[fragment].start_empty();
     }
     earlier.exists = 1;

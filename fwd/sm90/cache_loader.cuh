@@ -20,50 +20,46 @@ class CacheLoader {
   /* V follows one tile behind K, as with the producer. */
   IG_DEVICE void run() {
     ptx::wait_previous_kernel();
-    const Item *former = nullptr;
     int key_tile = 0;
-    IG_NO_UNROLL for (uint32_t received = 0;; received++) {
-      shared_.loader_pipeline.wait_full(PipelineState<1>::after(received));
-      const Item &item = shared_.items[received % Memory::kItems];
-      const int steps = ptx::uniform(item.steps);
-      if (steps == 0) break;
-      IG_NO_UNROLL for (int step = 0; step < steps; step++) {
+    uint32_t received = 0;
+    IG_NO_UNROLL for (int step = 0;; loaded_++) {
+      if (step == 0) shared_.loader_pipeline.wait_full(PipelineState<1>::after(received));
+      const int steps = ptx::uniform(item(received).steps);
+      const int former_tile = key_tile;
+      if (steps != 0) {
         /* The producer gets the time of two steps to find the next item. */
         if (step == greater(steps - 2, 0)) shared_.loader_pipeline.release(0);
-        const int former_tile = key_tile;
-        key_tile = shared_.template next_tile<kTier>(item, step, key_tile, Place::after(loaded_));
-        load(shared_.k_pipeline, shared_.k, Place::after(loaded_), params_.k, params_.slabs, item,
+        const Place place = Place::after(loaded_);
+        key_tile = shared_.template next_tile<kTier>(item(received), step, key_tile, place);
+        load(shared_.k_pipeline, shared_.k, place, params_.k, params_.slabs, item(received),
              key_tile);
-        if (former != nullptr) load_values(*former, former_tile);
-        former = &item;
-        loaded_++;
       }
+      if (loaded_ > 0) load_values(item(step == 0 ? received - 1 : received), former_tile);
+      if (steps == 0) return;
+      step = step + 1 < steps ? step + 1 : 0;
+      if (step == 0) received++;
     }
-    if (former != nullptr) load_values(*former, key_tile);
   }
 
  private:
-  IG_DEVICE int key_head(const Item &item) const {
-    return item.head / (params_.geometry.heads_q / params_.geometry.heads_k);
-  }
+  IG_DEVICE const Item &item(uint32_t index) const { return shared_.items[index % Memory::kItems]; }
 
   IG_DEVICE BoxCorner corner_of(const Item &item, int key) const {
     const ig_pages &pages = params_.check.lengths.pages;
     if (kTier == IG_TIER_full && pages.rows == 0) {
-      return item.sequence.k.corner(params_.geometry.max_k, key_head(item), key);
+      return item.sequence.k.corner(params_.geometry.max_k, item.key_head, key);
     }
-    return page_corner(pages, item.sequence,
-                       ShownKeys::of(Mask::of(params_.geometry, item.sequence)), key_head(item),
-                       key, params_.key_box_rows);
+    return page_corner(pages, item.sequence, item.shown, item.key_head, key, params_.key_box_rows);
   }
 
   /* A lane takes a box. It looks up its page before it waits for the stage. */
   IG_DEVICE void load(Pipeline<Memory::kStages> &pipeline, KeyTile *tiles, Place place,
                       const ig_tile_map &map, int slabs, const Item &item, int key_tile) const {
     const int rows = item.is_blank != 0 ? 0 : IG_KEY_TILE;
-    int row = lane_index() * params_.key_box_rows;
+    const int row = lane_index() * params_.key_box_rows;
     IG_NO_UNROLL for (int first = 0; first == 0 || first < rows;
                       first += kWarpSize * params_.key_box_rows) {
+      ptx::forget_memory();
       BoxCorner corner = {};
       if (first + row < rows) corner = corner_of(item, key_tile * IG_KEY_TILE + first + row);
       if (first == 0) {
@@ -98,7 +94,7 @@ class CacheLoader {
     if (ptx::elect_one()) {
       const int slabs = tiles_for(keys, IG_SLAB);
       ptx::barrier_arrive_expecting(barrier, Transposed::bytes(slabs));
-      tile.load(params_.v, {{first_key, 0, key_head(item), 0, item.sequence.k.batch}}, slabs,
+      tile.load(params_.v, {{first_key, 0, item.key_head, 0, item.sequence.k.batch}}, slabs,
                 barrier);
     }
     if (keys == IG_KEY_TILE) return;

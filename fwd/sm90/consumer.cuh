@@ -8,9 +8,6 @@
 #include "fwd/sm90/epilogue.cuh"
 
 namespace ig::forward {
-#ifndef IG_REST_IN_REGISTERS
-#define IG_REST_IN_REGISTERS false
-#endif
 
 template <typename Element, int kDim, int kRows, ig_tier kTier>
 class Consumer {
@@ -62,17 +59,16 @@ class Consumer {
     const Item &work = item();
     const int first = work.first_query + ping_pong_.consumer * params_.packing.queries;
     steps_ = ptx::uniform(Span{0, work.sequence.q.count}.holds(first) ? work.steps : -work.steps);
-    if (steps_ <= 0) return;
-    Span unmasked = Mask::of(params_.geometry, work.sequence)
-                        .unmasked_key_tiles(first, params_.packing.queries);
-    if constexpr (!kHasBlocks<kTier>) {
-      const BandTiles in_band = work.tiles.in_band;
-      const int to_step = in_band.sinks - in_band.band.begin - work.first_rank;
-      unmasked = {greater(unmasked.begin, in_band.band.begin) + to_step, unmasked.end + to_step};
-    }
-    unmasked_ = {ptx::uniform(unmasked.begin), ptx::uniform(unmasked.end)};
+  }
+
+  /* Finds which steps of the segment from `step` on need no mask. */
+  IG_DEVICE void begin_segment(int step) {
+    if constexpr (kHasBlocks<kTier>) return;
     /* apply_mask negates the scores for a negative scale, so every step then counts as masked. */
-    if (negates()) unmasked_.end = 0;
+    const Span steps = negates() ? Span{} : item().unmasked[ping_pong_.consumer];
+    const uint64_t bits = uint64_t{tile_bits(0, {steps.begin - step, steps.end - step})}
+                          << (step % 32);
+    unmasked_ = ptx::uniform(static_cast<int>(bits | bits >> 32));
   }
 
   IG_DEVICE void receive_next() {
@@ -135,6 +131,7 @@ class Consumer {
     Scores scores;
     wait_for_keys();
     start_scores(scores);
+    begin_segment(0);
     find_kept(0);
     finish_product<0>(scores);
     start_softmax(scores, 0);
@@ -196,7 +193,7 @@ class Consumer {
     Scores scores;
     const Softmax former = softmax_;
     wait_for_keys();
-    start_both(scores, step, ending.has_summed);
+    start_both(scores, step, ending.has_summed, true);
     start_softmax(scores, step);
     const RowTotals totals = epilogue_of(ending).totals_of({former.sums(0), former.sums(1)});
     keep_softmax_ahead();
@@ -233,7 +230,8 @@ class Consumer {
   }
 
   IG_DEVICE EarlierRest<kDim> &rest() const {
-    return IG_REST_IN_REGISTERS ? rest_ : ptx::in_local_memory(rest_);
+    constexpr bool kFitsRegisters = Memory::kConsumers == 2 && (kDim == 64 || !kFull);
+    return kFitsRegisters ? rest_ : ptx::in_local_memory(rest_);
   }
 
   IG_DEVICE bool negates() const { return !kHasShaping<kTier> && params_.terms.scale_log2 < 0; }
@@ -287,11 +285,12 @@ class Consumer {
   }
 
   /* Returns with the scores ready and P V still running. */
-  IG_DEVICE void start_both(Scores &scores, int step, bool add) {
+  IG_DEVICE void start_both(Scores &scores, int step, bool add, bool begins_segment = false) {
     ping_pong_.wait();
     start_scores(scores);
     start_output(add);
     ping_pong_.pass();
+    if (begins_segment) begin_segment(step);
     find_kept(step);
     finish_product<1>(scores);
   }
@@ -343,10 +342,11 @@ class Consumer {
   }
 
   IG_DEVICE bool is_unmasked(int step) const {
-    if constexpr (!kHasBlocks<kTier>) return unmasked_.holds(step);
-    const StepTile step_tile = *step_tile_;
-    return ptx::uniform(step_tile.is_partial == 0 && unmasked_.holds(step_tile.key_tile) ? 1 : 0) !=
-           0;
+    if constexpr (!kHasBlocks<kTier>) return (unmasked_ >> (step & 31) & 1) != 0;
+    const StepTile tile = *step_tile_;
+    const bool is_whole =
+        tile.is_partial == 0 && item().unmasked[ping_pong_.consumer].holds(tile.key_tile);
+    return ptx::uniform(is_whole && !negates() ? 1 : 0) != 0;
   }
 
   IG_DEVICE Skipped apply_mask(Scores &scores, int step) const {
@@ -377,9 +377,8 @@ class Consumer {
   EarlierRest<kDim> &rest_;
   PipelineState<Memory::kStages> k_, v_;
   uint32_t received_ = 0;
-  int steps_; /* of the item; negative if this consumer has no rows in it */
-  /* The steps that the band leaves unmasked. In a tier with blocks these are key tiles instead. */
-  Span unmasked_;
+  int steps_;    /* of the item; negative if this consumer has no rows in it */
+  int unmasked_; /* a bit for each step of the segment, modulo 32. Not in a tier with blocks */
   const StepTile *step_tile_;
   Softmax softmax_;
   uint32_t kept_[2];

@@ -12,6 +12,7 @@ namespace ig::forward {
 template <int kDim, int kRows, ig_tier kTier>
 class Producer {
   using Memory = Shared<kDim, kRows>;
+  using Place = PipelineState<Memory::kStages>;
 
  public:
   IG_DEVICE Producer(const ig_sm90_forward_params &params, Memory &shared)
@@ -28,6 +29,7 @@ class Producer {
         ticket = draw(ticket);
       } else if (params_.has_cache_loader != 0) {
         find_sink(item);
+        item.shown = ShownKeys::of(Mask::of(params_.geometry, item.sequence));
         const auto loader = PipelineState<1>::after(published_);
         shared_.loader_pipeline.expect(loader, 0);
         publish(item);
@@ -38,7 +40,7 @@ class Producer {
         ticket = load_steps(item, ticket);
       }
     }
-    if (value_is_due_) load_values();
+    if (loaded_ > 0) load_values();
     shared_.q_pipeline.wait_empty(q_place());
     shared_.items[published_ % Memory::kItems].steps = 0;
     shared_.q_pipeline.expect(q_place(), 0);
@@ -52,21 +54,21 @@ class Producer {
    * ticket. */
   IG_DEVICE uint32_t load_steps(Item &item, uint32_t ticket) {
     const ig_geometry &geometry = params_.geometry;
-    const int head = item.head / (geometry.heads_q / geometry.heads_k);
     const int steps = item.steps;
     int key_tile = 0;
     IG_NO_UNROLL for (int step = 0; step < steps; step++) {
       if (step == steps - 1) ticket = draw(ticket);
-      key_tile = shared_.template next_tile<kTier>(item, step, key_tile, k_);
-      BoxCorner corner = item.sequence.k.corner(geometry.max_k, head, key_tile * IG_KEY_TILE);
+      key_tile = shared_.template next_tile<kTier>(item, step, key_tile, Place::after(loaded_));
+      BoxCorner corner =
+          item.sequence.k.corner(geometry.max_k, item.key_head, key_tile * IG_KEY_TILE);
       if (item.is_blank != 0) corner.at[1] = -1;
-      load(shared_.k_pipeline, shared_.k, k_, params_.k, corner, params_.slabs);
-      if (value_is_due_) load_values();
+      load(shared_.k_pipeline, shared_.k, Place::after(loaded_), params_.k, corner, params_.slabs);
+      if (loaded_ > 0) load_values();
       /* This load would delay the first of K and V, so it comes after them. Consumers read the sink
        * only after they have waited for the item's V, and so see it. */
       if (step == 0) find_sink(item);
-      value_corner_ = corner;
-      value_is_due_ = true;
+      shared_.value_corner = corner;
+      loaded_++;
       if (!kHasBlocks<kTier> && params_.prefetched_tiles != 0 && item.is_blank == 0)
         prefetch(item, step, corner);
     }
@@ -90,16 +92,15 @@ class Producer {
 
   /* A blank item has no box to load. */
   IG_DEVICE void load(Pipeline<Memory::kStages> &pipeline, Tile<IG_KEY_TILE, kDim> *tiles,
-                      PipelineState<Memory::kStages> &place, const ig_tile_map &map,
-                      BoxCorner corner, int slabs) const {
+                      Place place, const ig_tile_map &map, BoxCorner corner, int slabs) const {
     if (corner.at[1] >= 0) return pipeline.load(tiles, place, map, corner, slabs);
     pipeline.wait_empty(place);
     pipeline.expect(place, 0);
-    place.advance();
   }
 
   IG_DEVICE void load_values() {
-    load(shared_.v_pipeline, shared_.v, v_, params_.v, value_corner_, params_.value_slabs);
+    load(shared_.v_pipeline, shared_.v, Place::after(loaded_ - 1), params_.v, shared_.value_corner,
+         params_.value_slabs);
   }
 
   IG_DEVICE uint32_t draw(uint32_t last) const {
@@ -112,7 +113,11 @@ class Producer {
    * cheapest. With a block mask they must instead line up with the tile table's. */
   IG_DEVICE bool describe(const WorkPlace &place, Item &item) const {
     const ig_geometry &geometry = params_.geometry;
-    const Sequence sequence = Sequence::find(geometry, place.sequence);
+    item.sequence = Sequence::find(geometry, place.sequence);
+    item.head = place.head_set * params_.packing.heads;
+    item.key_head = item.head / (geometry.heads_q / geometry.heads_k);
+    ptx::forget_memory();
+    const Sequence &sequence = item.sequence;
     const int height = Memory::kConsumers * params_.packing.queries;
     SplitTile split = {};
     if (!split.find(params_.splits, geometry, sequence, tiles_for(sequence.q.count, height),
@@ -122,10 +127,9 @@ class Producer {
     const int unit =
         kHasBlocks<kTier> && params_.table.words != nullptr ? height : params_.packing.queries;
     const int end = tiles_for(sequence.q.count, unit) * unit - split.tile * height;
-    item.head = place.head_set * params_.packing.heads;
-    item.sequence = sequence;
     item.parts = split.parts;
     item.first_query = end - height;
+    ptx::forget_memory();
     const int first = greater(end - height, 0);
     const BandTiles in_band = Mask::of(geometry, sequence).key_tiles(first, end - first);
     const Span ranks = in_band.ranks_of(split.keys, IG_KEY_TILE);
@@ -133,13 +137,30 @@ class Producer {
     item.first_rank = ranks.begin;
     int steps = ranks.size();
     if constexpr (kHasBlocks<kTier>) {
-      item.tiles.blocks = TileRow::of(params_.table, place.sequence, item.head, first / height);
+      item.tiles.blocks = TileRow::of(params_.table, sequence.index, item.head, first / height);
       if (steps > 0) steps = item.tiles.count(in_band.range_of(ranks));
     }
     item.is_blank = steps == 0 ? 1 : 0;
     item.steps = greater(steps, 1);
-    item.terms.template find<kTier>(params_.terms, place.sequence, item.head);
+    find_unmasked(item);
+    item.terms.template find<kTier>(params_.terms, sequence.index, item.head);
+    ptx::forget_memory();
     return true;
+  }
+
+  IG_DEVICE void find_unmasked(Item &item) const {
+    const int queries = params_.packing.queries;
+    IG_NO_UNROLL for (int consumer = 0; consumer < Memory::kConsumers; consumer++) {
+      ptx::forget_memory();
+      const BandTiles in_band = item.tiles.in_band;
+      const Span tiles = Mask::of(params_.geometry, item.sequence)
+                             .unmasked_key_tiles(item.first_query + consumer * queries, queries);
+      const int to_step = in_band.sinks - in_band.band.begin - item.first_rank;
+      item.unmasked[consumer] =
+          kHasBlocks<kTier>
+              ? tiles
+              : Span{greater(tiles.begin, in_band.band.begin) + to_step, tiles.end + to_step};
+    }
   }
 
   IG_DEVICE void publish(const Item &item) {
@@ -169,9 +190,7 @@ class Producer {
 
   const ig_sm90_forward_params &params_;
   Memory &shared_;
-  PipelineState<Memory::kStages> k_, v_;
-  BoxCorner value_corner_ = {};
-  bool value_is_due_ = false;
+  uint32_t loaded_ = 0; /* tiles of K */
   uint32_t published_ = 0;
 };
 

@@ -16,15 +16,19 @@ namespace ig::forward {
 
 struct Item {
   int steps; /* 0 ends the block's work */
-  int head;
+  int head, key_head;
   int first_query; /* negative where the first consumers have no rows */
   int first_rank;  /* among the band's tiles */
   /* Its rows see no key. It still takes one step, on whatever the stages hold. */
   int is_blank;
   Sequence sequence;
   Parts parts;
+  ShownKeys shown;   /* only for the cache loader */
   VisibleKeys tiles; /* its blocks are set only in tiers that have them */
-  float sink;        /* unless heads are packed */
+  /* For each consumer, the steps that the band leaves unmasked. In a tier with blocks, the key
+   * tiles. */
+  Span unmasked[3];
+  float sink; /* unless heads are packed */
   HeadTerms terms;
 
   /* For tiers without blocks. */
@@ -71,6 +75,7 @@ struct Shared {
   Pipeline<1> loader_pipeline; /* hands items to the cache loader */
   Barrier tail_barrier;        /* for its last tile of a transposed V */
   Item items[kItems];
+  BoxCorner value_corner; /* the producer's, which has no registers for it */
   /* By parity and stage, since a consumer releases K's stage before it has done with this. */
   StepTile step_tiles[2][kStages];
 
