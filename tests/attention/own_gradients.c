@@ -30,11 +30,11 @@ static igh_attention_case with_f32_gradients(igh_attention_case c) {
 /* On sm90 a group of 32 heads has one part up to 4 tiles of queries, and two up to 8. The rows of
  * this batch would give it four. */
 Test(sm90, a_group_is_cut_by_its_own_sequence) {
-  enum { TILE = 64 };
-  igh_attention_case c = igt_bf16_case(72, 9 * TILE, 70);
+  const int64_t tile = 64;
+  igh_attention_case c = igt_bf16_case(72, 9 * tile, 70);
   c.sequences = 2;
   c.heads_q = 32;
-  c.cu_seqlens_q = (const int64_t[]){0, 20, 21 + 4 * TILE};
+  c.cu_seqlens_q = (const int64_t[]){0, 20, 21 + 4 * tile};
   c.cu_seqlens_k = (const int64_t[]){0, 30, 70};
   c.operands[IGH_DK].wide = true;
   igh_attention *whole = igt_run(&c);
