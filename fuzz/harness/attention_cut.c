@@ -103,6 +103,7 @@ static void set_lengths(igh_cut *cut, igh_attention_case *c) {
     lengths[IGH_SEQLENS_K][i] = keys_of(cut, chunk);
     lengths[IGH_LEFT_PAD_Q][i] = chunk->left_pad_q;
     lengths[IGH_LEFT_PAD_K][i] = chunk->left_pad_k;
+    if (!chunk->is_neighbour) c->blank_keys |= 1U << i;
     if (chunk->left_pad_q) c->left_pad_q = lengths[IGH_LEFT_PAD_Q];
     if (chunk->left_pad_k) c->left_pad_k = lengths[IGH_LEFT_PAD_K];
     /* Chunks with other pads would put different keys in a shared row. */
@@ -134,7 +135,8 @@ igh_attention_case igh_cut_case(igh_cut *cut) {
     c.heads_k = 1;
   }
   c.forward_only = true;
-  c.inputs = c.gradients = IGH_SEPARATE;
+  if (c.inputs != IGH_V_IN_K) c.inputs = IGH_SEPARATE;
+  c.gradients = IGH_SEPARATE;
   c.data_seed++;
   for (int operand = 0; operand < IGH_OPERANDS; operand++)
     c.operands[operand].layout = (igh_layout){0};

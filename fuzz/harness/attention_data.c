@@ -1,6 +1,7 @@
 /* The values in a case's tensors. */
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "fuzz/harness/attention.h"
 #include "support/element.h"
@@ -57,6 +58,10 @@ static double trend_factor(const igh_attention_case *c, igh_operand operand, int
   return logit * sqrt((double)c->dim) / in_q;
 }
 
+static bool is_blank(const igh_attention_case *c, igh_operand operand, int64_t sequence) {
+  return (operand == IGH_K || operand == IGH_V) && sequence < 32 && (c->blank_keys >> sequence & 1);
+}
+
 static void copy_integers(const int64_t *values, igh_tensor *tensor) {
   for (int64_t i = 0; i < tensor->count; i++) {
     if (tensor->view.dtype == IG_I64) ((int64_t *)tensor->host)[i] = values[i];
@@ -79,11 +84,17 @@ static void fill_values(const igh_attention *run, igh_operand operand, igh_tenso
       igh_random_fork((igh_random){c->data_seed}, FIRST_STREAM + operand - IGH_FIRST_DATA);
   int named_axes = tensor->view.ndim == 4 ? 3 : tensor->view.ndim;
   int64_t width = tensor->view.ndim == 4 ? tensor->view.shape[3] : 1;
+  int64_t size = (int64_t)igh_dtype_bytes(tensor->view.dtype);
 #pragma omp parallel for if (tensor->count >= PARALLEL_FROM)
   for (int64_t first = 0; first < tensor->count; first += width) {
     int64_t position[4];
     igh_tensor_position(&tensor->view, first, position);
-    bool padded = !make_absolute(run, operand, position) && pads;
+    bool inside = make_absolute(run, operand, position);
+    bool padded = !inside && pads;
+    if (inside && is_blank(c, operand, position[0] - c->first_sequence)) {
+      memset((char *)tensor->host + first * size, 0, (size_t)(width * size));
+      continue;
+    }
     igh_random random = root;
     for (int axis = 0; axis < named_axes; axis++) {
       random = igh_random_fork(random, (uint64_t)position[axis]);

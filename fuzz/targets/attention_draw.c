@@ -145,7 +145,9 @@ static void draw_sizes(igf_input *input, igf_attention *call) {
     c->seq_k = least(c->seq_k, TILE);
   }
   const int64_t shape = igf_between(input, 1, 8);
-  if (shape == 8) draw_long_sizes(input, c, dim);
+  /* The widest heads cost ten times the others, so they are long half as often. */
+  if (shape == 8 && (dim <= 2 * (int64_t)TILE || igf_one_in(input, 2)))
+    draw_long_sizes(input, c, dim);
   if (shape == 7) draw_decode_sizes(input, c, dim);
   if (shape == 6 && dim <= TILE) draw_chain_sizes(input, c, dim);
   int64_t *emptiable[] = {&c->seq_q, &c->seq_k, &c->seq_k, &c->sequences, &c->heads_q};

@@ -3,7 +3,8 @@ find_package(Threads REQUIRED)
 ig_add_suite(attention accuracy.c batches.c blocks.c decode.c dropout.c hard_cases.c jumps.c
              kernels.c large_rows.c layouts.c options.c same_bits.c sequences.c shards.c sizes.c
              streams.c support.c values.c variants.c wide.c workspace.c)
+target_sources(test_attention PRIVATE left_padding.c pages.c tokens.c)
 target_link_libraries(test_attention PRIVATE curand_draws isograd_harness Threads::Threads)
 
-ig_add_suite(judge fused.c identities.c judge.c)
+ig_add_suite(judge fused.c identities.c judge.c judged_serving.c)
 target_link_libraries(test_judge PRIVATE isograd_harness)

@@ -15,16 +15,6 @@ static void reset_both(igh_attention *run) {
   igh_attention_reset(run, IGH_BACKWARD);
 }
 
-/* Puts the case's lengths, seed and values in the tensors that the run already has. */
-static void refill(igh_attention *run) {
-  for (igh_operand operand = 0; operand < IGH_FIRST_OUTPUT; operand++) {
-    if (operand == IGH_FIRST_DATA) igh_attention_find_sequences(run);
-    igh_attention_fill(run, operand, &run->tensors[operand]);
-    igh_tensor_upload(&run->tensors[operand]);
-  }
-  reset_both(run);
-}
-
 /* The last lengths are bad. A direct call takes the sum of the seeds on the host. */
 static void check_replays(igh_attention_case c) {
   const int64_t rows = c.seq_q;
@@ -52,7 +42,7 @@ static void check_replays(igh_attention_case c) {
     run->c.rng[0] = replay / 2;
     run->c.rng[1] = replay;
     run->c.data_seed = (uint64_t)replay; /* of the block mask too */
-    refill(run);
+    igt_refill(run);
     if (graph) memory->graph_launch(graph, stream);
     if (!graph) call_both(run);
     igt_wait(run);

@@ -69,6 +69,16 @@ void igt_redo_backward(igh_attention *run) {
   finish_from(run, IGH_BACKWARD);
 }
 
+void igt_refill(igh_attention *run) {
+  for (igh_operand operand = 0; operand < IGH_FIRST_OUTPUT; operand++) {
+    if (operand == IGH_FIRST_DATA) igh_attention_find_sequences(run);
+    igh_attention_fill(run, operand, &run->tensors[operand]);
+    igh_tensor_upload(&run->tensors[operand]);
+  }
+  igh_attention_reset(run, IGH_FORWARD);
+  igh_attention_reset(run, IGH_BACKWARD);
+}
+
 void igt_finish(igh_attention *run) { finish_from(run, IGH_FORWARD); }
 
 igh_attention *igt_run(const igh_attention_case *c) {

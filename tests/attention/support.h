@@ -14,6 +14,8 @@ void igt_collect(igh_attention *run);
 void igt_finish(igh_attention *run); /* all of those, for both passes */
 igh_attention *igt_run(const igh_attention_case *c);
 void igt_redo_backward(igh_attention *run);
+/* Puts the case's lengths, pages, seed and values in the tensors that the run already has. */
+void igt_refill(igh_attention *run);
 
 /* Fails the test unless `right`, and prints the case and the report while few have failed. */
 void igt_expect(bool right, const igh_attention *run, const char *claim, const igh_text *report);
