@@ -109,7 +109,7 @@ static bool is_long(const igh_attention_case *c) {
 /* The order of dQ's sum shows only from its third split on, which few other sizes reach. */
 static void draw_chain_sizes(igf_input *input, igh_attention_case *c, int64_t dim) {
   c->seq_q = igf_extent(input, 17, SLAB);
-  c->seq_k = 2 * TILE + igf_extent(input, 1, dim <= SLAB ? 3 * TILE : TILE);
+  c->seq_k = 2 * (int64_t)TILE + igf_extent(input, 1, dim <= SLAB ? 3 * TILE : TILE);
   c->sequences = c->heads_k = c->heads_q = 1;
 }
 
@@ -123,7 +123,7 @@ static void draw_sizes(igf_input *input, igf_attention *call) {
   igh_attention_case *c = &call->c;
   int64_t budget = IGF_PICK(input, budgets);
   int64_t dim = c->dim > c->dim_v ? c->dim : c->dim_v;
-  budget = tiles(budget, tiles(dim, SLAB));
+  if (dim > SLAB) budget = tiles(budget, tiles(dim, SLAB));
   c->seq_k = igf_extent(input, 1, TILE * least(budget, 6));
   budget /= tiles(c->seq_k, TILE);
   c->seq_q = igf_extent(input, 1, TILE * least(budget, 4));

@@ -2,6 +2,8 @@
 
 /* A little over a tile. */
 enum { MOST_PAD = 140 };
+/* Of a neighbour, and of the rows by which max_seqlen grows. */
+enum { MOST_OTHER_ROWS = 280 };
 
 typedef enum { QUERIES, KEYS } side;
 
@@ -140,7 +142,7 @@ static int64_t place_side(igf_input *input, igf_attention *call, side which, int
   const bool has_pads = which == QUERIES ? c->left_pad_q : c->left_pad_k;
   int64_t *starts = call->lengths[IGH_CU_SEQLENS_Q + which];
   for (int64_t s = 0; s < c->sequences; s++) {
-    const int64_t most = longest < 2 * MOST_PAD ? longest : 2 * MOST_PAD;
+    const int64_t most = longest < MOST_OTHER_ROWS ? longest : MOST_OTHER_ROWS;
     const int64_t used = s == own ? length : igf_extent(input, 0, most);
     const int64_t pad = has_pads ? igf_extent(input, 0, longest - used) : 0;
     call->lengths[IGH_SEQLENS_Q + which][s] = used;
@@ -153,7 +155,7 @@ static int64_t place_side(igf_input *input, igf_attention *call, side which, int
 /* Positions must stay below 2^31. */
 static int64_t draw_longest(igf_input *input, int64_t length, int64_t start) {
   const int64_t longest =
-      length + (igf_one_in(input, 4) ? 0 : igf_extent(input, 0, 2 * (int64_t)MOST_PAD));
+      length + (igf_one_in(input, 4) ? 0 : igf_extent(input, 0, MOST_OTHER_ROWS));
   return longest > INT32_MAX - start ? length : longest;
 }
 
