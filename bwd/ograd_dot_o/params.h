@@ -10,7 +10,8 @@ enum { IG_STATS_ITEM_ROWS = 64, IG_STATS_BLOCKS_PER_SM = 4 };
 typedef struct {
   ig_attention_inputs inputs; /* of the tables, only that of the queries */
   /* From a family that adds splits of dQ. */
-  ig_tensor dq; /* if present, rows that no split will reach are zeroed */
+  ig_tensor dq; /* if present, rows that no split will reach get `dq_zero` */
+  float dq_zero;
   int32_t tile_rows;
   uint32_t *counters; /* to be zeroed */
   int64_t counter_count;
@@ -22,7 +23,6 @@ typedef struct {
   int32_t item_heads, head_sets;
   ig_stats_table stats;
   uint32_t *faults;
-  int32_t shaped; /* the family's kernel adds ALiBi ahead of the scale */
   float lse_factor;
   int32_t vectors; /* o and d_o have one 16-bit type and take 16-byte loads */
 } ig_ograd_dot_o_params;

@@ -136,7 +136,19 @@ BUGS = [
         "sms-order",
         "The order of dK and dV follows the number of multiprocessors",
         "bwd/sm90/plan.c",
-        {"ITEM_STEPS / tiles": "plan->device.sms / tiles"},
+        {"IG_ITEM_STEPS / most_query_tiles": "call->plan->device.sms / most_query_tiles"},
+    ),
+    Bug(
+        "neighbour-order",
+        "The order of dK and dV follows max_seqlen",
+        "bwd/sm90/work.cuh",
+        {"tiles_for(found.q.count, kRows)": "tiles_for(params.geometry.max_q, kRows)"},
+    ),
+    Bug(
+        "shared-page",
+        "Each use of a shared page writes its own sum",
+        "bwd/pages/sum_into_pages.cu",
+        {"if (first_use_ > 0 && page_of(first_use_ - 1) == page_) return;": ""},
     ),
     Bug(
         "hidden-split",
