@@ -26,18 +26,22 @@ enum {
   D_BIAS,
   ALIBI,
   STARTS,
+  PAGES,
+  LENGTHS,
   BLOCKS,
   BUFFERS
 };
 static bench_buffer buffers[BUFFERS];
+
+enum { SINK_LOGIT = 20, SHARP_FACTOR = 8 };
 
 typedef struct {
   ig_context context;
   ig_attention attention;
   ig_attention_grads grads;
   bench_pass pass;
-  double shown;    /* the share of the scores that a block mask leaves */
-  int64_t *starts; /* on the host: each sequence's first row, if they were packed, and the end */
+  double shown; /* the share of the scores that a block mask leaves */
+  bench_sequences sequences;
 } attention_call;
 
 static ig_tensor output(int buffer, ig_tensor like) {
@@ -47,7 +51,7 @@ static ig_tensor output(int buffer, ig_tensor like) {
 
 static ig_tensor input(int buffer, ig_tensor like) {
   ig_tensor tensor = output(buffer, like);
-  bench_fill_normal(&tensor, (uint64_t)buffer);
+  bench_fill_normal(&tensor, (uint64_t)buffer, 1);
   return tensor;
 }
 
@@ -66,6 +70,39 @@ static ig_tensor alibi_slopes(int64_t heads) {
   return tensor;
 }
 
+static void add_lengths(const bench_row *row, attention_call *call) {
+  ig_attention *attention = &call->attention;
+  const bench_sequences *all = &call->sequences;
+  if (row->packed || row->chunk) {
+    attention->cu_seqlens_q = uploaded(STARTS, ig_tensor1(all->starts_q, IG_I64, all->count + 1));
+    attention->max_seqlen_q = row->chunk > row->queries ? row->chunk : row->queries;
+  }
+  if (row->packed) {
+    attention->cu_seqlens_k = attention->cu_seqlens_q;
+    attention->max_seqlen_q = attention->max_seqlen_k = row->seq;
+  }
+  if (row->page) {
+    attention->page_table =
+        uploaded(PAGES, ig_tensor2(all->pages, IG_I32, all->count, all->pages_each));
+    attention->seqlens_k = uploaded(LENGTHS, ig_tensor1(all->lengths_k, IG_I64, all->count));
+  }
+}
+
+/* The first column carries the sink: it is equal in every query, and 0 in every key but key 0. */
+static void plant_sink(const bench_row *row, const attention_call *call) {
+  const ig_tensor *q = &call->attention.q;
+  const ig_tensor *k = &call->attention.k;
+  const bench_sequences *all = &call->sequences;
+  const float root = sqrtf(SINK_LOGIT * sqrtf((float)row->dim));
+  bench_fill_every(q, 0, row->dim, bench_elements(q) / row->dim, root);
+  bench_fill_every(k, 0, row->dim, bench_elements(k) / row->dim, 0);
+  for (int64_t i = 0; i < all->count; i++) {
+    const int64_t slab = all->pages ? all->pages[i * all->pages_each] : i;
+    const int64_t first = row->packed ? all->starts_k[i] * k->strides[1] : slab * k->strides[0];
+    bench_fill_every(k, first, k->strides[2], row->kv_heads, root);
+  }
+}
+
 static void add_options(const bench_row *row, attention_call *call) {
   ig_attention *attention = &call->attention;
   attention->softcap = row->softcap;
@@ -73,11 +110,6 @@ static void add_options(const bench_row *row, attention_call *call) {
   if (row->window) {
     attention->mask = IG_MASK_WINDOW;
     attention->window_left = row->window - 1;
-  }
-  if (row->packed) {
-    attention->cu_seqlens_q = attention->cu_seqlens_k =
-        uploaded(STARTS, ig_tensor1(call->starts, IG_I64, row->batch + 1));
-    attention->max_seqlen_q = attention->max_seqlen_k = row->seq;
   }
   if (row->sinks) {
     attention->sink = input(SINK, ig_tensor1(NULL, IG_F32, row->heads));
@@ -114,20 +146,20 @@ static attention_call call_for(const bench_row *row) {
       .attention = {.size = sizeof call.attention, .mask = (ig_mask)row->mask},
       .grads = {.size = sizeof call.grads},
       .shown = 1,
-      .starts = igh_calloc(row->batch + 1, sizeof *call.starts)};
-  for (int64_t i = 0; i < row->batch; i++)
-    call.starts[i + 1] = call.starts[i] + bench_row_length(row, i);
-  int64_t batch = row->packed ? 1 : row->batch;
-  int64_t seq = row->packed ? call.starts[row->batch] : row->seq;
-  int64_t seq_q = row->queries ? row->queries : seq;
+      .sequences = bench_sequences_new(row)};
+  int64_t batch = row->packed || row->chunk ? 1 : row->batch;
+  int64_t seq_q = call.sequences.starts_q[row->batch] / batch;
+  int64_t batch_k = row->page ? row->batch * call.sequences.pages_each : batch;
+  int64_t seq = row->page ? row->page : call.sequences.starts_k[row->batch] / batch;
   int64_t dim_v = bench_row_dim_v(row);
   ig_tensor queries = laid_out(row, batch, seq_q, row->heads, row->dim);
-  ig_tensor keys = laid_out(row, batch, seq, row->kv_heads, row->dim);
-  ig_tensor values = laid_out(row, batch, seq, row->kv_heads, dim_v);
+  ig_tensor keys = laid_out(row, batch_k, seq, row->kv_heads, row->dim);
+  ig_tensor values = laid_out(row, batch_k, seq, row->kv_heads, dim_v);
   ig_tensor results = laid_out(row, batch, seq_q, row->heads, dim_v);
   call.attention.q = input(Q, queries);
   call.attention.k = input(K, keys);
   call.attention.v = row->values == BENCH_V_IS_K ? call.attention.k : input(V, values);
+  call.attention.v.shape[3] = dim_v;
   if (row->values == BENCH_V_TRANSPOSED) {
     call.attention.v.strides[1] = 1;
     call.attention.v.strides[2] = dim_v * seq;
@@ -139,6 +171,9 @@ static attention_call call_for(const bench_row *row) {
   call.grads.dq = output(DQ, queries);
   call.grads.dk = output(DK, keys);
   call.grads.dv = output(DV, values);
+  if (row->data == BENCH_SINK) plant_sink(row, &call);
+  if (row->data == BENCH_SHARP) bench_fill_normal(&call.attention.q, Q, SHARP_FACTOR);
+  add_lengths(row, &call);
   add_options(row, &call);
   return call;
 }
@@ -216,7 +251,7 @@ static void run_pass(attention_call *call, const bench_row *row, const bench_opt
   }
   if (options->check) {
     result->hash = run_over(call, 0xff, result); /* NaN in every float type */
-    bench_check(&call->attention, &call->grads, call->starts, call->pass, result);
+    bench_check(&call->attention, &call->grads, &call->sequences, call->pass, result);
     if (run_over(call, 0, result) != result->hash) bench_fail(result, "two runs differ in bits");
   }
   if (*result->failure || !options->timed[call->pass]) return;
@@ -238,5 +273,5 @@ void bench_attention(const bench_row *row, const bench_options *options,
   } else if (options->timed[BENCH_BACKWARD]) {
     run_pass(&call, row, options, &results[BENCH_BACKWARD]);
   }
-  free(call.starts);
+  bench_sequences_free(&call.sequences);
 }

@@ -23,8 +23,7 @@ static const double least_epsilon = 0x1p-15;
 typedef struct {
   const ig_attention *attention;
   const ig_attention_grads *grads;
-  const int64_t *starts;
-  int64_t sequences;
+  const bench_sequences *sequences;
   double epsilon;
 } whole_call;
 
@@ -37,6 +36,8 @@ typedef struct {
   int64_t sequence;
   span rows, heads;
   int64_t batch, first_row; /* where the sequence is stored */
+  const int32_t *pages;     /* or, for keys in a paged cache, its row of the table */
+  int64_t diagonal;         /* for queries under a mask, Lk - Lq */
 } part;
 
 /* The reference's call on one shard, and the host memory that it holds. */
@@ -54,8 +55,31 @@ static ig_tensor on_host(shard *owner, ig_tensor like, ig_dtype dtype) {
   return like;
 }
 
+/* Copies rows of one head of [pages, page rows, heads, dim] to the host. */
+static ig_tensor fetch_paged(shard *owner, const ig_tensor *whole, part at) {
+  const ig_tensor copy = on_host(
+      owner, ig_tensor4(NULL, whole->dtype, 1, at.rows.count, 1, whole->shape[3]), whole->dtype);
+  const int64_t *strides = whole->strides;
+  const int64_t page_rows = whole->shape[1];
+  const int64_t bytes = (int64_t)igh_dtype_bytes(whole->dtype);
+  const int64_t width = whole->shape[3] * bytes;
+  for (int64_t done = 0; done < at.rows.count;) {
+    const int64_t row = at.rows.first + done;
+    int64_t count = page_rows - row % page_rows;
+    if (count > at.rows.count - done) count = at.rows.count - done;
+    const int64_t first = at.pages[row / page_rows] * strides[0] + row % page_rows * strides[1] +
+                          at.heads.first * strides[2];
+    BENCH_REQUIRE(cudaMemcpy2D(
+        (char *)copy.data + done * width, (size_t)width, (const char *)whole->data + first * bytes,
+        (size_t)(strides[1] * bytes), (size_t)width, (size_t)count, cudaMemcpyDeviceToHost));
+    done += count;
+  }
+  return copy;
+}
+
 /* Copies a part of [batch, seq, heads, dim], or of [batch, heads, seq], to the host. */
 static ig_tensor fetch(shard *owner, const ig_tensor *whole, part at) {
+  if (at.pages) return fetch_paged(owner, whole, at);
   const bool has_dim = whole->ndim == 4;
   const span outer = has_dim ? at.rows : at.heads;
   const span inner = has_dim ? at.heads : at.rows;
@@ -151,11 +175,12 @@ static shard shard_new(const ig_attention *whole, part queries, part keys) {
   if (whole->bias.ndim) own.attention.bias = fetch_scores(&own, &whole->bias, queries, keys.rows);
   if (whole->block_mask.ndim) fetch_blocks(&own, whole, queries.rows, keys.rows);
   own.attention.cu_seqlens_q = own.attention.cu_seqlens_k = (ig_tensor){0};
+  own.attention.page_table = own.attention.seqlens_k = (ig_tensor){0};
   own.attention.max_seqlen_q = own.attention.max_seqlen_k = 0;
   own.attention.align = IG_ALIGN_TOP_LEFT;
   own.attention.batch_start = queries.sequence;
   own.attention.head_start = queries.heads.first;
-  own.attention.q_start = queries.rows.first;
+  own.attention.q_start = queries.rows.first + queries.diagonal;
   own.attention.k_start = keys.rows.first;
   return own;
 }
@@ -253,19 +278,27 @@ static span sample_of(int sample, int64_t length, int64_t count) {
 
 /* Every key of a sequence, for the sample's KV head. */
 static part keys_of(const whole_call *whole, int64_t sequence, int sample) {
-  bool packed = whole->attention->cu_seqlens_q.ndim != 0;
+  const bench_sequences *all = whole->sequences;
+  bool packed = whole->attention->cu_seqlens_k.ndim != 0;
   return (part){.sequence = sequence,
-                .rows = {0, whole->starts[sequence + 1] - whole->starts[sequence]},
+                .rows = {0, all->lengths_k[sequence]},
                 .heads = sample_of(sample, whole->attention->k.shape[2], 1),
                 .batch = packed ? 0 : sequence,
-                .first_row = packed ? whole->starts[sequence] : 0};
+                .first_row = packed ? all->starts_k[sequence] : 0,
+                .pages = all->pages ? all->pages + sequence * all->pages_each : NULL};
 }
 
 static part queries_of(const whole_call *whole, part keys) {
   int64_t group = whole->attention->q.shape[2] / whole->attention->k.shape[2];
-  keys.heads = (span){keys.heads.first * group, group};
-  if (!whole->attention->cu_seqlens_q.ndim) keys.rows.count = whole->attention->q.shape[1];
-  return keys;
+  bool packed = whole->attention->cu_seqlens_q.ndim != 0;
+  const int64_t *start = &whole->sequences->starts_q[keys.sequence];
+  int64_t count = start[1] - start[0];
+  return (part){.sequence = keys.sequence,
+                .rows = {0, count},
+                .heads = {keys.heads.first * group, group},
+                .batch = packed ? 0 : keys.sequence,
+                .first_row = packed ? *start : 0,
+                .diagonal = whole->attention->mask == IG_MASK_NONE ? 0 : keys.rows.count - count};
 }
 
 /* One head's sink gradient sums over every query of every sequence, and needs no key. */
@@ -273,7 +306,7 @@ static void check_d_sink(const whole_call *whole, int sample, bench_result *resu
   shard sums = {0};
   ig_tensor want = on_host(&sums, ig_tensor1(NULL, IG_F32, 1), IG_F32);
   part queries = {0};
-  for (int64_t sequence = 0; sequence < whole->sequences; sequence++) {
+  for (int64_t sequence = 0; sequence < whole->sequences->count; sequence++) {
     part keys = keys_of(whole, sequence, sample);
     queries = queries_of(whole, keys);
     queries.heads.count = keys.rows.count = 1;
@@ -299,7 +332,7 @@ static void check_d_bias(const whole_call *whole, int sample, bench_result *resu
   shard sums = {0};
   ig_tensor got = fetch_scores(&sums, d_bias, at, (span){0, d_bias->shape[3]});
   ig_tensor want = on_host(&sums, got, IG_F32);
-  for (int64_t sequence = 0; sequence < whole->sequences; sequence++) {
+  for (int64_t sequence = 0; sequence < whole->sequences->count; sequence++) {
     part keys = keys_of(whole, sequence, sample);
     if (at.rows.first >= keys.rows.count) continue;
     part queries = {sequence, at.rows, at.heads, keys.batch, keys.first_row};
@@ -315,7 +348,7 @@ static void check_d_bias(const whole_call *whole, int sample, bench_result *resu
 
 static void check_sample(const whole_call *whole, bench_pass pass, int sample, bool of_keys,
                          bench_result *result) {
-  part keys = keys_of(whole, sample_of(sample, whole->sequences, 1).first, sample);
+  part keys = keys_of(whole, sample_of(sample, whole->sequences->count, 1).first, sample);
   part queries = queries_of(whole, keys);
   span *few = of_keys ? &keys.rows : &queries.rows;
   *few = sample_of(sample, few->count, SAMPLE_ROWS);
@@ -329,10 +362,8 @@ static void check_sample(const whole_call *whole, bench_pass pass, int sample, b
 }
 
 void bench_check(const ig_attention *attention, const ig_attention_grads *grads,
-                 const int64_t *starts, bench_pass pass, bench_result *result) {
-  const ig_tensor *offsets = &attention->cu_seqlens_q;
-  whole_call whole = {attention, grads, starts,
-                      offsets->ndim ? offsets->shape[0] - 1 : attention->q.shape[0],
+                 const bench_sequences *sequences, bench_pass pass, bench_result *result) {
+  whole_call whole = {attention, grads, sequences,
                       fmax(igh_epsilon(attention->q.dtype), least_epsilon)};
   bench_result found[2 * SAMPLES] = {0};
   int jobs = pass == BENCH_FORWARD ? SAMPLES : 2 * SAMPLES;

@@ -3,10 +3,11 @@
 #define BENCH_CHECK_H
 
 #include "drivers/bench/result.h"
+#include "drivers/bench/sequences.h"
 
-/* The tensors are on the GPU, row-major without gaps, but V may be transposed. `starts`, on the
- * host, holds the sums of the sequences' lengths. Sets the result's error and failure. */
+/* The tensors are on the GPU, row-major without gaps, but V may be transposed, or K's first
+ * columns. Sets the result's error and failure. */
 void bench_check(const ig_attention *attention, const ig_attention_grads *grads,
-                 const int64_t *starts, bench_pass pass, bench_result *result);
+                 const bench_sequences *sequences, bench_pass pass, bench_result *result);
 
 #endif

@@ -149,7 +149,7 @@ def main() -> int:
     if not torch.cuda.is_available():
         sys.exit("compare.py: the comparison needs an NVIDIA GPU, and PyTorch found none")
 
-    directions = [name for name in DIRECTIONS if getattr(options, name)] or list(DIRECTIONS)
+    directions = [name for name in DIRECTIONS if getattr(options, name)] or list(plan.directions)
     setup = describe(options)
     timer = Timer(options.repeats, options.rest, options.sustain)
     results: list[Result] = []
@@ -174,6 +174,8 @@ def main() -> int:
     tabled = print_tables(plan.tabled, peers, results, recorded_too=not options.sustain)
     if plan.targets:
         print("\n" + targets.markdown(plan.targets, peers, results))
+    if means := targets.means(plan.targets, peers, results):
+        print("", *means, sep="\n")
     if notes := failures([result for result in results if result.row not in plan.tabled]):
         print("", *notes, sep="\n")
     if options.json:

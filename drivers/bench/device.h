@@ -25,8 +25,11 @@ void *bench_reserve(bench_buffer *buffer, size_t bytes);
 /* The tensors below are row-major without gaps. */
 int64_t bench_elements(const ig_tensor *tensor);
 size_t bench_bytes(const ig_tensor *tensor);
-/* N(0, 1) values for a bf16, f16 or f32 tensor. */
-void bench_fill_normal(const ig_tensor *tensor, uint64_t seed);
+/* Normal values of mean 0 for a bf16, f16 or f32 tensor. */
+void bench_fill_normal(const ig_tensor *tensor, uint64_t seed, float deviation);
+/* Sets `count` of its elements, `step` apart from element `first` on. */
+void bench_fill_every(const ig_tensor *tensor, int64_t first, int64_t step, int64_t count,
+                      float value);
 
 typedef struct {
   unsigned long long hash, not_finite;

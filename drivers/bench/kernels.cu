@@ -14,10 +14,16 @@ constexpr int kGridThreads = kBlocks * kThreads;
 __device__ int grid_thread() { return static_cast<int>(blockIdx.x * kThreads + threadIdx.x); }
 
 template <typename Element>
-__global__ void fill_normal(Element *data, int64_t count, uint64_t seed) {
+__global__ void fill_normal(Element *data, int64_t count, uint64_t seed, float deviation) {
   curandStatePhilox4_32_10_t state;
   curand_init(seed, grid_thread(), 0, &state);
-  for (int64_t i = grid_thread(); i < count; i += kGridThreads) data[i] = curand_normal(&state);
+  for (int64_t i = grid_thread(); i < count; i += kGridThreads)
+    data[i] = deviation * curand_normal(&state);
+}
+
+template <typename Element>
+__global__ void fill_every(Element *data, int64_t step, int64_t count, float value) {
+  for (int64_t i = grid_thread(); i < count; i += kGridThreads) data[i * step] = value;
 }
 
 // The hash is an integer sum of mixed (position, value) pairs, so its order does not matter.
@@ -45,9 +51,16 @@ void launch_on(const ig_tensor *tensor, Launch launch) {
 
 }  // namespace
 
-void bench_fill_normal(const ig_tensor *tensor, uint64_t seed) {
+void bench_fill_normal(const ig_tensor *tensor, uint64_t seed, float deviation) {
   launch_on(tensor, [=](auto *data, int64_t count) {
-    fill_normal<<<kBlocks, kThreads>>>(data, count, seed);
+    fill_normal<<<kBlocks, kThreads>>>(data, count, seed, deviation);
+  });
+}
+
+void bench_fill_every(const ig_tensor *tensor, int64_t first, int64_t step, int64_t count,
+                      float value) {
+  launch_on(tensor, [=](auto *data, int64_t) {
+    fill_every<<<kBlocks, kThreads>>>(data + first, step, count, value);
   });
 }
 

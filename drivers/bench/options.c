@@ -24,10 +24,14 @@ static const char usage[] =
     "                   sinks, softcap, alibi, dims, bias, f32, mqa, packed, dropout, portable,\n"
     "                   window    rows with one option, and those that show its cost\n"
     "                   targets   all of those but window\n"
+    "                   serving, pages, values\n"
+    "                             decoding beside peers; paged caches; sink and sharp data\n"
+    "                 decode, serving and values time the forward alone, unless a flag says more\n"
     "  --shape ROW    add a row, such as b=4,s=3000,h=16,hk=4,d=128,mask=causal,dtype=f16;\n"
     "                 s, h and d are required. Its options are backend=portable, window=KEYS,\n"
     "                 packed=yes, sinks=yes, alibi=yes, bias=yes, softcap=CAP, dropout=CHANCE,\n"
-    "                 dv=DIM, q=QUERIES, v=k or v=transposed, layout=bhsd,\n"
+    "                 dv=DIM, q=QUERIES, v=k or v=transposed, layout=bhsd, page=ROWS,\n"
+    "                 chunk=QUERIES for the first sequence, data=sink or data=sharp,\n"
     "                 block=SIZE for a random block mask, and for sliding tiles\n"
     "                 canvas=30x48x80,tile=6x8x8,span=3x3x3\n"
     "  --rows LIST    keep the rows with these numbers, such as 1,7-9\n"
@@ -109,6 +113,7 @@ void bench_options_parse(int argc, char **argv, bench_options *options) {
         break;
       case 's':
         bench_add_row(options, bench_row_parse(optarg), false);
+        options->wants_backward |= options->rows[options->row_count - 1].data == BENCH_NORMAL;
         break;
       case 'r':
         numbers = optarg;
@@ -148,8 +153,10 @@ void bench_options_parse(int argc, char **argv, bench_options *options) {
     }
   }
   if (optind < argc) errx(BENCH_EXIT_USAGE, "unexpected argument '%s'; see --help", argv[optind]);
-  if (!options->timed[BENCH_FORWARD] && !options->timed[BENCH_BACKWARD])
-    options->timed[BENCH_FORWARD] = options->timed[BENCH_BACKWARD] = true;
   if (!options->row_count) bench_add_set(options, "dense");
+  if (!options->timed[BENCH_FORWARD] && !options->timed[BENCH_BACKWARD]) {
+    options->timed[BENCH_FORWARD] = true;
+    options->timed[BENCH_BACKWARD] = options->wants_backward;
+  }
   keep_rows(options, numbers, values);
 }

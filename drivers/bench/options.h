@@ -14,6 +14,7 @@ typedef struct {
   bool for_target[BENCH_MAX_ROWS]; /* the row needs no peer but those of its targets */
   int row_count;
   bool timed[BENCH_PASSES];
+  bool wants_backward; /* some row is meant for more than the forward */
   bool check, terse, list, plan;
   int repeats, rest_ms;
 } bench_options;

@@ -39,19 +39,19 @@ def _isograd(library: ctypes.CDLL, problem: Problem) -> Passes:
     row = problem.row
     batch, seq, heads, _ = problem.q.shape
     lse = torch.empty((batch, heads, seq), dtype=torch.float32, device=problem.q.device)
-    tensors = {"o": torch.full_like(problem.q, math.nan), "lse": lse}
+    tensors = {"o": torch.full_like(problem.d_o, math.nan), "lse": lse}
     tensors |= {name: getattr(problem, name) for name in ("q", "k", "v", "sink", "bias", "alibi")}
-    tensors |= dict.fromkeys(("cu_seqlens_q", "cu_seqlens_k"), problem.cu_seqlens)
+    tensors |= problem.places
     attention = binding.Attention(
         mask=binding.MASKS["window" if row.window else row.mask],
         window_left=max(row.window - 1, 0),
         softcap=row.softcap,
         dropout=row.dropout,
-        max_seqlen_q=row.s,
+        max_seqlen_q=max(row.query_lengths),
         max_seqlen_k=row.s,
         **{name: binding.view(t) for name, t in tensors.items() if t is not None},
     )
-    gradients = {name: torch.full_like(t, math.nan) for name, t in problem.learned.items()}
+    gradients = {name: t.new_full(t.shape, math.nan) for name, t in problem.learned.items()}
     grads = binding.AttentionGrads(
         d_o=binding.view(problem.d_o),
         **{GRADIENT_FIELDS[name]: binding.view(t) for name, t in gradients.items()},
@@ -80,22 +80,31 @@ def _sdpa(backend: SDPBackend, problem: Problem, *, deterministic: bool) -> Pass
     d_o = problem.d_o.transpose(1, 2)
     bias = None if problem.bias is None else problem.bias.detach().requires_grad_()
 
-    def attend() -> torch.Tensor:
-        with sdpa_kernel(backend):
+    def attend(*, training: bool) -> torch.Tensor:
+        with sdpa_kernel(backend), torch.set_grad_enabled(training):
             return torch.nn.functional.scaled_dot_product_attention(
                 q, k, v, bias, row.dropout, is_causal=row.causal, enable_gqa=row.hk != row.h
             )
 
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of every backend that was not chosen
-            node: Any = attend().grad_fn
-    except RuntimeError as error:
-        if "No available kernel" in str(error) or "No viable backend" in str(error):
-            raise binding.RefusedError("PyTorch's backend does not serve this case") from error
-        raise
+    @cache
+    def first_call(*, training: bool) -> Any:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # of every backend that was not chosen
+                return attend(training=training).grad_fn
+        except RuntimeError as error:
+            if "No available kernel" in str(error) or "No viable backend" in str(error):
+                raise binding.RefusedError("PyTorch's backend does not serve this case") from error
+            raise
+
+    # A server decodes without gradients, and a backend may then choose a faster kernel.
+    first_call(training=not row.q)
+
+    def forward() -> dict[str, torch.Tensor]:
+        return {"O": attend(training=not row.q).detach().transpose(1, 2)}
 
     def backward() -> dict[str, torch.Tensor]:
+        node = first_call(training=True)
         torch.set_deterministic_debug_mode("error" if deterministic else "default")
         try:
             with torch.no_grad():
@@ -109,7 +118,7 @@ def _sdpa(backend: SDPBackend, problem: Problem, *, deterministic: bool) -> Pass
             torch.set_deterministic_debug_mode("default")
         return {"dQ": dq, "dK": dk, "dV": dv} | shared
 
-    return {"forward": lambda: {"O": attend().detach().transpose(1, 2)}, "backward": backward}
+    return {"forward": forward, "backward": backward}
 
 
 def _fa3(problem: Problem, *, deterministic: bool) -> Passes:
@@ -184,7 +193,7 @@ def all_peers(library: ctypes.CDLL) -> dict[str, Peer]:
 
     return {
         ISOGRAD: Peer(ISOGRAD, partial(_isograd, library), True, lambda _: True),
-        "cudnn": unordered("cuDNN", cudnn, _serving("dropout", "bias")),
+        "cudnn": unordered("cuDNN", cudnn, _serving("dropout", "bias", "dv")),
         "fa2": unordered("FA2", fa2, _serving("dropout")),
         "fa2-det": ordered("FA2", fa2, _serving("dropout")),
         "fa3": unordered("FA3", _fa3, _serving()),

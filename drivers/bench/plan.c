@@ -20,6 +20,7 @@ static void print_trial(const bench_trial *trial) {
   const bench_target *target = trial->target;
   printf("{\"name\": \"%s\", \"row\": %d, \"base\": %d, \"by_time\": %s", target->name, trial->row,
          trial->base, boolean(target->by_time));
+  printf(", \"title\": \"%s\"", target->title ? target->title : "");
   for (int pass = 0; pass < BENCH_PASSES; pass++)
     printf(", \"%s\": {\"peers\": \"%s\"}", bench_pass_names[pass],
            target->peers[pass] ? target->peers[pass] : "");
@@ -27,7 +28,7 @@ static void print_trial(const bench_trial *trial) {
 }
 
 void bench_print_plan(const bench_options *options) {
-  printf("{\"rows\": [");
+  printf("{\"backward\": %s,\n\"rows\": [", boolean(options->timed[BENCH_BACKWARD]));
   for (int i = 0; i < options->row_count; i++) {
     printf("%s\n", i ? "," : "");
     print_row(&options->rows[i], options->for_target[i]);

@@ -9,6 +9,8 @@ from typing import Any
 
 DIRECTIONS = ("forward", "backward")
 OPTIONS = ("window", "packed", "sinks", "alibi", "bias", "softcap", "dropout")
+STORAGE = ("dv", "v", "page", "chunk")
+PLAIN_TO_PEERS = ("q", "data")
 WIDEST_FLASH_DIM = 256
 
 
@@ -33,6 +35,12 @@ class Row:
     bias: bool = False
     softcap: float = 0
     dropout: float = 0
+    dv: int = 0
+    q: int = 0
+    v: str = ""
+    page: int = 0
+    chunk: int = 0
+    data: str = ""
 
     @classmethod
     def parse(cls, entry: dict[str, Any]) -> "Row":
@@ -48,19 +56,25 @@ class Row:
         return self.mask == "causal"
 
     @property
+    def query_lengths(self) -> tuple[int, ...]:
+        first, *rest = (self.q or length for length in self.lengths)
+        return (self.chunk or first, *rest)
+
+    @property
     def needs(self) -> set[str]:
         """What an implementation must offer beyond plain attention in 16 bits."""
         extras = {"f32": self.dtype == "f32", "wide": self.d > WIDEST_FLASH_DIM}
-        used = {name: getattr(self, name) for name in OPTIONS} | extras
+        used = {name: getattr(self, name) for name in OPTIONS + STORAGE} | extras
         return {name for name, value in used.items() if value}
 
     @property
     def kind(self) -> str:
         """The dtype and the options, in words."""
         words = [self.dtype] if self.backend == "cuda" else [self.dtype, self.backend]
-        for name in OPTIONS:
+        for name in OPTIONS + PLAIN_TO_PEERS + STORAGE:
             if value := getattr(self, name):
-                words.append(name if value is True else f"{name} {value:g}")
+                shown = f"{value:g}" if isinstance(value, float) else value
+                words.append(name if value is True else f"{name} {shown}")
         return ", ".join(words)
 
     def flops(self, direction: str) -> float:
@@ -79,6 +93,7 @@ class Target:
     base: Row | None
     peers: dict[str, list[str]]
     by_time: bool
+    title: str = ""  # of the line that sums up the targets which share it
 
 
 class Plan:
@@ -90,6 +105,7 @@ class Plan:
         if listing.returncode:
             sys.exit(listing.returncode)
         plan = json.loads(listing.stdout)
+        self.directions = DIRECTIONS if plan["backward"] else DIRECTIONS[:1]
         rows = [Row.parse(entry) for entry in plan["rows"]]
         self.rows = list(dict.fromkeys(rows))
         asked_for = (Row.parse(entry) for entry in plan["rows"] if not entry["for_target"])
@@ -101,6 +117,7 @@ class Plan:
                 rows[entry["base"]] if entry["base"] >= 0 else None,
                 {name: entry[name]["peers"].split(",") for name in DIRECTIONS},
                 entry["by_time"],
+                entry["title"],
             )
             for entry in plan["targets"]
         ]

@@ -126,17 +126,42 @@ static void print_trial(const bench_options *options, bench_result (*results)[BE
   putchar('\n');
 }
 
+/* Sums up `count` trials of one target. */
+static void print_mean(const bench_options *options, bench_result (*results)[BENCH_PASSES],
+                       const bench_trial *trials, int count) {
+  for (int pass = 0; pass < BENCH_PASSES; pass++) {
+    if (!options->timed[pass]) continue;
+    double log_sum = 0;
+    double worst = INFINITY;
+    int measured = 0;
+    for (const bench_trial *trial = trials; trial < trials + count; trial++) {
+      double ratio = speed_ratio(trial, &results[trial->row][pass], &results[trial->base][pass]);
+      if (isnan(ratio)) continue;
+      log_sum += log(ratio);
+      worst = fmin(worst, ratio);
+      measured++;
+    }
+    if (measured)
+      printf("%s, %s: geomean %.3f, worst %.3f, on %d of %d rows\n", trials->target->title,
+             bench_pass_names[pass], exp(log_sum / measured), worst, measured, count);
+  }
+}
+
 static void print_targets(const bench_options *options, bench_result (*results)[BENCH_PASSES]) {
   bench_trial trials[BENCH_MAX_ROWS];
   int count = bench_find_trials(options, trials);
   int against_peers = 0;
   if (count && !options->terse) putchar('\n');
-  for (int i = 0; i < count; i++) {
+  for (int i = 0, first = 0; i < count; i++) {
+    const bench_target *target = trials[i].target;
+    if (target != trials[first].target) first = i;
     if (trials[i].base < 0) {
       against_peers++;
-    } else {
-      print_trial(options, results, &trials[i]);
+      continue;
     }
+    print_trial(options, results, &trials[i]);
+    if (target->title && (i + 1 == count || trials[i + 1].target != target))
+      print_mean(options, results, &trials[first], i + 1 - first);
   }
   if (against_peers && !options->terse)
     printf("compare.py gives the ratios of the %d rows that need a peer.\n", against_peers);

@@ -51,6 +51,9 @@ static const field fields[] = {
     {"dv", AT(dim_v), .option = true},
     {"q", AT(queries), .option = true},
     {"v", AT(values), {"apart", "k", "transposed"}, "apart, k or transposed", .option = true},
+    {"page", AT(page), .option = true},
+    {"chunk", AT(chunk), .option = true},
+    {"data", AT(data), {"normal", "sink", "sharp"}, "normal, sink or sharp", .option = true},
     {"layout", AT(bhsd), {"bshd", "bhsd"}, "bshd or bhsd", .option = true},
     {"block", AT(block), .option = true},
     {"canvas", AT(canvas), .option = true, .axes = true},
@@ -118,15 +121,24 @@ static void check_combination(const bench_row *row, const char *text) {
   } rules[] = {
       {row->heads % row->kv_heads != 0, "hk does not divide h"},
       {row->window && row->mask != IG_MASK_CAUSAL, "a window needs mask=causal"},
-      {row->queries && (!plain || row->bias || row->alibi || row->block || row->canvas),
-       "q goes with no mask, packed, bias or alibi"},
+      {row->queries && (row->packed || row->bias || row->alibi || row->block || row->canvas),
+       "q goes with no packed, bias, alibi, block or canvas"},
+      {row->queries && row->mask != IG_MASK_NONE && !row->chunk, "q with a mask needs a chunk"},
       {row->queries > row->seq, "q is over s"},
+      {row->chunk > row->seq, "chunk is over s"},
+      {row->chunk && (!row->queries || !row->page), "chunk needs q and page"},
+      {row->chunk && (row->window || row->dropout > 0), "chunk goes with no window or dropout"},
+      {row->page && (row->packed || row->bias || row->block || row->canvas),
+       "page goes with no packed, bias, block or canvas"},
+      {row->page && row->batch * ((row->seq + row->page - 1) / row->page) > INT32_MAX,
+       "there are 2^31 pages or more"},
       {(row->block || row->canvas) && !plain, "block and canvas go with no other mask, nor packed"},
       {row->block && row->canvas, "block and canvas exclude each other"},
       {!row->canvas != !row->tile || !row->canvas != !row->span,
        "canvas, tile and span go together"},
-      {row->values == BENCH_V_IS_K && row->dim_v, "v=k goes with no dv"},
-      {row->values == BENCH_V_TRANSPOSED && row->packed, "v=transposed is not packed"}};
+      {row->values == BENCH_V_IS_K && row->dim_v > row->dim, "v=k needs a dv of at most d"},
+      {row->values == BENCH_V_TRANSPOSED && (row->packed || row->page),
+       "v=transposed is neither packed nor paged"}};
   for (int i = 0; i < BENCH_COUNT(rules); i++)
     if (rules[i].wrong) errx(BENCH_EXIT_USAGE, "in '%s', %s", text, rules[i].rule);
 }
@@ -163,13 +175,19 @@ int64_t bench_row_length(const bench_row *row, int64_t sequence) {
   return llround(SHORTEST_PACKED * pow((double)row->seq / SHORTEST_PACKED, share));
 }
 
+int64_t bench_row_queries(const bench_row *row, int64_t sequence) {
+  if (row->chunk && sequence == 0) return row->chunk;
+  return row->queries ? row->queries : bench_row_length(row, sequence);
+}
+
 double bench_row_forward_flops(const bench_row *row) {
   double scores = 0;
   for (int64_t sequence = 0; sequence < row->batch; sequence++) {
     double length = (double)bench_row_length(row, sequence);
-    double queries = row->queries ? (double)row->queries : length;
-    double keys = row->window ? fmin((double)row->window, length) : length;
-    scores += row->mask == IG_MASK_CAUSAL ? keys * (length - keys / 2) : queries * length;
+    double queries = (double)bench_row_queries(row, sequence);
+    /* A causal band and the last few queries both see a rectangle less a triangle. */
+    double side = row->window ? fmin((double)row->window, length) : queries;
+    scores += row->mask == IG_MASK_CAUSAL ? side * (length - side / 2) : queries * length;
   }
   return 2 * scores * (double)(row->heads * (row->dim + bench_row_dim_v(row)));
 }

@@ -10,6 +10,7 @@
 #define BENCH_COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
 typedef enum { BENCH_V_APART, BENCH_V_IS_K, BENCH_V_TRANSPOSED } bench_values;
+typedef enum { BENCH_NORMAL, BENCH_SINK, BENCH_SHARP } bench_data;
 
 typedef struct {
   int64_t batch, seq, heads, kv_heads, dim;
@@ -22,6 +23,9 @@ typedef struct {
   int64_t dim_v;   /* 0: dim */
   int64_t queries; /* 0: seq */
   int64_t values;  /* a bench_values */
+  int64_t page;    /* the rows of a page of a shuffled cache; 0: contiguous */
+  int64_t chunk;   /* the first sequence's queries, packed with those of the others */
+  int64_t data;    /* a bench_data */
   int64_t bhsd;    /* the layout: heads come before rows */
   int64_t block;   /* of a random mask that shows a quarter of its blocks */
   /* Sliding tiles. Each has up to three axes, which bench_axis_of unpacks. */
@@ -37,7 +41,9 @@ bench_row bench_row_with(bench_row row, const char *text);
 bool bench_row_matches(const bench_row *row, const char *text);
 
 bool bench_rows_equal(const bench_row *a, const bench_row *b);
+/* A sequence's keys, and its queries. */
 int64_t bench_row_length(const bench_row *row, int64_t sequence);
+int64_t bench_row_queries(const bench_row *row, int64_t sequence);
 /* 0 past the last axis. */
 int64_t bench_axis_of(int64_t axes, int axis);
 static inline int64_t bench_row_dim_v(const bench_row *row) {

@@ -47,10 +47,18 @@ static const char *const sparse[] = {
     "b=1,s=115200,h=24,d=128,canvas=30x48x80,tile=6x8x8,span=3x3x3,layout=bhsd",
     "b=1,s=16384,h=16,d=128,block=128", "b=1,s=16384,h=16,d=128,block=64", NULL};
 static const char *const decode[] = {
-    "b=64,s=8192,h=64,hk=1,d=512,q=1,v=k", "b=64,s=8192,h=128,hk=1,d=512,q=1,v=k,sinks=yes",
-    "b=64,s=8192,h=32,hk=8,d=128,q=1",     "b=64,s=8192,h=32,hk=8,d=128,q=1,v=transposed",
-    "b=64,s=8192,h=32,hk=8,d=128,q=4",     "b=64,s=8192,h=64,hk=8,d=64,q=1",
-    "b=1,s=32768,h=32,hk=8,d=128,q=1",     NULL};
+    "b=64,s=8192,h=64,hk=1,d=512,q=1,v=k",
+    "b=64,s=8192,h=128,hk=1,d=512,q=1,v=k,sinks=yes",
+    "b=64,s=8192,h=32,hk=8,d=128,q=1",
+    "b=64,s=8192,h=32,hk=8,d=128,q=1,v=transposed",
+    "b=64,s=8192,h=32,hk=8,d=128,q=4",
+    "b=64,s=8192,h=64,hk=8,d=64,q=1",
+    "b=1,s=32768,h=32,hk=8,d=128,q=1",
+    "b=8,s=8192,h=32,hk=8,d=128,q=16",
+    "b=8,s=8192,h=32,hk=8,d=128,q=17",
+    "b=64,s=8192,h=64,hk=1,d=576,dv=512,q=1,v=k",
+    "b=64,s=4096,h=32,hk=8,d=128,mask=causal,q=1,page=16,chunk=512",
+    NULL};
 
 static const struct {
   const char *name;
@@ -72,7 +80,31 @@ static const char *const dropped[] = {"b=16,s=1024,h=12,d=64,mask=causal", "b=32
                                       CAUSAL_D128, NULL};
 static const char *const windowed[] = {"b=4,s=8192,h=64,hk=8,d=64,mask=causal", NULL};
 
+#define DECODE(sizes) sizes ",h=32,hk=8,d=128"
+static const char *const served[] = {DECODE("b=1,q=1,s=1024"),   DECODE("b=1,q=1,s=8192"),
+                                     DECODE("b=1,q=1,s=32768"),  DECODE("b=1,q=1,s=131072"),
+                                     DECODE("b=8,q=1,s=8192"),   DECODE("b=64,q=1,s=4096"),
+                                     DECODE("b=256,q=1,s=1024"), DECODE("b=8,q=4,s=8192"),
+                                     DECODE("b=1,q=32,s=32768"), NULL};
+static const char *const paged[] = {DECODE("b=1,q=1,s=1024"),
+                                    DECODE("b=1,q=1,s=32768"),
+                                    DECODE("b=8,q=1,s=8192"),
+                                    DECODE("b=64,q=1,s=4096"),
+                                    DECODE("b=256,q=1,s=1024"),
+                                    DECODE("b=8,q=4,s=8192"),
+                                    NULL};
+static const char *const prefill[] = {CAUSAL_D128, "b=4,s=4096,h=32,d=64,mask=causal", NULL};
+static const char *const causal[] = {"b=16,s=1024,h=32,d=64,mask=causal",
+                                     "b=4,s=4096,h=32,d=64,mask=causal",
+                                     "b=16,s=1024,h=16,d=128,mask=causal",
+                                     CAUSAL_D128,
+                                     "b=8,s=2048,h=32,hk=8,d=128,mask=causal",
+                                     "b=16,s=1024,h=12,d=64,mask=causal",
+                                     NULL};
+
 #define FUSED "cudnn,fa2,efficient"
+#define FLASH "cudnn,fa2,fa3"
+#define FORWARD_ONLY .forward_only = true, .apart = true
 static const bench_target targets[] = {
     {"sinks", plain, .change = "sinks=yes"},
     {"softcap", plain, .change = "softcap=30"},
@@ -85,7 +117,19 @@ static const bench_target targets[] = {
     {"packed", causal_d128, .change = "b=16,s=8192,packed=yes"},
     {"dropout", dropped, .change = "dropout=0.1", .peers = {FUSED, FUSED}},
     {"portable", dense, .change = "backend=portable", .peers = {"fa2", "fa2-det"}},
-    {"window", windowed, .change = "window=128", .peers = {"flex", "flex"}},
+    /* The window's peer is slow to compile. */
+    {"window", windowed, .change = "window=128", .peers = {"flex", "flex"}, .apart = true},
+    {"serving", served, .peers = {FLASH, FLASH}, FORWARD_ONLY,
+     .title = "decode over the best peer"},
+    {"pages", paged, .change = "page=16", .apart = true, .title = "paged decode over contiguous"},
+    {"pages", prefill, .change = "page=16", .apart = true,
+     .title = "paged prefill over contiguous"},
+    {"values", causal, .change = "data=sink", FORWARD_ONLY, .title = "sink data over N(0, 1)"},
+    {"values", causal, .change = "data=sharp", FORWARD_ONLY, .title = "sharp data over N(0, 1)"},
+    {"values", causal, .change = "data=sink", .peers = {FLASH, FLASH}, FORWARD_ONLY,
+     .title = "sink data over the best peer"},
+    {"values", causal, .change = "data=sharp", .peers = {FLASH, FLASH}, FORWARD_ONLY,
+     .title = "sharp data over the best peer"},
 };
 
 static const struct {
@@ -112,18 +156,22 @@ static int place_of(const bench_options *options, bench_row row) {
   return -1;
 }
 
+static bench_row changed(bench_row base, const bench_target *target) {
+  return target->change ? bench_row_with(base, target->change) : base;
+}
+
 static void add_target(bench_options *options, const bench_target *target) {
+  options->wants_backward |= !target->forward_only;
   for (const char *const *text = target->bases; *text; text++) {
     bench_row base = bench_row_parse(*text);
-    bench_row row = bench_row_with(base, target->change);
+    bench_row row = changed(base, target);
     if (!*target->peers && place_of(options, base) < 0) bench_add_row(options, base, true);
     if (place_of(options, row) < 0) bench_add_row(options, row, true);
   }
 }
 
-/* The window's peer is slow to compile, so "targets" leaves it out. */
 static bool is_in_set(const bench_target *target, const char *name) {
-  return strcmp(name, "targets") ? !strcmp(target->name, name) : target->bases != windowed;
+  return strcmp(name, "targets") ? !strcmp(target->name, name) : !target->apart;
 }
 
 void bench_add_set(bench_options *options, const char *name) {
@@ -131,10 +179,12 @@ void bench_add_set(bench_options *options, const char *name) {
     if (strcmp(name, lists[i].name) != 0) continue;
     for (const char *const *text = lists[i].rows; *text; text++)
       bench_add_row(options, bench_row_parse(*text), false);
+    options->wants_backward |= lists[i].rows != decode;
     return;
   }
   if (!strcmp(name, "variants")) {
     add_variants(options);
+    options->wants_backward = true;
   } else {
     bool known = false;
     for (int i = 0; i < BENCH_COUNT(targets); i++) {
@@ -151,7 +201,7 @@ int bench_find_trials(const bench_options *options, bench_trial trials[BENCH_MAX
   for (const bench_target *target = targets; target < targets + BENCH_COUNT(targets); target++) {
     for (const char *const *text = target->bases; *text; text++) {
       bench_row base = bench_row_parse(*text);
-      bench_trial trial = {target, place_of(options, bench_row_with(base, target->change)),
+      bench_trial trial = {target, place_of(options, changed(base, target)),
                            *target->peers ? -1 : place_of(options, base)};
       if (trial.row >= 0 && (*target->peers || trial.base >= 0)) trials[count++] = trial;
     }

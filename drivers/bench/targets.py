@@ -1,6 +1,7 @@
 """What each option costs beside a base row or a peer, as Markdown."""
 
 from dataclasses import dataclass
+from statistics import geometric_mean
 
 from peers import ISOGRAD, Peer
 from plan import DIRECTIONS, Row, Target
@@ -20,6 +21,13 @@ class Match:
     @property
     def ratio(self) -> float:
         return self.theirs / self.ours
+
+    def __str__(self) -> str:
+        return f"{self.ours:{'.3g' if self.ours < 100 else '.0f'}} ({self.ratio:.3f}x)"
+
+
+def _times(results: list[Result]) -> Times:
+    return {(r.peer, r.row, r.direction): r.microseconds for r in results if r.microseconds}
 
 
 def _total(times: Times, peer: str, row: Row, directions: tuple[str, ...]) -> float | None:
@@ -53,16 +61,32 @@ def _cells(target: Target, peers: dict[str, Peer], times: Times, *, refused: boo
         target.name,
         *shape_cells(target.row),
         ", ".join(dict.fromkeys(match.rival for match in (*each, both) if match)) or "-",
-        *(f"{match.ours:.0f} ({match.ratio:.3f}x)" if match else missing for match in each),
+        *(str(match or missing) for match in each),
         f"{both.ratio:.3f}x" if both else "-",
     ]
 
 
 def markdown(targets: list[Target], peers: dict[str, Peer], results: list[Result]) -> str:
     """Return the table of targets."""
-    times = {(r.peer, r.row, r.direction): r.microseconds for r in results if r.microseconds}
+    times = _times(results)
     refused = {result.row for result in results if result.refused and result.peer == ISOGRAD}
     head = ["set", *SHAPE_HEAD, "against", *DIRECTIONS, "both"]
     lines = [_cells(target, peers, times, refused=target.row in refused) for target in targets]
     title = "Options, microseconds. In brackets, isograd's speed over what it is held against."
     return f"{title}\n\n{grid(head, lines)}"
+
+
+def means(targets: list[Target], peers: dict[str, Peer], results: list[Result]) -> list[str]:
+    """Return a line with the mean and the worst ratio for each title and pass."""
+    times = _times(results)
+    lines = []
+    for title in dict.fromkeys(target.title for target in targets if target.title):
+        own = [target for target in targets if target.title == title]
+        for direction in DIRECTIONS:
+            matches = (_match(target, peers, times, (direction,)) for target in own)
+            if ratios := [match.ratio for match in matches if match]:
+                lines.append(
+                    f"- {title}, {direction}: geomean {geometric_mean(ratios):.3f}x, "
+                    f"worst {min(ratios):.3f}x, on {len(ratios)} of {len(own)} rows"
+                )
+    return lines

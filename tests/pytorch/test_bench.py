@@ -18,6 +18,10 @@ CHANGES = [
     {"alibi": True, "softcap": 30},
     {"dropout": 0.1},
     {"packed": True, "lengths": (9, 70)},
+    {"q": 3, "mask": "none", "dv": 32, "v": "k"},
+    {"q": 3, "mask": "none", "v": "transposed", "dropout": 0.1},
+    {"page": 16},
+    {"page": 16, "q": 1, "chunk": 20},
 ]
 
 
@@ -42,6 +46,41 @@ def test_isograd_passes_the_check(library, device, changes):
         result = Result(problem.row, peers.ISOGRAD, direction)
         compare.check(problem, passes[direction], result)
         assert result.same_bits
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"page": 16}, {"packed": True, "lengths": (9, 70)}], ids=str
+)
+def test_sink_data_puts_key_0_twenty_above_the_rest(library, device, changes):
+    problem, passes = prepare(library, device, data="sink", **changes)
+    problem.check(passes["forward"]())
+    q = problem._sample(problem.q, (1, 1))
+    logits = q @ problem._sample(problem.k, (1, 1), of_keys=True).mT / 8
+    lead = logits[..., 0] - logits[..., 1:].mean(-1)
+    assert lead.mean().item() == pytest.approx(20, abs=0.5)
+    assert logits[..., 1:].std().item() == pytest.approx(1, abs=0.1)
+
+
+def test_sharp_data_has_q_times_8(library, device):
+    problem, passes = prepare(library, device, data="sharp")
+    problem.check(passes["forward"]())
+    assert problem.q.equal(8 * prepare(library, device)[0].q)
+
+
+def test_peers_decode_and_skip_pages(library):
+    every = peers.all_peers(library)
+    for name in ("cudnn", "fa2"):
+        assert every[name].serves(make_row(q=1, mask="none"))
+        assert every[name].serves(make_row(data="sharp"))
+        assert not every[name].serves(make_row(page=16))
+
+
+def test_a_peer_passes_the_check_on_a_decode_row(library, device):
+    problem = Problem(make_row(q=4, mask="none"), library, device)
+    passes = peers.all_peers(library)["fa2"].prepare(problem)
+    results = passes["forward"]() | passes["backward"]()
+    assert results["O"].shape == (2, 4, 4, 64)
+    problem.check(results)
 
 
 @pytest.mark.parametrize("name", ["O", "dQ", "dK", "dV", "dBias"])
@@ -100,3 +139,15 @@ def test_an_option_is_set_against_its_base_row_or_the_fastest_peer(library):
     lines = targets.markdown(trials, peers.all_peers(library), results).splitlines()
     assert lines[-2].endswith("| plain | 20 (0.500x) | 20 (1.000x) | 0.750x |")
     assert lines[-1].endswith("| cuDNN, FA2 | 10 (1.000x) | 10 (2.000x) | 2.000x |")
+
+
+def test_targets_with_one_title_get_their_mean_and_worst_ratio(library):
+    rows = [(make_row(b=b), make_row(b=b, page=16)) for b in (1, 2, 3)]
+    trials = [Target("pages", row, base, {}, by_time=False, title="paged") for base, row in rows]
+    results = [Result(base, "isograd", "forward", microseconds=10) for base, _ in rows]
+    results += [
+        Result(rows[i][1], "isograd", "forward", microseconds=t) for i, t in ((0, 10), (1, 40))
+    ]
+    assert targets.means(trials, peers.all_peers(library), results) == [
+        "- paged, forward: geomean 0.500x, worst 0.250x, on 2 of 3 rows"
+    ]
