@@ -21,8 +21,8 @@ target_link_libraries(isograd_trainer
   PRIVATE OpenMP::OpenMP_C ${IG_CBLAS_LIBRARY})
 
 if(IG_DEVICE STREQUAL cuda)
-  target_sources(isograd_trainer PRIVATE kernels.cu ops_cuda.c)
-  target_link_libraries(isograd_trainer PRIVATE CUDA::cublas CUDA::cudart_static)
+  target_sources(isograd_trainer PRIVATE kernels.cu ops_cuda.c products_cuda.c)
+  target_link_libraries(isograd_trainer PRIVATE CUDA::cublas CUDA::cublasLt CUDA::cudart_static)
 else()
   target_sources(isograd_trainer PRIVATE ops_no_cuda.c)
 endif()

@@ -12,6 +12,7 @@
 
 #define FORMAT "isograd-train"
 enum { FORMAT_VERSION = 1, CHUNK_BYTES = 1 << 20 };
+enum { GROUPS = 3 }; /* of tensors: the weights, and then Adam's two moments */
 
 /* ---- Tensors ---- */
 
@@ -45,7 +46,8 @@ static void add_array(tensor_list *list, const char *group, void *array, const t
 }
 
 static tensor_list list_tensors(const train_model *model) {
-  tensor_list list = {train_calloc(3 * (4 * (size_t)model->sizes.layers + 3), sizeof *list.at)};
+  tensor_list list = {
+      train_calloc(GROUPS * (4 * (size_t)model->sizes.layers + 3), sizeof *list.at)};
   add_array(&list, "model", model->master, model);
   add_array(&list, "adam_mean", model->mean, model);
   add_array(&list, "adam_variance", model->variance, model);
@@ -154,16 +156,11 @@ train_safetensors train_checkpoint_open(const char *path) {
   return file;
 }
 
-train_progress train_checkpoint_load(const train_safetensors *checkpoint, train_model *model) {
-  const train_progress progress = {stored_number(checkpoint, "step"),
-                                   stored_number(checkpoint, "loss_steps"),
-                                   strtod(train_get(checkpoint->metadata, "loss_sum"), NULL)};
-  if (progress.loss_steps < 1 || progress.loss_steps > progress.step ||
-      progress.step > stored_number(checkpoint, "steps")) {
-    train_fail("%s is damaged: its step is not one of its run", checkpoint->path);
-  }
-
+/* The hash covers every tensor, so all are read. */
+static void load_tensors(const train_safetensors *checkpoint, train_model *model,
+                         bool with_optimiser) {
   const tensor_list list = list_tensors(model);
+  const train_tensor *unwanted = list.at + (with_optimiser ? list.count : list.count / GROUPS);
   char *chunk = train_calloc(CHUNK_BYTES, 1);
   uint64_t hash = IGH_HASH_START;
   for (const train_tensor *tensor = list.at; tensor < list.at + list.count; tensor++) {
@@ -171,7 +168,8 @@ train_progress train_checkpoint_load(const train_safetensors *checkpoint, train_
     for (size_t at = 0; at < train_tensor_bytes(tensor); at += CHUNK_BYTES) {
       train_safetensors_read(checkpoint, chunk, chunk_at(tensor, at));
       hash = igh_hash(hash, chunk, chunk_at(tensor, at));
-      model->ops->upload((char *)tensor->data + at, chunk, chunk_at(tensor, at));
+      if (tensor < unwanted)
+        model->ops->upload((char *)tensor->data + at, chunk, chunk_at(tensor, at));
     }
   }
   if (json_object_size(checkpoint->header) != list.count + 1) {
@@ -183,5 +181,20 @@ train_progress train_checkpoint_load(const train_safetensors *checkpoint, train_
   model->ops->to_narrow(model->weights, model->master, model->sinks.offset);
   free(chunk);
   free(list.at);
+}
+
+train_progress train_checkpoint_load(const train_safetensors *checkpoint, train_model *model) {
+  const train_progress progress = {stored_number(checkpoint, "step"),
+                                   stored_number(checkpoint, "loss_steps"),
+                                   strtod(train_get(checkpoint->metadata, "loss_sum"), NULL)};
+  if (progress.loss_steps < 1 || progress.loss_steps > progress.step ||
+      progress.step > stored_number(checkpoint, "steps")) {
+    train_fail("%s is damaged: its step is not one of its run", checkpoint->path);
+  }
+  load_tensors(checkpoint, model, true);
   return progress;
+}
+
+void train_checkpoint_load_weights(const train_safetensors *checkpoint, train_model *model) {
+  load_tensors(checkpoint, model, false);
 }

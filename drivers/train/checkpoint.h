@@ -26,5 +26,7 @@ void train_checkpoint_save(train_place *place, json_t *run, const train_model *m
 train_safetensors train_checkpoint_open(const char *path);
 /* Fills a model of the checkpoint's sizes. Fails unless every tensor is intact. */
 train_progress train_checkpoint_load(const train_safetensors *checkpoint, train_model *model);
+/* The same, but the model's optimiser stays as it is. */
+void train_checkpoint_load_weights(const train_safetensors *checkpoint, train_model *model);
 
 #endif

@@ -43,6 +43,8 @@ static const struct {
     [SAVE] = {"save", "FILE", "keep a checkpoint in FILE; Ctrl-C and SIGTERM then save and stop"},
     [RESUME] = {"resume", "FILE",
                 "continue that checkpoint's run, and save there unless --save is given"},
+    [INIT] = {"init", "FILE", "start a new run from that checkpoint's weights"},
+    [PROMPT] = {"prompt", "TEXT", "what the sample continues; the text's first byte unless given"},
     [OVERWRITE] = {"overwrite", "", "let --save replace an existing checkpoint"},
     [TRANSPORT] = {"transport", "NAME",
                    "mpi, or nccl, for gradients between isograd-train-mpi's ranks"},

@@ -80,7 +80,8 @@ __global__ void rotate_kernel(train_rotation r) {
   const int64_t row = thread_index() / kWarp;
   if (row >= r.rows) return;
   const int head_dim = static_cast<int>(r.head_dim);
-  const float *angles = static_cast<const float *>(r.angles) + row % r.length * head_dim;
+  const int64_t position = r.positions != nullptr ? r.positions[row] : row % r.length;
+  const float *angles = static_cast<const float *>(r.angles) + position * head_dim;
   bf16 *values = static_cast<bf16 *>(r.x) + row * r.stride;
   for (int column = lane() * kPack; column < r.heads * head_dim; column += kWarpStride) {
     const Pack angle = load(angles + column % head_dim);

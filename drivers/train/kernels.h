@@ -1,4 +1,4 @@
-/* What ops_cuda.c and kernels.cu share. */
+/* What ops_cuda.c, products_cuda.c and kernels.cu share. */
 #ifndef TRAIN_KERNELS_H
 #define TRAIN_KERNELS_H
 
@@ -15,6 +15,8 @@ void train_check_cuda(cudaError_t error, const char *what);
 
 /* Sets the ops that are kernels of our own. */
 void train_set_kernels(train_ops *ops);
+/* Starts cuBLAS, and sets the ops that it serves. */
+void train_set_products(train_ops *ops);
 
 #ifdef __cplusplus
 }

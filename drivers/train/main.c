@@ -42,14 +42,22 @@ static void print_setup(const train_model *model, train_text text, const train_o
   printf(", %" PRId64 " bytes", text.length);
   if (text.documents) printf(" in %" PRId64 " documents", text.documents);
   printf(", bigram entropy %.4f nats\n", train_bigram_entropy(text));
+  if (options->prompt && (int64_t)strlen(options->prompt) > sizes.context) {
+    printf("note: the prompt has %zu bytes, and the model sees its last %" PRId64 " at most\n",
+           strlen(options->prompt), sizes.context);
+  }
 }
 
 static void print_sample(train_model *model, train_text text, const train_options *options) {
-  unsigned char *bytes = train_calloc((size_t)options->sample_bytes, 1);
-  bytes[0] = text.bytes[0];
-  train_sample(model, text, options->seed, bytes, options->sample_bytes);
+  /* Without a prompt, the text's first byte starts the sample, and counts as one of its bytes. */
+  const int64_t given = options->prompt ? (int64_t)strlen(options->prompt) : 1;
+  const int64_t count = options->sample_bytes + (options->prompt ? given : 0);
+  unsigned char *bytes = train_calloc((size_t)count, 1);
+  memcpy(bytes, options->prompt ? (const void *)options->prompt : text.bytes, (size_t)given);
+  train_sampler sampler = train_sampler_new(model, text);
+  train_sample(&sampler, options->seed, bytes, given, count);
   puts("sample:");
-  train_print_escaped(stdout, (const char *)bytes, (size_t)options->sample_bytes, true);
+  train_print_escaped(stdout, (const char *)bytes, (size_t)count, true);
   puts("\n");
   free(bytes);
 }
@@ -57,6 +65,11 @@ static void print_sample(train_model *model, train_text text, const train_option
 static void print_checkpoints(const train_run *run) {
   const train_options *options = &run->options;
   json_t *saved = options->resumed.metadata;
+  if (options->initial.file) {
+    print_text("weights: from ", options->initial.path);
+    print_text(", after its step ", train_get(options->initial.metadata, "step"));
+    puts("");
+  }
   if (saved) {
     print_text("resumed: ", options->resumed.path);
     printf(", after step %" PRId64 "/%" PRId64 "\n", run->progress.step, options->steps);

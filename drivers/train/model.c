@@ -101,6 +101,10 @@ static size_t place_buffers(train_model *model) {
   model->inputs = take(&memory, IG_I32, tokens);
   model->targets = take(&memory, IG_I32, tokens);
   model->document_starts = take(&memory, IG_I32, tokens + 1);
+  model->positions = take(&memory, IG_I32, tokens);
+  model->cache.table = take(&memory, IG_I32, model->cache.pages);
+  model->cache.length = take(&memory, IG_I32, 1);
+  model->cache.counting = take(&memory, IG_I32, TRAIN_PAGE_ROWS);
   model->angles = take(&memory, wide, sizes.context * (sizes.width / sizes.heads));
   for (int64_t i = 0; i < sizes.layers; i++) {
     train_layer *layer = &model->layers[i];
@@ -111,6 +115,8 @@ static size_t place_buffers(train_model *model) {
     layer->mlp_in = take_normed(&memory, model, tokens);
     layer->hidden = take(&memory, narrow, tokens * layer->up.rows);
     layer->activated = take(&memory, narrow, tokens * layer->up.rows);
+    layer->pages = take(&memory, narrow,
+                        model->cache.pages * TRAIN_PAGE_ROWS * (layer->to_qkv.rows - sizes.width));
   }
   model->final = take_normed(&memory, model, tokens);
   model->logits = take(&memory, wide, tokens * TRAIN_VOCABULARY);
@@ -171,6 +177,17 @@ static void write_angles(train_model *model) {
   free(row);
 }
 
+static void write_cache_ids(const train_model *model) {
+  const train_cache *cache = &model->cache;
+  int32_t *table = train_calloc((size_t)cache->pages, sizeof *table);
+  for (int64_t i = 0; i < cache->pages; i++) table[i] = (int32_t)train_page_at(cache, i);
+  model->ops->upload(cache->table, table, (size_t)cache->pages * sizeof *table);
+  free(table);
+  int32_t counting[TRAIN_PAGE_ROWS];
+  for (int32_t i = 0; i < TRAIN_PAGE_ROWS; i++) counting[i] = i;
+  model->ops->upload(cache->counting, counting, sizeof counting);
+}
+
 train_model *train_model_new(const train_ops *ops, train_sizes sizes, uint64_t seed) {
   train_model *model = train_calloc(1, sizeof *model);
   model->ops = ops;
@@ -179,6 +196,7 @@ train_model *train_model_new(const train_ops *ops, train_sizes sizes, uint64_t s
   model->seed = seed;
   model->context = (ig_context){.size = sizeof(ig_context), .backend = ops->backend};
   model->layers = train_calloc((size_t)sizes.layers, sizeof *model->layers);
+  model->cache.pages = (sizes.context + TRAIN_PAGE_ROWS - 1) / TRAIN_PAGE_ROWS;
   place_parameters(model);
 
   const size_t bytes = place_buffers(model);
@@ -193,6 +211,7 @@ train_model *train_model_new(const train_ops *ops, train_sizes sizes, uint64_t s
   train_reserve_workspace(model);
   draw_weights(model, seed);
   write_angles(model);
+  write_cache_ids(model);
   return model;
 }
 

@@ -43,7 +43,23 @@ typedef struct {
   void *attended;           /* narrow [tokens, width] */
   void *lse;                /* wide [batch, heads, context]; packed, [heads, tokens] */
   void *hidden, *activated; /* narrow [tokens, 4 width], before and after GELU */
+  void *pages;              /* narrow [pages, TRAIN_PAGE_ROWS, 2 kv_heads, head_dim]: K, then V */
 } train_layer;
+
+enum { TRAIN_PAGE_ROWS = 16 };
+
+/* The sampler's cache holds one sequence of up to a context. Its rows are in the layers. */
+typedef struct {
+  int64_t pages;
+  int32_t *table;    /* [pages] */
+  int32_t *length;   /* [1] */
+  int32_t *counting; /* [TRAIN_PAGE_ROWS]: 0, 1, 2 and so on, to copy rows by ig_gather */
+} train_cache;
+
+/* A server's table is in any order. This one is reversed, so that a test sees it followed. */
+static inline int64_t train_page_at(const train_cache *cache, int64_t slot) {
+  return cache->pages - 1 - slot;
+}
 
 typedef struct {
   const train_ops *ops;
@@ -59,9 +75,11 @@ typedef struct {
   train_matrix embedding, to_logits;
   train_matrix sinks; /* [layers, heads or 0], last, and padded to TRAIN_COUNT_UNIT */
   train_layer *layers;
+  train_cache cache;
 
   int32_t *inputs, *targets; /* [tokens] */
   int32_t *document_starts;  /* [documents + 1], among the batch's tokens */
+  int32_t *positions;        /* [tokens], within each one's document */
   int64_t documents;         /* 0: the batch is not packed */
   int64_t batch_start;       /* the sequences, or the documents, of lower ranks */
   int64_t step;              /* of the batch; with the seed, it chooses what dropout drops */
@@ -97,11 +115,12 @@ void *train_element(const void *array, ig_dtype dtype, int64_t index);
 void train_write(const train_ops *ops, void *to, ig_dtype dtype, const double *from, int64_t count);
 void train_read(const train_ops *ops, double *to, const void *from, ig_dtype dtype, int64_t count);
 
-/* Makes the workspace for a whole batch, so that a refusal comes before the first step. */
+/* Makes the workspace for a whole batch and the sampler, so that a refusal comes before the first
+ * step. */
 void train_reserve_workspace(train_model *model);
-/* From inputs, as [sequences, length], to logits, with no dropout and no packing. At most a batch
- * of full contexts. */
-void train_predict(train_model *model, int64_t sequences, int64_t length);
+/* From `count` inputs to their logits, with no dropout. They follow the cache's first `cached`
+ * tokens, and join them there. Together they are at most a context. */
+void train_extend(train_model *model, int64_t cached, int64_t count);
 /* From the batch's inputs to logits, with dropout. */
 void train_forward(train_model *model);
 /* After train_forward: the sum of the losses against targets, into a wide scalar. */

@@ -3,6 +3,8 @@
  * Buffers are dense, row-major and in the backend's memory. Each has one of two types: `narrow` for
  * what enters a matrix product, `wide` for what accumulates. Ops take effect in the order of the
  * calls; only `download` waits for them. The order of every sum follows from the sizes alone.
+ * In the forward's ops (project, rotate, add_norm and gelu), a row's bits depend neither on the
+ * number of rows nor on its place among them.
  * On the GPU, buffers are aligned to 16 bytes, and widths and counts are multiples of
  * TRAIN_COUNT_UNIT. */
 #ifndef TRAIN_OPS_H
@@ -19,12 +21,20 @@ enum { TRAIN_VOCABULARY = 256, TRAIN_COUNT_UNIT = 8 };
 #define TRAIN_GELU_LINEAR 1.5957691216057308 /* GELU(x) = x * sigmoid(LINEAR x + CUBIC x^3) */
 #define TRAIN_GELU_CUBIC (0.044715 * TRAIN_GELU_LINEAR)
 
-/* out[m, n] = a[m, k] b[k, n]. A transposed factor is stored with its axes swapped. */
+/* out[m, n] = in[m, k] weights[n, k]^T */
+typedef struct {
+  void *out; /* narrow, or wide with wide_out */
+  const void *in, *weights;
+  int64_t m, n, k;
+  bool wide_out;
+} train_projection;
+
+/* out[m, n] = a[m, k] b[k, n]. With transpose_a, a is stored as [k, m]. */
 typedef struct {
   void *out; /* narrow, or wide with wide_out */
   const void *a, *b;
   int64_t m, n, k;
-  bool transpose_a, transpose_b, wide_out;
+  bool transpose_a, wide_out;
 } train_product;
 
 /* Rotary positions: turns each pair of neighbours in the first `heads` heads of every row. */
@@ -32,8 +42,9 @@ typedef struct {
   void *x;            /* narrow [rows, stride] */
   const void *angles; /* wide [length, head_dim]: a cosine and a sine for each pair */
   int64_t rows, stride, heads, head_dim;
-  int64_t length; /* a row's position is its index modulo this */
-  bool inverse;   /* which is also the backward */
+  int64_t length;
+  const int32_t *positions; /* [rows]; NULL: a row's position is its index modulo length */
+  bool inverse;             /* which is also the backward */
 } train_rotation;
 
 typedef struct {
@@ -56,7 +67,8 @@ typedef struct {
   void (*download)(void *host, const void *from, size_t bytes);
 
   void (*to_narrow)(void *narrow, const void *wide, int64_t count);
-  void (*multiply)(const train_product *product);
+  void (*project)(const train_projection *projection);
+  void (*multiply)(const train_product *product); /* for the backward */
   void (*rotate)(const train_rotation *rotation);
 
   /* residual += branch, unless that is NULL; scales = 1 / rms(residual); normed = residual *

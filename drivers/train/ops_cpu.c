@@ -13,14 +13,25 @@ typedef double real;
 #define REAL_DTYPE IG_F64
 #define REAL_GEMM cblas_dgemm
 #define REAL_OPS train_cpu_f64_ops
+#define REAL_ADD_TILE add_tile_f64
 #else
 typedef float real;
 #define REAL_DTYPE IG_F32
 #define REAL_GEMM cblas_sgemm
 #define REAL_OPS train_cpu_ops
+#define REAL_ADD_TILE add_tile_f32
+#endif
+
+/* Wider vectors change no bit, since lanes hold different outputs and nothing is fused. Some
+ * compilers export a clone's dispatcher, so such a function has a name for each type. */
+#ifdef __x86_64__
+#define FOR_EACH_VECTOR_WIDTH __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define FOR_EACH_VECTOR_WIDTH
 #endif
 
 enum { PANEL_ROWS = 64 };
+enum { TILE_ROWS = 4, TILE_COLUMNS = 16, BLOCK_ROWS = 256, BLOCK_DEPTH = 256 };
 
 /* NULL with any other BLAS. */
 // NOLINTNEXTLINE(readability-redundant-declaration): this one makes it weak
@@ -38,22 +49,76 @@ static void to_narrow(void *narrow, const void *wide, int64_t count) {
   copy(narrow, wide, (size_t)count * sizeof(real));
 }
 
+static int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
+
+typedef real tile_row[TILE_COLUMNS];
+
+FOR_EACH_VECTOR_WIDTH static void REAL_ADD_TILE(tile_row *restrict sums, const real *const *in,
+                                                const real *restrict weights, int64_t depth) {
+  for (int64_t i = 0; i < depth; i++) {
+    for (int row = 0; row < TILE_ROWS; row++) {
+      const real factor = in[row][i];
+#pragma omp simd
+      for (int column = 0; column < TILE_COLUMNS; column++) {
+        sums[row][column] += factor * weights[i * TILE_COLUMNS + column];
+      }
+    }
+  }
+}
+
+/* Past the edges a tile repeats the last row and column, and those sums are dropped. */
+static void project_block(const train_projection *p, int64_t first_row, int64_t first_column) {
+  const int64_t rows = lesser(BLOCK_ROWS, p->m - first_row);
+  const int64_t columns = lesser(TILE_COLUMNS, p->n - first_column);
+  tile_row sums[BLOCK_ROWS];
+  real weights[BLOCK_DEPTH * TILE_COLUMNS];
+  memset(sums, 0, (size_t)(rows + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS * sizeof *sums);
+  for (int64_t first = 0; first < p->k; first += BLOCK_DEPTH) {
+    const int64_t depth = lesser(BLOCK_DEPTH, p->k - first);
+    for (int column = 0; column < TILE_COLUMNS; column++) {
+      const real *from =
+          (const real *)p->weights + (first_column + lesser(column, columns - 1)) * p->k;
+      for (int64_t i = 0; i < depth; i++) weights[i * TILE_COLUMNS + column] = from[first + i];
+    }
+    for (int64_t row = 0; row < rows; row += TILE_ROWS) {
+      const real *in[TILE_ROWS];
+      for (int i = 0; i < TILE_ROWS; i++) {
+        in[i] = (const real *)p->in + (first_row + lesser(row + i, rows - 1)) * p->k + first;
+      }
+      REAL_ADD_TILE(&sums[row], in, weights, depth);
+    }
+  }
+  for (int64_t row = 0; row < rows; row++) {
+    copy((real *)p->out + (first_row + row) * p->n + first_column, sums[row],
+         (size_t)columns * sizeof(real));
+  }
+}
+
+/* A BLAS chooses its kernels by the sizes and the edges, and a row's bits follow that choice. Here
+ * every output is one sum, by ascending k. */
+static void project(const train_projection *p) {
+#pragma omp parallel for collapse(2) schedule(dynamic) if (p->m > TILE_ROWS)
+  for (int64_t row = 0; row < p->m; row += BLOCK_ROWS) {
+    for (int64_t column = 0; column < p->n; column += TILE_COLUMNS) project_block(p, row, column);
+  }
+}
+
 static void multiply(const train_product *p) {
   const int a_stride = (int)(p->transpose_a ? p->m : p->k);
-  const int b_stride = (int)(p->transpose_b ? p->k : p->n);
 #pragma omp parallel for schedule(dynamic)
   for (int64_t row = 0; row < p->m; row += PANEL_ROWS) {
-    const int rows = (int)(p->m - row < PANEL_ROWS ? p->m - row : PANEL_ROWS);
+    const int rows = (int)lesser(PANEL_ROWS, p->m - row);
     const real *a = (const real *)p->a + (p->transpose_a ? row : row * p->k);
-    REAL_GEMM(CblasRowMajor, p->transpose_a ? CblasTrans : CblasNoTrans,
-              p->transpose_b ? CblasTrans : CblasNoTrans, rows, (int)p->n, (int)p->k, 1, a,
-              a_stride, p->b, b_stride, 0, (real *)p->out + row * p->n, (int)p->n);
+    REAL_GEMM(CblasRowMajor, p->transpose_a ? CblasTrans : CblasNoTrans, CblasNoTrans, rows,
+              (int)p->n, (int)p->k, 1, a, a_stride, p->b, (int)p->n, 0, (real *)p->out + row * p->n,
+              (int)p->n);
   }
 }
 
 static void rotate(const train_rotation *r) {
   for (int64_t row = 0; row < r->rows; row++) {
-    const real *angles = (const real *)r->angles + row % r->length * r->head_dim;
+    const int64_t position = r->positions ? r->positions[row] : row % r->length;
+    const real *angles = (const real *)r->angles + position * r->head_dim;
     for (int64_t head = 0; head < r->heads; head++) {
       real *x = (real *)r->x + row * r->stride + head * r->head_dim;
       for (int64_t i = 0; i < r->head_dim; i += 2) {
@@ -181,6 +246,7 @@ const train_ops *REAL_OPS(void) {
       .upload = copy,
       .download = copy,
       .to_narrow = to_narrow,
+      .project = project,
       .multiply = multiply,
       .rotate = rotate,
       .add_norm = add_norm,

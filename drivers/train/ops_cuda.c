@@ -1,13 +1,10 @@
-/* The GPU's memory, copies and matrix products. The other ops are in kernels.cu. */
-#include <cublas_v2.h>
+/* The GPU's memory and copies. The other ops are in products_cuda.c and kernels.cu. */
 #include <string.h>
 
 #include "kernels.h"
 #include "message.h"
 
-enum { STAGES = 8, STAGE_BYTES = 1 << 20, CUBLAS_WORKSPACE_BYTES = 32 << 20 };
-
-static cublasHandle_t cublas;
+enum { STAGES = 8, STAGE_BYTES = 1 << 20 };
 
 /* Uploads pass through a ring of pinned buffers, so that the host can run steps ahead. */
 static struct {
@@ -17,11 +14,6 @@ static struct {
 
 void train_check_cuda(cudaError_t error, const char *what) {
   if (error != cudaSuccess) train_fail("CUDA failed in %s: %s", what, cudaGetErrorString(error));
-}
-
-static void check_cublas(cublasStatus_t status, const char *what) {
-  if (status == CUBLAS_STATUS_SUCCESS) return;
-  train_fail("cuBLAS failed in %s: %s", what, cublasGetStatusString(status));
 }
 
 static void *device_alloc(size_t bytes) {
@@ -56,19 +48,6 @@ static void download(void *host, const void *from, size_t bytes) {
                    "the work before a download");
 }
 
-/* cuBLAS is column-major, so it is asked for out^T = b^T a^T. */
-static void multiply(const train_product *p) {
-  const float one = 1;
-  const float zero = 0;
-  check_cublas(cublasGemmEx(cublas, p->transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N,
-                            p->transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N, (int)p->n, (int)p->m,
-                            (int)p->k, &one, p->b, CUDA_R_16BF, (int)(p->transpose_b ? p->k : p->n),
-                            p->a, CUDA_R_16BF, (int)(p->transpose_a ? p->m : p->k), &zero, p->out,
-                            p->wide_out ? CUDA_R_32F : CUDA_R_16BF, (int)p->n, CUBLAS_COMPUTE_32F,
-                            CUBLAS_GEMM_DEFAULT),
-               "multiply");
-}
-
 const char *train_gpu_name(const char **why_not) {
   static struct cudaDeviceProp properties;
   int device = 0;
@@ -83,17 +62,6 @@ const char *train_gpu_name(const char **why_not) {
   return properties.major >= 8 ? properties.name : NULL;
 }
 
-/* With one stream, a workspace of its own and atomics off (its default), cuBLAS repeats its bits.
- */
-static void start_cublas(void) {
-  void *workspace = NULL;
-  train_check_cuda(cudaMalloc(&workspace, CUBLAS_WORKSPACE_BYTES), "start-up");
-  check_cublas(cublasCreate(&cublas), "start-up");
-  check_cublas(cublasSetWorkspace(cublas, workspace, CUBLAS_WORKSPACE_BYTES), "start-up");
-  check_cublas(cublasSetMathMode(cublas, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
-               "start-up");
-}
-
 const train_ops *train_cuda_ops(void) {
   static train_ops ops = {
       .backend = IG_CUDA,
@@ -103,10 +71,9 @@ const train_ops *train_cuda_ops(void) {
       .free = device_free,
       .upload = upload,
       .download = download,
-      .multiply = multiply,
   };
-  if (cublas) return &ops;
-  start_cublas();
+  if (ops.multiply) return &ops;
+  train_set_products(&ops);
   for (int i = 0; i < STAGES; i++) {
     train_check_cuda(cudaMallocHost(&stages[i].pinned, STAGE_BYTES), "start-up");
     train_check_cuda(cudaEventCreateWithFlags(&stages[i].sent, cudaEventDisableTiming), "start-up");

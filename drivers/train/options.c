@@ -108,31 +108,39 @@ json_t *train_settings(const train_options *options) {
   return settings;
 }
 
-/* Reads the checkpoint's settings into `saved`, and uses them for the flags that are absent. */
-static void inherit(train_arguments *arguments, train_arguments *saved, json_t *metadata) {
+/* Sets of settings, with a bit for each flag. */
+#define BIT(flag) (1U << (flag))
+#define ALL_SETTINGS (BIT(DELIMITER + 1) - 1)
+#define CHANGE_NO_WEIGHT (BIT(SAMPLE) | BIT(SAVE_EVERY))
+#define SHAPE_THE_WEIGHTS (BIT(LAYERS) | BIT(WIDTH) | BIT(HEADS) | BIT(KV_HEADS) | BIT(SINKS))
+#define SET_THE_REACH (BIT(CONTEXT) | BIT(WINDOW))
+
+/* Reads the checkpoint's settings into `saved`, and uses those of `flags` that are absent. */
+static void inherit(train_arguments *arguments, train_arguments *saved, json_t *metadata,
+                    unsigned flags) {
   for (int flag = 0; flag <= DELIMITER; flag++) {
     const char *name = train_flag_name(flag);
     if (json_object_get(metadata, name)) saved->given[flag] = train_get_bytes(metadata, name);
-    if (!arguments->given[flag]) arguments->given[flag] = saved->given[flag];
+    if ((flags & BIT(flag)) && !arguments->given[flag]) arguments->given[flag] = saved->given[flag];
   }
 }
 
-/* Compares values, not their spelling. */
-static void refuse_conflicts(const train_options *options, const train_arguments *saved) {
+/* Compares the values of `flags`, not their spelling. */
+static void refuse_conflicts(const train_options *options, const train_arguments *saved,
+                             const char *path, unsigned flags) {
   const train_options original = with_settings(*options, saved);
   json_t *before = train_settings(&original);
   json_t *now = train_settings(options);
   /* From the last, so that --delimiter is named and not the --documents that it implies. */
   for (int flag = DELIMITER; flag >= 0; flag--) {
     const char *name = train_flag_name(flag);
-    if (flag == SAMPLE || flag == SAVE_EVERY) continue; /* they change no weight */
+    if (!(flags & BIT(flag))) continue;
     if (strcmp(train_get(before, name), train_get(now, name)) == 0) continue;
     if (!saved->given[flag]) {
-      train_fail("--%s conflicts with %s, whose run is without it; leave it out", name,
-                 options->resumed.path);
+      train_fail("--%s conflicts with %s, whose run is without it; leave it out", name, path);
     }
-    train_fail("--%s conflicts with %s, whose run has --%s %s; leave it out", name,
-               options->resumed.path, name, saved->given[flag]);
+    train_fail("--%s conflicts with %s, whose run has --%s %s; leave it out", name, path, name,
+               saved->given[flag]);
   }
   json_decref(before);
   json_decref(now);
@@ -153,6 +161,12 @@ static void choose_saving(train_options *options, const train_arguments *argumen
   if (given[SAVE] && !*given[SAVE]) train_fail("--save takes a file name");
 }
 
+static void choose_prompt(train_options *options, const char *prompt) {
+  options->prompt = prompt;
+  if (prompt && !*prompt) train_fail("--prompt takes at least one byte");
+  if (prompt && options->sample_bytes == 0) train_fail("--prompt needs a --sample of 1 or more");
+}
+
 static train_transport parse_transport(const char *name) {
   if (!name) return TRAIN_ANY_TRANSPORT;
   if (strcmp(name, "mpi") == 0) return TRAIN_MPI;
@@ -166,6 +180,14 @@ train_options train_parse_options(int argc, char **argv) {
                            .transport = parse_transport(arguments.given[TRANSPORT])};
   static train_arguments saved; /* the options point into it */
   const char *resume = arguments.given[RESUME];
+  const char *init = arguments.given[INIT];
+  if (resume && init)
+    train_fail("--init starts a new run and --resume continues one; give only one");
+  if (init) {
+    if (!*init) train_fail("--init takes a file name");
+    options.initial = train_checkpoint_open(init);
+    inherit(&arguments, &saved, options.initial.metadata, SHAPE_THE_WEIGHTS | SET_THE_REACH);
+  }
   if (resume) {
     if (!*resume) train_fail("--resume takes a file name");
     options.resumed = train_checkpoint_open(resume);
@@ -176,12 +198,14 @@ train_options train_parse_options(int argc, char **argv) {
       train_fail("%s was trained on a GPU, and there is none to use (%s); give --backend cpu",
                  resume, why_not);
     }
-    inherit(&arguments, &saved, options.resumed.metadata);
+    inherit(&arguments, &saved, options.resumed.metadata, ALL_SETTINGS);
   }
   choose_backend(&options, arguments.given[BACKEND]);
   options = with_settings(options, &arguments);
-  if (resume) refuse_conflicts(&options, &saved);
+  if (resume) refuse_conflicts(&options, &saved, resume, ALL_SETTINGS & ~CHANGE_NO_WEIGHT);
+  if (init) refuse_conflicts(&options, &saved, init, SHAPE_THE_WEIGHTS);
   check_sizes(options.sizes, options.gpu != NULL);
   choose_saving(&options, &arguments);
+  choose_prompt(&options, arguments.given[PROMPT]);
   return options;
 }

@@ -1,4 +1,4 @@
-/* What to run: the command line, and the settings of the checkpoint that it resumes. */
+/* What to run: the command line, and the settings of the checkpoint that it starts from. */
 #ifndef TRAIN_OPTIONS_H
 #define TRAIN_OPTIONS_H
 
@@ -11,6 +11,7 @@ typedef struct {
   const char *why_no_gpu; /* NULL if the CPU was asked for */
   train_sizes sizes;
   int64_t steps, sample_bytes;
+  const char *prompt; /* NULL: the text's first byte */
   uint64_t seed;
   double learning_rate;
   bool documents;
@@ -18,6 +19,7 @@ typedef struct {
   train_transport transport;
 
   train_safetensors resumed;      /* its file is NULL for a new run */
+  train_safetensors initial;      /* its file is NULL unless a new run takes its weights */
   const char *save;               /* NULL: no checkpoints */
   bool overwrite;                 /* whether `save` may hold a checkpoint already */
   int64_t save_every, stop_after; /* 0: never */

@@ -14,11 +14,17 @@ typedef struct {
   int64_t sequences, length;
   bool packed;
   double dropout;
+  bool paged;     /* the keys and values are those of the cache */
+  int64_t cached; /* the tokens before these */
 } pass_shape;
 
 static pass_shape training_pass(const train_model *model) {
   return (pass_shape){model->sizes.batch, model->sizes.context, model->documents > 0,
                       model->sizes.dropout};
+}
+
+static pass_shape sampling_pass(int64_t cached, int64_t count) {
+  return (pass_shape){.sequences = 1, .length = count, .paged = true, .cached = cached};
 }
 
 /* ---- Calls to isograd ---- */
@@ -73,6 +79,34 @@ static ig_tensor sinks_of(const train_model *model, const void *parameters, int6
                     sinks.columns);
 }
 
+/* K (0) or V (1) within a layer's pages. */
+static ig_tensor cached_part(const train_model *model, const train_layer *layer, int part) {
+  const int64_t kv_heads = model->sizes.kv_heads;
+  const pass_shape pages = {model->cache.pages, TRAIN_PAGE_ROWS};
+  return heads_of(model, layer->pages, pages, 2 * kv_heads, part * kv_heads, kv_heads);
+}
+
+/* Copies the pass's keys and values into the cache, a page at a time. */
+static void append_to_cache(const train_model *model, const train_layer *layer, pass_shape pass) {
+  const ig_dtype dtype = model->ops->narrow;
+  const int64_t stride = layer->to_qkv.rows;
+  const int64_t columns = stride - model->sizes.width;
+  for (int64_t done = 0; done < pass.length;) {
+    const int64_t page = train_page_at(&model->cache, (pass.cached + done) / TRAIN_PAGE_ROWS);
+    const int64_t row = (pass.cached + done) % TRAIN_PAGE_ROWS;
+    const int64_t room = TRAIN_PAGE_ROWS - row;
+    const int64_t count = pass.length - done < room ? pass.length - done : room;
+    void *from = train_element(layer->qkv, dtype, done * stride + model->sizes.width);
+    void *to = train_element(layer->pages, dtype, (page * TRAIN_PAGE_ROWS + row) * columns);
+    const ig_rows rows = {.size = sizeof rows,
+                          .table = {from, dtype, 2, {count, columns}, {stride, 1}},
+                          .ids = ig_tensor1(model->cache.counting, IG_I32, count),
+                          .values = ig_tensor2(to, dtype, count, columns)};
+    check(ig_gather(&model->context, &rows), "a copy to the cache");
+    done += count;
+  }
+}
+
 static ig_attention attention_of(const train_model *model, int64_t index, pass_shape pass) {
   const train_sizes sizes = model->sizes;
   const train_layer *layer = &model->layers[index];
@@ -96,6 +130,13 @@ static ig_attention attention_of(const train_model *model, int64_t index, pass_s
     attention.cu_seqlens_q = ig_tensor1(model->document_starts, IG_I32, model->documents + 1);
     attention.cu_seqlens_k = attention.cu_seqlens_q;
     attention.max_seqlen_q = attention.max_seqlen_k = pass.length;
+  }
+  if (pass.paged) {
+    attention.k = cached_part(model, layer, 0);
+    attention.v = cached_part(model, layer, 1);
+    attention.page_table = ig_tensor2(model->cache.table, IG_I32, 1, model->cache.pages);
+    attention.seqlens_k = ig_tensor1(model->cache.length, IG_I32, 1);
+    attention.max_seqlen_k = pass.cached + pass.length;
   }
   return attention;
 }
@@ -153,26 +194,28 @@ static void reserve_backward(train_model *model) {
 void train_reserve_workspace(train_model *model) {
   reserve_forward(model, training_pass(model));
   reserve_backward(model);
+  reserve_forward(model, sampling_pass(0, model->sizes.context));
+  reserve_forward(model, sampling_pass(model->sizes.context - 1, 1));
 }
 
 /* ---- Layers ---- */
 
 /* out = in matrix^T */
-static train_product linear(const train_model *model, void *out, train_matrix matrix,
-                            const void *in, int64_t tokens) {
-  return (train_product){.out = out,
-                         .a = in,
-                         .b = train_element(model->weights, model->ops->narrow, matrix.offset),
-                         .m = tokens,
-                         .n = matrix.rows,
-                         .k = matrix.columns,
-                         .transpose_b = true};
+static train_projection linear(const train_model *model, void *out, train_matrix matrix,
+                               const void *in, int64_t tokens) {
+  return (train_projection){
+      .out = out,
+      .in = in,
+      .weights = train_element(model->weights, model->ops->narrow, matrix.offset),
+      .m = tokens,
+      .n = matrix.rows,
+      .k = matrix.columns};
 }
 
 static void project(const train_model *model, void *out, train_matrix matrix, const void *in,
                     int64_t tokens) {
-  const train_product product = linear(model, out, matrix, in, tokens);
-  model->ops->multiply(&product);
+  const train_projection projection = linear(model, out, matrix, in, tokens);
+  model->ops->project(&projection);
 }
 
 /* d_in = d_out matrix, and the matrix's gradient is d_out^T in. */
@@ -195,16 +238,18 @@ static void project_backward(const train_model *model, void *d_in, train_matrix 
                                  .k = matrix.rows});
 }
 
-/* Scores depend only on the distance between positions, so a document need not start at zero. */
-static void rotate_q_and_k(const train_model *model, void *qkv, int64_t tokens, int64_t length,
-                           bool inverse) {
+/* Each document starts at position zero, as in the sampler: a shift would change the roundings. */
+static void rotate_q_and_k(const train_model *model, void *qkv, pass_shape pass, bool inverse) {
+  const int64_t head_dim = model->sizes.width / model->sizes.heads;
+  const void *angles = train_element(model->angles, model->ops->wide, pass.cached * head_dim);
   model->ops->rotate(&(train_rotation){.x = qkv,
-                                       .angles = model->angles,
-                                       .rows = tokens,
+                                       .angles = angles,
+                                       .rows = pass.sequences * pass.length,
                                        .stride = model->layers->to_qkv.rows,
                                        .heads = model->sizes.heads + model->sizes.kv_heads,
-                                       .head_dim = model->sizes.width / model->sizes.heads,
-                                       .length = length,
+                                       .head_dim = head_dim,
+                                       .length = pass.length,
+                                       .positions = pass.packed ? model->positions : NULL,
                                        .inverse = inverse});
 }
 
@@ -231,7 +276,8 @@ static void forward(train_model *model, pass_shape pass) {
     const ig_attention attention = attention_of(model, i, pass);
     add_norm(model, layer->attention_in, i == 0 ? NULL : model->branch, tokens);
     project(model, layer->qkv, layer->to_qkv, layer->attention_in.values, tokens);
-    rotate_q_and_k(model, layer->qkv, tokens, pass.length, false);
+    rotate_q_and_k(model, layer->qkv, pass, false);
+    if (pass.paged) append_to_cache(model, layer, pass);
     check(ig_attention_forward(&model->context, &attention), "attention");
     project(model, model->branch, layer->from_heads, layer->attended, tokens);
 
@@ -242,14 +288,16 @@ static void forward(train_model *model, pass_shape pass) {
   }
 
   add_norm(model, model->final, model->branch, tokens);
-  train_product logits =
+  train_projection logits =
       linear(model, model->logits, model->to_logits, model->final.values, tokens);
   logits.wide_out = true;
-  model->ops->multiply(&logits);
+  model->ops->project(&logits);
 }
 
-void train_predict(train_model *model, int64_t sequences, int64_t length) {
-  forward(model, (pass_shape){sequences, length});
+void train_extend(train_model *model, int64_t cached, int64_t count) {
+  const int32_t length = (int32_t)(cached + count);
+  model->ops->upload(model->cache.length, &length, sizeof length);
+  forward(model, sampling_pass(cached, count));
 }
 
 void train_forward(train_model *model) { forward(model, training_pass(model)); }
@@ -279,7 +327,7 @@ void train_backward(train_model *model) {
 
     project_backward(model, model->d_attended, layer->from_heads, layer->attended, model->branch);
     check(ig_attention_backward(&model->context, &attention, &grads), "attention backward");
-    rotate_q_and_k(model, model->d_qkv, tokens, sizes.context, true);
+    rotate_q_and_k(model, model->d_qkv, training_pass(model), true);
     project_backward(model, model->d_normed, layer->to_qkv, layer->attention_in.values,
                      model->d_qkv);
     add_norm_backward(model, layer->attention_in, false);

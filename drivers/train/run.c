@@ -85,6 +85,7 @@ train_run train_run_new(train_options options) {
   run.model =
       train_model_new(options.gpu ? train_cuda_ops() : train_cpu_ops(), sizes, options.seed);
   if (options.resumed.file) resume(&run);
+  if (options.initial.file) train_checkpoint_load_weights(&options.initial, run.model);
   if (run.options.save && train_rank() == 0) {
     train_checkpoint_claim(&run.place, options.save, options.overwrite, options.resumed.file);
   }
@@ -95,6 +96,7 @@ void train_run_free(train_run *run) {
   train_model_free(run->model);
   train_text_free(run->text);
   train_safetensors_close(&run->options.resumed);
+  train_safetensors_close(&run->options.initial);
   json_decref(run->record);
   free(run->saved_path);
 }
@@ -103,6 +105,7 @@ uint64_t train_run_hash(const train_run *run) {
   json_t *shared = json_copy(run->record);
   json_object_del(shared, "text"); /* each machine may keep it in another place */
   train_put_bytes(shared, "resumed", train_get(run->options.resumed.metadata, "checksum"));
+  train_put_bytes(shared, "initial", train_get(run->options.initial.metadata, "checksum"));
   const uint64_t hash = train_metadata_checksum(shared);
   json_decref(shared);
   return hash;

@@ -123,9 +123,10 @@ void train_load_batch(train_model *model, train_text text, uint64_t seed, int64_
   const int64_t tokens = model->sizes.batch * context;
   igh_random random =
       igh_random_fork(igh_random_fork((igh_random){seed}, BATCH_KEY), (uint64_t)step);
-  int32_t *inputs = train_calloc(3 * (size_t)tokens + 1, sizeof *inputs);
+  int32_t *inputs = train_calloc(4 * (size_t)tokens + 1, sizeof *inputs);
   int32_t *targets = inputs + tokens;
-  int32_t *starts = targets + tokens;
+  int32_t *positions = targets + tokens;
+  int32_t *starts = positions + tokens;
   model->step = step;
   model->documents = 0;
   model->batch_start = skip_sequences(&random, text, model->sizes);
@@ -137,12 +138,14 @@ void train_load_batch(train_model *model, train_text text, uint64_t seed, int64_
       if (text.documents && (i == 0 || starts_document(text, first + i))) {
         starts[model->documents++] = (int32_t)(row + i);
       }
+      if (text.documents) positions[row + i] = (int32_t)(row + i) - starts[model->documents - 1];
     }
   }
   if (model->documents) {
     starts[model->documents] = (int32_t)tokens;
     model->ops->upload(model->document_starts, starts,
                        (size_t)(model->documents + 1) * sizeof *starts);
+    model->ops->upload(model->positions, positions, (size_t)tokens * sizeof *positions);
   }
   model->ops->upload(model->inputs, inputs, (size_t)tokens * sizeof *inputs);
   model->ops->upload(model->targets, targets, (size_t)tokens * sizeof *targets);

@@ -5,7 +5,7 @@ endif()
 find_package(OpenMP REQUIRED COMPONENTS C)
 
 ig_add_suite(train test_checkpoint.c test_command.c test_documents.c test_model.c test_ops.c
-                   test_place.c)
+                   test_place.c test_sample.c)
 target_link_libraries(test_train PRIVATE isograd_trainer test_script OpenMP::OpenMP_C)
 add_dependencies(test_train isograd-train)
 file(COPY version_1.safetensors DESTINATION ${PROJECT_BINARY_DIR}/tests)

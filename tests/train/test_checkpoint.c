@@ -126,6 +126,49 @@ Test(checkpoint, flags_that_would_change_the_run_are_refused) {
   expect_same_end(TINY, SAVED "train --resume c --learning-rate 3.125e-2 --steps 05");
 }
 
+Test(checkpoint, a_finished_run_answers_a_prompt) {
+  expect_same_end(TINY "--prompt Light", TINY "--save c" QUIET "train --resume c --prompt Light");
+}
+
+#define FROM_C "train --backend cpu --init c "
+
+/* A step this small changes no weight. */
+Test(checkpoint, init_starts_a_new_run_on_new_text_from_the_weights) {
+  const outcome old = run_training(TINY EVERY_OPTION "--window 5");
+  const outcome fresh = run_training(
+      TINY EVERY_OPTION "--window 5 --save c" QUIET "cp c old; seq 99 >f;" FROM_C
+                        "f --steps 1 --learning-rate 1e-30 --save d >log; cmp c old && cat log");
+  after(&fresh,
+        "(--layers 1 --heads 4 --width 16 --context 8 --batch 8 --kv-heads 2 --window 5 "
+        "--sinks)\ntext: f, 288 bytes,");
+  after(&fresh, "weights: from c, after its step 5\n");
+  after(&fresh, "\nstep 1/1 ");
+  cr_expect_str_eq(after(&old, " weights "), after(&fresh, " weights "));
+}
+
+Test(checkpoint, a_run_from_init_resumes_without_that_file) {
+#define NEW_RUN SAVED "seq 99 >f;" FROM_C "f --steps 6 --context 12 --window 4 --width 16 "
+  expect_same_end(NEW_RUN, NEW_RUN "--save d --stop-after 3" QUIET "rm c; train --resume d");
+}
+
+Test(checkpoint, init_refuses_what_the_weights_cannot_take) {
+  static const char *const cases[][2] = {
+      {SAVED FROM_C "--width 32", "--width conflicts with c, whose run has --width 16"},
+      {SAVED FROM_C "--layers 2", "--layers conflicts with c, whose run has --layers 1"},
+      {SAVED FROM_C "--heads 2", "--heads conflicts with c, whose run has --heads 1"},
+      {SAVED FROM_C "--kv-heads 2", "--kv-heads conflicts with c"},
+      {SAVED FROM_C "--sinks", "--sinks conflicts with c, whose run is without it"},
+      {SAVED FROM_C "--resume c", "--init starts a new run and --resume continues one"},
+      {SAVED FROM_C "--save c", "c already holds a run"},
+      {SAVED "printf abcd | dd of=c bs=1 seek=90000 conv=notrunc status=none;" FROM_C,
+       "tensors do not match their hash"},
+      {"seq 999 >c;" FROM_C, "c is not a safetensors file"},
+      {"train --init ''", "--init takes a file name"},
+  };
+  for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+    expect_refusal(cases[i][0], cases[i][1]);
+}
+
 /* The stored files are never written again: each is what one release saved. */
 Test(checkpoint, version_1_still_opens_whole) {
 #define VERSION_1 "\"$PROGRAMS/tests/version_1.safetensors\""
@@ -135,6 +178,14 @@ Test(checkpoint, version_1_still_opens_whole) {
   const train_sizes sizes = {
       .layers = 2, .heads = 2, .width = 4, .context = 8, .batch = 4, .kv_heads = 1, .sinks = true};
   train_model *model = train_model_new(train_cpu_ops(), sizes, 1);
+  train_checkpoint_load_weights(&file, model);
+  cr_expect_eq(train_model_hash(model), 0x04752808e29a425f);
+  for (int64_t i = 0; i < model->parameter_count; i++) {
+    cr_assert(((float *)model->mean)[i] == 0 && ((float *)model->variance)[i] == 0, "moment %ld",
+              i);
+  }
+  train_model_free(model);
+  model = train_model_new(train_cpu_ops(), sizes, 1);
   cr_expect_eq(train_checkpoint_load(&file, model).step, 3);
   cr_expect_eq(train_model_hash(model), 0x04752808e29a425f);
   train_model_free(model);

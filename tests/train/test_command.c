@@ -48,6 +48,8 @@ Test(command, a_bad_flag_gets_one_clear_line) {
       {TINY "--dropout ''", "not ''"},
       {TINY "--sinks=4", "--sinks takes no value"},
       {TINY "--delimiter ''", "--delimiter takes at least one byte"},
+      {TINY "--prompt ''", "--prompt takes at least one byte"},
+      {TINY "--prompt a --sample 0", "--prompt needs a --sample of 1 or more"},
       {"export CUDA_VISIBLE_DEVICES=; train --backend cuda", "--backend cuda needs a GPU"},
   };
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
@@ -57,9 +59,10 @@ Test(command, a_bad_flag_gets_one_clear_line) {
 Test(command, help_names_the_flags) {
   const outcome help = run("train --help");
   cr_expect_eq(help.status, 0);
-  const char *flags[] = {"--steps", "--seed",    "--backend",   "--layers",   "--heads",
-                         "--width", "--context", "--batch",     "--kv-heads", "--window",
-                         "--sinks", "--dropout", "--documents", "--delimiter"};
+  const char *flags[] = {"--steps",     "--seed",      "--backend", "--layers",
+                         "--heads",     "--width",     "--context", "--batch",
+                         "--kv-heads",  "--window",    "--sinks",   "--dropout",
+                         "--documents", "--delimiter", "--prompt",  "--init"};
   for (size_t i = 0; i < sizeof flags / sizeof *flags; i++) after(&help, flags[i]);
 }
 
@@ -79,6 +82,25 @@ Test(command, any_bytes_train_and_none_reaches_the_terminal_raw) {
               "byte %#x", byte);
   }
   after(&result, "sample:\n\\x00\\x1b[2J\\xff\\xc2\\x9b");
+}
+
+#define CYCLE "for i in $(seq 99); do printf abcdefg; done > f;" TINY "f --steps 150 "
+
+Test(command, the_sample_continues_the_prompt_past_the_context) {
+  const outcome plain = run_training(CYCLE "--sample 9");
+  const outcome prompted = run_training(CYCLE "--sample 20 --prompt de");
+  const outcome longer = run_training(CYCLE "--sample 3 --prompt 'XYZ gabcdefga'");
+  after(&plain, "sample:\nabcdefgab\n\n");
+  after(&prompted, "sample:\ndefgabcdefgabcdefgabcd\n\n");
+  after(&longer, "note: the prompt has 13 bytes, and the model sees its last 8 at most\n");
+  after(&longer, "sample:\nXYZ gabcdefgabcd\n\n");
+  cr_expect_str_eq(after(&plain, "final loss"), after(&prompted, "final loss"));
+}
+
+Test(command, a_prompt_is_taken_as_it_is_typed) {
+  const outcome result =
+      run_training("export LC_ALL=C.UTF-8;" TINY "--prompt '-007 %s \\n é\n\033'");
+  after(&result, "sample:\n-007 %s \\n é\n\\x1b");
 }
 
 Test(command, a_pipe_trains_like_a_file) {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "drivers/train/message.h"
-#include "drivers/train/sample.h"
+#include "drivers/train/text.h"
 #include "gpu.h"
 #include "support/random.h"
 
@@ -87,13 +87,13 @@ Test(model, logits_depend_on_the_order_of_earlier_bytes_and_on_no_later_one) {
   train_model *model = train_model_new(train_cpu_f64_ops(), sizes, 1);
   const int32_t inputs[] = {1, 2, 3, 4, /**/ 1, 2, 3, 9, /**/ 2, 1, 3, 4};
   model->ops->upload(model->inputs, inputs, sizeof inputs);
-  train_predict(model, 3, 4);
+  train_forward(model);
   double(*logits)[4][TRAIN_VOCABULARY] = model->logits;
   cr_expect(fabs(logits[0][2][0] - logits[1][2][0]) < 1e-12);
   cr_expect(fabs(logits[0][2][0] - logits[2][2][0]) > 1e-6);
 
   const double in_batch = logits[0][2][0];
-  train_predict(model, 1, 3);
+  train_extend(model, 0, 3);
   cr_expect(fabs(logits[0][2][0] - in_batch) < 1e-12, "the sampler's short forward differs");
   train_model_free(model);
 }
@@ -106,7 +106,7 @@ static double logit_at(const train_model *model, int64_t token) {
 static double predicted(train_model *model, const char *bytes) {
   const int64_t length = (int64_t)strlen(bytes);
   for (int64_t i = 0; i < length; i++) model->inputs[i] = (unsigned char)bytes[i];
-  train_predict(model, 1, length);
+  train_extend(model, 0, length);
   return logit_at(model, length - 1);
 }
 
@@ -178,23 +178,6 @@ Test(model, dropout_changes_with_the_step_and_is_off_in_prediction) {
   cr_expect_neq(mean_loss(model), loss);
   cr_expect_eq(predicted(model, "abcde"), predicted(plain, "abcde"));
   train_model_free(plain);
-  train_model_free(model);
-}
-
-/* The sampler leaves its last inputs in the model. */
-Test(model, the_sampler_sees_only_the_document_that_it_is_writing) {
-  enum { COUNT = 40 };
-  omp_set_num_threads(1);
-  const train_sizes sizes = {.layers = 1, .heads = 1, .width = 8, .context = COUNT, .batch = 1};
-  train_model *model = train_model_new(train_cpu_f64_ops(), sizes, 1);
-  unsigned char bytes[COUNT] = {'a'};
-  train_sample(model, (train_text){.documents = 2, .delimiter = "a"}, 1, bytes, COUNT);
-  train_splitter splitter = {.delimiter = "a"};
-  for (int64_t at = 0; at < COUNT - 1; at++) train_starts_document(&splitter, bytes, at);
-  cr_assert_gt(splitter.start, 0);
-  for (int64_t at = splitter.start; at < COUNT - 1; at++) {
-    cr_expect_eq(model->inputs[at - splitter.start], bytes[at]);
-  }
   train_model_free(model);
 }
 

@@ -46,6 +46,13 @@ static void *new_buffer(trial *t, const char *name, ig_dtype dtype, int64_t coun
   return data;
 }
 
+static void free_buffers(const trial *t) {
+  for (int i = 0; i < t->used; i++) {
+    t->ops->free(t->buffers[i].data);
+    free(t->buffers[i].result);
+  }
+}
+
 static void *narrow(trial *t, const char *name, double deviation) {
   return new_buffer(t, name, t->ops->narrow, t->rows * t->width, 0, deviation);
 }
@@ -59,14 +66,22 @@ static void try_to_narrow(trial *t) {
   t->ops->to_narrow(narrow(t, "out", UNWRITTEN), in, t->rows * t->width);
 }
 
-/* The variants are the model's four: forward, logits, input gradient and weight gradient. */
+/* The second variant is that of the logits. */
+static void try_project(trial *t) {
+  train_projection p = {.m = t->rows, .n = t->width, .k = 72, .wide_out = t->variant};
+  p.in = new_buffer(t, "in", t->ops->narrow, p.m * p.k, 0, 1);
+  p.weights = new_buffer(t, "weights", t->ops->narrow, p.n * p.k, 0, 1);
+  p.out = new_buffer(t, "out", p.wide_out ? t->ops->wide : t->ops->narrow, p.m * p.n, 0, UNWRITTEN);
+  t->ops->project(&p);
+}
+
+/* The variants are the input's gradient and the weights'. */
 static void try_multiply(trial *t) {
-  train_product p = {.m = t->variant == 3 ? 72 : t->rows,
+  train_product p = {.m = t->variant ? 72 : t->rows,
                      .n = t->width,
-                     .k = t->variant == 3 ? t->rows : 72,
-                     .transpose_a = t->variant == 3,
-                     .transpose_b = t->variant < 2,
-                     .wide_out = t->variant % 2};
+                     .k = t->variant ? t->rows : 72,
+                     .transpose_a = t->variant,
+                     .wide_out = t->variant};
   p.a = new_buffer(t, "a", t->ops->narrow, p.m * p.k, 0, 1);
   p.b = new_buffer(t, "b", t->ops->narrow, p.k * p.n, 0, 1);
   p.out = new_buffer(t, "out", p.wide_out ? t->ops->wide : t->ops->narrow, p.m * p.n, 0, UNWRITTEN);
@@ -74,7 +89,11 @@ static void try_multiply(trial *t) {
 }
 
 static void try_rotate(trial *t) {
-  train_rotation r = {.rows = t->rows, .stride = t->width, .length = 5, .inverse = t->variant};
+  train_rotation r = {.rows = t->rows, .stride = t->width, .length = 5, .inverse = t->variant == 1};
+  if (t->variant == 2) {
+    r.length = TRAIN_VOCABULARY;
+    r.positions = new_buffer(t, "positions", IG_I32, t->rows, 0, 0);
+  }
   r.head_dim = t->width < 64 ? 8 : 64;
   r.heads = (2 * (t->width / r.head_dim) + 2) / 3;
   r.x = narrow(t, "x", 1);
@@ -210,8 +229,9 @@ static void check_op(void (*try_op)(trial *), int variants, const train_ops *ops
   }
 
 TEST_OP(to_narrow, 1)
-TEST_OP(multiply, 4)
-TEST_OP(rotate, 2)
+TEST_OP(project, 2)
+TEST_OP(multiply, 2)
+TEST_OP(rotate, 3)
 TEST_OP(add_norm, 3)
 TEST_OP(add_norm_backward, 2)
 TEST_OP(gelu, 2)
@@ -228,5 +248,65 @@ Test(cpu_ops, gelu_is_the_tanh_approximation) {
   for (int i = 0; i < 5; i++) {
     const double inner = sqrt(2 / M_PI) * (in[i] + 0.044715 * pow(in[i], 3));
     cr_expect(fabs(out[i] - in[i] / 2 * (1 + tanh(inner))) < 1e-14, "at %g", in[i]);
+  }
+}
+
+/* The sizes cross every edge of the CPU's blocks. */
+Test(cpu_ops, a_projection_is_the_plain_sum_by_ascending_k) {
+  trial t = {.ops = train_cpu_ops()};
+  train_projection p = {.m = 259, .n = 19, .k = 300};
+  const float *in = p.in = new_buffer(&t, "in", IG_F32, p.m * p.k, 0, 1);
+  const float *weights = p.weights = new_buffer(&t, "weights", IG_F32, p.n * p.k, 0, 1);
+  const float *out = p.out = new_buffer(&t, "out", IG_F32, p.m * p.n, 0, UNWRITTEN);
+  t.ops->project(&p);
+  int64_t wrong = 0;
+  for (int64_t at = 0; at < p.m * p.n; at++) {
+    float sum = 0;
+    for (int64_t i = 0; i < p.k; i++) sum += in[at / p.n * p.k + i] * weights[at % p.n * p.k + i];
+    wrong += out[at] != sum;
+  }
+  cr_expect_eq(wrong, 0);
+  free_buffers(&t);
+}
+
+/* Each of these parts of the rows is projected alone, and must have the bits of the whole. */
+static void expect_rows_of_their_own(const train_ops *ops, train_projection whole) {
+  const int64_t parts[][2] = {{0, 1}, {whole.m - 1, 1}, {3, 2}, {5, 17}, {70, 129}};
+  trial t = {.ops = ops};
+  const ig_dtype dtype = whole.wide_out ? ops->wide : ops->narrow;
+  whole.in = new_buffer(&t, "in", ops->narrow, whole.m * whole.k, 0, 1);
+  whole.weights = new_buffer(&t, "weights", ops->narrow, whole.n * whole.k, 0, 1);
+  whole.out = new_buffer(&t, "out", dtype, whole.m * whole.n, 0, UNWRITTEN);
+  double *want = t.buffers[2].result;
+  ops->project(&whole);
+  train_read(ops, want, whole.out, dtype, whole.m * whole.n);
+  for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
+    train_projection part = whole;
+    part.in = train_element(whole.in, ops->narrow, parts[i][0] * whole.k);
+    part.m = parts[i][1];
+    part.out = new_buffer(&t, "part", dtype, part.m * part.n, 0, UNWRITTEN);
+    double *got = t.buffers[t.used - 1].result;
+    ops->project(&part);
+    train_read(ops, got, part.out, dtype, part.m * part.n);
+    cr_expect_eq(memcmp(got, want + parts[i][0] * whole.n, (size_t)(part.m * part.n) * sizeof *got),
+                 0, "%ld rows from row %ld differ, with weights of %ld by %ld", part.m, parts[i][0],
+                 whole.n, whole.k);
+  }
+  free_buffers(&t);
+}
+
+Test(cpu_ops, a_projected_row_has_bits_of_its_own) {
+  expect_rows_of_their_own(train_cpu_ops(), (train_projection){.m = 301, .n = 42, .k = 520});
+}
+
+/* The shapes are those of the default model, and a small one. */
+Test(gpu_ops, a_projected_row_has_bits_of_its_own) {
+  skip_without_gpu();
+  const int64_t shapes[][2] = {{2304, 768}, {768, 768}, {3072, 768},
+                               {768, 3072}, {256, 768}, {24, 8}};
+  for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
+    const train_projection whole = {
+        .m = 2500, .n = shapes[i][0], .k = shapes[i][1], .wide_out = shapes[i][0] == 256};
+    expect_rows_of_their_own(train_cuda_ops(), whole);
   }
 }
