@@ -10,6 +10,7 @@ endfunction()
 
 add_example(attention attention.c)
 add_example(embedding embedding.c)
+add_example(shared-prompt shared_prompt.c)
 add_example(sliding-tile sliding_tile.c)
 if(IG_DEVICE STREQUAL cuda)
   add_example(attention-graph attention_graph.cpp)

@@ -47,6 +47,10 @@ Test(examples, the_embedding_matches_plain_loops) {
   expect_verdict("embedding", "the lookup and its gradient match");
 }
 
+Test(examples, a_shared_prompt_matches_a_batch_that_repeats_it) {
+  expect_verdict("shared-prompt", "O is equal, and the prompt has the sum of its gradients");
+}
+
 Test(examples, sliding_tile_lowers_its_loss_at_every_step) {
   char *text = output_of("sliding-tile");
   int steps = 0;
