@@ -25,7 +25,7 @@ if(IG_DEVICE STREQUAL cuda)
   endif()
 endif()
 
-add_library(isograd_context_parallel STATIC group.c heads.c memory.c ring.c)
+add_library(isograd_context_parallel STATIC group.c heads.c memory.c queries.c ring.c)
 target_link_libraries(isograd_context_parallel PUBLIC isograd_comm)
 if(IG_DEVICE STREQUAL cuda)
   target_link_libraries(isograd_context_parallel PRIVATE CUDA::cudart_static)

@@ -34,6 +34,15 @@ ig_tensor cp_new(const cp_group *group, ig_tensor like, ig_dtype dtype, int64_t 
   return tensor;
 }
 
+ig_tensor cp_rows_outermost(void *data, ig_tensor like) {
+  const int64_t width = like.shape[2] * like.shape[3];
+  return (ig_tensor){data,
+                     like.dtype,
+                     4,
+                     {like.shape[0], like.shape[1], like.shape[2], like.shape[3]},
+                     {width, like.shape[0] * width, like.shape[3], 1}};
+}
+
 ig_tensor cp_slice(ig_tensor tensor, int axis, int64_t first, int64_t count) {
   const int64_t step = tensor.strides[axis] * (int64_t)cp_element_bytes(tensor.dtype);
   if (count > 0 && tensor.data) tensor.data = (char *)tensor.data + first * step;
@@ -97,18 +106,35 @@ void cp_copy(cp_group *group, ig_tensor to, ig_tensor from) {
   }
 }
 
-void cp_sum(cp_group *group, ig_tensor total, ig_tensor terms) {
+static void scatter_add(const cp_group *group, const ig_rows *rows) {
+  ig_context context = group->context;
+  cp_require(ig_scatter_add_workspace(&context, rows, &context.workspace_bytes));
+  context.workspace = cp_allocate(group, context.workspace_bytes);
+  cp_require(ig_scatter_add(&context, rows));
+  cp_free(group, context.workspace);
+}
+
+void cp_add(cp_group *group, ig_tensor sums, ig_tensor terms) {
+  if (cp_bytes(sums) == 0) return;
+  const ig_rows rows = {.size = sizeof rows,
+                        .table = sums,
+                        .ids = counting_ids(group, sums.shape[0]),
+                        .values = terms};
+  scatter_add(group, &rows);
+}
+
+void cp_sum_over_ranks(cp_group *group, ig_tensor total, const float *own_parts, int count) {
+  ig_tensor parts = ig_tensor2(NULL, IG_F32, count * (int64_t)group->size, total.shape[0]);
+  parts.data = cp_allocate(group, cp_bytes(parts));
+  comm_all_gather(group->link, own_parts, parts.data, (size_t)count * cp_bytes(total));
   const ig_rows rows = {
       .size = sizeof rows,
       .table = {total.data, total.dtype, 2, {1, total.shape[0]}, {0, total.strides[0]}},
-      .ids = {counting_ids(group, 1).data, IG_I32, 1, {terms.shape[0]}, {0}},
-      .values = terms,
+      .ids = {counting_ids(group, 1).data, IG_I32, 1, {parts.shape[0]}, {0}},
+      .values = parts,
       .overwrite = true};
-  ig_context context = group->context;
-  cp_require(ig_scatter_add_workspace(&context, &rows, &context.workspace_bytes));
-  context.workspace = cp_allocate(group, context.workspace_bytes);
-  cp_require(ig_scatter_add(&context, &rows));
-  cp_free(group, context.workspace);
+  scatter_add(group, &rows);
+  cp_free(group, parts.data);
 }
 
 void cp_check_shard(const ig_attention *shard, const ig_attention_grads *grads, int64_t rows) {
@@ -125,8 +151,10 @@ void cp_check_shard(const ig_attention *shard, const ig_attention_grads *grads, 
   }
   if (shard->bias.ndim || shard->alibi.ndim || shard->block_mask.ndim || shard->max_logit.ndim ||
       shard->cu_seqlens_q.ndim || shard->seqlens_q.ndim || shard->seqlens_k.ndim ||
-      shard->max_seqlen_q || shard->max_seqlen_k) {
-    comm_abort("a shard takes no bias, alibi, block_mask, max_logit or lengths");
+      shard->left_pad_q.ndim || shard->left_pad_k.ndim || shard->max_seqlen_q ||
+      shard->max_seqlen_k) {
+    comm_abort(
+        "a shard takes no bias, alibi, block_mask, max_logit, lengths, left padding or pages");
   }
   if (grads && (grads->accumulate || grads->d_lse.ndim)) {
     comm_abort("a shard's backward takes no accumulate or d_lse");

@@ -1,4 +1,4 @@
-/* What the ring and the head split both need: a rank's place, scratch tensors, copies, and library
+/* What every way to split needs: a rank's place, scratch tensors, copies, and library
  * calls that bring their own workspace. All work is enqueued on the context's stream, and a failure
  * ends the job. */
 #ifndef PARALLEL_GROUP_H
@@ -30,14 +30,18 @@ size_t cp_element_bytes(ig_dtype dtype);
 size_t cp_bytes(ig_tensor tensor); /* of one without gaps */
 /* A row-major [batch, rows, heads, dim] tensor with the other extents of `like`. */
 ig_tensor cp_new(const cp_group *group, ig_tensor like, ig_dtype dtype, int64_t rows);
+/* `like`, stored at `data` as [rows, batch, heads, dim], so that the ranks' rows lie end to end. */
+ig_tensor cp_rows_outermost(void *data, ig_tensor like);
 ig_tensor cp_slice(ig_tensor tensor, int axis, int64_t first, int64_t count);
 /* [batch, heads, rows] seen as [batch, rows, heads, 1], and back. */
 ig_tensor cp_lse_as_rows(ig_tensor lse);
 ig_tensor cp_rows_as_lse(ig_tensor rows);
 /* Between [batch, rows, heads, dim] tensors with any strides. A narrower type rounds to nearest. */
 void cp_copy(cp_group *group, ig_tensor to, ig_tensor from);
-/* total[c] = the sum of terms[i, c], in a fixed order. */
-void cp_sum(cp_group *group, ig_tensor total, ig_tensor terms);
+/* sums += terms, for two f32 matrices. */
+void cp_add(cp_group *group, ig_tensor sums, ig_tensor terms);
+/* Every rank gives `count` parts like the vector `total`, and adds up all in the same order. */
+void cp_sum_over_ranks(cp_group *group, ig_tensor total, const float *own_parts, int count);
 
 /* ---- Attention ---- */
 

@@ -29,21 +29,11 @@ static ig_tensor heads_of(split s, ig_tensor tensor, int axis, int rank) {
   return cp_slice(tensor, axis, first_head(s, heads, rank), head_count(s, heads, rank));
 }
 
-/* Stored as [rows, batch, heads, dim], so that the ranks' rows arrive in place, end to end. */
-static ig_tensor rows_outermost(void *data, ig_tensor like) {
-  const int64_t width = like.shape[2] * like.shape[3];
-  return (ig_tensor){data,
-                     like.dtype,
-                     4,
-                     {like.shape[0], like.shape[1], like.shape[2], like.shape[3]},
-                     {width, like.shape[0] * width, like.shape[3], 1}};
-}
-
 /* Room for every row of this rank's heads. */
 static ig_tensor new_by_heads(split s, ig_tensor by_rows) {
   ig_tensor like = heads_of(s, by_rows, 2, s.group->rank);
   like.shape[1] = s.cuts[s.group->size] - s.cuts[0];
-  return rows_outermost(cp_allocate(s.group, cp_bytes(like)), like);
+  return cp_rows_outermost(cp_allocate(s.group, cp_bytes(like)), like);
 }
 
 typedef enum { TO_HEADS, TO_ROWS } direction;
@@ -52,7 +42,7 @@ typedef enum { TO_HEADS, TO_ROWS } direction;
 static void copy_packed(split s, direction way, ig_tensor by_rows, char *packed) {
   for (int rank = 0; rank < s.group->size; rank++) {
     const ig_tensor heads = heads_of(s, by_rows, 2, rank);
-    const ig_tensor piece = rows_outermost(packed, heads);
+    const ig_tensor piece = cp_rows_outermost(packed, heads);
     cp_copy(s.group, way == TO_HEADS ? piece : heads, way == TO_HEADS ? heads : piece);
     packed += cp_bytes(piece);
   }

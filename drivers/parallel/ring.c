@@ -144,15 +144,6 @@ void cp_ring_forward(cp_group *group, const int64_t *cuts, const ig_attention *s
   cp_free(group, v.data);
 }
 
-/* Every rank adds up all the chunks' parts in the same order. */
-static void sum_over_chunks(cp_group *group, ig_tensor total, const float *own_parts) {
-  ig_tensor parts = ig_tensor2(NULL, IG_F32, 2 * (int64_t)group->size, total.shape[0]);
-  parts.data = cp_allocate(group, cp_bytes(parts));
-  comm_all_gather(group->link, own_parts, parts.data, 2 * cp_bytes(total));
-  cp_sum(group, total, parts);
-  cp_free(group, parts.data);
-}
-
 /* Each block takes the merged O and LSE. dK and dV travel with their K and V, and one step further,
  * which brings them home. */
 void cp_ring_backward(cp_group *group, const int64_t *cuts, const ig_attention *shard,
@@ -189,7 +180,7 @@ void cp_ring_backward(cp_group *group, const int64_t *cuts, const ig_attention *
   round_and_free(group, grads->dq, dq);
   round_and_free(group, grads->dk, dk);
   round_and_free(group, grads->dv, dv);
-  if (grads->d_sink.ndim) sum_over_chunks(group, grads->d_sink, d_sinks);
+  if (grads->d_sink.ndim) cp_sum_over_ranks(group, grads->d_sink, d_sinks, 2);
   cp_free(group, d_sinks);
   cp_free(group, k.data);
   cp_free(group, v.data);

@@ -15,15 +15,15 @@ static void expect_random_trials(int ranks, const char *backend, int count, int 
   cr_expect_eq(number_after(&result, "trials that match: "), count);
 }
 
-Test(cpu, two_ranks_match_one_process) { expect_random_trials(2, "cpu", 60, 20); }
-Test(cpu, three_ranks_match_one_process) { expect_random_trials(3, "cpu", 30, 12); }
-Test(cpu, four_ranks_match_one_process) { expect_random_trials(4, "cpu", 60, 12); }
+Test(cpu, two_ranks_match_one_process) { expect_random_trials(2, "cpu", 90, 20); }
+Test(cpu, three_ranks_match_one_process) { expect_random_trials(3, "cpu", 45, 12); }
+Test(cpu, four_ranks_match_one_process) { expect_random_trials(4, "cpu", 90, 12); }
 
 static bool has_real_gpu(void) { return igh_has_device() && igh_gpu_facts().arch >= 80; }
 
 static void expect_kernels_to_match(int ranks) {
   if (!igh_has_device()) cr_skip_test("IG_NO_DEVICE: needs a GPU or the simulator");
-  expect_random_trials(ranks, "cuda", has_real_gpu() ? 40 : 4, has_real_gpu() ? 400 / ranks : 12);
+  expect_random_trials(ranks, "cuda", has_real_gpu() ? 60 : 6, has_real_gpu() ? 400 / ranks : 12);
 }
 
 Test(kernels, two_ranks_match_one_process) { expect_kernels_to_match(2); }
@@ -45,13 +45,24 @@ Test(kernels, long_sequences_keep_their_bits_when_split_by_heads) {
   after(&result, "ok: the same bits as one process");
 }
 
+Test(kernels, long_sequences_keep_the_bits_of_o_and_lse_when_split_by_queries) {
+  if (!has_real_gpu()) cr_skip_test("needs a GPU");
+  const outcome result =
+      run("ranks 4 isograd-parallel --mode queries --no-judge --batch 1 --chunks 5001,17,3173,1 "
+          "--heads 16 --kv-heads 4 --dim 128" EVERY_OPTION);
+  solved(&result);
+  after(&result, "backend: cuda");
+  after(&result, "ok: O and LSE have the bits of one process");
+}
+
 Test(kernels, nccl_changes_no_bit_and_refuses_a_shared_gpu) {
   if (!has_real_gpu()) cr_skip_test("needs a GPU");
 #ifndef COMM_HAS_NCCL
   cr_skip_test("this build has no NCCL");
 #endif
-  for (int i = 0; i < 2; i++) {
-    const char *mode = i ? "heads" : "ring";
+  const char *modes[CP_MODES] = {"ring", "heads", "queries"};
+  for (int i = 0; i < CP_MODES; i++) {
+    const char *mode = modes[i];
     const outcome mpi = run("ranks 1 isograd-parallel --mode %s" EVERY_OPTION, mode);
     const outcome nccl =
         run("ranks 1 isograd-parallel --mode %s --transport nccl" EVERY_OPTION, mode);
@@ -77,10 +88,18 @@ Test(command, the_head_split_gives_one_hash_for_any_number_of_ranks) {
   cr_expect_str_eq(solved(&two), solved(&four));
 }
 
+Test(command, split_queries_give_one_o_and_lse_for_any_number_of_ranks) {
+  const outcome one = run("ranks 1 " SMALL "--mode queries --seq 50" EVERY_OPTION);
+  const outcome five = run("ranks 5 " SMALL "--mode queries --chunks 1,30,0,10,9" EVERY_OPTION);
+  solved(&one);
+  solved(&five);
+  cr_expect_str_eq(after(&one, "ok: O and LSE"), after(&five, "ok: O and LSE"));
+}
+
 Test(command, a_bad_flag_gets_one_clear_line) {
   expect_refusal("ranks 2 " SMALL "--chunks 1,2,3", "--chunks takes 4 row counts");
   static const char *const cases[][2] = {
-      {"--mode star", "--mode takes ring|heads, not 'star'"},
+      {"--mode star", "--mode takes ring|heads|queries, not 'star'"},
       {"--seq 0", "--seq takes a whole number from 1"},
       {"--seq", "--seq needs a value"},
       {"--chunks 1,2,", "--chunks takes 2 row counts"},
@@ -111,10 +130,12 @@ Test(verdict, one_wrong_element_of_any_output_fails) {
     if (!other->tensors[operand].count) continue;
     float *element = other->tensors[operand].host;
     const float right = *element;
-    for (trial.mode = CP_RING; trial.mode <= CP_HEADS; trial.mode++) {
+    for (trial.mode = CP_RING; trial.mode < CP_MODES; trial.mode++) {
       igh_text report = {0};
       cr_expect(cp_results_match(&trial, other, alone, &report), "%s", report.data);
-      *element = trial.mode == CP_RING ? right + 0.01F : nextafterf(right, INFINITY);
+      const bool exact = trial.mode == CP_HEADS ||
+                         (trial.mode == CP_QUERIES && (operand == IGH_O || operand == IGH_LSE));
+      *element = exact ? nextafterf(right, INFINITY) : right + 0.01F;
       cr_expect_not(cp_results_match(&trial, other, alone, &report), "%s",
                     igh_operand_name(operand));
       *element = right;

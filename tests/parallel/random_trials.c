@@ -1,6 +1,6 @@
 /* mpirun -n RANKS random_trials cpu|cuda COUNT MOST_CHUNK_ROWS
  *
- * Solves seeded problems as a ring and split by heads, each twice. Many share one job, since
+ * Solves seeded problems in each mode by turns, each twice. Many share one job, since
  * starting a job takes longer than solving one. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -84,7 +84,7 @@ int main(int argc, char **argv) {
 
   igh_random random = {(uint64_t)comm_size()};
   for (int i = 0; i < count; i++) {
-    const cp_mode mode = i % 2 ? CP_HEADS : CP_RING;
+    const cp_mode mode = (cp_mode)(i % CP_MODES);
     const int chunks = cp_chunk_count(mode, comm_size());
     int64_t *cuts = draw_cuts(&random, chunks, strtol(argv[3], NULL, 10));
     solve_twice(&group, &(cp_trial){mode, draw_problem(&random, cuts[chunks]), cuts}, i);

@@ -6,10 +6,10 @@
 #include "options.h"
 
 static void print_setup(const cp_options *options, const igh_attention *alone) {
+  static const char *const modes[CP_MODES] = {"ring", "heads", "queries"};
   const cp_trial *trial = &options->trial;
-  printf("mode: %s, ranks: %d, backend: %s (%s), transport: %s\nchunks:",
-         trial->mode == CP_RING ? "ring" : "heads", comm_size(),
-         options->backend == IG_CPU ? "cpu" : "cuda", alone->kernels[IGH_FORWARD],
+  printf("mode: %s, ranks: %d, backend: %s (%s), transport: %s\nchunks:", modes[trial->mode],
+         comm_size(), options->backend == IG_CPU ? "cpu" : "cuda", alone->kernels[IGH_FORWARD],
          options->transport == COMM_NCCL ? "nccl" : "mpi");
   for (int i = 0; i < cp_chunk_count(trial->mode, comm_size()); i++) {
     printf(" %" PRId64, trial->cuts[i + 1] - trial->cuts[i]);
@@ -44,6 +44,10 @@ static bool check(const cp_options *options, const igh_attention *together) {
     printf("%sFAILED: the results do not match\n", report.data);
   } else if (trial->mode == CP_HEADS) {
     puts("ok: the same bits as one process");
+  } else if (trial->mode == CP_QUERIES) {
+    printf("ok: O and LSE have the bits of one process, hash %016" PRIx64
+           "; the gradients are %s\n",
+           cp_forward_hash(together), trial->no_judge ? "not judged" : "within its error bound");
   } else {
     puts(trial->no_judge ? "not judged" : "ok: within the same error bound as one process");
   }

@@ -12,7 +12,8 @@ static const char help[] =
     "Usage: mpirun -n RANKS isograd-parallel [options]\n\n"
     "Splits a random attention problem over the ranks, runs its forward and backward, and\n"
     "checks the results against one process. The exit status is 0 only if they match.\n\n"
-    "  --mode ring|heads     a zigzag ring, or a split by heads; ring\n"
+    "  --mode NAME           ring, a zigzag ring; heads, a split by heads; or queries, a split\n"
+    "                        by queries that gathers the keys; ring\n"
     "  --backend cpu|cuda    cuda if every rank has a GPU, unless given\n"
     "  --transport mpi|nccl  nccl needs a GPU for each rank; mpi\n"
     "  --dtype bf16|f16|f32  bf16\n"
@@ -28,7 +29,7 @@ static const char help[] =
     "  --sinks               give each head a sink, and compute its gradient\n"
     "  --dropout X           the chance to drop a weight; 0\n"
     "  --seed N              of the data and the dropout; 1\n"
-    "  --no-judge            only print a ring's differences: the f64 check is slow\n"
+    "  --no-judge            skip the check against f64, which is slow\n"
     "  --help                print this";
 
 enum { MAX_ROWS = 1 << 24, MAX_DIM = 512, MAX_JUDGED_SCORES = 1 << 28 };
@@ -142,7 +143,7 @@ static void check_sizes(const cp_trial *trial) {
   if (queries * (double)c->dim > INT32_MAX) {
     comm_refuse("--batch times --seq times --heads times --dim must be under 2^31");
   }
-  if (trial->mode == CP_RING && !trial->no_judge &&
+  if (trial->mode != CP_HEADS && !trial->no_judge &&
       queries * (double)c->seq_k > MAX_JUDGED_SCORES) {
     comm_refuse("the f64 check takes at most 2^28 scores; lower the sizes, or give --no-judge");
   }
@@ -176,7 +177,7 @@ cp_options cp_parse_options(int argc, char **argv) {
     comm_finish();
     exit(EXIT_SUCCESS);
   }
-  cp_trial trial = {.mode = choice(given, MODE, "ring|heads") ? CP_HEADS : CP_RING,
+  cp_trial trial = {.mode = (cp_mode)choice(given, MODE, "ring|heads|queries"),
                     .no_judge = given[NO_JUDGE] != NULL};
   const int chunks = cp_chunk_count(trial.mode, comm_size());
   trial.cuts = cuts_of(given, chunks);

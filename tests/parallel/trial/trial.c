@@ -1,15 +1,16 @@
-/* Deals a problem out, runs the ring or the head split, and collects the results. */
+/* Deals a problem out, runs one way to split it, and collects the results. */
 #include "trial.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "drivers/parallel/heads.h"
+#include "drivers/parallel/queries.h"
 #include "drivers/parallel/ring.h"
 
-/* The chunks of a rank's shard, in order. The head split has no second one. */
+/* The chunks of a rank's shard, in order. Only the ring has a second one. */
 static igh_span span_of(const cp_trial *trial, int rank, int half) {
-  if (half && trial->mode == CP_HEADS) return (igh_span){0};
+  if (half && trial->mode != CP_RING) return (igh_span){0};
   const int chunk = half ? 2 * comm_size() - 1 - rank : rank;
   return (igh_span){trial->cuts[chunk], trial->cuts[chunk + 1] - trial->cuts[chunk]};
 }
@@ -77,6 +78,12 @@ static void solve(cp_group *group, const cp_trial *trial, const igh_attention *o
   if (trial->mode == CP_RING) {
     cp_ring_forward(group, trial->cuts, &own->attention);
     cp_ring_backward(group, trial->cuts, &own->attention, &own->grads);
+    return;
+  }
+  if (trial->mode == CP_QUERIES) {
+    const ig_attention saved = cp_queries_forward(group, trial->cuts, &own->attention);
+    cp_queries_backward(group, trial->cuts, &own->attention, &saved, &own->grads);
+    cp_queries_free(group, &saved);
     return;
   }
   const ig_attention saved = cp_heads_forward(group, trial->cuts, &own->attention);

@@ -5,12 +5,12 @@
 #include "drivers/parallel/group.h"
 #include "fuzz/harness/attention.h"
 
-typedef enum { CP_RING, CP_HEADS } cp_mode;
+typedef enum { CP_RING, CP_HEADS, CP_QUERIES, CP_MODES } cp_mode;
 
 typedef struct {
   cp_mode mode;
   igh_attention_case problem; /* the whole of it */
-  const int64_t *cuts;        /* as ring.h or heads.h takes them */
+  const int64_t *cuts;        /* as the mode's header takes them */
   bool no_judge;
 } cp_trial;
 
@@ -29,6 +29,8 @@ igh_attention *cp_solve_alone(ig_backend backend, const cp_trial *trial);
 bool cp_results_match(const cp_trial *trial, const igh_attention *together,
                       const igh_attention *alone, igh_text *report);
 uint64_t cp_results_hash(const igh_attention *run);
+/* Of the forward's outputs alone. */
+uint64_t cp_forward_hash(const igh_attention *run);
 
 typedef struct {
   double largest, difference;
