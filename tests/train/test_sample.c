@@ -40,11 +40,12 @@ static logit_row *training_logits(train_model *model) {
   return logits;
 }
 
-static bool have_same_bits(const double *got, const double *want) {
+/* The first logit that is not finite or differs in its bits, or -1. */
+static int first_difference(const double *got, const double *want) {
   for (int i = 0; i < TRAIN_VOCABULARY; i++) {
-    if (!isfinite(got[i]) || got[i] != want[i] || signbit(got[i]) != signbit(want[i])) return false;
+    if (!isfinite(got[i]) || got[i] != want[i] || !signbit(got[i]) != !signbit(want[i])) return i;
   }
-  return true;
+  return -1;
 }
 
 /* Row 0 is decoded from its first byte. Later rows have longer prompts, and row 1 goes on in
@@ -69,8 +70,13 @@ static void expect_the_bits_of_training(const train_ops *ops, train_sizes sizes,
       logit_row got;
       train_sampler_predict(&sampler, bytes, count, got);
       const double *wanted = want[row * sizes.context + count - 1];
-      cr_assert(have_same_bits(got, wanted), "row %ld, after %ld bytes: %a, ... and not %a, ...",
-                row, count, got[0], wanted[0]);
+      const int at = first_difference(got, wanted);
+      if (at < 0) continue;
+      cr_assert_fail(
+          "width %ld, %ld KV heads, window %ld, sinks %d, %ld documents; row %ld after %ld bytes: "
+          "logit %d is %a, not %a",
+          sizes.width, model->sizes.kv_heads, sizes.window, sizes.sinks, model->documents, row,
+          count, at, got[at], wanted[at]);
     }
   }
   free(bytes);
@@ -129,7 +135,8 @@ static void expect_to_see(train_sampler *sampler, const unsigned char *bytes, in
   for (int64_t at = first; at < count; at++) model->inputs[at - first] = bytes[at];
   model->documents = 0;
   logit_row *want = training_logits(model);
-  cr_expect(have_same_bits(got, want[count - first - 1]), "bytes %ld to %ld", first, count);
+  cr_expect_eq(first_difference(got, want[count - first - 1]), -1, "bytes %ld to %ld", first,
+               count);
   free(want);
 }
 
