@@ -58,7 +58,8 @@ FOR_EACH_VECTOR_WIDTH static void REAL_ADD_TILE(tile_row *restrict sums, const r
   for (int64_t i = 0; i < depth; i++) {
     for (int row = 0; row < TILE_ROWS; row++) {
       const real factor = in[row][i];
-#pragma omp simd
+      /* GCC would unroll this loop first, and then leave it scalar. */
+#pragma GCC unroll 1
       for (int column = 0; column < TILE_COLUMNS; column++) {
         sums[row][column] += factor * weights[i * TILE_COLUMNS + column];
       }
