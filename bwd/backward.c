@@ -13,11 +13,11 @@ static ig_backward_family *const families[] = {IG_FAMILIES(BACKWARD)};
 static ig_status enqueue(ig_attention_plan *plan) {
   ig_attention *args = &plan->problem.args;
   ig_attention_grads *grads = &plan->problem.grads;
+  IG_TRY(ig_choose_variant(plan, IG_PASS_backward));
   const bool paged = plan->problem.paged;
   ig_paged_backward pages;
   if (paged) IG_TRY(ig_gather_pages(plan, &pages));
   if (plan->layout.overflowed) return IG_OK; /* the call is refused for that */
-  IG_TRY(ig_choose_variant(plan, IG_PASS_backward));
   IG_TRY(ig_stage_input(plan, &args->q, "q"));
   IG_TRY(ig_stage_input(plan, &args->k, "k"));
   IG_TRY(ig_stage_input(plan, &args->v, "v"));

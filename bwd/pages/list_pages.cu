@@ -1,65 +1,45 @@
-/* Copies the pages in use from the caller's table into lists that the other kernels trust. A
- * sequence with a bad one loses its keys. A block takes one sequence at a time. */
+/* Copies the pages in use from the caller's table into the sequences' lists, a thread for each
+ * entry. The check of the lengths has taken the keys from any sequence with a bad page in use. */
 #include "bwd/pages/params.h"
 #include "core/attention/pages.cuh"
+#include "core/attention/row_blocks.cuh"
 
 namespace ig {
 namespace {
 
-constexpr int kThreads = IG_ROW_KERNEL_THREADS;
-
-struct Shared {
-  uint32_t is_bad;
-};
-
-/* By the whole block. */
-IG_DEVICE bool has_bad_page(const ig_page_lists &lists, const Sequence &sequence) {
-  auto &shared = ptx::shared_memory<Shared>();
-  ptx::sync_block();
-  if (ptx::thread_index() == 0) shared.is_bad = 0;
-  ptx::sync_block();
-  if (finds_bad_page(lists.pages, lists.geometry, sequence, ptx::thread_index(), kThreads)) {
-    shared.is_bad = 1;
-  }
-  ptx::sync_block();
-  return shared.is_bad != 0;
+IG_DEVICE int32_t listed_page(const ig_page_lists &lists, int entry) {
+  const Sequence sequence = Sequence::find(lists.geometry, entry / lists.slots);
+  const ShownKeys shown = ShownKeys::of(Mask::of(lists.geometry, sequence));
+  const int64_t slot = int64_t{slot_of(lists.pages, sequence.k, 0)} + entry % lists.slots;
+  const auto holds = [&](Span keys) {
+    const Span slots = slots_of(lists.pages, sequence.k, keys);
+    return slot >= slots.begin && slot < slots.end;
+  };
+  if (!holds({0, shown.sinks}) && !holds(shown.band)) return IG_UNUSED_SLOT;
+  return static_cast<int32_t>(page_at(lists.pages, sequence.index, static_cast<int>(slot)));
 }
 
-IG_DEVICE void write_list(const ig_page_lists &lists, const Sequence &sequence) {
-  const ShownKeys shown = ShownKeys::of(Mask::of(lists.geometry, sequence));
-  const Span sinks = slots_of(lists.pages, sequence.k, {0, shown.sinks});
-  const Span band = slots_of(lists.pages, sequence.k, shown.band);
-  const int first = slot_of(lists.pages, sequence.k, 0);
-  int32_t *ids = lists.ids + int64_t{sequence.index} * lists.slots;
-  for (int i = ptx::thread_index(); i < lists.slots; i += kThreads) {
-    const bool used = Span{sinks.begin - first, sinks.end - first}.holds(i) ||
-                      Span{band.begin - first, band.end - first}.holds(i);
-    ids[i] = used ? static_cast<int32_t>(page_at(lists.pages, sequence.index, first + i))
-                  : int32_t{IG_UNUSED_SLOT};
-  }
+template <typename Visit>
+IG_DEVICE void for_thread_units(int64_t units, Visit visit) {
+  for_warp_units((units + kWarpSize - 1) / kWarpSize, [&](int64_t warp_unit) {
+    const int64_t unit = warp_unit * kWarpSize + lane_index();
+    if (unit < units) visit(static_cast<int>(unit));
+  });
 }
 
 IG_DEVICE void list_pages(const ig_list_pages_params &params) {
-  const ig_geometry &geometry = params.lists.geometry;
-  const bool leads = ptx::thread_index() == 0;
+  const ig_page_lists &lists = params.lists;
+  const int64_t sequences = lists.geometry.sequences;
   follow_previous_kernel();
-  for (int64_t index = ptx::block_index(); index <= geometry.sequences;
-       index += ptx::block_count()) {
-    if (leads && params.offsets != nullptr) {
-      params.offsets[index] = static_cast<int32_t>(index * geometry.max_k);
-    }
-    if (index == geometry.sequences) break;
-    Sequence sequence = Sequence::find(geometry, static_cast<int>(index));
-    if (has_bad_page(params.lists, sequence)) {
-      sequence.k.count = 0;
-      if (leads) const_cast<ig_sequence_rows *>(geometry.table)[index].count[IG_KEYS] = 0;
-      if (leads && params.faults != nullptr) ptx::atomic_or(params.faults, IG_FAULT_BAD_ID);
-    }
-    write_list(params.lists, sequence);
-  }
+  for_thread_units(sequences * lists.slots,
+                   [&](int entry) { lists.ids[entry] = listed_page(lists, entry); });
+  if (params.offsets == nullptr) return;
+  for_thread_units(sequences + 1, [&](int sequence) {
+    params.offsets[sequence] = sequence * lists.geometry.max_k;
+  });
 }
 
 }  // namespace
 }  // namespace ig
 
-IG_KERNEL(ig_list_pages, ig_list_pages_params, ig::kThreads, 1, sizeof(ig::Shared), ig::list_pages);
+IG_KERNEL(ig_list_pages, ig_list_pages_params, IG_ROW_KERNEL_THREADS, 1, 0, ig::list_pages);

@@ -17,7 +17,7 @@ static int64_t listed_slots(const ig_page_lists *lists) {
 }
 
 static ig_status list_pages(ig_attention_plan *plan, ig_list_pages_params *params) {
-  /* Only the table of checked lengths is wanted. The family makes its own schedule later. */
+  /* Only the check of lengths and pages is wanted. The family makes its own schedule later. */
   const ig_work_rule rule = {.side = IG_KEYS, .tile_rows = IG_MAX_SEQLEN};
   ig_schedule schedule;
   IG_TRY(ig_plan_sequences(plan, 1, &rule, &schedule, NULL));
@@ -33,12 +33,10 @@ static ig_status list_pages(ig_attention_plan *plan, ig_list_pages_params *param
                    geometry->sequences, geometry->max_k, IG_MAX_PACKED_ROWS);
   }
   lists->ids = ig_plan_take(plan, listed_slots(lists), sizeof *lists->ids);
-  params->faults = plan->faults;
   if (geometry->packed) {
     params->offsets = ig_plan_take(plan, (int64_t)geometry->sequences + 1, sizeof *params->offsets);
   }
-  return ig_plan_launch(plan, &ig_list_pages, ig_clamp(geometry->sequences, 1, plan->device.sms),
-                        params);
+  return ig_plan_launch_rows(plan, &ig_list_pages, ig_tiles_for(listed_slots(lists), 32), params);
 }
 
 static ig_staged_pages stage(ig_attention_plan *plan, const ig_tensor *paged, ig_dtype dtype) {

@@ -10,8 +10,8 @@ typedef struct {
   ig_staged_pages gradients[IG_OPERANDS];
 } ig_paged_backward;
 
-/* Checks the lengths and the pages, and copies each sequence's keys and values. The plan's problem
- * then has contiguous keys, and f32 dK and dV in the workspace. */
+/* After ig_choose_variant. Checks the lengths and the pages, and copies each sequence's keys and
+ * values. The plan's problem then has contiguous keys, and f32 dK and dV in the workspace. */
 ig_status ig_gather_pages(ig_attention_plan *plan, ig_paged_backward *paged);
 
 /* After that problem's backward. It writes all of the caller's dK and dV. */

@@ -2,8 +2,8 @@
 #ifndef IG_BWD_PAGES_PARAMS_H
 #define IG_BWD_PAGES_PARAMS_H
 
-#include "core/attention/lengths.h"
 #include "core/attention/operands.h"
+#include "core/attention/pages.h"
 
 enum { IG_UNUSED_SLOT = -1 };
 
@@ -17,7 +17,6 @@ typedef struct {
 
 typedef struct {
   ig_page_lists lists;
-  uint32_t *faults;
   int32_t *offsets; /* out [sequences + 1]: where each one's staged rows start; or NULL */
 } ig_list_pages_params;
 
