@@ -60,6 +60,7 @@ ig_add_kernel_objects(isograd_sm80_kernels)
 ig_add_kernel_objects(isograd_sm90a_kernels HOPPER)
 # A block's limit on RTX 30 to 50, which have the least.
 target_compile_definitions(isograd_sm80_kernels PRIVATE IG_MOST_SHARED_BYTES=101376)
+target_compile_definitions(isograd_sm90a_kernels PRIVATE IG_MOST_SHARED_BYTES=232448)
 set(IG_KERNEL_TARGETS isograd_sm80_kernels isograd_sm90a_kernels)
 
 # ig_add_own_kernels(NAME [HOPPER] FILES...) makes a library of kernels from outside isograd.

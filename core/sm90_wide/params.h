@@ -12,6 +12,7 @@ enum {
   IG_WIDE_OWN_SLABS = 16, /* of those, the most that hold an item's own rows */
   IG_WIDE_RUN = 4,        /* the most slabs that pass as one, and that a consumer sums */
   IG_WIDE_LONG_RUN = 5,   /* the second run of a K of nine slabs, in the forward */
+  IG_WIDE_MOST_RUNS = 16, /* in the pipeline */
   IG_WIDE_MOST_JOBS = 3
 };
 
@@ -36,8 +37,8 @@ typedef struct {
   ig_wide_job jobs[IG_WIDE_MOST_JOBS];
   uint32_t *tickets; /* a counter for each job. NULL: blocks take items in turn */
   int32_t slabs[IG_OPERANDS];
-  int32_t pair_slabs,
-      pipeline_runs; /* the size of two of the pipeline's stages, and their number */
+  int32_t pair_slabs; /* in two neighbouring stages of the pipeline */
+  int32_t pipeline_runs;
   int32_t first_own_slab;
   /* These are for the forward. */
   int32_t key_box_rows;

@@ -73,7 +73,8 @@ ig_status ig_wide_plan(ig_attention_plan *plan, int count, const ig_wide_request
   for (int i = 0; i < count; i++)
     rules[i] = shape_job(plan, &requests[i], params, &params->jobs[i]);
   params->pair_slabs = pair_slabs(params);
-  params->pipeline_runs = 2 * params->first_own_slab / params->pair_slabs;
+  params->pipeline_runs =
+      (int32_t)ig_clamp(2 * params->first_own_slab / params->pair_slabs, 0, IG_WIDE_MOST_RUNS);
   IG_TRY(ig_plan_sequences(plan, count, rules, schedules, tickets));
   params->inputs = ig_inputs_of(plan);
   for (int i = 0; i < count; i++) {

@@ -26,10 +26,8 @@ class Products {
   IG_DEVICE int start_dots(Dots &dots, int own, int slabs, int kept) {
     int stage = start_run<Element, IG_WIDE_RUN>(dots, own, slabs, false, kept == 0);
     if (slabs > IG_WIDE_RUN) {
-      const int second = start_run < Element,
-                kWaitsBehind ? IG_WIDE_RUN
-                             : IG_WIDE_LONG_RUN >
-                                   (dots, own + IG_WIDE_RUN, slabs - IG_WIDE_RUN, true, kept == 1);
+      const int second =
+          start_run<Element, kLongestRun>(dots, own + IG_WIDE_RUN, slabs - IG_WIDE_RUN, true, kept == 1);
       if (kept == 1) stage = second;
     }
     return stage;
@@ -78,6 +76,7 @@ class Products {
   }
 
  private:
+  static constexpr int kLongestRun = kWaitsBehind ? IG_WIDE_RUN : IG_WIDE_LONG_RUN;
   static constexpr int kRoomyPipeline = 5; /* two runs for each consumer, and one that loads */
 
   IG_DEVICE Slab *run_of(int stage) const { return shared_.run_of(params_, stage); }

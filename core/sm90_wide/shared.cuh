@@ -18,7 +18,7 @@ constexpr int kSteps = 4;
 using Slab = Tile<IG_WIDE_ROWS, IG_SLAB>;
 
 /* The pipeline of runs has its length only at run time. */
-using RunState = PipelineState<IG_WIDE_SLABS>;
+using RunState = PipelineState<IG_WIDE_MOST_RUNS>;
 
 IG_DEVICE void advance(RunState &place, int stages) {
   if (++place.stage == stages) place = {0, place.parity ^ 1U};
@@ -32,7 +32,7 @@ struct Shared {
   Step steps[kSteps];
   Item items[kItems];
   StepFinder step_finder; /* the producer's, which has no registers for it */
-  Pipeline<IG_WIDE_SLABS> run_pipeline;
+  Pipeline<IG_WIDE_MOST_RUNS> run_pipeline;
   Pipeline<kSteps> step_pipeline;
   Pipeline<kItems> item_pipeline;
   Pipeline<1> own_pipeline;

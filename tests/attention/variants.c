@@ -134,15 +134,14 @@ const igt_variant *igt_variant_holding(ig_family family, const igh_attention_cas
 
 const igt_variant *igt_variant_for(const igh_attention_case *c, igh_pass pass) {
   bool hopper = backend == IG_CUDA && (gpu_arch == 90 || !gpu_arch);
-  if (!hopper || c->dtype == IG_F32 || c->dim > WIDEST_ROW)
+  const bool is_backward = pass == IGH_BACKWARD;
+  if (!hopper || c->dtype == IG_F32 || (is_backward && c->dim > WIDEST_ROW)) {
     return igt_variant_holding(IG_FAMILY_portable, c);
-  int64_t keys = igh_axis_extent(c, IGH_AXIS_KEY);
-  bool decodes = (igh_axis_extent(c, IGH_AXIS_QUERY) <= 16 && keys >= 256) ||
-                 (c->options.kv_splits > 1 && keys > 64);
+  }
   int32_t q = c->options.block_q;
   int32_t k = c->options.block_k;
   bool half_tiles = q % 64 == 0 && k % 64 == 0 && (q % 128 || k % 128);
-  bool wide = wider_dim(c) > 128 || half_tiles || (pass == IGH_FORWARD && decodes);
+  bool wide = wider_dim(c) > 128 || (is_backward && half_tiles);
   return igt_variant_holding(wide ? IG_FAMILY_sm90_wide : IG_FAMILY_sm90, c);
 }
 
