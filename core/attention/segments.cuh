@@ -49,6 +49,7 @@ struct EarlierSegments {
     const Fold folds[2] = {Fold::of(sums[0], own[0]), Fold::of(sums[1], own[1])};
     IG_UNROLL for (int half = 0; half < 2; half++) own[half] = folds[half].sums;
     IG_UNROLL for (int i = 0; i < kParts * kValues; i += 4) {
+      if (i > 0 && i % kValues == 0) ptx::sync_warp(); /* or all would load at once, and spill */
       join_quad(folds, quads[i / kValues][i % kValues / 4], &accumulator[i / kValues][i % kValues]);
     }
   }

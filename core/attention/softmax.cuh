@@ -76,17 +76,30 @@ class OnlineSoftmax {
     float factor[2];
   };
 
-  /* Turns scores into weights. */
+  /* Applies the rule to a tile. `weigh` must follow. */
   template <int kCount>
-  IG_DEVICE Rescale add(float (&scores)[kCount], const ig_score_terms &terms) {
+  IG_DEVICE Rescale move_shifts(const float (&scores)[kCount], const ig_score_terms &terms) {
     Rescale rescale = {false, {1, 1}};
     apply_rule(scores, terms, rescale);
+    return rescale;
+  }
+
+  /* Turns scores into weights. */
+  template <int kCount>
+  IG_DEVICE void weigh(float (&scores)[kCount], const ig_score_terms &terms) {
     /* Keeping the flag from tile to tile would take a register that sm_100's tall tile lacks, so it
      * is found anew. */
+    caution_ = 0;
     note_shifts(terms);
     float tile_sum[2];
     exponentiate(scores, terms, tile_sum);
     take(tile_sum);
+  }
+
+  template <int kCount>
+  IG_DEVICE Rescale add(float (&scores)[kCount], const ig_score_terms &terms) {
+    const Rescale rescale = move_shifts(scores, terms);
+    weigh(scores, terms);
     return rescale;
   }
 

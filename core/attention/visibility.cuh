@@ -16,7 +16,14 @@ IG_DEVICE uint32_t columns_in_band(int lane, const Mask &mask, int row, int firs
          columns_before(lane, mask.sink_end(row) - first_column);
 }
 
-/* The same for the block mask. The row and the columns lie within a sequence. */
+/* The query and the key lie within a sequence. */
+IG_DEVICE bool block_shows(const ig_blocks &blocks, int64_t offset, uint32_t query, uint32_t key) {
+  offset += query / blocks.size[IG_QUERIES] * blocks.mask.strides[2] +
+            key / blocks.size[IG_KEYS] * blocks.mask.strides[3];
+  return static_cast<const uint8_t *>(blocks.mask.data)[offset] != 0;
+}
+
+/* As columns_in_band, for the block mask. The row and the columns lie within a sequence. */
 template <bool kTransposed>
 IG_DEVICE uint32_t columns_in_blocks(const ig_blocks &blocks, int64_t offset, int row,
                                      Span columns) {

@@ -100,10 +100,9 @@ struct QueryItem {
 
   IG_DEVICE TileOrigin own() const { return {sequence.q, head, first_row}; }
 
-  /* Calls visit(first_key, is_partial) for each step, once the mainloop has begun it, and
-   * between(first_key, next_key) between two steps. */
-  template <typename Mainloop, typename Visit, typename Between = std::nullptr_t>
-  IG_DEVICE void for_steps(Mainloop &mainloop, Visit visit, Between between = nullptr) const {
+  /* Calls visit(first_key, is_partial) for each step, once the mainloop has begun it. */
+  template <typename Mainloop, typename Visit>
+  IG_DEVICE void for_steps(Mainloop &mainloop, Visit visit) const {
     int tile = tiles().first_from(range.begin, range.end);
     if (tile >= range.end) return;
     mainloop.start(step(tile));
@@ -111,9 +110,6 @@ struct QueryItem {
       const int next = tiles().first_from(tile + 1, range.end);
       mainloop.begin_step(step(next), next < range.end);
       visit(tile * Shape::kStep, tiles().is_partial(tile));
-      if constexpr (!std::is_null_pointer_v<Between>) {
-        if (next < range.end) between(tile * Shape::kStep, next * Shape::kStep);
-      }
       tile = next;
     }
   }

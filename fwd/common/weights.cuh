@@ -17,12 +17,22 @@ class Weights {
   struct Earlier {
     EarlierSegments<kParts, kValues> fragments[kFragments];
     int exists;
+    int border; /* where the latest step's segment ends; 0 before the first */
   };
 
   IG_DEVICE explicit Weights(Earlier &earlier) : earlier_(earlier) {
     IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) softmax_[fragment]
         .start_empty();
-    ptx::in_local_memory(earlier_).exists = 0;
+    Earlier &local = ptx::in_local_memory(earlier_);
+    local.exists = local.border = 0;
+  }
+
+  /* Before each step's `take`. */
+  IG_DEVICE void begin_step(int first_key, const ig_key_splits &splits, Accumulator &accumulator) {
+    Earlier &earlier = ptx::in_local_memory(earlier_);
+    if (!ptx::any(first_key >= earlier.border)) return;
+    if (ptx::uniform(earlier.border) != 0) cross_border(accumulator);
+    earlier.border = (first_key | ((1 << splits.segment_bits) - 1)) + 1;
   }
 
   /* Turns dot products into weights, and may rescale the accumulator. */
@@ -35,11 +45,13 @@ class Weights {
     }
     score_tile.apply_mask(scores);
     IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) {
-      const auto rescale = softmax_[fragment].add(scores[fragment], score_tile.terms());
-      if (!rescale.needed) continue;
-      IG_UNROLL for (int i = 0; i < kParts * kValues; i++) {
-        accumulator[fragment * kParts + i / kValues][i % kValues] *= rescale.factor[half_of(i)];
+      const auto rescale = softmax_[fragment].move_shifts(scores[fragment], score_tile.terms());
+      if (rescale.needed) {
+        IG_UNROLL for (int i = 0; i < kParts * kValues; i++) {
+          accumulator[fragment * kParts + i / kValues][i % kValues] *= rescale.factor[half_of(i)];
+        }
       }
+      softmax_[fragment].weigh(scores[fragment], score_tile.terms());
     }
     if constexpr (kFull) {
       if (!score_tile.drops()) return;
@@ -49,7 +61,15 @@ class Weights {
     }
   }
 
-  /* Between two segments. */
+  /* Makes a fragment's accumulator that of all its segments, and gives their sums. */
+  IG_DEVICE void finish(int fragment, RowSums (&sums)[2], Accumulator &accumulator) const {
+    const Earlier &earlier = ptx::in_local_memory(earlier_);
+    IG_UNROLL for (int half = 0; half < 2; half++) sums[half] = softmax_[fragment].sums(half);
+    if (ptx::uniform(earlier.exists) != 0)
+      earlier.fragments[fragment].add_to(sums, &accumulator[fragment * kParts]);
+  }
+
+ private:
   IG_DEVICE void cross_border(Accumulator &accumulator) {
     Earlier &earlier = ptx::in_local_memory(earlier_);
     IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) {
@@ -66,15 +86,6 @@ class Weights {
     earlier.exists = 1;
   }
 
-  /* Makes a fragment's accumulator that of all its segments, and gives their sums. */
-  IG_DEVICE void finish(int fragment, RowSums (&sums)[2], Accumulator &accumulator) const {
-    const Earlier &earlier = ptx::in_local_memory(earlier_);
-    IG_UNROLL for (int half = 0; half < 2; half++) sums[half] = softmax_[fragment].sums(half);
-    if (ptx::uniform(earlier.exists) != 0)
-      earlier.fragments[fragment].add_to(sums, &accumulator[fragment * kParts]);
-  }
-
- private:
   Earlier &earlier_;
   OnlineSoftmax<kFull> softmax_[kFragments];
 };

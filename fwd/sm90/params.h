@@ -31,6 +31,7 @@ typedef struct {
   int32_t slabs, value_slabs; /* that hold columns of K, and of V */
   int32_t key_box_rows;
   int32_t values_transposed; /* V's map has keys along axis 0. Only in the full tier */
+  int32_t has_blocks_of_64;  /* each holds a consumer's queries, and half a tile of keys */
   int32_t has_cache_loader;  /* for pages or a transposed V */
   int32_t prefetched_tiles;  /* how far the producer asks L2 for K and V ahead of their loads */
   /* Whether even the first item needs the results of the kernel before. */

@@ -81,6 +81,8 @@ ig_status ig_forward_sm90(ig_attention_plan *plan) {
   params.terms = ig_terms_in_tier(plan, chosen.tier);
   params.splits = plan->splits;
   params.check = ig_inline_check_of(plan);
+  params.has_blocks_of_64 = (problem->args.block_q | problem->args.block_k) % 64 == 0 &&
+                            problem->args.block_q % packing.queries == 0;
   params.has_cache_loader = problem->paged || params.values_transposed;
   if (getenv("PF") && ig_continues_cache(problem))
     params.prefetched_tiles = atoi(getenv("PF"));  // EXP

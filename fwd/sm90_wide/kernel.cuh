@@ -44,9 +44,7 @@ class Forward {
   IG_DEVICE void take_weights(typename Job::Scores &scores, typename Job::Scores & /*d_weights*/,
                               const ScoreTile<Job> &score_tile, NoStats /*stats*/,
                               Accumulator &accumulator) {
-    const int segment = ptx::uniform(score_tile.first_key() >> wide_.inputs.splits.segment_bits);
-    if (segment > segment_) weights_.cross_border(accumulator);
-    segment_ = segment;
+    weights_.begin_step(score_tile.first_key(), wide_.inputs.splits, accumulator);
     weights_.take(scores, score_tile, accumulator);
   }
 
@@ -92,7 +90,6 @@ class Forward {
   const ig_forward_outputs &outputs_;
   const Share &share_;
   Weights weights_;
-  int segment_ = IG_MAX_SEQLEN; /* of the latest step */
 };
 
 }  // namespace ig::wide

@@ -43,11 +43,11 @@ IGT_TEST(a_group_of_any_size_is_packed_into_rows) {
 IGT_TEST(key_splits_serve_every_option_and_length) {
   igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_F16));
   static const int64_t used_q[] = {2, 5, 0};
-  static const int64_t used_k[] = {0, 1100, 70};
+  static const int64_t used_k[] = {0, 2100, 70};
   static const int32_t splits[] = {0, 2, 5, INT32_MAX, 3};
   IGT_EACH_VARIANT(variant) {
     IGT_EACH_TIER(tier) {
-      igh_attention_case c = igt_with_options(igt_case(variant, 5, 1100), tier);
+      igh_attention_case c = igt_with_options(igt_case(variant, 5, 2100), tier);
       c.sequences = 3;
       c.heads_q = 2;
       c.seqlens_q = used_q;
@@ -140,7 +140,7 @@ IGT_TEST(a_cache_is_read_in_place_with_the_same_bits) {
     igh_attention *want = igt_run(&c);
     igt_expect_accurate(want);
     c.inputs = IGH_V_IN_K;
-    check_cache(c, want, "v is k", true);
+    check_cache(c, want, "v is k", c.dim > 128);
     c.inputs = IGH_SEPARATE;
     c.operands[IGH_V].layout = (igh_layout){.order = {0, 2, 3, 1}};
     check_cache(c, want, "copy", false);

@@ -3,8 +3,7 @@
 
 enum { QUERIES = 70, KEYS = 3 * IGT_KEY_TILE + 5, JUMPING_EVERY = 5 };
 
-/* Column 0 carries the jumps, which only some rows see. The first keys have the largest logits,
- * and the Hopper kernels come to them last. */
+/* Column 0 carries the jumps, which only some rows see. The last keys have the largest logits. */
 static igh_attention *run_with_jump(igh_attention_case c, double jump) {
   igh_attention *run = igh_attention_new(igt_backend(), &c);
   igh_tensor *q = &run->tensors[IGH_Q];
@@ -12,9 +11,10 @@ static igh_attention *run_with_jump(igh_attention_case c, double jump) {
   for (int64_t i = 0; i < QUERIES; i++) {
     igh_tensor_set(q, i * c.dim, i % JUMPING_EVERY == 0 ? jump / c.options.scale : 0);
   }
+  const int64_t last_tile = KEYS / IGT_KEY_TILE;
   for (int64_t j = 0; j < KEYS; j++) {
     const int64_t tile = j / IGT_KEY_TILE;
-    igh_tensor_set(k, j * c.dim, (double)-tile);
+    igh_tensor_set(k, j * c.dim, (double)(tile - last_tile));
   }
   igh_tensor_upload(q);
   igh_tensor_upload(k);
@@ -33,7 +33,7 @@ static void expect_other_rows_alike(const igh_attention *run, const igh_attentio
   }
 }
 
-/* A jump of 5 fits one tile but not two, 12 is past f16's range, and 100 past f32's. */
+/* A jump of 5 soon moves a shift in f16, 12 does in bf16 too, and 100 is past f32's range. */
 static void check_jumps(igh_attention_case c) {
   static const double jumps[] = {5, 12, 100};
   c.forward_only = true;
