@@ -82,15 +82,15 @@ class Consumer {
     ptx::sync_warp();
     shared_.q_pipeline.release(q_place().stage);
     IG_NO_UNROLL for (; steps_ < 0; steps_++) {
-      shared_.k_pipeline.wait_full(k_);
+      shared_.k_pipeline().wait_full(k_);
       ptx::sync_warp();
-      shared_.k_pipeline.release(k_.stage);
+      shared_.k_pipeline().release(k_.stage);
       k_.advance();
       ping_pong_.wait();
       ping_pong_.pass();
-      shared_.v_pipeline.wait_full(v_);
+      shared_.v_pipeline().wait_full(v_);
       ptx::sync_warp();
-      shared_.v_pipeline.release(v_.stage);
+      shared_.v_pipeline().release(v_.stage);
       v_.advance();
     }
     receive_next();
@@ -170,7 +170,7 @@ class Consumer {
       const auto rescale = softmax_.add_guessing(scores, params_.terms, unmasked, [&](bool again) {
         if (again) {
           multiply_in_warp<Element>(scores, shared_.q[q_place().stage][ping_pong_.consumer],
-                                    warp_ % kWarpgroupWarps * IG_WARP_ROWS, shared_.k[k_.stage]);
+                                    warp_ % kWarpgroupWarps * IG_WARP_ROWS, shared_.k(k_.stage));
         }
         return unmasked ? Skipped{} : apply_mask(scores, step);
       });
@@ -252,7 +252,7 @@ class Consumer {
   }
 
   IG_DEVICE void wait_for_keys() {
-    shared_.k_pipeline.wait_full(k_);
+    shared_.k_pipeline().wait_full(k_);
     if constexpr (kHasBlocks<kTier>) step_tile_ = &shared_.step_tiles[k_.parity][k_.stage];
   }
 
@@ -272,12 +272,12 @@ class Consumer {
   IG_DEVICE void start_scores(Scores &scores) {
     start_product<Element, kDim>(scores,
                                  operand<Major::k>(shared_.q[q_place().stage][ping_pong_.consumer]),
-                                 operand<Major::k>(shared_.k[k_.stage]));
+                                 operand<Major::k>(shared_.k(k_.stage)));
   }
 
   IG_DEVICE void start_output(bool add) {
-    shared_.v_pipeline.wait_full(v_);
-    const auto &values = shared_.v[v_.stage];
+    shared_.v_pipeline().wait_full(v_);
+    const auto &values = shared_.v(v_.stage);
     if (kFull && params_.values_transposed != 0) {
       const auto &transposed = reinterpret_cast<const Tile<kDim, IG_KEY_TILE> &>(values);
       start_output(operand<Major::k>(transposed), add);
@@ -329,11 +329,11 @@ class Consumer {
 
   /* ptxas moves a wgmma wait to the top of its basic block, ahead of the arithmetic that should
    * overlap the product. This wait passes at once, and its loop ends the block. */
-  IG_DEVICE void keep_softmax_ahead() { shared_.v_pipeline.wait_full(v_); }
+  IG_DEVICE void keep_softmax_ahead() { shared_.v_pipeline().wait_full(v_); }
 
   IG_DEVICE void finish_output() {
     finish_product<0>(accumulator_);
-    shared_.v_pipeline.release(v_.stage);
+    shared_.v_pipeline().release(v_.stage);
     v_.advance();
   }
 
@@ -343,7 +343,7 @@ class Consumer {
   }
 
   IG_DEVICE void release_keys(int step) {
-    shared_.k_pipeline.release(k_.stage);
+    shared_.k_pipeline().release(k_.stage);
     k_.advance();
     if (step == steps_ - 1) shared_.q_pipeline.release(q_place().stage);
   }

@@ -15,11 +15,26 @@
 #include "core/plan/variants.h"
 #include "core/sm90/registers.cuh"
 #include "fwd/common/inline_check.cuh"
-#include "fwd/sm90/cache_loader.cuh"
 #include "fwd/sm90/consumer.cuh"
+#include "fwd/sm90/loader.cuh"
 #include "fwd/sm90/producer.cuh"
 
 namespace ig::forward {
+
+/* Zeroes the slabs that no load fills. The same goes for the rows that packing leaves over: another
+ * kernel's leftovers could give them huge logits, whose slow path would hold up the other rows. */
+template <int kDim, int kRows>
+IG_DEVICE void clear_unloaded(const ig_sm90_forward_params &params, Shared<kDim, kRows> &shared) {
+  constexpr int kThreads = Shared<kDim, kRows>::kThreads;
+  const bool is_filled = params.packing.heads * params.packing.queries == kWarpgroupRows;
+  if (is_filled && lesser(params.slabs[0], params.slabs[1]) == kDim / IG_SLAB) return;
+  for (auto &stage : shared.q) {
+    for (auto &tile : stage) tile.clear_from(is_filled ? params.slabs[IG_SCORE_OPERAND] : 0, kThreads);
+  }
+  for (int operand = 0; operand < IG_OPERANDS; operand++) {
+    for (auto &tile : shared.tiles[operand]) tile.clear_from(params.slabs[operand], kThreads);
+  }
+}
 
 template <typename Element, int kDim, int kRows, ig_tier kTier>
 IG_DEVICE void run_block(const ig_sm90_forward_params &params) {
@@ -28,35 +43,21 @@ IG_DEVICE void run_block(const ig_sm90_forward_params &params) {
   auto &shared = ptx::shared_memory<Memory>();
   if (ptx::thread_index() == 0) {
     ptx::map_prefetch(&params.q);
-    ptx::map_prefetch(&params.k);
-    ptx::map_prefetch(&params.v);
+    for (const ig_tile_map &map : params.keys) ptx::map_prefetch(&map);
     if (params.outputs.o.dtype != IG_F32 && params.packing.heads == 1) ptx::map_prefetch(&params.o);
-    shared.q_pipeline.init(Memory::kWarps);
-    shared.k_pipeline.init(Memory::kWarps);
-    shared.v_pipeline.init(Memory::kWarps);
-    shared.loader_pipeline.init(1);
-    ptx::barrier_init(&shared.tail_barrier, 1);
-    ptx::fence_barrier_init();
+    shared.init(params.key_loaders);
   }
   check_inline<Memory::kThreads>(params.check, params.geometry, params.outputs);
-  /* Rows that packing leaves over keep what they hold. Another kernel's leftovers could give them
-   * huge logits, whose slow path would hold up the other rows. */
-  for (auto &stage : shared.q) {
-    const bool is_filled = params.packing.heads * params.packing.queries == kWarpgroupRows;
-    for (auto &tile : stage) tile.clear_from(is_filled ? params.slabs : 0, Memory::kThreads);
-  }
-  if (params.slabs + params.value_slabs < 2 * kDim / IG_SLAB) {
-    for (auto &tile : shared.k) tile.clear_from(params.slabs, Memory::kThreads);
-    for (auto &tile : shared.v) tile.clear_from(params.value_slabs, Memory::kThreads);
-  }
+  clear_unloaded(params, shared);
   ptx::fence_async_shared();
   ptx::sync_block();
   const int warp = warp_index();
   if (warp < kWarpgroupWarps) {
     ptx::shrink_registers<Registers::kProducer>();
     if (warp == 0 && ptx::elect_one()) Producer<kDim, kRows, kTier>(params, shared).run();
-    if (warp == 1 && params.has_cache_loader != 0)
-      CacheLoader<kDim, kRows, kTier>(params, shared).run();
+    if (warp > 0 && warp <= 1 + params.key_loaders) {
+      Loader<kDim, kRows, kTier>(params, shared, warp - 1).run();
+    }
   } else {
     ptx::grow_registers<Registers::kConsumer>();
     EarlierRest<kDim> rest;

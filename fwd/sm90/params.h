@@ -3,6 +3,7 @@
 #define IG_FWD_SM90_PARAMS_H
 
 #include "core/attention/key_splits.h"
+#include "core/attention/operands.h"
 #include "core/attention/schedule.h"
 #include "core/attention/score_terms.h"
 #include "core/device/launch.h"
@@ -17,7 +18,8 @@ typedef struct {
 } ig_packing;
 
 typedef struct {
-  ig_tile_map q, k, v, o; /* o only if it has 16-bit elements, and heads are not packed */
+  ig_tile_map q, keys[IG_OPERANDS];
+  ig_tile_map o; /* o only if it has 16-bit elements, and heads are not packed */
   ig_forward_outputs outputs;
   ig_geometry geometry;
   ig_score_terms terms;
@@ -28,12 +30,11 @@ typedef struct {
   ig_inline_check check;
   /* Counts the items drawn after each block's first. NULL: blocks take items in turn. */
   uint32_t *tickets;
-  int32_t slabs, value_slabs; /* that hold columns of K, and of V */
+  int32_t slabs[IG_OPERANDS]; /* that hold columns of K, and of V */
   int32_t key_box_rows;
+  int32_t key_loaders; /* 2 for small pages: K has less time than V to arrive */
   int32_t values_transposed; /* V's map has keys along axis 0. Only in the full tier */
   int32_t has_blocks_of_64;  /* each holds a consumer's queries, and half a tile of keys */
-  int32_t has_cache_loader;  /* for pages or a transposed V */
-  int32_t prefetched_tiles;  /* how far the producer asks L2 for K and V ahead of their loads */
   /* Whether even the first item needs the results of the kernel before. */
   int32_t needs_previous;
 } ig_sm90_forward_params;

@@ -1,5 +1,4 @@
 /* Plans and launches the forward on Hopper. */
-#include <stdlib.h>  //EXP
 #include "core/base/report.h"
 #include "core/plan/key_splits.h"
 #include "core/plan/staging.h"
@@ -41,12 +40,12 @@ static ig_status encode_maps(const ig_attention_plan *plan, ig_sm90_forward_para
   const int longest = plan->geometry.max_q;
   IG_TRY(
       ig_map_heads(&args->q, longest, params->packing.queries, params->packing.heads, &params->q));
-  IG_TRY(ig_map_keys(plan, &args->k, IG_KEY_TILE, &params->k));
+  IG_TRY(ig_map_keys(plan, &args->k, IG_KEY_TILE, &params->keys[IG_SCORE_OPERAND]));
   if (params->values_transposed) {
     const ig_tensor by_key = ig_transposed(args->v);
-    IG_TRY(ig_map_whole(&by_key, plan->variant->dim, &params->v));
+    IG_TRY(ig_map_whole(&by_key, plan->variant->dim, &params->keys[IG_VALUE_OPERAND]));
   } else {
-    IG_TRY(ig_map_keys(plan, &args->v, IG_KEY_TILE, &params->v));
+    IG_TRY(ig_map_keys(plan, &args->v, IG_KEY_TILE, &params->keys[IG_VALUE_OPERAND]));
   }
   if (args->o.dtype == IG_F32 || params->packing.heads > 1) return IG_OK;
   return ig_map_rows(&args->o, longest, IG_WARP_ROWS, &params->o);
@@ -67,8 +66,7 @@ ig_status ig_forward_sm90(ig_attention_plan *plan) {
                              .last_items = plan->banded ? 3 * sms : 0};
   ig_sm90_forward_params params = {.outputs = ig_forward_outputs_of(plan),
                                    .packing = packing,
-                                   .slabs = (int32_t)ig_tiles_for(problem->dim, IG_SLAB),
-                                   .value_slabs = (int32_t)ig_tiles_for(problem->dim_v, IG_SLAB),
+                                   .slabs = {(int32_t)ig_tiles_for(problem->dim, IG_SLAB), (int32_t)ig_tiles_for(problem->dim_v, IG_SLAB)},
                                    .key_box_rows = ig_key_box_rows(problem, IG_KEY_TILE),
                                    .values_transposed = ig_takes_transposed_values(plan)};
   uint32_t *tickets = ig_plan_tickets(plan);
@@ -83,9 +81,7 @@ ig_status ig_forward_sm90(ig_attention_plan *plan) {
   params.check = ig_inline_check_of(plan);
   params.has_blocks_of_64 = (problem->args.block_q | problem->args.block_k) % 64 == 0 &&
                             problem->args.block_q % packing.queries == 0;
-  params.has_cache_loader = problem->paged || params.values_transposed;
-  if (getenv("PF") && ig_continues_cache(problem))
-    params.prefetched_tiles = atoi(getenv("PF"));  // EXP
+  params.key_loaders = params.key_box_rows < IG_KEY_TILE / 2 ? 2 : 1;
   params.needs_previous = plan->has_launched;
   IG_TRY(encode_maps(plan, &params));
   ig_note_variant(plan, chosen.tier);

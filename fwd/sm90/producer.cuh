@@ -1,5 +1,4 @@
-/* The sm90 forward's producer: one thread that draws items and loads their Q, and their K and V
- * unless the cache loader does. */
+/* The sm90 forward's producer: one thread that draws items, describes them and loads their Q. */
 #ifndef IG_FWD_SM90_PRODUCER_CUH
 #define IG_FWD_SM90_PRODUCER_CUH
 
@@ -12,7 +11,6 @@ namespace ig::forward {
 template <int kDim, int kRows, ig_tier kTier>
 class Producer {
   using Memory = Shared<kDim, kRows>;
-  using Place = PipelineState<Memory::kStages>;
 
  public:
   IG_DEVICE Producer(const ig_sm90_forward_params &params, Memory &shared)
@@ -23,84 +21,25 @@ class Producer {
     if (params_.splits.most > 1) ptx::release_next_kernel();
     uint32_t ticket = ptx::block_index();
     WorkFinder finder;
-    for (WorkPlace place; finder.find(params_.schedule, ticket, place);) {
-      Item &item = shared_.items[published_ % Memory::kItems];
-      if (!describe(place, item)) {
-        ticket = draw(ticket);
-      } else if (params_.has_cache_loader != 0) {
-        find_sink(item);
-        item.shown = ShownKeys::of(Mask::of(params_.geometry, item.sequence));
-        const auto loader = PipelineState<1>::after(published_);
-        shared_.loader_pipeline.expect(loader, 0);
-        publish(item);
-        shared_.loader_pipeline.wait_empty(PipelineState<1>::after(published_));
-        ticket = draw(ticket);
-      } else {
-        publish(item);
-        ticket = load_steps(item, ticket);
-      }
+    for (WorkPlace place; finder.find(params_.schedule, ticket, place); ticket = draw(ticket)) {
+      if (!describe(place, item())) continue;
+      tell_loaders();
+      describe_scores(item());
+      load_queries(item());
+      ptx::barrier_wait(&shared_.next_item_due, published_++ % 2);
     }
-    if (loaded_ > 0) load_values();
+    item().steps = 0;
+    tell_loaders();
     shared_.q_pipeline.wait_empty(q_place());
-    shared_.items[published_ % Memory::kItems].steps = 0;
     shared_.q_pipeline.expect(q_place(), 0);
-    if (params_.has_cache_loader != 0) shared_.loader_pipeline.expect({}, 0);
   }
 
  private:
+  IG_DEVICE Item &item() const { return shared_.items[published_ % Memory::kItems]; }
   IG_DEVICE PipelineState<2> q_place() const { return PipelineState<2>::after(published_); }
 
-  /* V follows one tile behind K, the order in which their stages come free. Returns the next
-   * ticket. */
-  IG_DEVICE uint32_t load_steps(Item &item, uint32_t ticket) {
-    const ig_geometry &geometry = params_.geometry;
-    const int steps = item.steps;
-    int key_tile = 0;
-    IG_NO_UNROLL for (int step = 0; step < steps; step++) {
-      if (step == steps - 1) ticket = draw(ticket);
-      key_tile = shared_.template next_tile<kTier>(item, step, key_tile, Place::after(loaded_));
-      BoxCorner corner =
-          item.sequence.k.corner(geometry.max_k, item.key_head, key_tile * IG_KEY_TILE);
-      if (item.is_blank != 0) corner.at[1] = -1;
-      load(shared_.k_pipeline, shared_.k, Place::after(loaded_), params_.k, corner, params_.slabs);
-      if (loaded_ > 0) load_values();
-      /* This load would delay the first of K and V, so it comes after them. Consumers read the sink
-       * only after they have waited for the item's V, and so see it. */
-      if (step == 0) find_sink(item);
-      shared_.value_corner = corner;
-      loaded_++;
-      if (!kHasBlocks<kTier> && params_.prefetched_tiles != 0 && item.is_blank == 0)
-        prefetch(item, step, corner);
-    }
-    return ticket;
-  }
-
-  IG_DEVICE void prefetch(const Item &item, int step, BoxCorner corner) const {
-    const int end = lesser(step + params_.prefetched_tiles + 1, item.steps);
-    const int first_row = corner.at[1] - item.key_tile(step) * IG_KEY_TILE;
-    IG_NO_UNROLL for (int ahead = step == 0 ? 0 : step + params_.prefetched_tiles; ahead < end;
-                      ahead++) {
-      corner.at[1] = first_row + item.key_tile(ahead) * IG_KEY_TILE;
-      if (ahead > 1) Tile<IG_KEY_TILE, kDim>::prefetch(params_.k, corner);
-      Tile<IG_KEY_TILE, kDim>::prefetch(params_.v, corner);
-    }
-  }
-
-  IG_DEVICE void find_sink(Item &item) const {
-    if (params_.outputs.sink.ndim != 0) item.sink = load_sink(params_.outputs.sink, item.head);
-  }
-
-  /* A blank item has no box to load. */
-  IG_DEVICE void load(Pipeline<Memory::kStages> &pipeline, Tile<IG_KEY_TILE, kDim> *tiles,
-                      Place place, const ig_tile_map &map, BoxCorner corner, int slabs) const {
-    if (corner.at[1] >= 0) return pipeline.load(tiles, place, map, corner, slabs);
-    pipeline.wait_empty(place);
-    pipeline.expect(place, 0);
-  }
-
-  IG_DEVICE void load_values() {
-    load(shared_.v_pipeline, shared_.v, Place::after(loaded_ - 1), params_.v, shared_.value_corner,
-         params_.value_slabs);
+  IG_DEVICE void tell_loaders() const {
+    ptx::barrier_arrive_expecting(&shared_.described[published_ % Memory::kItems], 0);
   }
 
   IG_DEVICE uint32_t draw(uint32_t last) const {
@@ -142,10 +81,19 @@ class Producer {
     }
     item.is_blank = steps == 0 ? 1 : 0;
     item.steps = greater(steps, 1);
-    find_unmasked(item);
-    item.terms.template find<kTier>(params_.terms, sequence.index, item.head);
+    if (params_.check.lengths.pages.rows != 0) {
+      item.shown = ShownKeys::of(Mask::of(geometry, sequence));
+    }
     ptx::forget_memory();
     return true;
+  }
+
+  /* The part that only the consumers need. */
+  IG_DEVICE void describe_scores(Item &item) const {
+    if (params_.outputs.sink.ndim != 0) item.sink = load_sink(params_.outputs.sink, item.head);
+    item.terms.template find<kTier>(params_.terms, item.sequence.index, item.head);
+    find_unmasked(item);
+    ptx::forget_memory();
   }
 
   IG_DEVICE void find_unmasked(Item &item) const {
@@ -163,7 +111,7 @@ class Producer {
     }
   }
 
-  IG_DEVICE void publish(const Item &item) {
+  IG_DEVICE void load_queries(const Item &item) const {
     const ig_packing &packing = params_.packing;
     const auto place = q_place();
     const auto first_of = [&](int consumer) {
@@ -177,20 +125,18 @@ class Producer {
       if (has_rows(consumer)) rows += packing.heads * packing.queries;
     }
     shared_.q_pipeline.wait_empty(place);
-    published_++;
     Barrier *full = shared_.q_pipeline.expect(
-        place, rows * params_.slabs * Tile<kWarpgroupRows, kDim>::kRowBytes);
+        place, rows * params_.slabs[IG_SCORE_OPERAND] * Tile<kWarpgroupRows, kDim>::kRowBytes);
     IG_NO_UNROLL for (int consumer = 0; consumer < Memory::kConsumers; consumer++) {
       if (!has_rows(consumer)) continue;
       shared_.q[place.stage][consumer].load(
           params_.q, item.sequence.q.corner(params_.geometry.max_q, item.head, first_of(consumer)),
-          params_.slabs, full);
+          params_.slabs[IG_SCORE_OPERAND], full);
     }
   }
 
   const ig_sm90_forward_params &params_;
   Memory &shared_;
-  uint32_t loaded_ = 0; /* tiles of K */
   uint32_t published_ = 0;
 };
 

@@ -23,7 +23,7 @@ struct Item {
   int is_blank;
   Sequence sequence;
   Parts parts;
-  ShownKeys shown;   /* only for the cache loader */
+  ShownKeys shown;   /* only with pages */
   VisibleKeys tiles; /* its blocks are set only in tiers that have them */
   /* For each consumer, the steps that the band leaves unmasked. In a tier with blocks, the key
    * tiles. */
@@ -41,7 +41,7 @@ struct Item {
   }
 };
 
-/* With blocks, only the warp that loads K reads the tile table, and it sends each step's tile
+/* With blocks, only the loaders read the tile table, and K's first sends each step's tile
  * along. */
 struct StepTile {
   int key_tile;
@@ -68,26 +68,30 @@ struct Shared {
   static constexpr int kItems = 8;
 
   Tile<kWarpgroupRows, kDim> q[2][kConsumers];
-  Tile<IG_KEY_TILE, kDim> k[kStages], v[kStages];
+  Tile<IG_KEY_TILE, kDim> tiles[IG_OPERANDS][kStages]; /* K and V */
   WarpMemory<kDim> warps[kWarps];
   Pipeline<2> q_pipeline;
-  Pipeline<kStages> k_pipeline, v_pipeline;
-  Pipeline<1> loader_pipeline; /* hands items to the cache loader */
-  Barrier tail_barrier;        /* for its last tile of a transposed V */
+  Pipeline<kStages> pipelines[IG_OPERANDS];
+  Barrier described[kItems]; /* the loaders may read the item */
+  Barrier next_item_due;
+  Barrier tail_barrier; /* for the last tile of a transposed V */
   Item items[kItems];
-  BoxCorner value_corner; /* the producer's, which has no registers for it */
   /* By parity and stage, since a consumer releases K's stage before it has done with this. */
   StepTile step_tiles[2][kStages];
 
-  /* The tile of a step, given that of the step before. */
-  template <ig_tier kTier>
-  IG_DEVICE int next_tile(const Item &item, int step, int before, PipelineState<kStages> place) {
-    if constexpr (!kHasBlocks<kTier>) return item.key_tile(step);
-    const int from = step == 0 ? item.key_tile(0) : before + 1;
-    const int tile = item.is_blank != 0 ? 0 : item.tiles.first_from(from, IG_MAX_SEQLEN);
-    step_tiles[place.parity][place.stage] = {
-        tile, item.is_blank == 0 && item.tiles.is_partial(tile) ? 1 : 0};
-    return tile;
+  IG_DEVICE Pipeline<kStages> &k_pipeline() { return pipelines[IG_SCORE_OPERAND]; }
+  IG_DEVICE Pipeline<kStages> &v_pipeline() { return pipelines[IG_VALUE_OPERAND]; }
+  IG_DEVICE Tile<IG_KEY_TILE, kDim> &k(int stage) { return tiles[IG_SCORE_OPERAND][stage]; }
+  IG_DEVICE Tile<IG_KEY_TILE, kDim> &v(int stage) { return tiles[IG_VALUE_OPERAND][stage]; }
+
+  IG_DEVICE void init(int key_loaders) {
+    q_pipeline.init(kWarps);
+    k_pipeline().init(kWarps, key_loaders);
+    v_pipeline().init(kWarps);
+    IG_UNROLL for (Barrier &barrier : described) ptx::barrier_init(&barrier, 1);
+    ptx::barrier_init(&next_item_due, 1);
+    ptx::barrier_init(&tail_barrier, 1);
+    ptx::fence_barrier_init();
   }
 };
 

@@ -1,0 +1,139 @@
+/* The sm90 forward's loaders: warps that bring each step's tile of K, or of V. */
+#ifndef IG_FWD_SM90_LOADER_CUH
+#define IG_FWD_SM90_LOADER_CUH
+
+#include "fwd/sm90/shared.cuh"
+
+namespace ig::forward {
+
+template <int kDim, int kRows, ig_tier kTier>
+class Loader {
+  using Memory = Shared<kDim, kRows>;
+  using KeyTile = Tile<IG_KEY_TILE, kDim>;
+  using Place = PipelineState<Memory::kStages>;
+
+ public:
+  /* Loader 0 brings V, and the others share out K. */
+  IG_DEVICE Loader(const ig_sm90_forward_params &params, Memory &shared, int loader)
+      : params_(params), shared_(shared), loader_(loader) {}
+
+  IG_DEVICE void run() {
+    if (params_.needs_previous != 0) ptx::wait_previous_kernel();
+    IG_NO_UNROLL for (uint32_t received = 0;; received++) {
+      const auto place = PipelineState<Memory::kItems>::after(received);
+      ptx::barrier_wait(&shared_.described[place.stage], place.parity);
+      const Item &item = shared_.items[place.stage];
+      const int steps = ptx::uniform(item.steps);
+      if (steps == 0) return;
+      IG_NO_UNROLL for (int step = 0, key_tile = 0; step < steps; step++, loaded_++) {
+        if (loader_ == 1 && step == greater(steps - kLeadSteps, 0)) {
+          ptx::barrier_arrive_warp(&shared_.next_item_due);
+        }
+        key_tile = next_tile(item, step, key_tile);
+        load(item, key_tile * IG_KEY_TILE);
+      }
+    }
+  }
+
+ private:
+  /* The time that the producer gets to find the next item. More would unbalance the blocks. */
+  static constexpr int kLeadSteps = 2;
+
+  IG_DEVICE int operand() const { return loader_ == 0 ? IG_VALUE_OPERAND : IG_SCORE_OPERAND; }
+  IG_DEVICE Place place() const { return Place::after(loaded_); }
+  IG_DEVICE Pipeline<Memory::kStages> &pipeline() const { return shared_.pipelines[operand()]; }
+  IG_DEVICE KeyTile &tile() const { return shared_.tiles[operand()][place().stage]; }
+
+  IG_DEVICE int next_tile(const Item &item, int step, int before) const {
+    if constexpr (!kHasBlocks<kTier>) return item.key_tile(step);
+    const int from = step == 0 ? item.key_tile(0) : before + 1;
+    const int tile = item.is_blank != 0 ? 0 : item.tiles.first_from(from, IG_MAX_SEQLEN);
+    if (loader_ == 1) {
+      shared_.step_tiles[place().parity][place().stage] = {
+          tile, item.is_blank == 0 && item.tiles.is_partial(tile) ? 1 : 0};
+    }
+    return tile;
+  }
+
+  IG_DEVICE void load(const Item &item, int first_key) {
+    if (ptx::uniform(item.is_blank) != 0) {
+      begin(0);
+    } else if (params_.check.lengths.pages.rows != 0) {
+      load_pages(item, first_key);
+    } else if (kTier == IG_TIER_full && params_.values_transposed != 0 && loader_ == 0) {
+      load_transposed(item, first_key);
+    } else {
+      const BoxCorner corner =
+          item.sequence.k.corner(params_.geometry.max_k, item.key_head, first_key);
+      begin(IG_KEY_TILE);
+      if (ptx::elect_one()) load_box(corner, 0);
+    }
+  }
+
+  /* Waits for the stage, and tells it how many rows this warp will bring. */
+  IG_DEVICE void begin(int rows) const {
+    pipeline().wait_empty(place());
+    ptx::sync_warp();
+    if (ptx::elect_one()) {
+      pipeline().expect(place(), rows * params_.slabs[operand()] * KeyTile::kRowBytes);
+    }
+    ptx::sync_warp();
+  }
+
+  IG_DEVICE void load_box(BoxCorner corner, int row) const {
+    tile().load_rows(params_.keys[operand()], corner, row, params_.slabs[operand()],
+                     &pipeline().full[place().stage]);
+  }
+
+  /* A lane takes a box. It looks up its page before it waits for the stage. */
+  IG_DEVICE void load_pages(const Item &item, int first_key) const {
+    const int box_rows = params_.key_box_rows;
+    const int rows = loader_ == 0 || params_.key_loaders == 1 ? IG_KEY_TILE : IG_KEY_TILE / 2;
+    IG_NO_UNROLL for (int first = 0; first < rows; first += kWarpSize * box_rows) {
+      ptx::forget_memory();
+      const bool has_box = first + lane_index() * box_rows < rows;
+      const int row = (loader_ == 2 ? rows : 0) + first + lane_index() * box_rows;
+      BoxCorner corner = {};
+      if (has_box) {
+        corner = page_corner(params_.check.lengths.pages, item.sequence, item.shown, item.key_head,
+                             first_key + row, box_rows);
+      }
+      if (first == 0) begin(rows);
+      if (has_box) load_box(corner, row);
+    }
+  }
+
+  /* Such a box does not stop at its sequence's end, and 0 times NaN is NaN. So the last tile is
+   * cleared from there on before the consumers get it. */
+  IG_DEVICE void load_transposed(const Item &item, int first_key) {
+    using Transposed = Tile<kDim, IG_KEY_TILE>;
+    auto &values = reinterpret_cast<Transposed &>(tile());
+    const int keys = lesser<int>(item.sequence.k.count - first_key, IG_KEY_TILE);
+    Barrier *barrier =
+        keys == IG_KEY_TILE ? &pipeline().full[place().stage] : &shared_.tail_barrier;
+    pipeline().wait_empty(place());
+    ptx::sync_warp();
+    if (ptx::elect_one()) {
+      const int slabs = tiles_for(keys, IG_SLAB);
+      ptx::barrier_arrive_expecting(barrier, Transposed::bytes(slabs));
+      values.load(params_.keys[IG_VALUE_OPERAND],
+                  {{first_key, 0, item.key_head, 0, item.sequence.k.batch}}, slabs, barrier);
+    }
+    if (keys == IG_KEY_TILE) return;
+    ptx::barrier_wait(barrier, tail_parity_);
+    tail_parity_ ^= 1U;
+    values.clear_columns(keys, lane_index(), kWarpSize);
+    ptx::fence_async_shared();
+    ptx::sync_warp();
+    if (ptx::elect_one()) pipeline().expect(place(), 0);
+  }
+
+  const ig_sm90_forward_params &params_;
+  Memory &shared_;
+  const int loader_;
+  uint32_t loaded_ = 0; /* tiles */
+  uint32_t tail_parity_ = 0;
+};
+
+}  // namespace ig::forward
+#endif
