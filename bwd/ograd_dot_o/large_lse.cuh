@@ -131,7 +131,7 @@ class LargeLse {
     if (terms.softcap != 0) take_tanh(scores[0], terms.scale);
     score_tile.make_logits(scores);
     score_tile.apply_mask(scores);
-    softmax_.add(scores[0], terms);
+    softmax_.add(scores[0], terms, [](const auto & /*rescale*/) {});
   }
 
   /* Returns the row's term in the sink's gradient, which was left out until now. */

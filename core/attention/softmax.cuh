@@ -76,31 +76,28 @@ class OnlineSoftmax {
     float factor[2];
   };
 
-  /* Applies the rule to a tile. `weigh` must follow. */
-  template <int kCount>
-  IG_DEVICE Rescale move_shifts(const float (&scores)[kCount], const ig_score_terms &terms) {
-    Rescale rescale = {false, {1, 1}};
-    apply_rule(scores, terms, rescale);
-    return rescale;
-  }
-
-  /* Turns scores into weights. */
-  template <int kCount>
-  IG_DEVICE void weigh(float (&scores)[kCount], const ig_score_terms &terms) {
-    /* Keeping the flag from tile to tile would take a register that sm_100's tall tile lacks, so it
-     * is found anew. */
-    caution_ = 0;
-    note_shifts(terms);
+  /* Turns scores into weights. If a shift moves, it first calls rescale_output(Rescale). */
+  template <int kCount, typename RescaleOutput>
+  IG_DEVICE void add(float (&scores)[kCount], const ig_score_terms &terms,
+                     RescaleOutput rescale_output) {
+    float top[2];
+    largest(scores, terms, top);
+    Shifts shifts = plain_shifts();
+    /* One branch guards all that is rare, since each that is taken costs as much as ten adds. */
+    const auto is_rare = [&](int half) {
+      return exceeds(half, top[half]) || is_large(shift_[half]);
+    };
+    if (is_natural(terms) || ptx::any(is_rare(0) || is_rare(1))) {
+      Rescale rescale = {false, {1, 1}};
+      apply_rule(top, rescale);
+      if (rescale.needed) rescale_output(rescale);
+      caution_ = 0; /* so that it takes no register from tile to tile */
+      note_shifts();
+      shifts = lower_large(scores, terms);
+    }
     float tile_sum[2];
-    exponentiate(scores, terms, tile_sum);
+    exponentiate(scores, terms, shifts, tile_sum);
     take(tile_sum);
-  }
-
-  template <int kCount>
-  IG_DEVICE Rescale add(float (&scores)[kCount], const ig_score_terms &terms) {
-    const Rescale rescale = move_shifts(scores, terms);
-    weigh(scores, terms);
-    return rescale;
   }
 
   IG_DEVICE bool is_moved_by(float score, const ig_score_terms &terms) const {
@@ -112,7 +109,7 @@ class OnlineSoftmax {
   template <int kCount>
   IG_DEVICE void add_bounded(float (&scores)[kCount], const ig_score_terms &terms) {
     float tile_sum[2];
-    exponentiate<false>(scores, terms, tile_sum);
+    exponentiate(scores, terms, plain_shifts(), tile_sum);
     take(tile_sum);
   }
 
@@ -128,7 +125,7 @@ class OnlineSoftmax {
     float tile_sum[2];
     const bool guesses = caution_ == 0;
     if (is_ready && guesses) {
-      exponentiate<false>(scores, terms, tile_sum);
+      exponentiate(scores, terms, plain_shifts(), tile_sum);
       if (!may_have_moved(tile_sum)) {
         take(tile_sum);
         return rescale;
@@ -137,13 +134,15 @@ class OnlineSoftmax {
     IG_NO_UNROLL for (bool again = is_ready && guesses;; again = true) {
       const Skipped skipped = prepare(again);
       if (again || !guesses) {
-        apply_rule(scores, terms, rescale, skipped);
-        if (rescale.needed) note_shifts(terms);
+        float top[2];
+        largest(scores, terms, top, skipped);
+        apply_rule(top, rescale);
+        if (rescale.needed) note_shifts();
         if (again || (rescale.needed && caution_ >= kWaryTile))
-          caution_ = kWariness | (caution_ & kLarge);
+          caution_ = kWariness | (caution_ & (kLarge | kKeyless));
         if (caution_ >= kWaryTile) caution_ -= kWaryTile;
       }
-      exponentiate(scores, terms, tile_sum, skipped);
+      exponentiate(scores, terms, lower_large(scores, terms, skipped), tile_sum, skipped);
       if (again || !guesses || !may_have_moved(tile_sum)) break;
     }
     take(tile_sum);
@@ -159,8 +158,8 @@ class OnlineSoftmax {
     IG_UNROLL for (int half = 0; half < 2; half++) {
       shift_[half] = ptx::max(row_max(top[half]), RowSums::of_no_key().shift);
     }
-    note_shifts(terms);
-    exponentiate(scores, terms, sum_, skipped);
+    note_shifts();
+    exponentiate(scores, terms, lower_large(scores, terms, skipped), sum_, skipped);
   }
 
   /* A new segment, before any tile. */
@@ -168,7 +167,7 @@ class OnlineSoftmax {
     fill(top_, -kInfinity);
     fill(shift_, RowSums::of_no_key().shift);
     fill(sum_, 0);
-    caution_ |= kLarge;
+    caution_ |= kKeyless;
   }
 
   IG_DEVICE RowSums sums(int half) const {
@@ -176,10 +175,11 @@ class OnlineSoftmax {
   }
 
  private:
+  using Shifts = Vector<float, 2>; /* in base 2 */
   static constexpr float kSlack = kSlackBits * kLn2;
   /* Safely less than the weight of a logit that moves the shift. */
   static constexpr float kMostWeight = 0.9F * static_cast<float>(uint64_t{1} << kSlackBits);
-  static constexpr int kLarge = 1, kWaryTile = 2;
+  static constexpr int kLarge = 1, kKeyless = 2, kWaryTile = 4;
   /* A miss costs as much as looking first in about twenty tiles. */
   static constexpr int kWariness = 48 * kWaryTile;
 
@@ -198,11 +198,8 @@ class OnlineSoftmax {
     return ptx::any(ptx::max(tile_sum[0], tile_sum[1]) > kMostWeight);
   }
 
-  template <int kCount>
-  IG_DEVICE void apply_rule(const float (&scores)[kCount], const ig_score_terms &terms,
-                            Rescale &rescale, Skipped skipped = {}) {
-    float top[2];
-    largest(scores, terms, top, skipped);
+  /* `top` has this lane's largest logits. */
+  IG_DEVICE void apply_rule(const float (&top)[2], Rescale &rescale) {
     rescale.needed = ptx::any(exceeds(0, top[0]) || exceeds(1, top[1]));
     if (!rescale.needed) return;
     IG_UNROLL for (int half = 0; half < 2; half++) {
@@ -221,9 +218,14 @@ class OnlineSoftmax {
     sum_[half] *= rescale.factor[half];
   }
 
-  IG_DEVICE void note_shifts(const ig_score_terms &terms) {
-    const bool any = is_natural(terms) || ptx::any(is_large(shift_[0]) || is_large(shift_[1]));
-    caution_ = (caution_ & ~kLarge) | (any ? kLarge : 0);
+  IG_DEVICE void note_shifts() {
+    const auto is_keyless = [&](int half) { return shift_[half] == RowSums::of_no_key().shift; };
+    const auto needs_lowering = [&](int half) {
+      return is_large(shift_[half]) && !is_keyless(half);
+    };
+    caution_ &= ~(kLarge | kKeyless);
+    if (ptx::any(needs_lowering(0) || needs_lowering(1))) caution_ |= kLarge;
+    if (ptx::any(is_keyless(0) || is_keyless(1))) caution_ |= kKeyless;
   }
 
   /* Calls visit(i) for each value that is not skipped. */
@@ -251,34 +253,38 @@ class OnlineSoftmax {
     }
   }
 
-  /* Takes a large row's shift out of its scores, and out of `shifts`. Natural logits all go so. */
+  IG_DEVICE Shifts plain_shifts() const { return {{shift_[0] * kLog2E, shift_[1] * kLog2E}}; }
+
+  /* Takes a large row's shift out of its scores, and gives what is left to subtract. Natural logits
+   * all go so. */
   template <int kCount>
-  IG_DEVICE void lower_large(float (&scores)[kCount], const ig_score_terms &terms, Skipped skipped,
-                             float (&shifts)[2]) const {
+  IG_DEVICE Shifts lower_large(float (&scores)[kCount], const ig_score_terms &terms,
+                               Skipped skipped = {}) const {
     if (is_natural(terms)) {
       for_values<kCount>(skipped, [&](int i) { scores[i] -= shift_[half_of(i)]; });
-      return fill(shifts, 0);
+      return {};
     }
+    Shifts shifts = plain_shifts();
+    IG_UNROLL for (int half = 0; half < 2; half++) {
+      if (is_large(shift_[half])) shifts.at[half] = 0;
+    }
+    if ((caution_ & kLarge) == 0) return shifts;
     for_values<kCount>(skipped, [&](int i) {
       const float shift = shift_[half_of(i)];
       if (!is_large(shift)) return;
       scores[i] = lowered_score(scores[i], {shift, 0}, __builtin_fabsf(terms.scale),
                                 __builtin_fabsf(terms.inverse_scale));
     });
-    IG_UNROLL for (int half = 0; half < 2; half++) {
-      if (is_large(shift_[half])) shifts[half] = 0;
-    }
+    return shifts;
   }
 
-  template <bool kMayBeLarge = true, int kCount>
-  IG_DEVICE void exponentiate(float (&scores)[kCount], const ig_score_terms &terms,
+  template <int kCount>
+  IG_DEVICE void exponentiate(float (&scores)[kCount], const ig_score_terms &terms, Shifts shifts,
                               float (&tile_sum)[2], Skipped skipped = {}) const {
-    float shifts[2] = {shift_[0] * kLog2E, shift_[1] * kLog2E};
-    if (kMayBeLarge && (caution_ & kLarge) != 0) lower_large(scores, terms, skipped, shifts);
     const float to_power = is_natural(terms) ? kLog2E : __builtin_fabsf(terms.scale_log2);
     fill(tile_sum, 0);
     for_values<kCount>(skipped, [&](int i) {
-      scores[i] = ptx::exp2(ptx::fma(scores[i], to_power, -shifts[half_of(i)]));
+      scores[i] = ptx::exp2(ptx::fma(scores[i], to_power, -shifts.at[half_of(i)]));
       if (i % 2 == 0) return;
       /* By pairs: in a plain chain each add would wait for the exponential just before it. */
       const float pair = scores[i - 1] + scores[i];
@@ -291,7 +297,7 @@ class OnlineSoftmax {
 
   float shift_[2];
   float sum_[2], top_[2]; /* this lane's share */
-  /* kLarge if some row of the warp has a large shift, as one does that has seen no key; and
+  /* kLarge if some row of the warp has a large shift, kKeyless if one has seen no key, and
    * kWaryTile for each tile to come in which it will not guess. They share a register. */
   int caution_ = 0;
 };

@@ -17,8 +17,13 @@ IG_DEVICE void store_statistics(const ig_forward_outputs &outputs, const Rows &r
     static_cast<float *>(tensor.data)[statistic_offset(tensor, rows, own.head, own.row)] = value;
   };
   store(outputs.lse, lse.high);
+  if (outputs.lse_low.ndim + outputs.max_logit.ndim == 0) return;
   store(outputs.lse_low, lse.low);
   store(outputs.max_logit, max_logit);
+}
+
+IG_DEVICE void store_part_sums(const ig_key_splits &splits, int64_t index, RowSums sums) {
+  splits.sums[index] = {sums.shift, sums.sum, sums.max_logit};
 }
 
 /* Stores what a segment gave one of a lane's two rows, for the merge. The values are the
@@ -27,7 +32,7 @@ template <int kCount>
 IG_DEVICE void store_part(const ig_key_splits &splits, int64_t index, RowSums sums,
                           int first_column, int half, const float (&values)[kCount]) {
   const int column = first_column + lane_index() % 4 * 2;
-  if (column == 0) splits.sums[index] = {sums.shift, sums.sum, sums.max_logit};
+  if (column == 0) store_part_sums(splits, index, sums);
   store_f32_row(splits.values + index * splits.width + column, splits.width - column, half, values);
 }
 

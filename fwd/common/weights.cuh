@@ -45,13 +45,11 @@ class Weights {
     }
     score_tile.apply_mask(scores);
     IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) {
-      const auto rescale = softmax_[fragment].move_shifts(scores[fragment], score_tile.terms());
-      if (rescale.needed) {
+      softmax_[fragment].add(scores[fragment], score_tile.terms(), [&](const auto &rescale) {
         IG_UNROLL for (int i = 0; i < kParts * kValues; i++) {
           accumulator[fragment * kParts + i / kValues][i % kValues] *= rescale.factor[half_of(i)];
         }
-      }
-      softmax_[fragment].weigh(scores[fragment], score_tile.terms());
+      });
     }
     if constexpr (kFull) {
       if (!score_tile.drops()) return;

@@ -6,7 +6,10 @@
 
 enum {
   IG_MERGE_SPLITS_THREADS = 128,
-  IG_MERGE_SPLITS_COLUMNS = 128 /* that a warp takes */
+  IG_MERGE_SPLITS_BLOCKS = 6, /* on a multiprocessor */
+  /* With so few splits, a lane takes several columns. With more, it takes one. */
+  IG_FEW_SPLITS = 4,
+  IG_FEW_SPLITS_WIDTH = 4
 };
 
 typedef struct {

@@ -52,24 +52,17 @@ class Consumer {
     bool has_earlier, is_last;
   };
 
+  struct StepMask {
+    bool is_whole;
+    uint32_t visible[2]; /* only if it is not */
+  };
+
   IG_DEVICE const Item &item() const { return shared_.items[received_ % Memory::kItems]; }
   IG_DEVICE PipelineState<2> q_place() const { return PipelineState<2>::after(received_); }
 
   IG_DEVICE void receive() {
     shared_.q_pipeline.wait_full(q_place());
-    const Item &work = item();
-    const int first = work.first_query + ping_pong_.consumer * params_.packing.queries;
-    steps_ = ptx::uniform(Span{0, work.sequence.q.count}.holds(first) ? work.steps : -work.steps);
-  }
-
-  /* Finds which steps of the segment from `step` on need no mask. */
-  IG_DEVICE void begin_segment(int step) {
-    if constexpr (kHasBlocks<kTier>) return;
-    /* apply_mask negates the scores for a negative scale, so every step then counts as masked. */
-    const Span steps = negates() ? Span{} : item().unmasked[ping_pong_.consumer];
-    const uint64_t bits = uint64_t{tile_bits(0, {steps.begin - step, steps.end - step})}
-                          << (step % 32);
-    unmasked_ = ptx::uniform(static_cast<int>(bits | bits >> 32));
+    steps_ = ptx::uniform(item().own_steps[ping_pong_.consumer]);
   }
 
   IG_DEVICE void receive_next() {
@@ -100,9 +93,8 @@ class Consumer {
   IG_DEVICE void run_items() {
     first_step();
     IG_NO_UNROLL for (int first = 0;;) {
-      const int border = find_border(first);
       int step = first + 1;
-      IG_NO_UNROLL for (; is_before(border, step); step++) next_step(step, step > first + 1);
+      IG_NO_UNROLL for (; is_before_border(step); step++) next_step(step, step > first + 1);
       const Ending ending = {item(), step > first + 1, first > 0, step == steps_};
       first = ending.is_last ? 0 : step;
       if (ending.is_last) {
@@ -113,7 +105,6 @@ class Consumer {
     }
   }
 
-  /* Where the segment of a step ends: at a step, or in a tier with blocks at a key tile. */
   IG_DEVICE int find_border(int step) const {
     const int tile = (key_tile(step) | ((1 << params_.splits.segment_bits) / IG_KEY_TILE - 1)) + 1;
     if constexpr (kHasBlocks<kTier>) return ptx::uniform(tile);
@@ -121,30 +112,31 @@ class Consumer {
         lesser(item().tiles.in_band.count_before(tile) - item().first_rank, steps_));
   }
 
-  IG_DEVICE bool is_before(int border, int step) {
-    if constexpr (!kHasBlocks<kTier>) return step < border;
+  IG_DEVICE bool is_before_border(int step) {
+    if constexpr (!kHasBlocks<kTier>) return step < border_;
     if (step == steps_) return false;
     wait_for_keys();
-    return ptx::uniform(key_tile(step)) < border;
+    return ptx::uniform(key_tile(step)) < border_;
   }
 
   IG_DEVICE void first_step() {
     Scores scores;
     wait_for_keys();
     start_scores(scores);
-    begin_segment(0);
+    border_ = find_border(0);
+    const StepMask mask = find_mask(0);
     find_kept(0);
     find_shown_halves();
     finish_product<0>(scores);
-    start_softmax(scores, 0);
+    start_softmax(scores, 0, mask);
     round_weights(scores);
   }
 
   IG_DEVICE void next_step(int step, bool has_summed) {
     Scores scores;
-    if constexpr (!kHasBlocks<kTier>) wait_for_keys(); /* is_before has otherwise */
-    start_both(scores, step, has_summed);
-    const typename Softmax::Rescale rescale = add_scores(scores, step);
+    if constexpr (!kHasBlocks<kTier>) wait_for_keys(); /* is_before_border has otherwise */
+    const StepMask mask = start_both(scores, step, has_summed, [] {});
+    const typename Softmax::Rescale rescale = add_scores(scores, step, mask);
     finish_output();
     round_weights(scores);
     if (rescale.needed) {
@@ -155,25 +147,28 @@ class Consumer {
   /* Adds a tile to the online softmax. Without shaping it guesses that no row's shift moves, and
    * keeps K until it knows, since a wrong guess multiplies again. The other tiers take each tile's
    * maximum, which gives the same bits. */
-  IG_DEVICE typename Softmax::Rescale add_scores(Scores &scores, int step) {
+  IG_DEVICE typename Softmax::Rescale add_scores(Scores &scores, int step, StepMask mask) {
     if constexpr (kHasShaping<kTier>) {
       release_keys(step);
       const float size = size_to_cap(scores);
-      if (!kFull && caps() && is_unmasked(step) && add_capped(scores, size)) return {false, {1, 1}};
+      if (!kFull && caps() && mask.is_whole && add_capped(scores, size)) return {false, {1, 1}};
       shape_scores(scores, step, size);
-      if (!is_unmasked(step)) apply_mask(scores, step);
-      const auto rescale = softmax_.add(scores, params_.terms);
+      apply_mask(scores, mask);
+      typename Softmax::Rescale rescale = {false, {1, 1}};
+      softmax_.add(scores, params_.terms, [&](const auto &needed) { rescale = needed; });
       keep_softmax_ahead();
       return rescale;
     } else {
-      const bool unmasked = is_unmasked(step);
-      const auto rescale = softmax_.add_guessing(scores, params_.terms, unmasked, [&](bool again) {
-        if (again) {
-          multiply_in_warp<Element>(scores, shared_.q[q_place().stage][ping_pong_.consumer],
-                                    warp_ % kWarpgroupWarps * IG_WARP_ROWS, shared_.k(k_.stage));
-        }
-        return unmasked ? Skipped{} : apply_mask(scores, step);
-      });
+      const auto rescale =
+          softmax_.add_guessing(scores, params_.terms, mask.is_whole, [&](bool again) {
+            if (again) {
+              multiply_in_warp<Element>(scores, shared_.q[q_place().stage][ping_pong_.consumer],
+                                        warp_ % kWarpgroupWarps * IG_WARP_ROWS,
+                                        shared_.k(k_.stage));
+              mask = find_mask(step); /* keeping it until now would take registers */
+            }
+            return apply_mask(scores, mask);
+          });
       release_keys(step);
       return rescale;
     }
@@ -193,42 +188,27 @@ class Consumer {
   /* The first step of a segment. It overlaps the last P V and the epilogue of the one before. */
   IG_DEVICE void step_across(const Ending &ending, int step) {
     Scores scores;
-    const Softmax former = softmax_;
     wait_for_keys();
-    start_both(scores, step, ending.has_summed, true);
-    start_softmax(scores, step);
-    const RowTotals totals = epilogue_of(ending).totals_of({former.sums(0), former.sums(1)});
+    Epilogue epilogue(params_, shared_, warp_, ending.item, ending.has_earlier, ending.is_last);
+    const StepMask mask = start_both(scores, step, ending.has_summed, [&] {
+      epilogue.take_sums(rest(), {softmax_.sums(0), softmax_.sums(1)});
+      border_ = find_border(step);
+    });
+    start_softmax(scores, step, mask);
     keep_softmax_ahead();
     finish_output();
     round_weights(scores);
-    end_segment(ending, totals);
+    epilogue.take_accumulator(rest(), accumulator_);
   }
 
   IG_DEVICE void last_step(const Ending &ending) {
     ping_pong_.wait();
     start_output(ending.has_summed);
     ping_pong_.pass();
-    const RowTotals totals = epilogue_of(ending).totals_of({softmax_.sums(0), softmax_.sums(1)});
+    Epilogue epilogue(params_, shared_, warp_, ending.item, ending.has_earlier, true);
+    epilogue.take_sums(rest(), {softmax_.sums(0), softmax_.sums(1)});
     finish_output();
-    end_segment(ending, totals);
-  }
-
-  IG_DEVICE Epilogue epilogue_of(const Ending &ending) const {
-    return {params_, shared_, warp_, ending.item};
-  }
-
-  /* `totals` are those of this segment alone. */
-  IG_DEVICE void end_segment(const Ending &ending, RowTotals totals) {
-    const Epilogue epilogue = epilogue_of(ending);
-    if (ending.has_earlier) {
-      epilogue.add_earlier(rest(), totals.sums, accumulator_);
-      if (ending.is_last) totals = epilogue.totals_of(totals.sums);
-    }
-    if (ending.is_last) {
-      epilogue.store(totals, accumulator_);
-    } else {
-      epilogue.keep(rest(), totals.sums, accumulator_);
-    }
+    epilogue.take_accumulator(rest(), accumulator_);
   }
 
   IG_DEVICE EarlierRest<kDim> &rest() const {
@@ -315,16 +295,20 @@ class Consumer {
     shown_halves_ = ptx::uniform((shows(0) ? 1 : 0) | (shows(1) ? 2 : 0));
   }
 
-  /* Returns with the scores ready and P V still running. */
-  IG_DEVICE void start_both(Scores &scores, int step, bool add, bool begins_segment = false) {
+  /* Returns with the scores ready and P V still running. The warp would stall at P V until Q K^T
+   * has ended, so what needs neither product is done between them. */
+  template <typename Between>
+  IG_DEVICE StepMask start_both(Scores &scores, int step, bool add, Between between) {
     ping_pong_.wait();
     start_scores(scores);
+    between();
+    const StepMask mask = find_mask(step);
     start_output(add);
     ping_pong_.pass();
-    if (begins_segment) begin_segment(step);
     find_kept(step);
     find_shown_halves();
     finish_product<1>(scores);
+    return mask;
   }
 
   /* ptxas moves a wgmma wait to the top of its basic block, ahead of the arithmetic that should
@@ -348,10 +332,10 @@ class Consumer {
     if (step == steps_ - 1) shared_.q_pipeline.release(q_place().stage);
   }
 
-  IG_DEVICE void start_softmax(Scores &scores, int step) {
+  IG_DEVICE void start_softmax(Scores &scores, int step, const StepMask &mask) {
     release_keys(step);
     shape_scores(scores, step, size_to_cap(scores));
-    softmax_.start(scores, params_.terms, is_unmasked(step) ? Skipped{} : apply_mask(scores, step));
+    softmax_.start(scores, params_.terms, apply_mask(scores, mask));
   }
 
   IG_DEVICE float size_to_cap(const Scores &scores) const {
@@ -373,18 +357,15 @@ class Consumer {
     }
   }
 
+  /* apply_mask negates the scores for a negative scale, so every step then counts as masked. */
   IG_DEVICE bool is_unmasked(int step) const {
-    if constexpr (!kHasBlocks<kTier>) return (unmasked_ >> (step & 31) & 1) != 0;
-    const StepTile tile = *step_tile_;
-    const bool is_whole =
-        tile.is_partial == 0 && item().unmasked[ping_pong_.consumer].holds(tile.key_tile);
-    return ptx::uniform(is_whole && !negates() ? 1 : 0) != 0;
+    const Span unmasked = item().unmasked[ping_pong_.consumer];
+    const StepTile tile = kHasBlocks<kTier> ? *step_tile_ : StepTile{step, 0};
+    return !ptx::any(tile.is_partial != 0 || !unmasked.holds(tile.key_tile) || negates());
   }
 
-  IG_DEVICE Skipped apply_mask(Scores &scores, int step) const {
-    if (negates()) {
-      IG_UNROLL for (int i = 0; i < IG_KEY_TILE / 2; i++) scores[i] = -scores[i];
-    }
+  IG_DEVICE StepMask find_mask(int step) const {
+    if (is_unmasked(step)) return {true, {}};
     const Item &work = item();
     const Mask mask = Mask::of(params_.geometry, work.sequence);
     const int first_key = key_tile(step) * IG_KEY_TILE;
@@ -397,8 +378,16 @@ class Consumer {
     };
     find_visible_in_rows<false, IG_KEY_TILE>(visible, mask, params_.terms, work.terms, is_partial,
                                              lane, query_of, first_key);
-    if constexpr (!kHasShaping<kTier>) return hide_by_halves(scores, visible);
-    hide(scores, visible, -kInfinity);
+    return {false, {visible[0], visible[1]}};
+  }
+
+  IG_DEVICE Skipped apply_mask(Scores &scores, const StepMask &mask) const {
+    if (mask.is_whole) return {};
+    if (negates()) {
+      IG_UNROLL for (int i = 0; i < IG_KEY_TILE / 2; i++) scores[i] = -scores[i];
+    }
+    if constexpr (!kHasShaping<kTier>) return hide_by_halves(scores, mask.visible);
+    hide(scores, mask.visible, -kInfinity);
     return {};
   }
 
@@ -409,8 +398,8 @@ class Consumer {
   EarlierRest<kDim> &rest_;
   PipelineState<Memory::kStages> k_, v_;
   uint32_t received_ = 0;
-  int steps_;    /* of the item; negative if this consumer has no rows in it */
-  int unmasked_; /* a bit for each step of the segment, modulo 32. Not in a tier with blocks */
+  int steps_;  /* of the item; negative if this consumer has no rows in it */
+  int border_; /* of the segment: a step, or in a tier with blocks a key tile */
   const StepTile *step_tile_;
   int shown_halves_; /* a bit for each, of the step whose weights wait for P V */
   Softmax softmax_;

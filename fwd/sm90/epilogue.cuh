@@ -14,7 +14,7 @@ struct EarlierRest {
   static constexpr int kQuads = kDim / 8 - WarpMemory<kDim>::kQuads;
 
   Quad quads[kQuads > 0 ? kQuads : 1];
-  RowSums sums[2];
+  Fold folds[2]; /* the latest */
 };
 
 template <typename Element, int kDim, int kRows, ig_tier kTier>
@@ -25,81 +25,95 @@ class Epilogue {
  public:
   /* `warp` counts among the consumers' warps. */
   IG_DEVICE Epilogue(const ig_sm90_forward_params &params, Shared<kDim, kRows> &shared, int warp,
-                     const Item &item)
-      : params_(params), memory_(shared.warps[warp]), warp_(warp), item_(item) {}
+                     const Item &item, bool has_earlier, bool is_last)
+      : params_(params),
+        memory_(shared.warps[warp]),
+        warp_(warp),
+        item_(item),
+        has_earlier_(has_earlier),
+        is_last_(is_last) {}
 
-  IG_DEVICE RowTotals totals_of(const RowSums (&sums)[2]) const {
-    const ig_tensor &sink = params_.outputs.sink;
-    RowTotals totals = {};
-    IG_UNROLL for (int half = 0; half < 2; half++) {
-      totals.set(half, item_.is_blank != 0 ? RowSums::of_no_key() : sums[half]);
+  /* Does all that it can before the segment's last P V has ended. */
+  IG_DEVICE void take_sums(EarlierRest<kDim> &rest, const RowSums (&own)[2]) {
+    RowSums sums[2] = {own[0], own[1]};
+    if (has_earlier_) {
+      IG_UNROLL for (int half = 0; half < 2; half++) {
+        const Fold fold = Fold::of(rest.folds[half].sums, own[half]);
+        rest.folds[half] = fold;
+        sums[half] = fold.sums;
+      }
     }
-    if (sink.ndim == 0) return totals;
-    IG_UNROLL for (int half = 0; half < 2; half++) {
-      const int last_head = item_.head + params_.packing.heads - 1;
-      totals.add_sink(
-          half, is_packed() ? load_sink(sink, lesser(row_of(half).head, last_head)) : item_.sink);
-    }
-    return totals;
+    if (ptx::elect_one()) ptx::bulk_wait_read();
+    ptx::sync_warp();
+    if (is_last_) return store_sums(sums);
+    IG_UNROLL for (int half = 0; half < 2; half++) rest.folds[half].sums = sums[half];
   }
 
-  IG_DEVICE void add_earlier(const EarlierRest<kDim> &rest, RowSums (&sums)[2],
-                             Accumulator &accumulator) const {
+  IG_DEVICE void take_accumulator(EarlierRest<kDim> &rest, Accumulator &accumulator) const {
     const int lane = lane_index();
-    const Fold folds[2] = {Fold::of(rest.sums[0], sums[0]), Fold::of(rest.sums[1], sums[1])};
-    IG_UNROLL for (int half = 0; half < 2; half++) sums[half] = folds[half].sums;
-    IG_UNROLL for (int i = 0; i < kDim / 8; i++) {
-      join_quad(folds, i < kSharedQuads ? memory_.earlier[i][lane] : rest.quads[i - kSharedQuads],
-                &accumulator[4 * i]);
+    const auto earlier = [&](int quad) -> Quad & {
+      return quad < kSharedQuads ? memory_.earlier[quad][lane] : rest.quads[quad - kSharedQuads];
+    };
+    if (has_earlier_) {
+      const Fold folds[2] = {rest.folds[0], rest.folds[1]};
+      IG_UNROLL for (int i = 0; i < kDim / 8; i++)
+          join_quad(folds, earlier(i), &accumulator[4 * i]);
     }
+    ptx::sync_warp();
+    if (is_last_) return store(accumulator);
+    IG_UNROLL for (int i = 0; i < kDim / 8; i++) earlier(i) = quad_of(&accumulator[4 * i]);
   }
 
-  IG_DEVICE void keep(EarlierRest<kDim> &rest, const RowSums (&sums)[2],
-                      const Accumulator &accumulator) const {
-    wait_for_staged();
-    const int lane = lane_index();
-    IG_UNROLL for (int half = 0; half < 2; half++) rest.sums[half] = sums[half];
-    IG_UNROLL for (int i = 0; i < kDim / 8; i++) {
-      (i < kSharedQuads ? memory_.earlier[i][lane] : rest.quads[i - kSharedQuads]) =
-          quad_of(&accumulator[4 * i]);
-    }
-  }
-
-  IG_DEVICE void store(RowTotals totals, const Accumulator &accumulator) const {
+ private:
+  IG_DEVICE void store_sums(const RowSums (&sums)[2]) {
     const ig_forward_outputs &outputs = params_.outputs;
-    const Rows rows = item_.sequence.q;
-    const int first_row = item_.first_query + warp_ * IG_WARP_ROWS;
-    if (ptx::uniform(is_packed() || first_row < rows.count ? 1 : 0) == 0) return;
-    const bool is_split = item_.parts.is_split();
-    IG_UNROLL for (float &inverse : totals.inverse) {
-      if constexpr (kHasDropout<kTier>) inverse *= params_.terms.dropout.keep_scale;
-      if (is_split) inverse = 1;
+    is_staged_ = ptx::uniform(item_.is_staged) != 0;
+    IG_UNROLL for (int half = 0; half < 2; half++) {
+      totals_.set(half, item_.is_blank != 0 ? RowSums::of_no_key() : sums[half]);
     }
-    Accumulator values;
-    IG_UNROLL for (int i = 0; i < kDim / 2; i++) values[i] =
-        totals.output(half_of(i), accumulator[i]);
-    if (item_.is_blank != 0) fill(values, 0);
-    if (is_split) {
-      store_parts(totals, values);
-    } else {
-      if (outputs.o.dtype == IG_F32) {
-        store_f32(values);
-      } else if (is_packed()) {
-        store_packed(values);
-      } else {
-        store_staged(values, rows.corner(params_.geometry.max_q, item_.head, first_row));
-      }
-      const int half = lane_index() % 4;
-      const HeadRow own = row_of(half);
-      if (half < 2 && exists(own)) {
-        const float max_logit = half == 0 ? totals.sums[0].max_logit : totals.sums[1].max_logit;
-        store_statistics(outputs, rows, own, half == 0 ? totals.lse[0] : totals.lse[1], max_logit);
-      }
+    if (outputs.sink.ndim != 0) add_sinks();
+    if constexpr (kHasDropout<kTier>) {
+      IG_UNROLL for (float &inverse : totals_.inverse) inverse *= params_.terms.dropout.keep_scale;
+    }
+    const int half = lane_index() % 4;
+    const HeadRow own = row_of(half);
+    const Rows rows = item_.sequence.q;
+    const bool stores = half < 2 && exists(own);
+    const RowSums row = half == 0 ? totals_.sums[0] : totals_.sums[1];
+    if (!is_staged_ && item_.parts.is_split()) {
+      fill(totals_.inverse, 1);
+      if (stores) store_part_sums(params_.splits, part_of(own), row);
+    } else if (stores) {
+      store_statistics(outputs, rows, own, half == 0 ? totals_.lse[0] : totals_.lse[1],
+                       row.max_logit);
     }
     ptx::sync_warp();
   }
 
- private:
+  IG_DEVICE void add_sinks() {
+    const int last_head = item_.head + params_.packing.heads - 1;
+    IG_UNROLL for (int half = 0; half < 2; half++) {
+      totals_.add_sink(
+          half, is_packed() ? load_sink(params_.outputs.sink, lesser(row_of(half).head, last_head))
+                            : item_.sink);
+    }
+  }
+
+  IG_DEVICE void store(const Accumulator &accumulator) const {
+    Accumulator values;
+    IG_UNROLL for (int i = 0; i < kDim / 2; i++) {
+      values[i] = totals_.output(half_of(i), accumulator[i]);
+    }
+    if (is_staged_) return store_staged(values);
+    if (item_.is_blank != 0) fill(values, 0);
+    if (item_.parts.is_split() || params_.outputs.o.dtype == IG_F32) {
+      store_f32(values);
+    } else {
+      store_directly(values);
+    }
+    ptx::sync_warp();
+  }
+
   IG_DEVICE bool is_packed() const { return params_.packing.heads > 1; }
 
   IG_DEVICE HeadRow row_of(int half) const {
@@ -108,7 +122,9 @@ class Epilogue {
   }
 
   IG_DEVICE bool exists(HeadRow own) const {
-    return own.row < item_.sequence.q.count && own.head < item_.head + params_.packing.heads;
+    const int rows = item_.sequence.q.count;
+    const int end_head = item_.head + params_.packing.heads;
+    return own.row < rows && own.head < end_head;
   }
 
   IG_DEVICE int dim() const { return static_cast<int>(params_.outputs.o.shape[IG_AXIS_DIM]); }
@@ -117,29 +133,30 @@ class Epilogue {
     return row_offset(params_.outputs.o, item_.sequence.q, own.head, own.row);
   }
 
-  IG_DEVICE void store_parts(const RowTotals &totals, const Accumulator &values) const {
-    IG_UNROLL for (int half = 0; half < 2; half++) {
-      const HeadRow own = row_of(half);
-      if (!exists(own)) continue;
-      store_part(params_.splits, item_.parts.index(params_.geometry, own.head, own.row),
-                 totals.sums[half], 0, half, values);
-    }
+  IG_DEVICE int64_t part_of(HeadRow own) const {
+    return item_.parts.index(params_.geometry, own.head, own.row);
   }
 
-  /* The host has staged an O with an odd dim, so the last pair reaches only into padding. */
+  /* A part, or O. The host has staged an O with an odd dim, so the last pair reaches only into
+   * padding. */
   IG_DEVICE void store_f32(const Accumulator &values) const {
+    const ig_key_splits &splits = params_.splits;
     const int column = lane_index() % 4 * 2;
     IG_UNROLL for (int half = 0; half < 2; half++) {
       const HeadRow own = row_of(half);
-      if (!exists(own) || column >= dim()) continue;
-      store_f32_row(static_cast<float *>(params_.outputs.o.data) + offset_of(own) + column,
-                    dim() - column, half, values);
+      if (!exists(own)) continue;
+      const bool is_split = item_.parts.is_split();
+      const int columns = (is_split ? splits.width : dim()) - column;
+      if (columns <= 0) continue;
+      float *row = is_split ? splits.values + part_of(own) * splits.width
+                            : static_cast<float *>(params_.outputs.o.data) + offset_of(own);
+      store_f32_row(row + column, columns, half, values);
     }
   }
 
-  /* A warp's rows are of several heads, which no box of its own can hold. A staged O may end within
-   * 16 bytes, and then has padding. */
-  IG_DEVICE void store_packed(const Accumulator &values) const {
+  /* Rows of several heads fit no box of a warp's own. A staged O may end within 16 bytes, and then
+   * has padding. */
+  IG_DEVICE void store_directly(const Accumulator &values) const {
     int64_t starts[2];
     int columns[2];
     IG_UNROLL for (int half = 0; half < 2; half++) {
@@ -151,16 +168,12 @@ class Epilogue {
                        values);
   }
 
-  static IG_DEVICE void wait_for_staged() {
-    if (ptx::elect_one()) ptx::bulk_wait_read();
-    ptx::sync_warp();
-  }
-
   /* Each warp stages and stores its own rows, so it waits for no other. */
-  IG_DEVICE void store_staged(const Accumulator &values, BoxCorner corner) const {
+  IG_DEVICE void store_staged(const Accumulator &values) const {
+    const BoxCorner corner = item_.sequence.q.corner(params_.geometry.max_q, item_.head,
+                                                     item_.first_query + warp_ * IG_WARP_ROWS);
     Packed<kDim> rounded;
     rounded.template round<Element>(values);
-    wait_for_staged();
     memory_.o.write(0, rounded);
     ptx::fence_async_shared();
     ptx::sync_warp();
@@ -168,12 +181,16 @@ class Epilogue {
       memory_.o.store(params_.o, corner);
       ptx::bulk_commit();
     }
+    ptx::sync_warp();
   }
 
   const ig_sm90_forward_params &params_;
   WarpMemory<kDim> &memory_;
   const int warp_;
   const Item &item_;
+  const bool has_earlier_, is_last_;
+  bool is_staged_ = false;
+  RowTotals totals_ = {};
 };
 
 }  // namespace ig::forward

@@ -29,7 +29,8 @@ IG_DEVICE void clear_unloaded(const ig_sm90_forward_params &params, Shared<kDim,
   const bool is_filled = params.packing.heads * params.packing.queries == kWarpgroupRows;
   if (is_filled && lesser(params.slabs[0], params.slabs[1]) == kDim / IG_SLAB) return;
   for (auto &stage : shared.q) {
-    for (auto &tile : stage) tile.clear_from(is_filled ? params.slabs[IG_SCORE_OPERAND] : 0, kThreads);
+    for (auto &tile : stage)
+      tile.clear_from(is_filled ? params.slabs[IG_SCORE_OPERAND] : 0, kThreads);
   }
   for (int operand = 0; operand < IG_OPERANDS; operand++) {
     for (auto &tile : shared.tiles[operand]) tile.clear_from(params.slabs[operand], kThreads);
@@ -44,9 +45,9 @@ IG_DEVICE void run_block(const ig_sm90_forward_params &params) {
   if (ptx::thread_index() == 0) {
     ptx::map_prefetch(&params.q);
     for (const ig_tile_map &map : params.keys) ptx::map_prefetch(&map);
-    if (params.outputs.o.dtype != IG_F32 && params.packing.heads == 1) ptx::map_prefetch(&params.o);
-    shared.init(params.key_loaders);
+    if (params.has_o_map != 0) ptx::map_prefetch(&params.o);
   }
+  shared.init(params.key_loaders);
   check_inline<Memory::kThreads>(params.check, params.geometry, params.outputs);
   clear_unloaded(params, shared);
   ptx::fence_async_shared();
@@ -54,8 +55,9 @@ IG_DEVICE void run_block(const ig_sm90_forward_params &params) {
   const int warp = warp_index();
   if (warp < kWarpgroupWarps) {
     ptx::shrink_registers<Registers::kProducer>();
-    if (warp == 0 && ptx::elect_one()) Producer<kDim, kRows, kTier>(params, shared).run();
-    if (warp > 0 && warp <= 1 + params.key_loaders) {
+    if (warp == 0) {
+      if (ptx::elect_one()) Producer<kDim, kRows, kTier>(params, shared).run();
+    } else if (warp <= 1 + params.key_loaders) {
       Loader<kDim, kRows, kTier>(params, shared, warp - 1).run();
     }
   } else {

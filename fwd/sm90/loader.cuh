@@ -19,6 +19,7 @@ class Loader {
 
   IG_DEVICE void run() {
     if (params_.needs_previous != 0) ptx::wait_previous_kernel();
+    if (params_.splits.most > 1) ptx::release_next_kernel();
     IG_NO_UNROLL for (uint32_t received = 0;; received++) {
       const auto place = PipelineState<Memory::kItems>::after(received);
       ptx::barrier_wait(&shared_.described[place.stage], place.parity);
@@ -31,6 +32,7 @@ class Loader {
         }
         key_tile = next_tile(item, step, key_tile);
         load(item, key_tile * IG_KEY_TILE);
+        ptx::sync_warp();
       }
     }
   }
@@ -38,6 +40,7 @@ class Loader {
  private:
   /* The time that the producer gets to find the next item. More would unbalance the blocks. */
   static constexpr int kLeadSteps = 2;
+  static constexpr int kBoxesAtOnce = 4;
 
   IG_DEVICE int operand() const { return loader_ == 0 ? IG_VALUE_OPERAND : IG_SCORE_OPERAND; }
   IG_DEVICE Place place() const { return Place::after(loaded_); }
@@ -85,21 +88,34 @@ class Loader {
                      &pipeline().full[place().stage]);
   }
 
-  /* A lane takes a box. It looks up its page before it waits for the stage. */
+  /* Each lane looks up a box's page, before the wait for the stage. */
   IG_DEVICE void load_pages(const Item &item, int first_key) const {
     const int box_rows = params_.key_box_rows;
     const int rows = loader_ == 0 || params_.key_loaders == 1 ? IG_KEY_TILE : IG_KEY_TILE / 2;
     IG_NO_UNROLL for (int first = 0; first < rows; first += kWarpSize * box_rows) {
       ptx::forget_memory();
-      const bool has_box = first + lane_index() * box_rows < rows;
-      const int row = (loader_ == 2 ? rows : 0) + first + lane_index() * box_rows;
-      BoxCorner corner = {};
-      if (has_box) {
-        corner = page_corner(params_.check.lengths.pages, item.sequence, item.shown, item.key_head,
-                             first_key + row, box_rows);
-      }
+      const int boxes =
+          lesser(static_cast<int>(static_cast<uint32_t>(rows) >> count_trailing_zeros(box_rows)),
+                 kWarpSize);
+      const int first_row = (loader_ == 2 ? rows : 0) + first;
+      const BoxCorner own =
+          page_corner(params_.check.lengths.pages, item.sequence, item.shown, item.key_head,
+                      first_key + first_row + (lane_index() & (boxes - 1)) * box_rows, box_rows);
       if (first == 0) begin(rows);
-      if (has_box) load_box(corner, row);
+      const int head = ptx::uniform(item.key_head);
+      IG_NO_UNROLL for (int box = 0; box < boxes; box += kBoxesAtOnce) {
+        BoxCorner corners[kBoxesAtOnce];
+        IG_UNROLL for (int i = 0; i < kBoxesAtOnce; i++) {
+          corners[i] = {{0, ptx::shuffle(own.at[1], box + i), head, ptx::shuffle(own.at[3], box + i),
+                         ptx::shuffle(own.at[4], box + i)}};
+        }
+        if (ptx::elect_one()) {
+          IG_UNROLL for (int i = 0; i < kBoxesAtOnce; i++) {
+            if (i == 0 || box + i < boxes) load_box(corners[i], first_row + (box + i) * box_rows);
+          }
+        }
+        ptx::sync_warp();
+      }
     }
   }
 

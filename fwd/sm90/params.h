@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
   ig_tile_map q, keys[IG_OPERANDS];
-  ig_tile_map o; /* o only if it has 16-bit elements, and heads are not packed */
+  ig_tile_map o;
   ig_forward_outputs outputs;
   ig_geometry geometry;
   ig_score_terms terms;
@@ -31,8 +31,9 @@ typedef struct {
   /* Counts the items drawn after each block's first. NULL: blocks take items in turn. */
   uint32_t *tickets;
   int32_t slabs[IG_OPERANDS]; /* that hold columns of K, and of V */
+  int32_t has_o_map;          /* O has 16-bit elements, and heads are not packed */
   int32_t key_box_rows;
-  int32_t key_loaders; /* 2 for small pages: K has less time than V to arrive */
+  int32_t key_loaders;       /* 2 for small pages: K has less time than V to arrive */
   int32_t values_transposed; /* V's map has keys along axis 0. Only in the full tier */
   int32_t has_blocks_of_64;  /* each holds a consumer's queries, and half a tile of keys */
   /* Whether even the first item needs the results of the kernel before. */

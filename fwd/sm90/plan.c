@@ -47,7 +47,8 @@ static ig_status encode_maps(const ig_attention_plan *plan, ig_sm90_forward_para
   } else {
     IG_TRY(ig_map_keys(plan, &args->v, IG_KEY_TILE, &params->keys[IG_VALUE_OPERAND]));
   }
-  if (args->o.dtype == IG_F32 || params->packing.heads > 1) return IG_OK;
+  params->has_o_map = args->o.dtype != IG_F32 && params->packing.heads == 1;
+  if (!params->has_o_map) return IG_OK;
   return ig_map_rows(&args->o, longest, IG_WARP_ROWS, &params->o);
 }
 
@@ -66,7 +67,8 @@ ig_status ig_forward_sm90(ig_attention_plan *plan) {
                              .last_items = plan->banded ? 3 * sms : 0};
   ig_sm90_forward_params params = {.outputs = ig_forward_outputs_of(plan),
                                    .packing = packing,
-                                   .slabs = {(int32_t)ig_tiles_for(problem->dim, IG_SLAB), (int32_t)ig_tiles_for(problem->dim_v, IG_SLAB)},
+                                   .slabs = {(int32_t)ig_tiles_for(problem->dim, IG_SLAB),
+                                             (int32_t)ig_tiles_for(problem->dim_v, IG_SLAB)},
                                    .key_box_rows = ig_key_box_rows(problem, IG_KEY_TILE),
                                    .values_transposed = ig_takes_transposed_values(plan)};
   uint32_t *tickets = ig_plan_tickets(plan);

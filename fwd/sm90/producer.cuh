@@ -18,7 +18,6 @@ class Producer {
 
   IG_DEVICE void run() {
     if (params_.needs_previous != 0) ptx::wait_previous_kernel();
-    if (params_.splits.most > 1) ptx::release_next_kernel();
     uint32_t ticket = ptx::block_index();
     WorkFinder finder;
     for (WorkPlace place; finder.find(params_.schedule, ticket, place); ticket = draw(ticket)) {
@@ -29,6 +28,7 @@ class Producer {
       ptx::barrier_wait(&shared_.next_item_due, published_++ % 2);
     }
     item().steps = 0;
+    IG_UNROLL for (int &steps : item().own_steps) steps = 0;
     tell_loaders();
     shared_.q_pipeline.wait_empty(q_place());
     shared_.q_pipeline.expect(q_place(), 0);
@@ -58,14 +58,13 @@ class Producer {
     ptx::forget_memory();
     const Sequence &sequence = item.sequence;
     const int height = Memory::kConsumers * params_.packing.queries;
+    const int shares = tiles_for(sequence.q.count, params_.packing.queries);
+    const int tiles = tiles_for(shares, Memory::kConsumers);
     SplitTile split = {};
-    if (!split.find(params_.splits, geometry, sequence, tiles_for(sequence.q.count, height),
-                    place.tile)) {
-      return false;
-    }
-    const int unit =
-        kHasBlocks<kTier> && params_.table.words != nullptr ? height : params_.packing.queries;
-    const int end = tiles_for(sequence.q.count, unit) * unit - split.tile * height;
+    if (!split.find(params_.splits, geometry, sequence, tiles, place.tile)) return false;
+    const bool has_table = kHasBlocks<kTier> && params_.table.words != nullptr;
+    const int end =
+        (has_table ? tiles * height : shares * params_.packing.queries) - split.tile * height;
     item.parts = split.parts;
     item.first_query = end - height;
     ptx::forget_memory();
@@ -76,7 +75,8 @@ class Producer {
     item.first_rank = ranks.begin;
     int steps = ranks.size();
     if constexpr (kHasBlocks<kTier>) {
-      item.tiles.blocks = TileRow::of(params_.table, sequence.index, item.head, first / height);
+      item.tiles.blocks =
+          TileRow::of(params_.table, sequence.index, item.head, tiles - 1 - split.tile);
       if (steps > 0) steps = item.tiles.count(in_band.range_of(ranks));
     }
     item.is_blank = steps == 0 ? 1 : 0;
@@ -92,17 +92,21 @@ class Producer {
   IG_DEVICE void describe_scores(Item &item) const {
     if (params_.outputs.sink.ndim != 0) item.sink = load_sink(params_.outputs.sink, item.head);
     item.terms.template find<kTier>(params_.terms, item.sequence.index, item.head);
-    find_unmasked(item);
+    item.is_staged = params_.has_o_map != 0 && item.is_blank == 0 && !item.parts.is_split() ? 1 : 0;
+    describe_consumers(item);
     ptx::forget_memory();
   }
 
-  IG_DEVICE void find_unmasked(Item &item) const {
+  IG_DEVICE void describe_consumers(Item &item) const {
     const int queries = params_.packing.queries;
     IG_NO_UNROLL for (int consumer = 0; consumer < Memory::kConsumers; consumer++) {
       ptx::forget_memory();
       const BandTiles in_band = item.tiles.in_band;
-      const Span tiles = Mask::of(params_.geometry, item.sequence)
-                             .unmasked_key_tiles(item.first_query + consumer * queries, queries);
+      const int first = item.first_query + consumer * queries;
+      item.own_steps[consumer] =
+          Span{0, item.sequence.q.count}.holds(first) ? item.steps : -item.steps;
+      const Span tiles =
+          Mask::of(params_.geometry, item.sequence).unmasked_key_tiles(first, queries);
       const int to_step = in_band.sinks - in_band.band.begin - item.first_rank;
       item.unmasked[consumer] =
           kHasBlocks<kTier>
@@ -117,9 +121,7 @@ class Producer {
     const auto first_of = [&](int consumer) {
       return item.first_query + consumer * packing.queries;
     };
-    const auto has_rows = [&](int consumer) {
-      return Span{0, item.sequence.q.count}.holds(first_of(consumer));
-    };
+    const auto has_rows = [&](int consumer) { return item.own_steps[consumer] > 0; };
     int rows = 0;
     IG_UNROLL for (int consumer = 0; consumer < Memory::kConsumers; consumer++) {
       if (has_rows(consumer)) rows += packing.heads * packing.queries;

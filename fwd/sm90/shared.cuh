@@ -15,12 +15,14 @@
 namespace ig::forward {
 
 struct Item {
-  int steps; /* 0 ends the block's work */
+  int steps;        /* 0 ends the block's work */
+  int own_steps[3]; /* for each consumer; negated if it has no rows here */
   int head, key_head;
   int first_query; /* negative where the first consumers have no rows */
   int first_rank;  /* among the band's tiles */
   /* Its rows see no key. It still takes one step, on whatever the stages hold. */
   int is_blank;
+  int is_staged; /* O leaves through shared memory, in boxes */
   Sequence sequence;
   Parts parts;
   ShownKeys shown;   /* only with pages */
@@ -84,13 +86,21 @@ struct Shared {
   IG_DEVICE Tile<IG_KEY_TILE, kDim> &k(int stage) { return tiles[IG_SCORE_OPERAND][stage]; }
   IG_DEVICE Tile<IG_KEY_TILE, kDim> &v(int stage) { return tiles[IG_VALUE_OPERAND][stage]; }
 
+  /* By the whole block, whose warps share out the barriers. It must then sync. */
   IG_DEVICE void init(int key_loaders) {
-    q_pipeline.init(kWarps);
-    k_pipeline().init(kWarps, key_loaders);
-    v_pipeline().init(kWarps);
-    IG_UNROLL for (Barrier &barrier : described) ptx::barrier_init(&barrier, 1);
-    ptx::barrier_init(&next_item_due, 1);
-    ptx::barrier_init(&tail_barrier, 1);
+    const int warp = warp_index();
+    if (warp == 1 && ptx::elect_one()) {
+      q_pipeline.init(kWarps);
+      k_pipeline().init(kWarps, key_loaders);
+      ptx::barrier_init(&next_item_due, 1);
+    }
+    if (warp == 2 && ptx::elect_one()) {
+      v_pipeline().init(kWarps);
+      ptx::barrier_init(&tail_barrier, 1);
+    }
+    if (warp == 3 && ptx::elect_one()) {
+      IG_UNROLL for (Barrier &barrier : described) ptx::barrier_init(&barrier, 1);
+    }
     ptx::fence_barrier_init();
   }
 };
