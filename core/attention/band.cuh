@@ -43,12 +43,18 @@ struct BandTiles {
 struct Mask {
   int queries, keys;
   int low, high, sink_keys;
+  bool has_window; /* so that `low` may hide keys */
 
   static IG_DEVICE Mask of(const ig_geometry &geometry, const Sequence &sequence) {
     const int queries = sequence.q.count;
     const int keys = sequence.k.count;
     const int offset = geometry.bottom_right != 0 ? keys - queries : 0;
-    return {queries, keys, geometry.low + offset, geometry.high + offset, geometry.sink_keys};
+    return {queries,
+            keys,
+            geometry.low + offset,
+            geometry.high + offset,
+            geometry.sink_keys,
+            geometry.low != -IG_NO_BOUND};
   }
 
   IG_DEVICE int key_end(int query) const { return clamp(query + high + 1, 0, keys); }

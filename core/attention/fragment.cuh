@@ -118,9 +118,11 @@ struct Packed {
   static constexpr int kSteps = kColumns / 16;
   uint32_t words[kSteps][4];
 
-  template <typename Element>
+  /* Of a lane's first kRows rows. */
+  template <typename Element, int kRows = 2>
   IG_DEVICE void round(const float (&values)[kColumns / 2]) {
     IG_UNROLL for (int i = 0; i < kColumns / 4; i++) {
+      if (half_of(2 * i) >= kRows) continue;
       words[i / 4][i % 4] = ptx::pack<Element>(values[2 * i], values[2 * i + 1]);
     }
   }

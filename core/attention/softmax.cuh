@@ -113,37 +113,44 @@ class OnlineSoftmax {
     take(tile_sum);
   }
 
-  /* The bits of `add`, but it guesses that no shift moves, and looks for the largest logits only if
-   * the weights prove too large for that. After such a miss it looks first, until the shifts have
-   * been still for a while. Unless `is_ready`, it calls prepare(false) to mask the scores.
-   * prepare(true) must first compute them anew. */
-  template <int kCount, typename Prepare>
-  IG_DEVICE Rescale add_guessing(float (&scores)[kCount], const ig_score_terms &terms,
-                                 bool is_ready, Prepare prepare) {
+  /* Whether it is worth guessing that no shift moves. After a miss it is not, until the shifts have
+   * been still for a while. */
+  IG_DEVICE bool guesses() const { return caution_ == 0; }
+
+  /* The bits of `add` for a lane's first kRows rows, without a look for the largest logits. False
+   * if the weights prove too large for that: the scores are then lost, and nothing is added. */
+  template <int kRows, int kCount>
+  IG_DEVICE bool add_guess(float (&scores)[kCount], const ig_score_terms &terms) {
     static_assert(!kFull, "max_logit needs every tile's largest");
+    float tile_sum[2];
+    exponentiate<kRows>(scores, terms, plain_shifts(), tile_sum);
+    if (may_have_moved(tile_sum)) return false;
+    take(tile_sum);
+    return true;
+  }
+
+  /* The bits of `add`, where add_guess has missed or would not do. It calls prepare(false) to mask
+   * the scores. prepare(true) must first compute them anew. */
+  template <int kCount, typename Prepare>
+  IG_DEVICE Rescale add_warily(float (&scores)[kCount], const ig_score_terms &terms, bool missed,
+                               Prepare prepare) {
     Rescale rescale = {false, {1, 1}};
     float tile_sum[2];
-    const bool guesses = caution_ == 0;
-    if (is_ready && guesses) {
-      exponentiate(scores, terms, plain_shifts(), tile_sum);
-      if (!may_have_moved(tile_sum)) {
-        take(tile_sum);
-        return rescale;
-      }
-    }
-    IG_NO_UNROLL for (bool again = is_ready && guesses;; again = true) {
-      const Skipped skipped = prepare(again);
-      if (again || !guesses) {
+    IG_NO_UNROLL for (;; missed = true) {
+      const Skipped skipped = prepare(missed);
+      const bool looks = missed || !guesses();
+      if (looks) {
         float top[2];
         largest(scores, terms, top, skipped);
         apply_rule(top, rescale);
         if (rescale.needed) note_shifts();
-        if (again || (rescale.needed && caution_ >= kWaryTile))
+        if (missed || (rescale.needed && caution_ >= kWaryTile)) {
           caution_ = kWariness | (caution_ & (kLarge | kKeyless));
+        }
         if (caution_ >= kWaryTile) caution_ -= kWaryTile;
       }
       exponentiate(scores, terms, lower_large(scores, terms, skipped), tile_sum, skipped);
-      if (again || !guesses || !may_have_moved(tile_sum)) break;
+      if (looks || !may_have_moved(tile_sum)) break;
     }
     take(tile_sum);
     return rescale;
@@ -278,12 +285,13 @@ class OnlineSoftmax {
     return shifts;
   }
 
-  template <int kCount>
+  template <int kRows = 2, int kCount>
   IG_DEVICE void exponentiate(float (&scores)[kCount], const ig_score_terms &terms, Shifts shifts,
                               float (&tile_sum)[2], Skipped skipped = {}) const {
     const float to_power = is_natural(terms) ? kLog2E : __builtin_fabsf(terms.scale_log2);
     fill(tile_sum, 0);
     for_values<kCount>(skipped, [&](int i) {
+      if (half_of(i) >= kRows) return;
       scores[i] = ptx::exp2(ptx::fma(scores[i], to_power, -shifts.at[half_of(i)]));
       if (i % 2 == 0) return;
       /* By pairs: in a plain chain each add would wait for the exponential just before it. */

@@ -12,8 +12,10 @@ namespace ig {
 template <bool kTransposed>
 IG_DEVICE uint32_t columns_in_band(int lane, const Mask &mask, int row, int first_column) {
   if constexpr (kTransposed) return columns_in(lane, mask.queries_of(row), first_column);
-  return columns_in(lane, mask.band_keys(row), first_column) |
-         columns_before(lane, mask.sink_end(row) - first_column);
+  const uint32_t shown = columns_before(lane, mask.key_end(row) - first_column);
+  if (!mask.has_window) return shown;
+  return shown & (~columns_before(lane, mask.band_keys(row).begin - first_column) |
+                  columns_before(lane, mask.sink_keys - first_column));
 }
 
 /* The query and the key lie within a sequence. */

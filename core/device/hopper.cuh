@@ -90,6 +90,17 @@ IG_DEVICE void box_load(void *shared, const ig_tile_map *map, BoxCorner corner, 
       : "memory");
 }
 
+/* The same for a box that nobody reads again. It leaves L2 first, and so displaces little. */
+IG_DEVICE void box_stream(void *shared, const ig_tile_map *map, BoxCorner corner,
+                          Barrier *barrier) {
+  asm volatile(
+      "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%3, %4, %5, %6, %7}], [%2], policy;}" ::"r"(shared_address(shared)),
+      "l"(map), "r"(shared_address(barrier)), IG_CORNER(corner)
+      : "memory");
+}
+
 /* A hint: brings the box into L2. */
 IG_DEVICE void box_prefetch(const ig_tile_map *map, BoxCorner corner) {
   asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(map),

@@ -34,6 +34,15 @@ int ig_heads_to_pack(const ig_attention_problem *problem) {
   return pays && !is_one_long && group * queries <= IG_MAX_SEQLEN ? (int)group : 1;
 }
 
+bool ig_may_stream_keys(const ig_attention_problem *problem, int packed_heads) {
+  /* Beside a cache many times the size of L2 there is nothing to spare, and the hint costs 2%. */
+  const double most_bytes = 320e6;
+  const double bytes = 2.0 * (double)problem->sequences * (double)problem->max_k *
+                       (double)problem->heads_k * (double)(problem->dim + problem->dim_v);
+  return ig_continues_cache(problem) && packed_heads * problem->heads_k == problem->heads_q &&
+         bytes <= most_bytes;
+}
+
 /* The most keys that a sequence's queries see, apart from sink tokens. */
 static int64_t most_in_band(const ig_geometry *geometry) {
   return ig_clamp((int64_t)geometry->high - geometry->low + geometry->max_q, 0, geometry->max_k);

@@ -12,4 +12,7 @@ void ig_plan_key_splits(ig_attention_plan *plan, const ig_work_rule *rule);
  * divides the group, and is 1 where that would not pay, or an option tells the heads apart. */
 int ig_heads_to_pack(const ig_attention_problem *problem);
 
+/* Whether a sequence with one tile of queries reads each key of a cache just once. */
+bool ig_may_stream_keys(const ig_attention_problem *problem, int packed_heads);
+
 #endif

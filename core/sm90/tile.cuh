@@ -25,11 +25,17 @@ struct alignas(1024) Tile {
     load_rows(map, corner, 0, slabs, barrier);
   }
 
-  /* The same for a box of fewer rows, which go to `row` and on. */
+  /* The same for a box of fewer rows, which go to `row` and on. With `streams`, nobody reads the
+   * box again. */
   IG_DEVICE void load_rows(const ig_tile_map &map, BoxCorner corner, int row, int slabs,
-                           Barrier *barrier) {
+                           Barrier *barrier, bool streams = false) {
     IG_UNROLL for (int slab = 0; slab < kSlabs; slab++, corner.at[0] += IG_SLAB) {
-      if (slab == 0 || slab < slabs) ptx::box_load(chunks[slab][row], &map, corner, barrier);
+      if (slab > 0 && slab >= slabs) continue;
+      if (streams) {
+        ptx::box_stream(chunks[slab][row], &map, corner, barrier);
+      } else {
+        ptx::box_load(chunks[slab][row], &map, corner, barrier);
+      }
     }
   }
 

@@ -16,14 +16,19 @@ class ScoreTile : public ig::ScoreTile<Job> {
       : ig::ScoreTile<Job>(params.inputs, item.sequence, step.terms, own_row, step.first_row,
                            (flags & Step::is_partial) != 0),
         is_masked_((flags & Step::is_masked) != 0),
+        begins_segment_((flags & Step::begins_segment) != 0),
         pack_(Job::pack(params)) {}
+
+  /* Such a step counts as masked, so that one branch passes over both. */
+  IG_DEVICE bool begins_segment() const { return begins_segment_; }
+  IG_DEVICE bool is_masked() const { return is_masked_; }
 
   IG_DEVICE void apply_mask(typename Job::Scores &values) const {
     if (is_masked_) this->hide_masked(values, pack_);
   }
 
  private:
-  const bool is_masked_;
+  const bool is_masked_, begins_segment_;
   const int pack_;
 };
 

@@ -96,8 +96,14 @@ struct Job {
 
 struct Step {
   /* The second consumer's are shifted left by kConsumerBits. */
-  enum Flag : int { is_visible = 1, is_masked = 2, is_partial = 4, is_last = 8 };
-  static constexpr int kConsumerBits = 4;
+  enum Flag : int {
+    is_visible = 1,
+    is_masked = 2,
+    is_partial = 4,
+    is_last = 8,
+    begins_segment = 16
+  };
+  static constexpr int kConsumerBits = 8;
 
   int first_row; /* that passes */
   int flags;

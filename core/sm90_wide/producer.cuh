@@ -87,6 +87,9 @@ class Producer {
       FoundStep found = next;
       next = shared_.step_finder.next(table, item.sequence.index);
       if (next.flags == 0) found.flags |= Step::is_last | Step::is_last << Step::kConsumerBits;
+      if constexpr (Job::kIsForward) {
+        shared_.step_finder.mark_borders(found, params_.inputs.splits.segment_bits);
+      }
       const auto place = begin_step(item, found);
       if constexpr (Job::kOwnsKeys) {
         end_step(item, found.head, found.tile * IG_WIDE_ROWS, place);
@@ -94,6 +97,17 @@ class Producer {
         shared_.step_pipeline.expect(place, 0);
       }
       load_step<Job>(item, Job::kOwnsKeys ? found.head : key_head, found.tile * IG_WIDE_ROWS);
+      if (Job::kIsForward && params_.prefetches_keys != 0 && next.flags != 0) {
+        prefetch_keys(item, key_head, next.tile * IG_WIDE_ROWS);
+      }
+    }
+  }
+
+  IG_DEVICE void prefetch_keys(const Item &item, int head, int first_key) const {
+    BoxCorner corner = item.sequence.k.corner(geometry().max_k, head, first_key);
+    IG_NO_UNROLL for (int slab = 0; slab < params_.slabs[IG_SCORE_OPERAND]; slab++) {
+      corner.at[0] = slab * IG_SLAB;
+      Slab::prefetch(params_.maps[IG_KEYS][IG_SCORE_OPERAND], corner);
     }
   }
 
@@ -158,13 +172,13 @@ class Producer {
   }
 
   template <typename Job, int kColumnAxis>
-  static IG_DEVICE void load_boxes(const ig_tile_map &map, BoxCorner corner, Slab *run, Span slabs,
-                                   Barrier *full) {
+  IG_DEVICE void load_boxes(const ig_tile_map &map, BoxCorner corner, Slab *run, Span slabs,
+                            Barrier *full) const {
     IG_UNROLL for (int slab = 0; slab < (Job::kIsForward ? IG_WIDE_LONG_RUN : IG_WIDE_RUN);
                    slab++) {
       if (slab > 0 && slab >= slabs.end - slabs.begin) break;
       corner.at[kColumnAxis] = (slabs.begin + slab) * IG_SLAB;
-      run[slab].load(map, corner, 1, full);
+      run[slab].load_rows(map, corner, 0, 1, full, Job::kIsForward && params_.streams_keys != 0);
     }
   }
 
@@ -175,7 +189,7 @@ class Producer {
                                      first_key + row, params_.key_box_rows);
       IG_NO_UNROLL for (int slab = slabs.begin; slab < slabs.end; slab++) {
         corner.at[0] = slab * IG_SLAB;
-        run[slab - slabs.begin].load_rows(map, corner, row, 1, full);
+        run[slab - slabs.begin].load_rows(map, corner, row, 1, full, params_.streams_keys != 0);
       }
     }
   }

@@ -28,6 +28,7 @@ class StepFinder {
     last_head_ = head_ + ratio - 1;
     word_ = range_.begin / IG_WORD_TILES - 1;
     left_ = 0;
+    IG_UNROLL for (int &segment : segments_) segment = IG_MAX_SEQLEN;
   }
 
   IG_DEVICE FoundStep next(const ig_tile_table &table, int sequence) {
@@ -47,6 +48,18 @@ class StepFinder {
     left_ &= left_ - 1;
     return {head_, word_ * IG_WORD_TILES + bit,
             words_[0].flags(bit) | words_[1].flags(bit) << Step::kConsumerBits};
+  }
+
+  /* For the forward. Marks a step for each consumer that it takes into a later segment. */
+  IG_DEVICE void mark_borders(FoundStep &step, int segment_bits) {
+    const int segment = step.tile * IG_WIDE_ROWS >> segment_bits;
+    IG_UNROLL for (int consumer = 0; consumer < kConsumers; consumer++) {
+      const int shift = consumer * Step::kConsumerBits;
+      if ((step.flags >> shift & Step::is_visible) == 0) continue;
+      if (segment > segments_[consumer])
+        step.flags |= (Step::begins_segment | Step::is_masked) << shift;
+      segments_[consumer] = segment;
+    }
   }
 
  private:
@@ -123,7 +136,8 @@ class StepFinder {
   Word words_[kConsumers];
   Span range_, gap_; /* the tiles outside which none passes, and those after the sink tokens */
   int head_, last_head_, word_;
-  uint32_t left_; /* the word's tiles that have yet to pass */
+  int segments_[kConsumers]; /* of their latest steps */
+  uint32_t left_;            /* the word's tiles that have yet to pass */
 };
 
 }  // namespace ig::wide

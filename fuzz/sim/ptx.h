@@ -104,6 +104,9 @@ void barrier_wait(Barrier *barrier, uint32_t parity);
 void fence_async_shared();
 inline void fence_async_global() {}
 void box_load(void *shared, const ig_tile_map *map, BoxCorner corner, Barrier *barrier);
+inline void box_stream(void *shared, const ig_tile_map *map, BoxCorner corner, Barrier *barrier) {
+  box_load(shared, map, corner, barrier);
+}
 void box_store(const ig_tile_map *map, BoxCorner corner, const void *shared);
 inline void box_prefetch(const ig_tile_map * /*map*/, BoxCorner /*corner*/) {}
 inline void map_prefetch(const ig_tile_map * /*map*/) {}

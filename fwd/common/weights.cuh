@@ -27,7 +27,7 @@ class Weights {
     local.exists = local.border = 0;
   }
 
-  /* Before each step's `take`. */
+  /* For a caller that has no register to find the borders with. Before each step's `take`. */
   IG_DEVICE void begin_step(int first_key, const ig_key_splits &splits, Accumulator &accumulator) {
     Earlier &earlier = ptx::in_local_memory(earlier_);
     if (!ptx::any(first_key >= earlier.border)) return;
@@ -35,15 +35,19 @@ class Weights {
     earlier.border = (first_key | ((1 << splits.segment_bits) - 1)) + 1;
   }
 
-  /* Turns dot products into weights, and may rescale the accumulator. */
+  /* Only the full tier has anything to do to dot products before their mask. */
   template <int kCount, typename ScoreTile>
-  IG_DEVICE void take(float (&scores)[kFragments][kCount], const ScoreTile &score_tile,
-                      Accumulator &accumulator) {
+  static IG_DEVICE void shape(float (&scores)[kFragments][kCount], const ScoreTile &score_tile) {
     if constexpr (kFull) {
       if (score_tile.terms().softcap != 0) take_tanh(scores[0], score_tile.terms().scale);
       score_tile.make_logits(scores);
     }
-    score_tile.apply_mask(scores);
+  }
+
+  /* Turns masked scores into weights, and may rescale the accumulator. */
+  template <int kCount, typename ScoreTile>
+  IG_DEVICE void take(float (&scores)[kFragments][kCount], const ScoreTile &score_tile,
+                      Accumulator &accumulator) {
     IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) {
       softmax_[fragment].add(scores[fragment], score_tile.terms(), [&](const auto &rescale) {
         IG_UNROLL for (int i = 0; i < kParts * kValues; i++) {
@@ -67,7 +71,7 @@ class Weights {
       earlier.fragments[fragment].add_to(sums, &accumulator[fragment * kParts]);
   }
 
- private:
+  /* Between two segments. */
   IG_DEVICE void cross_border(Accumulator &accumulator) {
     Earlier &earlier = ptx::in_local_memory(earlier_);
     IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) {
@@ -84,6 +88,7 @@ class Weights {
     earlier.exists = 1;
   }
 
+ private:
   Earlier &earlier_;
   OnlineSoftmax<kFull> softmax_[kFragments];
 };

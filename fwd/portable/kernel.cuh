@@ -62,6 +62,8 @@ class Forward {
       mainloop.dots(scores, IG_SCORE_OPERAND);
       const ScoreTile<Shape> score_tile(params_.inputs, item_.sequence, item_.terms,
                                         item_.first_row, first_key, is_partial);
+      Weights::shape(scores, score_tile);
+      score_tile.apply_mask(scores);
       weights_.take(scores, score_tile, accumulator_);
       mainloop.add_passing(accumulator_, scores, IG_VALUE_OPERAND);
     });

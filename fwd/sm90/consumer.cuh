@@ -52,10 +52,8 @@ class Consumer {
     bool has_earlier, is_last;
   };
 
-  struct StepMask {
-    bool is_whole;
-    uint32_t visible[2]; /* only if it is not */
-  };
+  /* What a step's scores still need, once their product has ended. */
+  enum class Need { nothing, softmax, mask, product };
 
   IG_DEVICE const Item &item() const { return shared_.items[received_ % Memory::kItems]; }
   IG_DEVICE PipelineState<2> q_place() const { return PipelineState<2>::after(received_); }
@@ -65,15 +63,16 @@ class Consumer {
     steps_ = ptx::uniform(item().own_steps[ping_pong_.consumer]);
   }
 
+  /* After the item's last Q K^T. */
   IG_DEVICE void receive_next() {
+    ptx::sync_warp();
+    shared_.q_pipeline.release(q_place().stage);
     received_++;
     receive();
   }
 
   /* For an item in which this consumer has no rows. */
   IG_DEVICE void sit_out() {
-    ptx::sync_warp();
-    shared_.q_pipeline.release(q_place().stage);
     IG_NO_UNROLL for (; steps_ < 0; steps_++) {
       shared_.k_pipeline().wait_full(k_);
       ptx::sync_warp();
@@ -94,7 +93,7 @@ class Consumer {
     first_step();
     IG_NO_UNROLL for (int first = 0;;) {
       int step = first + 1;
-      IG_NO_UNROLL for (; is_before_border(step); step++) next_step(step, step > first + 1);
+      run_segment(step);
       const Ending ending = {item(), step > first + 1, first > 0, step == steps_};
       first = ending.is_last ? 0 : step;
       if (ending.is_last) {
@@ -124,54 +123,90 @@ class Consumer {
     wait_for_keys();
     start_scores(scores);
     border_ = find_border(0);
-    const StepMask mask = find_mask(0);
+    const bool is_whole = is_unmasked(0);
     find_kept(0);
     find_shown_halves();
     finish_product<0>(scores);
-    start_softmax(scores, 0, mask);
+    start_softmax(scores, 0, is_whole);
     round_weights(scores);
   }
 
-  IG_DEVICE void next_step(int step, bool has_summed) {
-    Scores scores;
-    if constexpr (!kHasBlocks<kTier>) wait_for_keys(); /* is_before_border has otherwise */
-    const StepMask mask = start_both(scores, step, has_summed, [] {});
-    const typename Softmax::Rescale rescale = add_scores(scores, step, mask);
-    finish_output();
-    round_weights(scores);
-    if (rescale.needed) {
-      IG_UNROLL for (int i = 0; i < kDim / 2; i++) accumulator_[i] *= rescale.factor[half_of(i)];
-    }
-  }
-
-  /* Adds a tile to the online softmax. Without shaping it guesses that no row's shift moves, and
-   * keeps K until it knows, since a wrong guess multiplies again. The other tiers take each tile's
-   * maximum, which gives the same bits. */
-  IG_DEVICE typename Softmax::Rescale add_scores(Scores &scores, int step, StepMask mask) {
-    if constexpr (kHasShaping<kTier>) {
-      release_keys(step);
-      const float size = size_to_cap(scores);
-      if (!kFull && caps() && mask.is_whole && add_capped(scores, size)) return {false, {1, 1}};
-      shape_scores(scores, step, size);
-      apply_mask(scores, mask);
+  /* From a segment's second step to its border. */
+  IG_DEVICE void run_segment(int &step) {
+    IG_NO_UNROLL for (const int second = step; is_before_border(step); step++) {
+      Scores scores;
       typename Softmax::Rescale rescale = {false, {1, 1}};
-      softmax_.add(scores, params_.terms, [&](const auto &needed) { rescale = needed; });
-      keep_softmax_ahead();
-      return rescale;
-    } else {
-      const auto rescale =
-          softmax_.add_guessing(scores, params_.terms, mask.is_whole, [&](bool again) {
-            if (again) {
-              multiply_in_warp<Element>(scores, shared_.q[q_place().stage][ping_pong_.consumer],
-                                        warp_ % kWarpgroupWarps * IG_WARP_ROWS,
-                                        shared_.k(k_.stage));
-              mask = find_mask(step); /* keeping it until now would take registers */
-            }
-            return apply_mask(scores, mask);
-          });
-      release_keys(step);
-      return rescale;
+      if constexpr (kHasShaping<kTier>) {
+        rescale = add_shaped(scores, step, begin_step(scores, step, second));
+      } else {
+        const Need need = has_one_row() ? run_plain_steps<1>(scores, step, second)
+                                        : run_plain_steps<2>(scores, step, second);
+        if (need == Need::nothing) return;
+        rescale = add_warily(scores, step, need);
+      }
+      finish_output();
+      round_weights(scores);
+      if (rescale.needed) {
+        IG_UNROLL for (int i = 0; i < kDim / 2; i++) accumulator_[i] *= rescale.factor[half_of(i)];
+      }
     }
+  }
+
+  /* Whether each lane has only the first of its two rows, as in most decoding. */
+  IG_DEVICE bool has_one_row() const {
+    if constexpr (kTier != IG_TIER_plain || Memory::kConsumers > 2) return false;
+    return params_.packing.queries % IG_WARP_ROWS == 0 &&
+           ptx::uniform(item().sequence.q.count) <= IG_WARP_ROWS / 2;
+  }
+
+  /* Returns whether the step needs no mask. */
+  IG_DEVICE bool begin_step(Scores &scores, int step, int second) {
+    if constexpr (!kHasBlocks<kTier>) wait_for_keys(); /* is_before_border has otherwise */
+    return start_both(scores, step, step > second, [] {});
+  }
+
+  /* Takes steps that need no mask, on the guess that no shift moves. It keeps K until it knows,
+   * since a wrong guess multiplies again. A loop of their own spares them every taken branch. */
+  template <int kLaneRows>
+  IG_DEVICE Need run_plain_steps(Scores &scores, int &step, int second) {
+    IG_NO_UNROLL do {
+      if (!begin_step(scores, step, second)) return Need::mask;
+      if (!softmax_.guesses()) return Need::softmax;
+      if (!softmax_.template add_guess<kLaneRows>(scores, params_.terms)) return Need::product;
+      release_keys();
+      finish_output();
+      round_weights<kLaneRows>(scores);
+    }
+    while (is_before_border(++step))
+      ;
+    return Need::nothing;
+  }
+
+  IG_DEVICE typename Softmax::Rescale add_warily(Scores &scores, int step, Need need) {
+    const auto prepare = [&](bool again) {
+      if (again) {
+        multiply_in_warp<Element>(scores, shared_.q[q_place().stage][ping_pong_.consumer],
+                                  warp_ % kWarpgroupWarps * IG_WARP_ROWS, shared_.k(k_.stage));
+      }
+      return need == Need::mask ? apply_mask(scores, step) : Skipped{};
+    };
+    const auto rescale = softmax_.add_warily(scores, params_.terms, need == Need::product, prepare);
+    release_keys();
+    return rescale;
+  }
+
+  /* Under shaping a guess would often fail, so it takes each tile's maximum. The bits are the same.
+   */
+  IG_DEVICE typename Softmax::Rescale add_shaped(Scores &scores, int step, bool is_whole) {
+    typename Softmax::Rescale rescale = {false, {1, 1}};
+    release_keys();
+    const float size = size_to_cap(scores);
+    if (!kFull && caps() && is_whole && add_capped(scores, size)) return rescale;
+    shape_scores(scores, step, size);
+    if (!is_whole) apply_mask(scores, step);
+    softmax_.add(scores, params_.terms, [&](const auto &needed) { rescale = needed; });
+    keep_softmax_ahead();
+    return rescale;
   }
 
   /* Where the scores are small, the cap's arithmetic can run between the exponentials. */
@@ -190,11 +225,12 @@ class Consumer {
     Scores scores;
     wait_for_keys();
     Epilogue epilogue(params_, shared_, warp_, ending.item, ending.has_earlier, ending.is_last);
-    const StepMask mask = start_both(scores, step, ending.has_summed, [&] {
+    const bool is_whole = start_both(scores, step, ending.has_summed, [&] {
       epilogue.take_sums(rest(), {softmax_.sums(0), softmax_.sums(1)});
       border_ = find_border(step);
     });
-    start_softmax(scores, step, mask);
+    start_softmax(scores, step, is_whole);
+    epilogue.store_sums();
     keep_softmax_ahead();
     finish_output();
     round_weights(scores);
@@ -207,6 +243,7 @@ class Consumer {
     ping_pong_.pass();
     Epilogue epilogue(params_, shared_, warp_, ending.item, ending.has_earlier, true);
     epilogue.take_sums(rest(), {softmax_.sums(0), softmax_.sums(1)});
+    epilogue.store_sums();
     finish_output();
     epilogue.take_accumulator(rest(), accumulator_);
   }
@@ -244,9 +281,10 @@ class Consumer {
                                        key_tile(step) * IG_KEY_TILE, kept_);
   }
 
+  template <int kLaneRows = 2>
   IG_DEVICE void round_weights(Scores &weights) {
     if (drops()) hide(weights, kept_, 0);
-    weights_.template round<Element>(weights);
+    weights_.template round<Element, kLaneRows>(weights);
   }
 
   IG_DEVICE void start_scores(Scores &scores) {
@@ -295,20 +333,20 @@ class Consumer {
     shown_halves_ = ptx::uniform((shows(0) ? 1 : 0) | (shows(1) ? 2 : 0));
   }
 
-  /* Returns with the scores ready and P V still running. The warp would stall at P V until Q K^T
-   * has ended, so what needs neither product is done between them. */
+  /* Returns whether the step needs no mask, with the scores ready and P V still running. The warp
+   * would stall at P V until Q K^T has ended, so what needs neither is done between them. */
   template <typename Between>
-  IG_DEVICE StepMask start_both(Scores &scores, int step, bool add, Between between) {
+  IG_DEVICE bool start_both(Scores &scores, int step, bool add, Between between) {
     ping_pong_.wait();
     start_scores(scores);
     between();
-    const StepMask mask = find_mask(step);
+    const bool is_whole = is_unmasked(step);
     start_output(add);
     ping_pong_.pass();
     find_kept(step);
     find_shown_halves();
     finish_product<1>(scores);
-    return mask;
+    return is_whole;
   }
 
   /* ptxas moves a wgmma wait to the top of its basic block, ahead of the arithmetic that should
@@ -326,16 +364,15 @@ class Consumer {
     return {params_.geometry, work.sequence, first_row(work), key_tile(step) * IG_KEY_TILE};
   }
 
-  IG_DEVICE void release_keys(int step) {
+  IG_DEVICE void release_keys() {
     shared_.k_pipeline().release(k_.stage);
     k_.advance();
-    if (step == steps_ - 1) shared_.q_pipeline.release(q_place().stage);
   }
 
-  IG_DEVICE void start_softmax(Scores &scores, int step, const StepMask &mask) {
-    release_keys(step);
+  IG_DEVICE void start_softmax(Scores &scores, int step, bool is_whole) {
+    release_keys();
     shape_scores(scores, step, size_to_cap(scores));
-    softmax_.start(scores, params_.terms, apply_mask(scores, mask));
+    softmax_.start(scores, params_.terms, is_whole ? Skipped{} : apply_mask(scores, step));
   }
 
   IG_DEVICE float size_to_cap(const Scores &scores) const {
@@ -364,8 +401,7 @@ class Consumer {
     return !ptx::any(tile.is_partial != 0 || !unmasked.holds(tile.key_tile) || negates());
   }
 
-  IG_DEVICE StepMask find_mask(int step) const {
-    if (is_unmasked(step)) return {true, {}};
+  IG_DEVICE Skipped apply_mask(Scores &scores, int step) const {
     const Item &work = item();
     const Mask mask = Mask::of(params_.geometry, work.sequence);
     const int first_key = key_tile(step) * IG_KEY_TILE;
@@ -378,16 +414,11 @@ class Consumer {
     };
     find_visible_in_rows<false, IG_KEY_TILE>(visible, mask, params_.terms, work.terms, is_partial,
                                              lane, query_of, first_key);
-    return {false, {visible[0], visible[1]}};
-  }
-
-  IG_DEVICE Skipped apply_mask(Scores &scores, const StepMask &mask) const {
-    if (mask.is_whole) return {};
     if (negates()) {
       IG_UNROLL for (int i = 0; i < IG_KEY_TILE / 2; i++) scores[i] = -scores[i];
     }
-    if constexpr (!kHasShaping<kTier>) return hide_by_halves(scores, mask.visible);
-    hide(scores, mask.visible, -kInfinity);
+    if constexpr (!kHasShaping<kTier>) return hide_by_halves(scores, visible);
+    hide(scores, visible, -kInfinity);
     return {};
   }
 

@@ -45,8 +45,24 @@ class Epilogue {
     }
     if (ptx::elect_one()) ptx::bulk_wait_read();
     ptx::sync_warp();
-    if (is_last_) return store_sums(sums);
+    if (is_last_) return find_totals(sums);
     IG_UNROLL for (int half = 0; half < 2; half++) rest.folds[half].sums = sums[half];
+  }
+
+  IG_DEVICE void store_sums() const {
+    if (!is_last_) return;
+    const int half = lane_index() % 4;
+    const HeadRow own = row_of(half);
+    const Rows rows = item_.sequence.q;
+    const bool stores = half < 2 && exists(own);
+    const RowSums row = half == 0 ? totals_.sums[0] : totals_.sums[1];
+    if (!is_staged_ && item_.parts.is_split()) {
+      if (stores) store_part_sums(params_.splits, part_of(own), row);
+    } else if (stores) {
+      store_statistics(params_.outputs, rows, own, half == 0 ? totals_.lse[0] : totals_.lse[1],
+                       row.max_logit);
+    }
+    ptx::sync_warp();
   }
 
   IG_DEVICE void take_accumulator(EarlierRest<kDim> &rest, Accumulator &accumulator) const {
@@ -65,7 +81,7 @@ class Epilogue {
   }
 
  private:
-  IG_DEVICE void store_sums(const RowSums (&sums)[2]) {
+  IG_DEVICE void find_totals(const RowSums (&sums)[2]) {
     const ig_forward_outputs &outputs = params_.outputs;
     is_staged_ = ptx::uniform(item_.is_staged) != 0;
     IG_UNROLL for (int half = 0; half < 2; half++) {
@@ -75,19 +91,7 @@ class Epilogue {
     if constexpr (kHasDropout<kTier>) {
       IG_UNROLL for (float &inverse : totals_.inverse) inverse *= params_.terms.dropout.keep_scale;
     }
-    const int half = lane_index() % 4;
-    const HeadRow own = row_of(half);
-    const Rows rows = item_.sequence.q;
-    const bool stores = half < 2 && exists(own);
-    const RowSums row = half == 0 ? totals_.sums[0] : totals_.sums[1];
-    if (!is_staged_ && item_.parts.is_split()) {
-      fill(totals_.inverse, 1);
-      if (stores) store_part_sums(params_.splits, part_of(own), row);
-    } else if (stores) {
-      store_statistics(outputs, rows, own, half == 0 ? totals_.lse[0] : totals_.lse[1],
-                       row.max_logit);
-    }
-    ptx::sync_warp();
+    if (!is_staged_ && item_.parts.is_split()) fill(totals_.inverse, 1);
   }
 
   IG_DEVICE void add_sinks() {

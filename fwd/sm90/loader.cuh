@@ -40,7 +40,6 @@ class Loader {
  private:
   /* The time that the producer gets to find the next item. More would unbalance the blocks. */
   static constexpr int kLeadSteps = 2;
-  static constexpr int kBoxesAtOnce = 4;
 
   IG_DEVICE int operand() const { return loader_ == 0 ? IG_VALUE_OPERAND : IG_SCORE_OPERAND; }
   IG_DEVICE Place place() const { return Place::after(loaded_); }
@@ -69,7 +68,7 @@ class Loader {
       const BoxCorner corner =
           item.sequence.k.corner(params_.geometry.max_k, item.key_head, first_key);
       begin(IG_KEY_TILE);
-      if (ptx::elect_one()) load_box(corner, 0);
+      if (ptx::elect_one()) load_box(item, corner, 0);
     }
   }
 
@@ -83,39 +82,23 @@ class Loader {
     ptx::sync_warp();
   }
 
-  IG_DEVICE void load_box(BoxCorner corner, int row) const {
+  IG_DEVICE void load_box(const Item &item, BoxCorner corner, int row) const {
     tile().load_rows(params_.keys[operand()], corner, row, params_.slabs[operand()],
-                     &pipeline().full[place().stage]);
+                     &pipeline().full[place().stage], item.streams_keys != 0);
   }
 
-  /* Each lane looks up a box's page, before the wait for the stage. */
+  /* A lane takes a box. It looks up its page before it waits for the stage. */
   IG_DEVICE void load_pages(const Item &item, int first_key) const {
     const int box_rows = params_.key_box_rows;
     const int rows = loader_ == 0 || params_.key_loaders == 1 ? IG_KEY_TILE : IG_KEY_TILE / 2;
     IG_NO_UNROLL for (int first = 0; first < rows; first += kWarpSize * box_rows) {
-      ptx::forget_memory();
-      const int boxes =
-          lesser(static_cast<int>(static_cast<uint32_t>(rows) >> count_trailing_zeros(box_rows)),
-                 kWarpSize);
-      const int first_row = (loader_ == 2 ? rows : 0) + first;
-      const BoxCorner own =
-          page_corner(params_.check.lengths.pages, item.sequence, item.shown, item.key_head,
-                      first_key + first_row + (lane_index() & (boxes - 1)) * box_rows, box_rows);
+      const int own = first + lane_index() * box_rows;
+      const int row = (loader_ == 2 ? rows : 0) + (own & (rows - 1));
+      const BoxCorner corner = page_corner(params_.check.lengths.pages, item.sequence, item.shown,
+                                           item.key_head, first_key + row, box_rows);
       if (first == 0) begin(rows);
-      const int head = ptx::uniform(item.key_head);
-      IG_NO_UNROLL for (int box = 0; box < boxes; box += kBoxesAtOnce) {
-        BoxCorner corners[kBoxesAtOnce];
-        IG_UNROLL for (int i = 0; i < kBoxesAtOnce; i++) {
-          corners[i] = {{0, ptx::shuffle(own.at[1], box + i), head, ptx::shuffle(own.at[3], box + i),
-                         ptx::shuffle(own.at[4], box + i)}};
-        }
-        if (ptx::elect_one()) {
-          IG_UNROLL for (int i = 0; i < kBoxesAtOnce; i++) {
-            if (i == 0 || box + i < boxes) load_box(corners[i], first_row + (box + i) * box_rows);
-          }
-        }
-        ptx::sync_warp();
-      }
+      if (own < rows) load_box(item, corner, row);
+      ptx::sync_warp();
     }
   }
 

@@ -84,6 +84,7 @@ ig_status ig_forward_sm90(ig_attention_plan *plan) {
   params.has_blocks_of_64 = (problem->args.block_q | problem->args.block_k) % 64 == 0 &&
                             problem->args.block_q % packing.queries == 0;
   params.key_loaders = params.key_box_rows < IG_KEY_TILE / 2 ? 2 : 1;
+  params.may_stream_keys = ig_may_stream_keys(problem, packing.heads);
   params.needs_previous = plan->has_launched;
   IG_TRY(encode_maps(plan, &params));
   ig_note_variant(plan, chosen.tier);

@@ -23,15 +23,16 @@ class Producer {
     for (WorkPlace place; finder.find(params_.schedule, ticket, place); ticket = draw(ticket)) {
       if (!describe(place, item())) continue;
       tell_loaders();
-      describe_scores(item());
       load_queries(item());
+      describe_scores(item());
+      shared_.q_pipeline.expect(q_place(), 0);
       ptx::barrier_wait(&shared_.next_item_due, published_++ % 2);
     }
     item().steps = 0;
     IG_UNROLL for (int &steps : item().own_steps) steps = 0;
     tell_loaders();
     shared_.q_pipeline.wait_empty(q_place());
-    shared_.q_pipeline.expect(q_place(), 0);
+    for (int i = 0; i < Memory::kQArrivals; i++) shared_.q_pipeline.expect(q_place(), 0);
   }
 
  private:
@@ -66,6 +67,7 @@ class Producer {
     const int end =
         (has_table ? tiles * height : shares * params_.packing.queries) - split.tile * height;
     item.parts = split.parts;
+    item.streams_keys = tiles == 1 ? params_.may_stream_keys : 0;
     item.first_query = end - height;
     ptx::forget_memory();
     const int first = greater(end - height, 0);
@@ -121,7 +123,9 @@ class Producer {
     const auto first_of = [&](int consumer) {
       return item.first_query + consumer * packing.queries;
     };
-    const auto has_rows = [&](int consumer) { return item.own_steps[consumer] > 0; };
+    const auto has_rows = [&](int consumer) {
+      return Span{0, item.sequence.q.count}.holds(first_of(consumer));
+    };
     int rows = 0;
     IG_UNROLL for (int consumer = 0; consumer < Memory::kConsumers; consumer++) {
       if (has_rows(consumer)) rows += packing.heads * packing.queries;

@@ -22,7 +22,8 @@ struct Item {
   int first_rank;  /* among the band's tiles */
   /* Its rows see no key. It still takes one step, on whatever the stages hold. */
   int is_blank;
-  int is_staged; /* O leaves through shared memory, in boxes */
+  int is_staged;    /* O leaves through shared memory, in boxes */
+  int streams_keys; /* no other item reads them */
   Sequence sequence;
   Parts parts;
   ShownKeys shown;   /* only with pages */
@@ -68,6 +69,7 @@ struct Shared {
   /* The producer writes an item before its Q stage is free, and consumers still read it for their
    * epilogue during the next one. So more items than Q stages are in use. */
   static constexpr int kItems = 8;
+  static constexpr int kQArrivals = 2; /* as the loads start, and once the item is whole */
 
   Tile<kWarpgroupRows, kDim> q[2][kConsumers];
   Tile<IG_KEY_TILE, kDim> tiles[IG_OPERANDS][kStages]; /* K and V */
@@ -90,7 +92,7 @@ struct Shared {
   IG_DEVICE void init(int key_loaders) {
     const int warp = warp_index();
     if (warp == 1 && ptx::elect_one()) {
-      q_pipeline.init(kWarps);
+      q_pipeline.init(kWarps, kQArrivals);
       k_pipeline().init(kWarps, key_loaders);
       ptx::barrier_init(&next_item_due, 1);
     }

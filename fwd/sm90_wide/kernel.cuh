@@ -44,7 +44,11 @@ class Forward {
   IG_DEVICE void take_weights(typename Job::Scores &scores, typename Job::Scores & /*d_weights*/,
                               const ScoreTile<Job> &score_tile, NoStats /*stats*/,
                               Accumulator &accumulator) {
-    weights_.begin_step(score_tile.first_key(), wide_.inputs.splits, accumulator);
+    Weights::shape(scores, score_tile);
+    if (score_tile.is_masked()) {
+      if (score_tile.begins_segment()) weights_.cross_border(accumulator);
+      score_tile.apply_mask(scores);
+    }
     weights_.take(scores, score_tile, accumulator);
   }
 
