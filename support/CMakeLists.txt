@@ -2,6 +2,8 @@
 add_library(isograd_support STATIC element.c flags.c memory.c random.c)
 target_include_directories(isograd_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(isograd_support PUBLIC isograd m)
+# Nothing reads the exception flags, and for their sake GCC would leave the conversions scalar.
+set_source_files_properties(element.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 
 if(IG_DEVICE STREQUAL cuda)
   target_sources(isograd_support PRIVATE device_cuda.c)

@@ -3,6 +3,8 @@
 #include <float.h>
 #include <math.h>
 
+#include "support/vectors.h"
+
 static const struct {
   const char *name;
   size_t bytes;
@@ -34,13 +36,13 @@ typedef union {
 } f64_bits;
 
 /* Adding a number whose last place is the format's, and taking it away, rounds to that place. */
-static double round_narrow(ig_dtype dtype, double value) {
-  if (!(fabs(value) < 0x1p200)) return value * INFINITY;
-  f64_bits binade = {.value = value};
+static inline double round_narrow(ig_dtype dtype, double value) {
+  const double size = fabs(value) > 0x1p200 ? 0x1p200 : fabs(value);
+  f64_bits binade = {.value = size};
   binade.bits &= UINT64_C(0x7ff) << 52;
   double place = binade.value * formats[dtype].epsilon;
   if (place < formats[dtype].tiniest) place = formats[dtype].tiniest;
-  double rounded = (fabs(value) + place * 0x1p52) - place * 0x1p52;
+  double rounded = (size + place * 0x1p52) - place * 0x1p52;
   return copysign(rounded > formats[dtype].largest ? INFINITY : rounded, value);
 }
 
@@ -49,22 +51,30 @@ double igh_round(ig_dtype dtype, double value) {
   return formats[dtype].epsilon > 0 ? round_narrow(dtype, value) : nearbyint(value);
 }
 
-static double from_f16(uint16_t bits) {
-  int exponent = bits >> 10 & 31;
-  int fraction = bits & 1023;
-  double size = fraction * 0x1p-24;
-  if (exponent) size = (fraction + 1024) * 0x1p-25 * (double)(UINT32_C(1) << exponent);
-  if (exponent == 31) size = fraction ? NAN : INFINITY;
-  return size * (1 - 2 * (bits >> 15));
+/* These conversions choose between values and never branch, so that their loops are vectorised. */
+static inline float from_f16(uint32_t bits) {
+  const uint32_t size = bits & 0x7fff;
+  const f32_bits subnormal = {.value = (float)(int32_t)size * 0x1p-24F};
+  uint32_t wide = size < 0x400 ? subnormal.bits : (size << 13) + ((127 - 15) << 23);
+  wide = size >= 0x7c00 ? 0x7f800000 : wide;
+  wide |= bits >> 15 << 31;
+  return (f32_bits){.bits = size > 0x7c00 ? 0x7fc00000 : wide}.value;
 }
 
 /* `value` is one that f16 holds. */
-static uint16_t to_f16(float value) {
-  f32_bits size = {.value = fabsf(value)};
-  uint32_t sign = signbit(value) ? 0x8000 : 0;
-  if (!isfinite(value)) return (uint16_t)(sign | (isnan(value) ? 0x7e00 : 0x7c00));
-  if (size.value < 0x1p-14F) return (uint16_t)(sign | (uint32_t)(size.value * 0x1p24F));
-  return (uint16_t)(sign | ((size.bits >> 13) - ((127 - 15) << 10)));
+static inline uint16_t to_f16(float value) {
+  const f32_bits size = {.value = fabsf(value)};
+  const f32_bits half = {.value = 0.5F}; /* its last place is the least subnormal */
+  const uint32_t subnormal = (f32_bits){.value = size.value + half.value}.bits - half.bits;
+  uint32_t bits = size.value < 0x1p-14F ? subnormal : (size.bits >> 13) - ((127 - 15) << 10);
+  bits = size.bits >= 0x7f800000 ? 0x7c00 : bits;
+  bits = size.bits > 0x7f800000 ? 0x7e00 : bits;
+  return (uint16_t)(bits | (f32_bits){.value = value}.bits >> 31 << 15);
+}
+
+static inline float from_bf16(uint32_t bits) { return (f32_bits){.bits = bits << 16}.value; }
+static inline uint16_t to_bf16(float value) {
+  return (uint16_t)((f32_bits){.value = value}.bits >> 16);
 }
 
 double igh_load(ig_dtype dtype, const void *array, int64_t index) {
@@ -74,7 +84,7 @@ double igh_load(ig_dtype dtype, const void *array, int64_t index) {
     case IG_F16:
       return from_f16(((const uint16_t *)array)[index]);
     case IG_BF16:
-      return (f32_bits){.bits = (uint32_t)((const uint16_t *)array)[index] << 16}.value;
+      return from_bf16(((const uint16_t *)array)[index]);
     case IG_F64:
       return ((const double *)array)[index];
     case IG_I32:
@@ -97,7 +107,7 @@ void igh_store(ig_dtype dtype, void *array, int64_t index, double value) {
       ((uint16_t *)array)[index] = to_f16((float)value);
       break;
     case IG_BF16:
-      ((uint16_t *)array)[index] = (uint16_t)((f32_bits){.value = (float)value}.bits >> 16);
+      ((uint16_t *)array)[index] = to_bf16((float)value);
       break;
     case IG_F64:
       ((double *)array)[index] = value;
@@ -111,5 +121,48 @@ void igh_store(ig_dtype dtype, void *array, int64_t index, double value) {
     case IG_U8:
       ((uint8_t *)array)[index] = (uint8_t)value;
       break;
+  }
+}
+
+IGH_WIDEST_VECTORS void igh_round_many(ig_dtype dtype, int64_t count, const double *values,
+                                       double *rounded) {
+  if (dtype == IG_F32 || dtype == IG_F16 || dtype == IG_BF16) {
+    for (int64_t i = 0; i < count; i++) rounded[i] = round_narrow(dtype, values[i]);
+  } else {
+    for (int64_t i = 0; i < count; i++) rounded[i] = igh_round(dtype, values[i]);
+  }
+}
+
+IGH_WIDEST_VECTORS void igh_load_many(ig_dtype dtype, const void *array, int64_t first,
+                                      int64_t count, double *values) {
+  const float *singles = array;
+  const uint16_t *halves = array;
+  if (dtype == IG_F32) {
+    for (int64_t i = 0; i < count; i++) values[i] = singles[first + i];
+  } else if (dtype == IG_F16) {
+    for (int64_t i = 0; i < count; i++) values[i] = from_f16(halves[first + i]);
+  } else if (dtype == IG_BF16) {
+    for (int64_t i = 0; i < count; i++) values[i] = from_bf16(halves[first + i]);
+  } else {
+    for (int64_t i = 0; i < count; i++) values[i] = igh_load(dtype, array, first + i);
+  }
+}
+
+IGH_WIDEST_VECTORS void igh_store_many(ig_dtype dtype, void *array, int64_t first, int64_t count,
+                                       const double *values) {
+  float *singles = array;
+  uint16_t *halves = array;
+  if (dtype == IG_F32) {
+    for (int64_t i = 0; i < count; i++) singles[first + i] = (float)values[i];
+  } else if (dtype == IG_F16) {
+    for (int64_t i = 0; i < count; i++) {
+      halves[first + i] = to_f16((float)round_narrow(IG_F16, values[i]));
+    }
+  } else if (dtype == IG_BF16) {
+    for (int64_t i = 0; i < count; i++) {
+      halves[first + i] = to_bf16((float)round_narrow(IG_BF16, values[i]));
+    }
+  } else {
+    for (int64_t i = 0; i < count; i++) igh_store(dtype, array, first + i, values[i]);
   }
 }

@@ -19,6 +19,12 @@ double igh_load(ig_dtype dtype, const void *array, int64_t index);
 /* An integer dtype takes only values that it can hold. */
 void igh_store(ig_dtype dtype, void *array, int64_t index, double value);
 
+/* The same for `count` elements in a row, and several times faster. */
+void igh_round_many(ig_dtype dtype, int64_t count, const double *values, double *rounded);
+void igh_load_many(ig_dtype dtype, const void *array, int64_t first, int64_t count, double *values);
+void igh_store_many(ig_dtype dtype, void *array, int64_t first, int64_t count,
+                    const double *values);
+
 #ifdef __cplusplus
 }
 #endif

@@ -15,6 +15,12 @@ void *igh_calloc(int64_t count, size_t size) {
   return data;
 }
 
+void *igh_malloc(int64_t count, size_t size) {
+  void *data = reallocarray(NULL, count > 0 ? (size_t)count : 1, size);
+  if (!data) igh_die("malloc", "out of memory");
+  return data;
+}
+
 static void *host_alloc(size_t bytes) {
   void *data = NULL;
   /* Not aligned_alloc: rounding the size up would hide an overrun from the sanitizers. */

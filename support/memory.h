@@ -52,6 +52,8 @@ const igh_memory *igh_device_memory(void);
 
 /* Zeroed host memory, to be given to free(); never NULL. */
 void *igh_calloc(int64_t count, size_t size);
+/* The same without the zeros. */
+void *igh_malloc(int64_t count, size_t size);
 __attribute__((noreturn)) void igh_die(const char *what, const char *why);
 
 #ifdef __cplusplus

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "support/vectors.h"
+
 /* SplitMix64. */
 uint64_t igh_random_bits(igh_random *random) {
   uint64_t bits = random->state += UINT64_C(0x9e3779b97f4a7c15);
@@ -24,8 +26,16 @@ double igh_random_uniform(igh_random *random) {
 }
 
 double igh_random_normal(igh_random *random) {
-  uint64_t bits = igh_random_bits(random);
-  int sum = 0;
-  for (int shift = 0; shift < 64; shift += 16) sum += (int)(bits >> shift & 0xffff);
+  const uint64_t bits = igh_random_bits(random);
+  const uint64_t every_other = UINT64_C(0x0000ffff0000ffff);
+  const uint64_t pairs = (bits & every_other) + (bits >> 16 & every_other);
+  const int sum = (int)(uint32_t)(pairs + (pairs >> 32));
   return (sum - 2 * 0xffff) * (sqrt(3) / 0x10000);
+}
+
+IGH_WIDEST_VECTORS void igh_random_normals(igh_random *random, double mean, double spread,
+                                           int64_t count, double *values) {
+  igh_random own = *random;
+  for (int64_t i = 0; i < count; i++) values[i] = mean + spread * igh_random_normal(&own);
+  *random = own;
 }

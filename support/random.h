@@ -21,6 +21,9 @@ int64_t igh_random_between(igh_random *random, int64_t low, int64_t high); /* en
 double igh_random_uniform(igh_random *random);                             /* in [0, 1) */
 /* Mean 0, variance 1 and bell-shaped: a sum of four uniform numbers, so within 3.5 of 0. */
 double igh_random_normal(igh_random *random);
+/* Each value is mean + spread * igh_random_normal(random). */
+void igh_random_normals(igh_random *random, double mean, double spread, int64_t count,
+                        double *values);
 
 #ifdef __cplusplus
 }

@@ -3,7 +3,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "support/element.h"
 
@@ -29,6 +28,7 @@ static void interleave(igh_attention *run, igh_operand first, igh_interleave how
 
 static void set_up(igh_attention *run, igh_operand operand) {
   igh_attention_fill(run, operand, &run->tensors[operand]);
+  if (run->c.blank_keys && (operand == IGH_K || operand == IGH_V)) return;
   igh_tensor_upload(&run->tensors[operand]);
 }
 
@@ -131,12 +131,9 @@ bool igh_attention_wait(const igh_attention *run, igh_text *report) {
 }
 
 static bool collect_tensor(igh_tensor *tensor, igh_operand operand, igh_text *report) {
-  size_t bytes = operand >= IGH_FIRST_OUTPUT ? 0 : igh_tensor_bytes(tensor);
-  void *before = igh_calloc((int64_t)bytes, 1);
-  if (bytes) memcpy(before, tensor->host, bytes);
-  bool intact = igh_tensor_download(tensor);
-  bool unchanged = !bytes || !memcmp(before, tensor->host, bytes);
-  free(before);
+  bool unchanged = true;
+  const bool intact = operand >= IGH_FIRST_OUTPUT ? igh_tensor_download(tensor)
+                                                  : igh_tensor_download_input(tensor, &unchanged);
   if (!intact) igh_say(report, "%s: written outside its elements\n", igh_operand_name(operand));
   if (!unchanged) igh_say(report, "%s: an input was written\n", igh_operand_name(operand));
   return intact && unchanged;

@@ -83,7 +83,7 @@ typedef struct {
    * cases of other shapes can hold the same sequence. */
   uint64_t data_seed;
   int64_t first_sequence, first_head_k;
-  uint32_t blank_keys;    /* bit s: K and V of sequence s are 0, which saves time if you set them */
+  uint32_t blank_keys;    /* bit s: K and V of sequence s are 0, for you to set and upload */
   bool has_padding_value; /* otherwise the rows outside every sequence are NaN */
   double padding_value;
 

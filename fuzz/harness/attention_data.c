@@ -6,17 +6,18 @@
 #include "fuzz/harness/attention.h"
 #include "support/element.h"
 
-enum { PARALLEL_FROM = 1 << 16 };
+enum { PARALLEL_FROM = 1 << 16, AT_ONCE = 256 };
 
 /* The data operands' random streams count from here, so a new integer operand moves no value. */
 enum { FIRST_STREAM = 5 };
 
 /* Turns a position in a tensor into one that no other sequence or head shifts. False if it lies
  * outside every sequence. */
-static bool make_absolute(const igh_attention *run, igh_operand operand, int64_t position[4]) {
+static bool make_absolute(const igh_attention *run, igh_operand operand, const igh_axis kinds[4],
+                          int64_t position[4]) {
   const igh_attention_case *c = &run->c;
   for (int axis = 0; axis < 4; axis++) {
-    igh_axis kind = igh_operand_axis(operand, axis);
+    igh_axis kind = kinds[axis];
     if (c->operands[operand].unit_axes >> axis & 1) continue;
     if (kind == IGH_AXIS_SEQUENCE) position[axis] += c->first_sequence;
     if (kind == IGH_AXIS_HEAD_K) position[axis] += c->first_head_k;
@@ -41,13 +42,31 @@ static bool make_absolute(const igh_attention *run, igh_operand operand, int64_t
   return true;
 }
 
-static double draw(igh_operand operand, const igh_operand_case *chosen, igh_random *random) {
-  bool hidden = chosen->hidden > 0 && igh_random_uniform(random) < chosen->hidden;
-  if (operand == IGH_BLOCK_MASK) return hidden ? 0 : (double)igh_random_between(random, 1, 255);
-  if (hidden) return -INFINITY;
-  double spread = chosen->spread;
-  if (chosen->mean == 0 && spread == 0) spread = operand == IGH_ALIBI ? 0.125 : 1;
-  return chosen->mean + spread * igh_random_normal(random);
+/* What a row is drawn from. */
+typedef struct {
+  igh_operand operand;
+  double mean, spread;
+  double hidden, mask_value; /* the share of elements that are hidden, and what those hold */
+} distribution;
+
+static void draw(const distribution *from, igh_random *random, int64_t count, double *values) {
+  if (from->hidden <= 0 && from->operand != IGH_BLOCK_MASK) {
+    igh_random_normals(random, from->mean, from->spread, count, values);
+    if (isfinite(from->mean)) return;
+    for (int64_t i = 0; i < count; i++) {
+      if (values[i] == -INFINITY) values[i] = from->mask_value;
+    }
+    return;
+  }
+  for (int64_t i = 0; i < count; i++) {
+    const bool hidden = from->hidden > 0 && igh_random_uniform(random) < from->hidden;
+    if (from->operand == IGH_BLOCK_MASK) {
+      values[i] = hidden ? 0 : (double)igh_random_between(random, 1, 255);
+    } else {
+      values[i] = hidden ? -INFINITY : from->mean + from->spread * igh_random_normal(random);
+      if (values[i] == -INFINITY) values[i] = from->mask_value;
+    }
+  }
 }
 
 /* The last column of Q, or of K's row j. Their product, once scaled, is the logit's trend. */
@@ -78,6 +97,8 @@ static void fill_values(const igh_attention *run, igh_operand operand, igh_tenso
   double padding = c->has_padding_value ? c->padding_value : NAN;
   double least = -igh_largest(tensor->view.dtype);
   double mask_value = chosen->mask_value != 0 ? fmax(chosen->mask_value, least) : -INFINITY;
+  distribution from = {operand, chosen->mean, chosen->spread, chosen->hidden, mask_value};
+  if (from.mean == 0 && from.spread == 0) from.spread = operand == IGH_ALIBI ? 0.125 : 1;
   bool has_ones = c->has_ones && (operand == IGH_V || operand == IGH_D_O);
   bool has_trend = (c->first_key_lead != 0 || c->rise_per_key != 0) && operand <= IGH_K;
   igh_random root =
@@ -85,11 +106,13 @@ static void fill_values(const igh_attention *run, igh_operand operand, igh_tenso
   int named_axes = tensor->view.ndim == 4 ? 3 : tensor->view.ndim;
   int64_t width = tensor->view.ndim == 4 ? tensor->view.shape[3] : 1;
   int64_t size = (int64_t)igh_dtype_bytes(tensor->view.dtype);
+  igh_axis kinds[4];
+  for (int axis = 0; axis < 4; axis++) kinds[axis] = igh_operand_axis(operand, axis);
 #pragma omp parallel for if (tensor->count >= PARALLEL_FROM)
   for (int64_t first = 0; first < tensor->count; first += width) {
     int64_t position[4];
     igh_tensor_position(&tensor->view, first, position);
-    bool inside = make_absolute(run, operand, position);
+    bool inside = make_absolute(run, operand, kinds, position);
     bool padded = !inside && pads;
     if (inside && is_blank(c, operand, position[0] - c->first_sequence)) {
       memset((char *)tensor->host + first * size, 0, (size_t)(width * size));
@@ -100,12 +123,19 @@ static void fill_values(const igh_attention *run, igh_operand operand, igh_tenso
       random = igh_random_fork(random, (uint64_t)position[axis]);
     }
     bool hidden = chosen->hidden_rows > 0 && igh_random_uniform(&random) < chosen->hidden_rows;
-    for (int64_t i = 0; i < width; i++) {
-      double value = hidden ? -INFINITY : draw(operand, chosen, &random);
-      if (value == -INFINITY) value = mask_value;
-      if (i == 0 && has_ones) value = 1;
-      if (i == c->dim - 1 && has_trend) value = trend_factor(c, operand, position[1]);
-      igh_tensor_set(tensor, first + i, padded ? padding : value);
+    for (int64_t done = 0; done < width; done += AT_ONCE) {
+      double values[AT_ONCE];
+      const int64_t count = width - done < AT_ONCE ? width - done : AT_ONCE;
+      if (padded || hidden) {
+        for (int64_t i = 0; i < count; i++) values[i] = padded ? padding : mask_value;
+      } else {
+        draw(&from, &random, count, values);
+      }
+      if (!padded && has_ones && done == 0) values[0] = 1;
+      if (!padded && has_trend && done + count == c->dim) {
+        values[count - 1] = trend_factor(c, operand, position[1]);
+      }
+      igh_store_many(tensor->view.dtype, tensor->host, first + done, count, values);
     }
   }
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "support/element.h"
+#include "support/vectors.h"
 
 enum { PARALLEL_FROM = 1 << 16 };
 
@@ -23,9 +24,13 @@ static ig_tensor row_major(ig_tensor view, void *data, ig_dtype dtype) {
 }
 
 static double *widen(const igh_tensor *tensor) {
-  double *values = igh_calloc(tensor->count, sizeof *values);
-#pragma omp parallel for if (tensor->count >= PARALLEL_FROM)
-  for (int64_t i = 0; i < tensor->count; i++) values[i] = igh_tensor_get(tensor, i);
+  double *values = igh_malloc(tensor->count, sizeof *values);
+#pragma omp parallel for if (tensor->count > PARALLEL_FROM)
+  for (int64_t first = 0; first < tensor->count; first += PARALLEL_FROM) {
+    const int64_t left = tensor->count - first;
+    igh_load_many(tensor->view.dtype, tensor->host, first,
+                  left < PARALLEL_FROM ? left : PARALLEL_FROM, values + first);
+  }
   return values;
 }
 
@@ -171,7 +176,7 @@ int64_t igh_bias_index(const igh_attention *run, igh_query query, int64_t j) {
   return igh_shared_index(&run->attention.bias, query, query.i, j);
 }
 
-igh_dot igh_dot_of(const double *a, const double *b, int64_t count) {
+IGH_WIDEST_VECTORS igh_dot igh_dot_of(const double *a, const double *b, int64_t count) {
   double value = 0;
   double terms = 0;
 #pragma omp simd reduction(+ : value, terms)

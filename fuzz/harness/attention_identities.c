@@ -7,6 +7,7 @@
 
 #include "fuzz/harness/attention_exact.h"
 #include "support/element.h"
+#include "support/vectors.h"
 
 /* What the inputs say of one row of q. */
 typedef struct {
@@ -28,8 +29,15 @@ static double get(const checker *c, igh_operand operand, int64_t index) {
 }
 
 static double norm(const checker *c, igh_operand operand, int64_t row) {
+  enum { AT_ONCE = 128 };
+  const igh_tensor *tensor = &c->run->tensors[operand];
   double sum = 0;
-  for (int64_t x = 0; x < c->dim_v; x++) sum += pow(get(c, operand, row * c->dim_v + x), 2);
+  for (int64_t x = 0; x < c->dim_v; x += AT_ONCE) {
+    double values[AT_ONCE];
+    const int64_t count = c->dim_v - x < AT_ONCE ? c->dim_v - x : AT_ONCE;
+    igh_load_many(tensor->view.dtype, tensor->host, row * c->dim_v + x, count, values);
+    sum += igh_dot_of(values, values, count).value;
+  }
   return sqrt(sum);
 }
 
@@ -43,7 +51,10 @@ static void find_facts(checker *c) {
   const igh_attention *run = c->run;
   const int64_t key_rows = run->tensors[IGH_K].count / run->c.dim;
   double *value_norms = igh_calloc(key_rows, sizeof *value_norms);
-  for (int64_t row = 0; row < key_rows; row++) value_norms[row] = norm(c, IGH_V, row);
+  /* Only the bounds of gradients need them. */
+  for (int64_t row = 0; row < key_rows && !run->c.forward_only; row++) {
+    value_norms[row] = norm(c, IGH_V, row);
+  }
 #pragma omp parallel for if (c->rows * run->c.seq_k >= 1 << 20)
   for (int64_t row = 0; row < c->rows; row++) {
     const igh_query query = igh_query_of_row(run, row);
@@ -52,8 +63,8 @@ static void find_facts(checker *c) {
     for (int64_t j = 0; j < run->keys.spans[query.sequence].count; j++) {
       if (!igh_sees(run, query, j)) continue;
       facts->keys++;
-      facts->d_s_size =
-          fmax(facts->d_s_size, value_norms[key_row(c, query.sequence, query.head / c->group, j)]);
+      facts->d_s_size = igh_max(facts->d_s_size,
+                                value_norms[key_row(c, query.sequence, query.head / c->group, j)]);
     }
     facts->weight_error = c->rounding + (double)facts->keys * c->underflow + sum_error(facts->keys);
     if (run->c.forward_only || !facts->keys) continue;

@@ -2,15 +2,45 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "fuzz/harness/attention_plain.h"
 #include "support/element.h"
+#include "support/vectors.h"
+
+/* One row of an output at a time: the run's elements, and the plain ones rounded as those are. */
+typedef struct {
+  const igh_tensor *tensor;
+  const double *plain;
+  int64_t width;
+  double relative, absolute; /* what storing a sum can add to its error */
+  double *got, *rounded;
+} row_reader;
+
+static row_reader reader_new(const igh_tensor *tensor, const double *plain) {
+  const int64_t width = tensor->view.ndim == 4 ? tensor->view.shape[3] : 1;
+  return (row_reader){.tensor = tensor,
+                      .plain = plain,
+                      .width = width,
+                      .relative = igh_epsilon(tensor->view.dtype) / 2 + 2 * FLT_EPSILON,
+                      .absolute = fmax(igh_tiniest(tensor->view.dtype) / 2, FLT_MIN),
+                      .got = igh_malloc(width, sizeof(double)),
+                      .rounded = igh_malloc(width, sizeof(double))};
+}
+
+static void reader_free(const row_reader *row) {
+  free(row->got);
+  free(row->rounded);
+}
+
+static void read_row(const row_reader *row, int64_t first) {
+  igh_load_many(row->tensor->view.dtype, row->tensor->host, first, row->width, row->got);
+  igh_round_many(row->tensor->view.dtype, row->width, row->plain + first, row->rounded);
+}
 
 /* The floor of a sum, once that is stored. A sum without terms has to be exact. */
-static double stored_floor(ig_dtype dtype, double want, double floor) {
-  if (floor == 0) return 0;
-  double relative = igh_epsilon(dtype) / 2 + 2 * FLT_EPSILON;
-  return floor + relative * (fabs(want) + floor) + fmax(igh_tiniest(dtype) / 2, FLT_MIN);
+static double stored_floor(const row_reader *row, double want, double floor) {
+  return floor == 0 ? 0 : floor + row->relative * (fabs(want) + floor) + row->absolute;
 }
 
 static bool is_near(ig_dtype dtype, double got, double want, double allowed) {
@@ -20,35 +50,32 @@ static bool is_near(ig_dtype dtype, double got, double want, double allowed) {
   return fabs(got - want) <= allowed;
 }
 
-static int64_t width_of(const igh_tensor *tensor) {
-  return tensor->view.ndim == 4 ? tensor->view.shape[3] : 1;
-}
-
 static bool judge_elements(const igh_exact *exact, const igh_plain *plain, igh_operand operand,
-                           igh_text *report) {
+                           const row_reader *row, igh_text *report) {
   const igh_tensor *tensor = &exact->run->tensors[operand];
   ig_dtype dtype = tensor->view.dtype;
   const double *want = exact->values[operand];
   const double *floors = plain->floors[operand];
-  int64_t width = width_of(tensor);
+  int64_t width = row->width;
   igh_mismatch wrong = igh_mismatch_of(exact->run, operand);
   /* A plain result beyond its own floor would widen the bound unnoticed. */
   igh_mismatch astray = wrong;
   astray.name = "the judge's plain result";
   for (int64_t first = 0; first < tensor->count; first += width) {
+    read_row(row, first);
     double plain_error = 0;
     for (int64_t i = first; i < first + width; i++) {
-      double rounded = igh_round(dtype, plain->values[operand][i]);
+      double rounded = row->rounded[i - first];
       double error = fabs(rounded - want[i]);
-      double floor = stored_floor(dtype, want[i], floors[i]);
+      double floor = stored_floor(row, want[i], floors[i]);
       if (!isfinite(error)) continue;
-      plain_error = fmax(plain_error, error);
+      plain_error = igh_max(plain_error, error);
       if (error > floor) igh_mismatch_add(&astray, (igh_sample){i, rounded, want[i], floor});
     }
     for (int64_t i = first; i < first + width; i++) {
-      double floor = stored_floor(dtype, want[i], floors[i]);
+      double floor = stored_floor(row, want[i], floors[i]);
       double allowed = floor == 0 ? 0 : 2 * plain_error + floor;
-      double got = igh_tensor_get(tensor, i);
+      double got = row->got[i - first];
       if (is_near(dtype, got, want[i], allowed)) continue;
       igh_mismatch_add(&wrong, (igh_sample){i, got, want[i], allowed});
     }
@@ -63,17 +90,17 @@ typedef struct {
 
 /* Elements that are not finite are left to the bound on each element. */
 static row_rms measure_row(const igh_exact *exact, const igh_plain *plain, igh_operand operand,
-                           int64_t first, int64_t width) {
-  const igh_tensor *tensor = &exact->run->tensors[operand];
-  ig_dtype dtype = tensor->view.dtype;
+                           const row_reader *row, int64_t first) {
+  const int64_t width = row->width;
+  read_row(row, first);
   double errors = 0;
   double plain_errors = 0;
   double floors = 0;
   for (int64_t i = first; i < first + width; i++) {
     double want = exact->values[operand][i];
-    double error = igh_tensor_get(tensor, i) - want;
-    double plain_error = igh_round(dtype, plain->values[operand][i]) - want;
-    double floor = stored_floor(dtype, want, plain->rms_floors[operand][i]);
+    double error = row->got[i - first] - want;
+    double plain_error = row->rounded[i - first] - want;
+    double floor = stored_floor(row, want, plain->rms_floors[operand][i]);
     if (!isfinite(error) || !isfinite(plain_error)) continue;
     errors += error * error;
     plain_errors += plain_error * plain_error;
@@ -84,14 +111,14 @@ static row_rms measure_row(const igh_exact *exact, const igh_plain *plain, igh_o
 }
 
 static bool judge_rows(const igh_exact *exact, const igh_plain *plain, igh_operand operand,
-                       igh_text *report) {
+                       const row_reader *reader, igh_text *report) {
   const igh_tensor *tensor = &exact->run->tensors[operand];
-  int64_t width = width_of(tensor);
+  int64_t width = reader->width;
   int64_t wrong = 0;
   int64_t worst_first = 0;
   row_rms worst = {0, 1};
   for (int64_t first = 0; first < tensor->count; first += width) {
-    row_rms row = measure_row(exact, plain, operand, first, width);
+    row_rms row = measure_row(exact, plain, operand, reader, first);
     if (!(row.error > row.allowed)) continue;
     wrong++;
     if (row.error * worst.allowed <= worst.error * row.allowed) continue;
@@ -129,8 +156,10 @@ bool igh_attention_judge_pass(const igh_attention *run, igh_pass pass, igh_text 
   for (int operand = igh_first_output(pass); operand < igh_outputs_end(pass); operand++) {
     if (!exact.values[operand]) continue;
     if (operand == IGH_LSE_LOW && exact.values[IGH_LSE]) expect_rest_of_lse(&exact, &plain);
-    right &= judge_elements(&exact, &plain, operand, report) &&
-             judge_rows(&exact, &plain, operand, report);
+    const row_reader reader = reader_new(&run->tensors[operand], plain.values[operand]);
+    right &= judge_elements(&exact, &plain, operand, &reader, report) &&
+             judge_rows(&exact, &plain, operand, &reader, report);
+    reader_free(&reader);
   }
   igh_plain_free(&plain);
   igh_exact_free(&exact);

@@ -6,6 +6,7 @@
 
 #include "support/element.h"
 #include "support/memory.h"
+#include "support/vectors.h"
 
 enum { CLASSES_A_SIGN = 512, CLASSES = 2 * CLASSES_A_SIGN, CLASS_BITS_A_PLACE = 2 };
 
@@ -15,7 +16,7 @@ struct igh_rms_row {
   int16_t slots[CLASSES]; /* a class's row of `alike`, counted from 1; 0 while it is empty */
   int16_t classes[CLASSES];
   int used;
-  double *alike;  /* by class, the sum of its terms' errors */
+  double *alike;  /* by class, the sum of its terms' errors; only `used` rows are set */
   double *common; /* the sum of the errors that have one sign */
   double squares; /* of each term's error */
   double peak;    /* the largest square of a partial sum */
@@ -26,7 +27,7 @@ igh_rms_row *igh_rms_row_new(ig_dtype dtype, int64_t width) {
   igh_rms_row *row = igh_calloc(1, sizeof *row);
   row->width = width;
   row->class_shift = ilogb(igh_epsilon(dtype) / igh_epsilon(IG_F64)) - CLASS_BITS_A_PLACE;
-  row->alike = igh_calloc(CLASSES * width, sizeof *row->alike);
+  row->alike = igh_malloc(CLASSES * width, sizeof *row->alike);
   row->common = igh_calloc(width, sizeof *row->common);
   return row;
 }
@@ -37,7 +38,7 @@ void igh_rms_row_free(igh_rms_row *row) {
   free(row);
 }
 
-static double square_of(const double *values, int64_t width) {
+static inline double square_of(const double *values, int64_t width) {
   double square = 0;
 #pragma omp simd reduction(+ : square)
   for (int64_t x = 0; x < width; x++) square += values[x] * values[x];
@@ -45,7 +46,7 @@ static double square_of(const double *values, int64_t width) {
 }
 
 /* Factors round alike if their fractions agree to a quarter of the dtype's last place. */
-static double *errors_of_class(igh_rms_row *row, double factor) {
+static inline double *errors_of_class(igh_rms_row *row, double factor) {
   const union {
     double value;
     uint64_t bits;
@@ -53,14 +54,16 @@ static double *errors_of_class(igh_rms_row *row, double factor) {
   int found = (int)((f64.bits >> row->class_shift) % CLASSES_A_SIGN);
   if (factor < 0) found += CLASSES_A_SIGN;
   if (!row->slots[found]) {
+    memset(row->alike + row->used * row->width, 0, (size_t)row->width * sizeof *row->alike);
     row->classes[row->used++] = (int16_t)found;
     row->slots[found] = (int16_t)row->used;
   }
   return row->alike + (row->slots[found] - 1) * row->width;
 }
 
-void igh_rms_row_add(igh_rms_row *row, igh_factor factor, const double *restrict source,
-                     const double *restrict partial, double flushed) {
+IGH_WIDEST_VECTORS void igh_rms_row_add(igh_rms_row *row, igh_factor factor,
+                                        const double *restrict source,
+                                        const double *restrict partial, double flushed) {
   const int64_t width = row->width;
   row->certain += flushed * sqrt((double)width);
   /* A factor that may vanish errs to one side, as all its like do. */
@@ -84,10 +87,12 @@ void igh_rms_row_add(igh_rms_row *row, igh_factor factor, const double *restrict
   if (reached > row->peak) row->peak = reached;
 }
 
-void igh_rms_row_finish(igh_rms_row *row, const double *sum, double relative, double *floors) {
+IGH_WIDEST_VECTORS void igh_rms_row_finish(igh_rms_row *row, const double *sum, double relative,
+                                           double *floors) {
   const int64_t width = row->width;
   if (!row->used && row->certain == 0) return;
   double *all_alike = row->alike;
+  if (!row->used) memset(all_alike, 0, (size_t)width * sizeof *all_alike);
   double class_squares = 0;
   for (int slot = 0; slot < row->used; slot++) {
     double *errors = row->alike + slot * width;
@@ -100,9 +105,9 @@ void igh_rms_row_finish(igh_rms_row *row, const double *sum, double relative, do
                  sqrt(square_of(all_alike, width)) + sqrt(square_of(row->common, width)) +
                  IGH_STEADY_SUM_ERROR * sqrt(fmax(row->peak, square)) + relative * sqrt(square) +
                  row->certain;
-  for (int64_t x = 0; x < width; x++) floors[x] = floor / sqrt((double)width);
+  floor /= sqrt((double)width);
+  for (int64_t x = 0; x < width; x++) floors[x] = floor;
 
-  memset(row->alike, 0, (size_t)(row->used * width) * sizeof *row->alike);
   memset(row->common, 0, (size_t)width * sizeof *row->common);
   row->used = 0;
   row->squares = row->peak = row->certain = 0;

@@ -7,6 +7,10 @@
 
 #include "fuzz/harness/region.h"
 
+#ifndef __has_feature
+#define __has_feature(name) 0 /* NOLINT(bugprone-reserved-identifier): GCC 12 lacks it */
+#endif
+
 /* Unmapped on each side: far enough for a whole tile of rows that do not exist. */
 enum { MOAT_BYTES = 16 << 20 };
 
@@ -31,10 +35,14 @@ static void unmap(const igh_region *region) {
   if (munmap(region->base - MOAT_BYTES, reserved_bytes(region))) igh_die("munmap", strerror(errno));
 }
 
+#if __has_feature(address_sanitizer) || defined(__SANITIZE_ADDRESS__)
 static void set_access(const void *address, size_t bytes, bool allowed) {
   if (allowed) ASAN_UNPOISON_MEMORY_REGION(address, bytes);
   if (!allowed) ASAN_POISON_MEMORY_REGION(address, bytes);
 }
+#else
+static void (*const set_access)(const void *address, size_t bytes, bool allowed) = NULL;
+#endif
 
 igh_fences igh_add_fences(igh_memory *memory) {
   (void)memory;

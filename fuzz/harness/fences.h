@@ -14,7 +14,7 @@ typedef struct {
   size_t page_bytes;
   char *(*map)(const igh_region *region); /* gives its base */
   void (*unmap)(const igh_region *region);
-  void (*set_access)(const void *address, size_t bytes, bool allowed); /* NULL on a GPU */
+  void (*set_access)(const void *address, size_t bytes, bool allowed); /* NULL without ASan */
 } igh_fences;
 
 /* From now on the device's tensors and workspaces lie against unmapped pages. On a GPU that needs

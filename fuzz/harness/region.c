@@ -81,7 +81,7 @@ void igh_region_upload(const igh_region *region, const char *image) {
 
 char *igh_region_download(const igh_region *region) {
   size_t window = igh_region_window_bytes(region);
-  char *image = igh_calloc(region->pieces, window);
+  char *image = igh_malloc(region->pieces, window);
   set_access(region, true);
   for (int64_t piece = 0; piece < region->pieces; piece++) {
     region->memory->download(image + (size_t)piece * window, igh_region_window(region, piece),

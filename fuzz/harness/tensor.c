@@ -27,6 +27,9 @@ size_t igh_tensor_bytes(const igh_tensor *tensor) {
 void igh_tensor_position(const ig_tensor *view, int64_t index, int64_t position[4]) {
   for (int axis = 3; axis >= 0; axis--) {
     int64_t extent = axis < view->ndim ? view->shape[axis] : 1;
+    position[axis] = 0;
+    /* Divisions are slow, and most would change nothing. */
+    if (extent == 1 || index == 0) continue;
     position[axis] = index % extent;
     index /= extent;
   }
@@ -65,10 +68,18 @@ static int64_t lay_out(ig_tensor *view, const igh_layout *layout, igh_region *re
 
 typedef enum { TO_IMAGE, FROM_IMAGE, POISON_IMAGE, ALLOW } transfer;
 
-static void move(transfer how, char *stored, char *mirror, size_t at, size_t bytes) {
+static inline void move(transfer how, char *stored, char *mirror, size_t at, size_t bytes) {
   if (how == TO_IMAGE) memcpy(stored, mirror + at, bytes);
   if (how == FROM_IMAGE) memcpy(mirror + at, stored, bytes);
   if (how == POISON_IMAGE) memset(stored, IGH_POISON, bytes);
+}
+
+/* Moves `count` elements that lie `step` bytes apart in the image, from the last to the first. */
+static inline void move_apart(transfer how, char *stored, int64_t step, char *mirror, size_t at,
+                              int64_t count, size_t size) {
+  for (int64_t i = count - 1; i >= 0; i--) {
+    move(how, stored + i * step, mirror, at + (size_t)i * size, size);
+  }
 }
 
 static bool is_broadcast(const ig_tensor *view) {
@@ -87,12 +98,22 @@ static void visit(const igh_storage *storage, const ig_tensor *view, char *image
   int64_t width = view->shape[view->ndim - 1];
   int64_t step = view->strides[view->ndim - 1];
   int64_t run = step == 1 ? width : 1;
+  const bool is_far = storage->region.pitch && (size_t)llabs(step * size) >= storage->region.pitch;
+  const bool moves_apart = step != 1 && !is_far && how != ALLOW && (size == 2 || size == 4);
 #pragma omp parallel for if (count >= PARALLEL_FROM && !is_broadcast(view) && how != ALLOW)
   for (int64_t first = count - width; first >= 0; first -= width) {
     int64_t position[4];
     igh_tensor_position(view, first, position);
     int64_t offset = 0;
     for (int axis = 0; axis < view->ndim; axis++) offset += position[axis] * view->strides[axis];
+    if (moves_apart) {
+      /* With a constant size, each element takes one instruction instead of a call. */
+      char *stored =
+          image + igh_region_image_offset(&storage->region, (char *)view->data + offset * size);
+      if (size == 2) move_apart(how, stored, 2 * step, mirror, (size_t)first * 2, width, 2);
+      if (size == 4) move_apart(how, stored, 4 * step, mirror, (size_t)first * 4, width, 4);
+      continue;
+    }
     for (int64_t i = width - run; i >= 0; i -= run) {
       const char *address = (char *)view->data + (offset + i * step) * size;
       if (how == ALLOW) {
@@ -138,7 +159,7 @@ void igh_tensor_new_interleaved(ig_backend backend, const ig_tensor *like, int c
       view.data = (char *)view.data + start * view.strides[axis] * (int64_t)size;
     start += view.shape[axis];
     tensors[i] = (igh_tensor){.view = view, .count = element_count(&view), .storage = storage};
-    tensors[i].host = igh_calloc(tensors[i].count, size);
+    tensors[i].host = igh_malloc(tensors[i].count, size);
     memset(tensors[i].host, IGH_POISON, igh_tensor_bytes(&tensors[i]));
   }
 }
@@ -238,6 +259,17 @@ bool igh_tensor_download(igh_tensor *tensor) {
   bool intact = all_poison(image, igh_region_image_bytes(&storage->region));
   fence(storage);
   free(image);
+  return intact;
+}
+
+bool igh_tensor_download_input(igh_tensor *tensor, bool *unchanged) {
+  const size_t bytes = igh_tensor_bytes(tensor);
+  igh_tensor found = *tensor;
+  found.host = igh_malloc((int64_t)bytes, 1);
+  const bool intact = igh_tensor_download(&found);
+  *unchanged = !bytes || !memcmp(found.host, tensor->host, bytes);
+  if (!*unchanged) memcpy(tensor->host, found.host, bytes);
+  free(found.host);
   return intact;
 }
 

@@ -62,6 +62,8 @@ void igh_tensor_upload(igh_tensor *tensor);
 void igh_tensor_poison(igh_tensor *tensor);
 /* Storage to mirror; sync first. False if a byte outside the elements has changed. */
 bool igh_tensor_download(igh_tensor *tensor);
+/* The same, and tells whether the mirror held those elements already. */
+bool igh_tensor_download_input(igh_tensor *tensor, bool *unchanged);
 /* Whether the mirror holds nothing but IGH_POISON. */
 bool igh_tensor_is_poison(const igh_tensor *tensor);
 /* The first index at which two mirrors of one shape and dtype differ in bits, or -1. */

@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
+#include <malloc.h>
 #include <omp.h>
 #include <signal.h>
 #include <stdio.h>
@@ -196,6 +197,9 @@ void igf_session_start(const char *target, int argc, char **argv) {
   if (child) supervise(target);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   omp_set_num_threads(1); /* inputs are small; more cores are for more processes */
+  /* Memory that went back to the system would fault in again, page by page, for the next input. */
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, INT_MAX);
   if (ig_preload() != IG_OK) errx(IGF_NO_DEVICE_STATUS, "%s", ig_last_error());
   igh_fence_device();
   if (wants_bits) igf_start_bits();

@@ -19,7 +19,8 @@ static igh_factor likely_dx(const model *m, igh_score score, igh_factor p, igh_f
   igh_factor dx = times(ds, 1 - score.tanh * score.tanh);
   dx.error += (fabs(ds.value) + ds.error) * 2 * tanh_error(m, score);
   double scale = m->exact->scale;
-  return once_rounded(times(dx, scale), sqrt(2) * m->rounding, m->underflow * fmax(fabs(scale), 1));
+  return once_rounded(times(dx, scale), sqrt(2) * m->rounding,
+                      m->underflow * igh_max(fabs(scale), 1));
 }
 
 static bool find_pair(const model *m, igh_query query, int64_t j, pair *found) {
@@ -50,7 +51,7 @@ static bool find_pair(const model *m, igh_query query, int64_t j, pair *found) {
   *found = (pair){.p = p,
                   .ds = {igh_round(m->dtype, ds), ds_error + m->underflow},
                   .dx = {igh_round(m->dtype, ds * slope) * exact->scale,
-                         dx_error * scale + m->underflow * fmax(scale, 1)},
+                         dx_error * scale + m->underflow * igh_max(scale, 1)},
                   .likely_p = times(once_rounded(likely_p, m->rounding, m->underflow), score.kept),
                   .likely_dx = likely_dx(m, score, likely_p, likely_gap),
                   .kept = score.kept};
@@ -79,7 +80,7 @@ static void add_sink_term(const model *m, igh_query query) {
   double sink = exact->values[IGH_SINK][query.head];
   if (lse.high == -INFINITY || sink == -INFINITY) return;
   estimate p = weight(sink, F32_STEPS * fabs(sink), lse);
-  p.error = fmin(p.error, 1);
+  p.error = igh_min(p.error, 1);
   igh_dot delta = m->deltas[query.row];
   double error = p.error * fabs(delta.value) +
                  (p.value + p.error) * sum_error(exact->dim_v) * delta.terms + FLT_MIN;

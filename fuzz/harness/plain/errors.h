@@ -25,7 +25,7 @@ static inline double sum_error(int64_t terms) {
 static inline double likely_dot_error(int64_t count, igh_dot dot) {
   double independent = (F32_STEPS + sqrt((double)count) * (FLT_EPSILON / 2)) * dot.terms;
   double alike = (double)count * (FLT_EPSILON / 2) * fabs(dot.value);
-  return fmin(independent + alike, sum_error(count) * dot.terms);
+  return igh_min(independent + alike, sum_error(count) * dot.terms);
 }
 
 static inline double tanh_error(const model *m, igh_score score) {
@@ -35,7 +35,7 @@ static inline double tanh_error(const model *m, igh_score score) {
 
 /* A cap far above a score must keep that score's relative accuracy. */
 static inline double score_error(const model *m, igh_score score) {
-  double softcap = fmin(fabs(m->exact->run->attention.softcap), 8 * score.terms);
+  double softcap = igh_min(fabs(m->exact->run->attention.softcap), 8 * score.terms);
   return sum_error(m->exact->dim) * score.terms +
          F32_STEPS * (fabs(score.value) + score.added + softcap);
 }
@@ -48,10 +48,10 @@ static inline estimate weight(double logit, double error, row_lse lse) {
   double value = exp(log);
   error += lse.is_large ? lse.rise : F32_STEPS * (1 + fabs(lse.high));
   double most =
-      error < 0x1p-10 ? value * (1 + error + error * error) : exp(fmin(log + error, no_bound));
+      error < 0x1p-10 ? value * (1 + error + error * error) : exp(igh_min(log + error, no_bound));
   if (!lse.is_large) return (estimate){value, most - value + FLT_MIN};
-  double steps = F32_STEPS * (MAXIMUM_LAG + fabs(lse.low) + fmin(-log, no_bound));
-  return (estimate){value, fmin(most - value, lse.movable) + value * steps + FLT_MIN};
+  double steps = F32_STEPS * (MAXIMUM_LAG + fabs(lse.low) + igh_min(-log, no_bound));
+  return (estimate){value, igh_min(most - value, lse.movable) + value * steps + FLT_MIN};
 }
 
 /* The error of a score's weight `p` for the RMS bound, which is silent if f32 cannot hold the
@@ -70,7 +70,7 @@ static inline double likely_weight_error(const model *m, igh_score score, row_ls
 /* A rounding never loses more than the value itself. */
 static inline igh_factor once_rounded(igh_factor factor, double relative, double underflow) {
   double most = fabs(factor.value) + factor.error;
-  factor.error += most * relative + fmin(most, underflow);
+  factor.error += most * relative + igh_min(most, underflow);
   return factor;
 }
 

@@ -23,12 +23,12 @@ static void forward_row(const model *m, igh_query query, igh_score *scores, row_
     scores[j] = igh_exact_score(exact, query, j);
     if (scores[j].value == -INFINITY) continue;
     visible++;
-    top = fmax(top, scores[j].value);
-    top_bound = fmax(top_bound, scores[j].value + score_error(m, scores[j]));
+    top = igh_max(top, scores[j].value);
+    top_bound = igh_max(top_bound, scores[j].value + score_error(m, scores[j]));
   }
   double top_error = visible ? top_bound - top + FLT_MIN : 0;
   set_statistic(m, IGH_MAX_LOGIT, query, (estimate){top, top_error}, top_error);
-  top = fmax(top, sink);
+  top = igh_max(top, sink);
   if (top == -INFINITY) return;
 
   double sum = exp(sink - top);
@@ -48,7 +48,7 @@ static void forward_row(const model *m, igh_query query, igh_score *scores, row_
 
   double divisor_error = IGH_STEADY_SUM_ERROR + lse_steps;
   /* A fused kernel rounds its weights before it divides them by their sum. */
-  double underflow = fmax(m->underflow / sum, FLT_MIN);
+  double underflow = igh_max(m->underflow / sum, FLT_MIN);
   for (int64_t j = 0; j < keys; j++) {
     if (scores[j].value == -INFINITY) continue;
     estimate p = weight(scores[j].value, score_error(m, scores[j]), lse);
@@ -56,7 +56,7 @@ static void forward_row(const model *m, igh_query query, igh_score *scores, row_
     if (!lse.is_large) divisor_error += likely.error;
     if (scores[j].kept == 0) continue;
     estimate factor =
-        rounded_weight(m, p, scores[j].kept, fmin(total_error, 1) + sum_error(visible));
+        rounded_weight(m, p, scores[j].kept, igh_min(total_error, 1) + sum_error(visible));
     add_term(m, o, factor, times(once_rounded(likely, m->rounding, underflow), scores[j].kept),
              exact->values[IGH_V] + igh_key_row(exact, query, j) * exact->dim_v);
   }

@@ -29,15 +29,15 @@ row_lse igh_large_lse(const model *m, igh_query query) {
   double top = -INFINITY;
   for (int64_t j = 0; j < count; j++) {
     logs[j].value = (logs[j].value - lse.high) - lse.low;
-    top = fmax(top, logs[j].value + logs[j].error);
+    top = igh_max(top, logs[j].value + logs[j].error);
   }
   sum = 0;
   for (int64_t j = 0; j < count; j++) sum += exp(logs[j].value + logs[j].error - top);
-  lse.rise = fmax(top + log(sum), 0);
+  lse.rise = igh_max(top + log(sum), 0);
   for (int64_t j = 0; j < count; j++) {
-    if (j != heaviest) lse.movable += exp(fmin(logs[j].value + logs[j].error + lse.rise, 0));
+    if (j != heaviest) lse.movable += exp(igh_min(logs[j].value + logs[j].error + lse.rise, 0));
   }
-  lse.movable = fmin(lse.movable, 1);
+  lse.movable = igh_min(lse.movable, 1);
   free(logs);
   return lse;
 }

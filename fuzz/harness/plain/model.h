@@ -3,6 +3,7 @@
 #define IGH_PLAIN_MODEL_H
 
 #include "fuzz/harness/attention_plain.h"
+#include "support/vectors.h"
 
 /* A value, and a bound on its error. */
 typedef struct {

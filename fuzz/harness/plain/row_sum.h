@@ -24,6 +24,15 @@ static inline void finish_row(const model *m, row_sum sum, double relative) {
                      m->plain->rms_floors[sum.output] + first);
 }
 
+IGH_WIDEST_VECTORS static void add_scaled(double *restrict values, double *restrict floors,
+                                          estimate factor, const double *restrict source,
+                                          double flushed, int64_t width) {
+  for (int64_t x = 0; x < width; x++) {
+    values[x] += factor.value * source[x];
+    floors[x] += factor.error * fabs(source[x]) + flushed;
+  }
+}
+
 /* Adds factor * source to the row, and the factor's errors to its floors. */
 static inline void add_term(const model *m, row_sum sum, estimate factor, igh_factor likely,
                             const double *restrict source) {
@@ -32,12 +41,9 @@ static inline void add_term(const model *m, row_sum sum, estimate factor, igh_fa
   double *restrict floors = m->plain->floors[sum.output] + sum.row * width;
   /* A subnormal sum may be flushed before the scale or the dropout's factor is applied. */
   double flushed =
-      FLT_MIN * fmax(fabs(m->exact->scale), 1) / (1 - m->exact->run->attention.dropout);
+      FLT_MIN * igh_max(fabs(m->exact->scale), 1) / (1 - m->exact->run->attention.dropout);
   igh_rms_row_add(sum.rms, likely, source, values, flushed);
-  for (int64_t x = 0; x < width; x++) {
-    values[x] += factor.value * source[x];
-    floors[x] += factor.error * fabs(source[x]) + flushed;
-  }
+  add_scaled(values, floors, factor, source, flushed, width);
 }
 
 #endif
