@@ -42,6 +42,14 @@ struct Thread {
   bool products_fenced = false;
 };
 
+/* The operands of mma, ldmatrix and stmatrix, by lane. They are kept here and not on the lanes'
+ * stacks, so that these instructions end in a tail call of `meet`, and save a wrong prediction. */
+struct Fragments {
+  alignas(32) uint32_t a[kWarpSize][4];
+  alignas(32) uint32_t b[kWarpSize][2];
+  uint32_t rows[kWarpSize]; /* in shared memory */
+};
+
 /* Runs once every live lane has met. It resumes the warp, or arranges for that. */
 using Meeting = void (*)(Warp &);
 
@@ -56,6 +64,7 @@ struct Warp {
   int registers = 0;
   std::array<void *, kWarpSize> offers = {};     /* what each lane brought to the meeting */
   std::array<const void *, kWarpSize> keys = {}; /* what each sleeping lane waits for */
+  Fragments fragments;
   std::array<Thread, kWarpSize> threads;
 
   template <typename Offer>
@@ -132,9 +141,26 @@ void count_bytes(Block &block, Barrier *barrier, int bytes);
 /* memory.cpp */
 unsigned char *take_shared(uint32_t bytes);
 void release_shared(unsigned char *shared, uint32_t bytes);
+
+inline void require_aligned(const void *pointer, size_t alignment, const char *what) {
+  if ((reinterpret_cast<uintptr_t>(pointer) & (alignment - 1)) == 0) return;
+  finding("%s: misaligned address; it must be a multiple of %zu", what, alignment);
+}
+
 /* The offset of a range in the running block's shared memory; a finding if it is not inside. */
-uint32_t shared_offset(const void *pointer, size_t bytes, size_t alignment, const char *what);
-void require_aligned(const void *pointer, size_t alignment, const char *what);
+inline uint32_t shared_offset(const void *pointer, size_t bytes, size_t alignment,
+                              const char *what) {
+  const Block &block = current_block();
+  const uintptr_t offset =
+      reinterpret_cast<uintptr_t>(pointer) - reinterpret_cast<uintptr_t>(block.shared);
+  if (offset > block.shared_bytes || bytes > block.shared_bytes - offset) {
+    finding("%s: %zu bytes at %td lie outside the %u bytes of shared memory", what, bytes,
+            static_cast<ptrdiff_t>(offset), block.shared_bytes);
+  }
+  require_aligned(pointer, alignment, what);
+  return static_cast<uint32_t>(offset);
+}
+
 /* 16 bytes as wgmma or a bulk copy sees them. */
 const void *async_view(const Block &block, uint32_t offset);
 /* A memcpy that AddressSanitizer checks, though the simulator is not instrumented. */

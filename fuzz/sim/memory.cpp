@@ -36,23 +36,6 @@ void *shared_memory(size_t bytes) {
   return current_block().shared;
 }
 
-void require_aligned(const void *pointer, size_t alignment, const char *what) {
-  if ((reinterpret_cast<uintptr_t>(pointer) & (alignment - 1)) == 0) return;
-  finding("%s: misaligned address; it must be a multiple of %zu", what, alignment);
-}
-
-uint32_t shared_offset(const void *pointer, size_t bytes, size_t alignment, const char *what) {
-  const Block &block = current_block();
-  const uintptr_t offset =
-      reinterpret_cast<uintptr_t>(pointer) - reinterpret_cast<uintptr_t>(block.shared);
-  if (offset > block.shared_bytes || bytes > block.shared_bytes - offset) {
-    finding("%s: %zu bytes at %td lie outside the %u bytes of shared memory", what, bytes,
-            static_cast<ptrdiff_t>(offset), block.shared_bytes);
-  }
-  require_aligned(pointer, alignment, what);
-  return static_cast<uint32_t>(offset);
-}
-
 const void *async_view(const Block &block, uint32_t offset) {
   static constexpr uint64_t kPoisoned[2] = {UINT64_MAX, UINT64_MAX};
   if (offset / kChunkBytes >= block.unfenced.size()) {

@@ -31,15 +31,14 @@ struct Sums {
 };
 
 /* `rows` is a multiple of 8, and so is `columns`. */
-IG_WIDEST_VECTORS void multiply(Sums &sums, const Side &a, const Side &b, int rows, int columns,
-                                int depth = kDepth) {
+IG_WIDEST_VECTORS void multiply(Sums &sums, const Side &a, const Side &b, int rows, int columns) {
   for (int first = 0; first < rows; first += 8) {
     for (int column = 0; column < columns; column += 8) {
       Eight totals[8];
       for (int i = 0; i < 8; i++) {
         totals[i] = *reinterpret_cast<Eight *>(&sums.at[first + i][column]);
       }
-      for (int k = 0; k < depth; k++) {
+      for (int k = 0; k < kDepth; k++) {
         const Eight term = *reinterpret_cast<const Eight *>(&b.at[k][column]);
         for (int i = 0; i < 8; i++) totals[i] += a.at[k][first + i] * term;
       }
@@ -147,40 +146,83 @@ void run_oldest_group(Block &block, Warpgroup &group) {
 
 Warpgroup &own_group() { return current_block().warpgroups[ptx::thread_index() / kWarpgroupSize]; }
 
-struct Mma {
-  float *sums;
-  const uint32_t *a;
-  uint32_t b[2];
-  bool is_bf16;
-};
+enum class Terms { f16, bf16, tf32 };
 
-float cut_to_tf32(uint32_t bits) { return ptx::float_from_bits(bits & ~0x1fffU); }
+using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
 
-template <bool kTf32>
-void finish_mma(Warp &warp) {
-  if (warp.alive != UINT32_MAX) finding("mma needs all 32 lanes");
-    /* Unrolled, every index is a constant. */
-#pragma GCC unroll 32
-  for (int lane = 0; lane < kWarpSize; lane++) {
-    const Mma offer = warp.offer<Mma>(lane);
-    move_sums(Way::into_result, lane, offer.sums, 8);
-    if constexpr (kTf32) {
-      for (int i = 0; i < 4; i++) {
-        left.at[lane % 4 + i / 2 * 4][row_of(lane, i % 2)] = cut_to_tf32(offer.a[i]);
-      }
-      for (int i = 0; i < 2; i++) right.at[lane % 4 + i * 4][lane / 4] = cut_to_tf32(offer.b[i]);
+/* The terms in the low and the high halves of some words. A TF32 term takes a whole word. */
+template <Terms kTerms, int kCount>
+[[gnu::always_inline]] inline void widen_words(const uint32_t *words, float (&terms)[2][kCount]) {
+  for (int i = 0; i < kCount; i++) {
+    if constexpr (kTerms == Terms::tf32) {
+      terms[0][i] = ptx::float_from_bits(words[i] & ~0x1fffU);
     } else {
-      put_a_words(lane, offer.a, offer.is_bf16);
-      put_pair(right, lane % 4 * 2, lane / 4, offer.b[0], offer.is_bf16);
-      put_pair(right, lane % 4 * 2 + 8, lane / 4, offer.b[1], offer.is_bf16);
+      terms[0][i] = widen(words[i], kTerms == Terms::bf16);
+      terms[1][i] = widen(words[i] >> 16, kTerms == Terms::bf16);
     }
   }
-  multiply(result, left, right, 16, 8, kTf32 ? kDepth / 2 : kDepth);
-#pragma GCC unroll 32
-  for (int lane = 0; lane < kWarpSize; lane++) {
-    move_sums(Way::into_registers, lane, warp.offer<Mma>(lane).sums, 8);
+}
+
+/* Four lanes in a row hold two rows of A and of the sums, and one column of B. */
+template <Terms kTerms>
+[[gnu::always_inline]] inline void multiply_fragments(Warp &warp) {
+  constexpr int kInWord = kTerms == Terms::tf32 ? 1 : 2;
+  constexpr int kWords = 8; /* along a row of A */
+  alignas(32) float a[2][kWarpSize * 4];
+  alignas(32) float b[2][kWarpSize * 2];
+  widen_words<kTerms>(reinterpret_cast<const uint32_t *>(warp.fragments.a), a);
+  widen_words<kTerms>(reinterpret_cast<const uint32_t *>(warp.fragments.b), b);
+  Eight b_rows[kWords][kInWord];
+  for (int word = 0; word < kWords; word++) {
+    for (int half = 0; half < kInWord; half++) {
+      const float *at = &b[half][word % 4 * 2 + word / 4];
+      b_rows[word][half] = Eight{at[0], at[8], at[16], at[24], at[32], at[40], at[48], at[56]};
+    }
   }
+  for (int first = 0; first < kWarpSize; first += 4) {
+    Four *sums[4];
+    for (int i = 0; i < 4; i++) sums[i] = static_cast<Four *>(warp.offers[first + i]);
+    const Eight even = __builtin_shufflevector(*sums[0], *sums[2], 0, 1, 2, 3, 4, 5, 6, 7);
+    const Eight odd = __builtin_shufflevector(*sums[1], *sums[3], 0, 1, 2, 3, 4, 5, 6, 7);
+    Eight upper = __builtin_shufflevector(even, odd, 0, 1, 8, 9, 4, 5, 12, 13);
+    Eight lower = __builtin_shufflevector(even, odd, 2, 3, 10, 11, 6, 7, 14, 15);
+    for (int word = 0; word < kWords; word++) {
+      for (int half = 0; half < kInWord; half++) {
+        const float *pair = &a[half][(first + word % 4) * 4 + word / 4 * 2];
+        upper += pair[0] * b_rows[word][half];
+        lower += pair[1] * b_rows[word][half];
+      }
+    }
+    *sums[0] = __builtin_shufflevector(upper, lower, 0, 1, 8, 9);
+    *sums[1] = __builtin_shufflevector(upper, lower, 2, 3, 10, 11);
+    *sums[2] = __builtin_shufflevector(upper, lower, 4, 5, 12, 13);
+    *sums[3] = __builtin_shufflevector(upper, lower, 6, 7, 14, 15);
+  }
+}
+
+}  // namespace
+
+IG_WIDEST_VECTORS void multiply_fragments(Warp &warp, Terms terms) {
+  if (terms == Terms::f16) multiply_fragments<Terms::f16>(warp);
+  if (terms == Terms::bf16) multiply_fragments<Terms::bf16>(warp);
+  if (terms == Terms::tf32) multiply_fragments<Terms::tf32>(warp);
+}
+
+namespace {
+
+template <Terms kTerms>
+void finish_mma(Warp &warp) {
+  if (warp.alive != UINT32_MAX) finding("mma needs all 32 lanes");
+  multiply_fragments(warp, kTerms);
   resume(warp);
+}
+
+inline void offer_fragments(const uint32_t *a, uint32_t b0, uint32_t b1) {
+  Fragments &fragments = current->warp->fragments;
+  const int lane = current->lane;
+  std::memcpy(fragments.a[lane], a, sizeof fragments.a[lane]);
+  fragments.b[lane][0] = b0;
+  fragments.b[lane][1] = b1;
 }
 
 }  // namespace
@@ -208,10 +250,9 @@ void wait_for_products(int pending) {
   current->products_fenced = false;
 }
 
-// NOLINTNEXTLINE(readability-non-const-parameter): the meeting writes the sums
 void mma(float *sums, const uint32_t *a, uint32_t b0, uint32_t b1, bool is_bf16) {
-  Mma offer = {sums, a, {b0, b1}, is_bf16};
-  meet(finish_mma<false>, &offer, "mma");
+  offer_fragments(a, b0, b1);
+  meet(is_bf16 ? finish_mma<Terms::bf16> : finish_mma<Terms::f16>, sums, "mma");
 }
 
 }  // namespace ig::sim
@@ -219,8 +260,8 @@ void mma(float *sums, const uint32_t *a, uint32_t b0, uint32_t b1, bool is_bf16)
 namespace ig::ptx {
 
 void mma_tf32(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-  sim::Mma offer = {d, a, {b0, b1}, false};
-  sim::meet(sim::finish_mma<true>, &offer, "mma_tf32");
+  sim::offer_fragments(a, b0, b1);
+  sim::meet(sim::finish_mma<sim::Terms::tf32>, d, "mma_tf32");
 }
 
 void wgmma_fence() { sim::current->products_fenced = true; }

@@ -2,13 +2,13 @@
  * time, and a warp's turn runs each of its runnable lanes until that lane stops. */
 #include <sys/mman.h>
 #include <algorithm>
-#include <boost/context/detail/fcontext.hpp>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
 #include <numeric>
 #include <random>
 
+#include "fuzz/sim/fiber.h"
 #include "fuzz/sim/machine.h"
 
 namespace ig::sim {
@@ -17,17 +17,20 @@ Thread *current;
 
 namespace {
 
-namespace fiber = boost::context::detail;
-
 /* Large enough for a sanitizer's report. Only the pages in use take memory. */
 constexpr size_t kStackBytes = size_t{256} * 1024;
 constexpr int kRegisterFile = 65536;
 
+struct Event {
+  std::shared_ptr<Block> block;
+  std::function<void()> run;
+};
+
+/* Plain data, since the heap moves it about at every warp-wide instruction. */
 struct Turn {
   double time;
-  std::shared_ptr<Block> block;
-  Warp *warp; /* null for an event */
-  std::function<void()> event;
+  Warp *warp;   /* null for an event */
+  Event *event; /* which the turn owns */
 
   bool operator<(const Turn &other) const { return time > other.time; }
 };
@@ -72,7 +75,7 @@ void *take_stack() {
 }
 
 void enqueue(Turn turn) {
-  grid->queue.push_back(std::move(turn));
+  grid->queue.push_back(turn);
   std::push_heap(grid->queue.begin(), grid->queue.end());
 }
 
@@ -80,11 +83,11 @@ void enqueue(Warp &warp) {
   if (warp.queued || warp.runnable == 0) return;
   warp.queued = true;
   const double stall = grid->random() % 128 == 0 ? 64 : 1;
-  enqueue({grid->time + warp.slowness * stall * uniform(), nullptr, &warp, {}});
+  enqueue({grid->time + warp.slowness * stall * uniform(), &warp, nullptr});
 }
 
-/* Passes to the turn's next lane, or back to the scheduler. The other side saves our context. */
-void switch_from(void **saved) {
+/* Passes to the turn's next lane, or back to the scheduler. */
+inline void switch_from(void **saved) {
   void *target = grid->scheduler;
   if (grid->due != 0) {
     const int lane = grid->descending ? 31 - __builtin_clz(grid->due) : __builtin_ctz(grid->due);
@@ -92,8 +95,7 @@ void switch_from(void **saved) {
     current = &current->warp->threads[lane];
     target = current->context;
   }
-  const fiber::transfer_t from = fiber::jump_fcontext(target, saved);
-  *static_cast<void **>(from.data) = from.fctx;
+  switch_fiber(saved, target);
 }
 
 void hold_meeting_if_complete(Warp &warp) {
@@ -102,8 +104,7 @@ void hold_meeting_if_complete(Warp &warp) {
   warp.meeting(warp);
 }
 
-void run_thread(fiber::transfer_t from) {
-  *static_cast<void **>(from.data) = from.fctx;
+void run_thread() {
   reinterpret_cast<void (*)(const void *)>(const_cast<void *>(grid->kernel.entry))(grid->params);
   Warp &warp = *current->warp;
   const Warpgroup &group = warp.block->warpgroups[warp.index * kWarpSize / kWarpgroupSize];
@@ -137,7 +138,7 @@ void start_block() {
       thread.warp = &warp;
       thread.lane = lane;
       thread.stack = take_stack();
-      thread.context = fiber::make_fcontext(thread.stack, kStackBytes / 2, run_thread);
+      thread.context = make_fiber<run_thread>(thread.stack, kStackBytes / 2);
       warp.alive |= 1U << lane;
     }
     resume(warp);
@@ -203,13 +204,13 @@ void run_grid(const ig_kernel &kernel, int blocks, const void *params, int sms, 
   for (int i = 0; i < std::min(room, blocks); i++) start_block();
   while (!state.queue.empty()) {
     std::pop_heap(state.queue.begin(), state.queue.end());
-    const Turn turn = std::move(state.queue.back());
+    const Turn turn = state.queue.back();
     state.queue.pop_back();
     state.time = turn.time;
     if (turn.warp != nullptr) {
       take_turn(*turn.warp);
     } else {
-      turn.event();
+      std::unique_ptr<Event>(turn.event)->run();
     }
   }
   if (!state.resident.empty()) report_deadlock();
@@ -239,7 +240,7 @@ double now() { return grid->time; }
 double draw_latency(Latency kind) { return grid->latencies[kind] * std::exp2(6 * uniform() - 4); }
 
 void at_time(double time, Block &block, std::function<void()> event) {
-  enqueue({time, block.shared_from_this(), nullptr, std::move(event)});
+  enqueue({time, nullptr, new Event{block.shared_from_this(), std::move(event)}});
 }
 
 void yield() {
@@ -269,18 +270,28 @@ void wake_everywhere(const void *key) {
   for (const auto &block : grid->resident) wake(*block, key);
 }
 
-void meet(Meeting meeting, void *offer, const char *instruction) {
+/* The first and the last lane have more to do. Out of line, they leave `meet` without a frame. */
+[[gnu::noinline]] static void open_or_close(Meeting meeting, const char *instruction) {
   Warp &warp = *current->warp;
   if (warp.met != 0 && warp.meeting != meeting) {
     finding("%s, while other lanes of the warp are in %s", instruction,
             warp.threads[__builtin_ctz(warp.met)].waiting_in);
   }
-  current->waiting_in = instruction;
   warp.meeting = meeting;
-  warp.offers[current->lane] = offer;
   warp.met |= 1U << current->lane;
   hold_meeting_if_complete(warp);
   switch_from(&current->context);
+}
+
+void meet(Meeting meeting, void *offer, const char *instruction) {
+  Thread &thread = *current;
+  Warp &warp = *thread.warp;
+  thread.waiting_in = instruction;
+  warp.offers[thread.lane] = offer;
+  const uint32_t met = warp.met | 1U << thread.lane;
+  if (warp.meeting != meeting || met == warp.alive) return open_or_close(meeting, instruction);
+  warp.met = met;
+  switch_from(&thread.context);
 }
 
 void resume(Warp &warp) {

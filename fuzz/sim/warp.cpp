@@ -40,12 +40,6 @@ void finish_election(Warp &warp) {
   resume(warp);
 }
 
-/* A lane's part in ldmatrix or stmatrix. */
-struct Matrices {
-  uint32_t row; /* in shared memory */
-  uint32_t *words;
-};
-
 enum class Move { store, load, load_transposed };
 
 template <Move kMove>
@@ -54,10 +48,10 @@ void finish_matrices(Warp &warp) {
   Block &block = *warp.block;
   uint16_t rows[kWarpSize][8];
   for (int lane = 0; lane < kWarpSize && kMove != Move::store; lane++) {
-    std::memcpy(rows[lane], block.shared + warp.offer<Matrices>(lane).row, kChunkBytes);
+    std::memcpy(rows[lane], block.shared + warp.fragments.rows[lane], kChunkBytes);
   }
   for (int lane = 0; lane < kWarpSize; lane++) {
-    uint32_t *words = warp.offer<Matrices>(lane).words;
+    uint32_t *words = &warp.offer<uint32_t>(lane);
     const int row = lane / 4;
     const int column = lane % 4 * 2;
     for (int first = 0; first < kWarpSize; first += 8, words++) {
@@ -69,7 +63,7 @@ void finish_matrices(Warp &warp) {
     }
   }
   for (int lane = 0; lane < kWarpSize && kMove == Move::store; lane++) {
-    const uint32_t offset = warp.offer<Matrices>(lane).row;
+    const uint32_t offset = warp.fragments.rows[lane];
     std::memcpy(block.shared + offset, rows[lane], kChunkBytes);
     block.unfenced[offset / kChunkBytes] = true;
     warp.threads[lane].unfenced.push_back(offset / kChunkBytes);
@@ -79,9 +73,9 @@ void finish_matrices(Warp &warp) {
 
 template <Move kMove>
 void move_matrices(const void *row, const uint32_t *words, const char *instruction) {
-  Matrices offer = {shared_offset(row, kChunkBytes, kChunkBytes, instruction),
-                    const_cast<uint32_t *>(words)};
-  meet(finish_matrices<kMove>, &offer, instruction);
+  current->warp->fragments.rows[current->lane] =
+      shared_offset(row, kChunkBytes, kChunkBytes, instruction);
+  meet(finish_matrices<kMove>, const_cast<uint32_t *>(words), instruction);
 }
 
 }  // namespace
