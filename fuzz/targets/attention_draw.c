@@ -88,16 +88,17 @@ static void draw_decode_sizes(igf_input *input, igh_attention_case *c, int64_t d
 /* Keys in several segments, under so few queries and heads that the simulator stays cheap. Over 64
  * queries take the training kernels, and their chunks then take decode's. */
 static void draw_long_sizes(igf_input *input, igh_attention_case *c, int64_t dim) {
-  static const int64_t whole_segments[] = {1, 1, 1, 1, 1, 2, 2, 3};
+  static const int64_t whole_segments[] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 3};
   const bool is_wide = dim > TILE;
-  const bool trains = igf_one_in(input, is_wide ? 8 : 3);
-  const int64_t segments = is_wide && !igf_one_in(input, 3) ? 1 : IGF_PICK(input, whole_segments);
+  const bool trains = igf_one_in(input, is_wide ? 8 : 4);
+  const int64_t segments = is_wide && !igf_one_in(input, 2) ? 1 : IGF_PICK(input, whole_segments);
   c->seq_k = IGF_SEGMENT * segments + igf_extent(input, 1, 360);
   c->seq_q = igf_one_in(input, 2) ? igf_extent(input, 1, 20) : 1;
-  if (trains) c->seq_q = SLAB + igf_extent(input, 1, is_wide ? 8 : SLAB + 8);
+  if (trains)
+    c->seq_q = SLAB + igf_extent(input, 1, !is_wide && igf_one_in(input, 3) ? SLAB + 8 : 8);
   c->sequences = !trains && !is_wide && igf_one_in(input, 8) ? 2 : 1;
   c->heads_k = 1;
-  c->heads_q = !trains && igf_one_in(input, 3) ? igf_between(input, 2, 3) : 1;
+  c->heads_q = !trains && igf_one_in(input, is_wide ? 6 : 3) ? igf_between(input, 2, 3) : 1;
   c->forward_only = is_wide || !igf_one_in(input, 12);
   c->v_equals_k = c->dim_v <= c->dim && igf_one_in(input, 4);
 }
@@ -106,11 +107,33 @@ static bool is_long(const igh_attention_case *c) {
   return igh_axis_extent(c, IGH_AXIS_KEY) > IGF_SEGMENT;
 }
 
-/* The order of dQ's sum shows only from its third split on, which few other sizes reach. */
+/* The order of dQ's sum shows only from its third split on, which few other sizes reach, or from
+ * its fourth where the last split also rounds the sum. */
 static void draw_chain_sizes(igf_input *input, igh_attention_case *c, int64_t dim) {
-  c->seq_q = igf_extent(input, 17, SLAB);
-  c->seq_k = 2 * (int64_t)TILE + igf_extent(input, 1, dim <= SLAB ? 3 * TILE : TILE);
+  c->seq_q = igf_extent(input, 17, igf_one_in(input, 3) ? SLAB : 24);
+  const int64_t whole_tiles = igf_between(input, 2, dim <= SLAB ? 4 : 3);
+  c->seq_k = whole_tiles * TILE + igf_extent(input, 1, TILE);
   c->sequences = c->heads_k = c->heads_q = 1;
+}
+
+/* One small GQA group, whose heads the backward could add up in several orders. */
+static void draw_group_sizes(igf_input *input, igh_attention_case *c) {
+  c->seq_q = igf_extent(input, 1, 24);
+  c->seq_k = igf_extent(input, 1, TILE);
+  c->sequences = c->heads_k = 1;
+  c->heads_q = igf_between(input, 2, 4);
+}
+
+static bool sums_a_group(const igh_attention_case *c) {
+  return c->heads_q > c->heads_k && !c->forward_only;
+}
+
+/* A long input's cost follows its dim, and on the portable family wide ones cost the most. */
+static bool may_be_long(igf_input *input, const igf_attention *call, int64_t dim) {
+  if (dim <= SLAB) return true;
+  if (dim <= TILE) return !igf_one_in(input, 3);
+  if (call->backend == IG_CUDA_PORTABLE) return igf_one_in(input, 4);
+  return dim <= 2 * (int64_t)TILE || igf_one_in(input, 2);
 }
 
 static bool has_chain(const igh_attention_case *c) {
@@ -119,7 +142,8 @@ static bool has_chain(const igh_attention_case *c) {
 
 /* The budget counts pairs of a query tile and a key tile, for each 64 of the head's dim. */
 static void draw_sizes(igf_input *input, igf_attention *call) {
-  static const int64_t budgets[] = {1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 3, 4, 4, 6, 8, 12};
+  static const int64_t budgets[] = {1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 3, 4, 4, 6, 8, 12,
+                                    1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 2};
   igh_attention_case *c = &call->c;
   int64_t budget = IGF_PICK(input, budgets);
   int64_t dim = c->dim > c->dim_v ? c->dim : c->dim_v;
@@ -145,11 +169,10 @@ static void draw_sizes(igf_input *input, igf_attention *call) {
     c->seq_k = least(c->seq_k, TILE);
   }
   const int64_t shape = igf_between(input, 1, 8);
-  /* The widest heads cost ten times the others, so they are long half as often. */
-  if (shape == 8 && (dim <= 2 * (int64_t)TILE || igf_one_in(input, 2)))
-    draw_long_sizes(input, c, dim);
+  if (shape == 8 && may_be_long(input, call, dim)) draw_long_sizes(input, c, dim);
   if (shape == 7) draw_decode_sizes(input, c, dim);
   if (shape == 6 && dim <= TILE) draw_chain_sizes(input, c, dim);
+  if (shape == 5 && dim <= TILE) draw_group_sizes(input, c);
   int64_t *emptiable[] = {&c->seq_q, &c->seq_k, &c->seq_k, &c->sequences, &c->heads_q};
   if (igf_one_in(input, 32)) *IGF_PICK(input, emptiable) = 0;
   if (!c->heads_q && igf_one_in(input, 2)) c->heads_k = 0;
@@ -293,7 +316,9 @@ static void draw_outputs(igf_input *input, igf_attention *call) {
   c->no_lse = c->forward_only && igf_one_in(input, 2);
   c->accumulate = igf_one_in(input, 6);
   for (int operand = IGH_DQ; operand <= IGH_DV; operand++) {
-    c->operands[operand].wide = igf_one_in(input, operand == IGH_DQ && has_chain(c) ? 2 : 6);
+    /* An f32 gradient shows the order of its sum, which rounding mostly hides. */
+    const bool has_order = operand == IGH_DQ ? has_chain(c) : sums_a_group(c);
+    c->operands[operand].wide = igf_one_in(input, has_order ? 2 : 6);
   }
   c->operands[IGH_O].wide = igf_one_in(input, 16);
   c->operands[IGH_MAX_LOGIT].present = igf_one_in(input, 16);
@@ -437,6 +462,11 @@ void igf_draw_rerun(igf_input *input, igf_attention *call, const igf_attention *
   call->arch = first->arch;
   if (first_run) igf_draw_other_batch(input, call, first_run);
   igf_draw_circumstances(input, call);
+  if (sums_a_group(&call->c) && igf_one_in(input, 2)) {
+    /* One of the two calls gets one multiprocessor, and the other several. */
+    call->c.max_sms = first->c.max_sms == 1 || first->sms == 1 ? 0 : 1;
+    call->sms = 4;
+  }
 }
 
 bool igf_has_zero_strides(const igh_attention_case *c) {
