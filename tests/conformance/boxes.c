@@ -9,6 +9,7 @@ typedef struct {
   const char *name;
   ig_tile_map_shape shape;
   int corner[IG_TILE_MAP_RANK];
+  int shared_row; /* where a load starts, counted from a multiple of 1024 bytes */
 } box_case;
 
 /* Rows with gaps between them, and a base that is only as aligned as it must be. */
@@ -50,9 +51,31 @@ static const box_case stores[] = {
     {"wholly past axis 3", FIVE_AXES, {0, 0, 0, 2, 0}},
 };
 
+/* Twenty rows of six heads, which lie side by side in each row. */
+#define HEADS(columns, box_rows, box_heads) \
+  { 16, {columns, 20, 6, 1, 2}, {1552, 256, 0, 32768}, box_rows, box_heads }
+
+static const box_case loads_of_heads[] = {
+    {"one head, counted", HEADS(128, 16, 1), {64, 2, 5}},
+    {"4 heads of 16 rows", HEADS(128, 16, 4), {64, 3, 1, 0, 1}},
+    {"6 heads of one row", HEADS(128, 1, 6), {0, 19}},
+    {"3 heads of 5 rows", HEADS(128, 5, 3), {0, 7, 3}},
+    {"each head past the last row", HEADS(128, 21, 3), {0, 11, 2}},
+    {"past the last head", HEADS(128, 8, 8), {0, 0, 4}},
+    {"each head past the last column", HEADS(104, 10, 6), {64, 0}},
+    {"64 heads", {0, {64, 3, 70, 1, 1}, {8960, 128, 0, 0}, 1, 64}, {0, 2, 5}},
+    {"each head's rows together", {0, {64, 20, 6, 1, 1}, {128, 2560, 0, 0}, 12, 5}, {0, 4, 1}},
+    {"a head stride of 0", {0, {64, 20, 6, 1, 1}, {128, 0, 0, 0}, 10, 4}, {0, 4, 1}},
+    /* As ig_map_heads does, to end each head's rows with the sequence. */
+    {"heads and two axes along the rows",
+     {0, {64, 41, 4, 90, 1}, {512, 128, 512, 0}, 16, 4},
+     {0, 30, 0, 70, 0}},
+};
+
 /* The index in the tensor of a box's element, or -1 outside the map. */
 static int64_t element_of(const box_case *c, int row, int column) {
-  const int within[IG_TILE_MAP_RANK] = {column, row};
+  const int head_rows = (int)c->shape.box_rows;
+  const int within[IG_TILE_MAP_RANK] = {column, row % head_rows, row / head_rows};
   uint64_t byte = c->shape.base;
   for (int axis = 0; axis < IG_TILE_MAP_RANK; axis++) {
     const int64_t at = c->corner[axis] + within[axis];
@@ -68,8 +91,9 @@ static void check_box(const box_case *c, bool store) {
   static uint16_t want[TENSOR_ELEMENTS];
   igt_randomise(tensor, sizeof tensor, 1);
   igt_randomise(box, sizeof box, 2);
-  const int rows = (int)c->shape.box_rows;
+  const int rows = (int)(c->shape.box_rows * (c->shape.box_heads ? c->shape.box_heads : 1));
   igt_probe probe = {.id = store ? IGT_PROBE_box_store : IGT_PROBE_box_load,
+                     .params.option = c->shared_row,
                      .params.count = rows * IGT_BOX_ROW_BYTES,
                      .input = store ? box : tensor,
                      .input_bytes = store ? sizeof box : sizeof tensor,
@@ -86,19 +110,36 @@ static void check_box(const box_case *c, bool store) {
   bool touches_map = false;
   for (int i = 0; i < 64 * rows; i++) {
     const int64_t element = element_of(&reach, i / 64, i % 64);
-    const int slot = igt_swizzled(i / 64, i % 64);
+    const int slot = igt_swizzled(c->shared_row + i / 64, i % 64);
     touches_map |= element >= 0;
     if (element >= TENSOR_ELEMENTS) igh_die(c->name, "the map is larger than the tensor");
     if (!store) want[slot] = element < 0 ? 0 : tensor[element];
     if (store && element >= 0) want[element] = box[slot];
   }
   cr_assert(store || touches_map, "%s: the load could fault", c->name);
-  igt_expect(&probe, "%s, %s", store ? "store" : "load", c->name);
+  igt_expect(&probe, "%s, %s (%d rows at row %d)", store ? "store" : "load", c->name, rows,
+             c->shared_row);
 }
 
 IGT_CHECK(box_loads_swizzle_and_fill_with_zeros, IGT_HOPPER) {
   for (int i = 0; i < IGT_COUNT(loads_and_stores); i++) check_box(&loads_and_stores[i], false);
   for (int i = 0; i < IGT_COUNT(loads); i++) check_box(&loads[i], false);
+}
+
+IGT_CHECK(a_box_of_several_heads_loads_one_head_after_another, IGT_HOPPER) {
+  for (int i = 0; i < IGT_COUNT(loads_of_heads); i++) check_box(&loads_of_heads[i], false);
+}
+
+/* Tile::load_rows builds a tile from several boxes, so the swizzle must follow the shared address
+ * and not the row of the box. */
+IGT_CHECK(a_box_loaded_to_any_row_takes_that_rows_swizzle, IGT_HOPPER) {
+  static const uint32_t heights[] = {1, 2, 4, 16};
+  for (int i = 0; i < IGT_COUNT(heights); i++) {
+    for (int row = 1; row < 16; row++) {
+      check_box(&(box_case){"inside", PADDED(128, 300, heights[i]), {64, 3}, row}, false);
+      check_box(&(box_case){"past both ends", PADDED(104, 21, heights[i]), {64, 20}, row}, false);
+    }
+  }
 }
 
 IGT_CHECK(box_stores_are_clipped_to_whole_chunks, IGT_HOPPER) {
@@ -135,6 +176,9 @@ IGT_CHECK(tile_maps_have_the_drivers_limits, IGT_HOPPER) {
   EXPECT_ENCODING(box_rows, 1, true);
   EXPECT_ENCODING(box_rows, 256, true);
   EXPECT_ENCODING(box_rows, 257, false);
+  EXPECT_ENCODING(box_heads, 1, true);
+  EXPECT_ENCODING(box_heads, 64, true);
+  EXPECT_ENCODING(box_heads, 257, false);
   for (int axis = 0; axis < IG_TILE_MAP_RANK; axis++) {
     EXPECT_ENCODING(extents[axis], 0, false);
     EXPECT_ENCODING(extents[axis], 1, true);

@@ -75,14 +75,16 @@ IG_DEVICE BoxCorner corner_of(const igt_params &params) {
   return {{at[0], at[1], at[2], at[3], at[4]}};
 }
 
-/* Loads `count` bytes over what the output held, and gives back the raw shared memory. */
+/* Loads `count` bytes over what the output held, from its row `option` on, and gives back the raw
+ * shared memory. */
 IG_DEVICE void probe_box_load(const igt_params &params) {
   Box &box = fill_box(params.output, IGT_BOX_BYTES);
   if (ptx::thread_index() == 0) {
     ptx::map_prefetch(&params.map);
     ptx::box_prefetch(&params.map, corner_of(params));
     ptx::barrier_arrive_expecting(box.loaded, params.count);
-    ptx::box_load(box.chunks, &params.map, corner_of(params), box.loaded);
+    Chunk *target = &box.chunks[params.option * IGT_BOX_ROW_BYTES / 16];
+    ptx::box_load(target, &params.map, corner_of(params), box.loaded);
   }
   ptx::barrier_wait(box.loaded, 0);
   copy_plainly(params.output, box.chunks, IGT_BOX_BYTES);
