@@ -6,8 +6,6 @@ add_library(isograd_harness STATIC
   attention_identities.c attention_judge.c attention_plain.c attention_rms.c attention_sequences.c
   fences.c mismatch.c plain/backward.c plain/forward.c plain/large_lse.c region.c rows.c
   rows_case.c rows_judge.c tensor.c text.c workspace.c)
-# Under the sanitizers clang cannot vectorise every `omp simd` loop, and would say so as a warning.
-target_compile_options(isograd_harness PRIVATE $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
 target_link_libraries(isograd_harness PUBLIC isograd_support PRIVATE OpenMP::OpenMP_C)
 
 if(IG_DEVICE STREQUAL cuda)

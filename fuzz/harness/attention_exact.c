@@ -177,10 +177,18 @@ int64_t igh_bias_index(const igh_attention *run, igh_query query, int64_t j) {
 }
 
 IGH_WIDEST_VECTORS igh_dot igh_dot_of(const double *a, const double *b, int64_t count) {
-  double value = 0;
-  double terms = 0;
-#pragma omp simd reduction(+ : value, terms)
-  for (int64_t i = 0; i < count; i++) {
+  igh_four values = {0};
+  igh_four sizes = {0};
+  int64_t i = 0;
+  for (; i + 8 <= count; i += 8) {
+    const igh_four low = IGH_FOUR_AT(a + i) * IGH_FOUR_AT(b + i);
+    const igh_four high = IGH_FOUR_AT(a + i + 4) * IGH_FOUR_AT(b + i + 4);
+    values += low + high;
+    sizes += IGH_FOUR_SIZES(low) + IGH_FOUR_SIZES(high);
+  }
+  double value = IGH_FOUR_SUM(values);
+  double terms = IGH_FOUR_SUM(sizes);
+  for (; i < count; i++) {
     value += a[i] * b[i];
     terms += fabs(a[i] * b[i]);
   }

@@ -39,9 +39,15 @@ void igh_rms_row_free(igh_rms_row *row) {
 }
 
 static inline double square_of(const double *values, int64_t width) {
-  double square = 0;
-#pragma omp simd reduction(+ : square)
-  for (int64_t x = 0; x < width; x++) square += values[x] * values[x];
+  igh_four squares = {0};
+  int64_t x = 0;
+  for (; x + 8 <= width; x += 8) {
+    const igh_four low = IGH_FOUR_AT(values + x);
+    const igh_four high = IGH_FOUR_AT(values + x + 4);
+    squares += low * low + high * high;
+  }
+  double square = IGH_FOUR_SUM(squares);
+  for (; x < width; x++) square += values[x] * values[x];
   return square;
 }
 
@@ -74,10 +80,19 @@ IGH_WIDEST_VECTORS void igh_rms_row_add(igh_rms_row *row, igh_factor factor,
   double *restrict alike = errors_of_class(row, factor.value);
   double *restrict common = row->common;
   const double error = copysign(factor.error, factor.value);
-  double square = 0;
-  double reached = 0;
-#pragma omp simd reduction(+ : square, reached)
-  for (int64_t x = 0; x < width; x++) {
+  igh_four squares = {0};
+  igh_four partial_squares = {0};
+  int64_t x = 0;
+  for (; x + 4 <= width; x += 4) {
+    const igh_four term = IGH_FOUR_AT(source + x);
+    IGH_FOUR_AT(alike + x) += error * term;
+    IGH_FOUR_AT(common + x) += factor.common * term;
+    squares += term * term;
+    partial_squares += IGH_FOUR_AT(partial + x) * IGH_FOUR_AT(partial + x);
+  }
+  double square = IGH_FOUR_SUM(squares);
+  double reached = IGH_FOUR_SUM(partial_squares);
+  for (; x < width; x++) {
     alike[x] += error * source[x];
     common[x] += factor.common * source[x];
     square += source[x] * source[x];
@@ -98,7 +113,8 @@ IGH_WIDEST_VECTORS void igh_rms_row_finish(igh_rms_row *row, const double *sum, 
     double *errors = row->alike + slot * width;
     row->slots[row->classes[slot]] = 0;
     class_squares += square_of(errors, width);
-    for (int64_t x = 0; x < width && slot; x++) all_alike[x] += errors[x];
+    if (!slot) continue;
+    for (int64_t x = 0; x < width; x++) all_alike[x] += errors[x];
   }
   double square = square_of(sum, width);
   double floor = IGH_DEVIATIONS * sqrt(fmax(row->squares, class_squares)) +
