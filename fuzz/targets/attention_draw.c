@@ -71,12 +71,12 @@ static int64_t spend(igf_input *input, int64_t *budget, int64_t most) {
 /* A few queries over many keys, with groups that fill part of a tile, or several. */
 static void draw_decode_sizes(igf_input *input, igh_attention_case *c, int64_t dim) {
   c->seq_q = igf_one_in(input, 2) ? igf_between(input, 1, igf_one_in(input, 4) ? 70 : 16) : 1;
-  c->seq_k = 255 + igf_extent(input, 0, dim <= TILE ? 1100 : 300);
+  c->seq_k = 255 + igf_extent(input, 0, dim <= TILE && igf_one_in(input, 2) ? 1100 : 300);
   c->sequences = igf_between(input, 1, 2);
   c->heads_k = igf_one_in(input, 4) ? 2 : 1;
   c->heads_q = c->heads_k * igf_between(input, 1, dim <= TILE ? 4 : 2);
   c->forward_only = !igf_one_in(input, 4) || dim > TILE;
-  if (c->forward_only && igf_one_in(input, 4)) {
+  if (c->forward_only && igf_one_in(input, dim <= TILE ? 4 : 8)) {
     c->sequences = c->heads_k = 1;
     c->seq_q = igf_between(input, 4, 16);
     c->seq_k = least(c->seq_k, 300);
@@ -128,11 +128,16 @@ static bool sums_a_group(const igh_attention_case *c) {
   return c->heads_q > c->heads_k && !c->forward_only;
 }
 
+static bool is_portable(const igf_attention *call) {
+  return call->backend == IG_CUDA_PORTABLE || call->c.dtype == IG_F32;
+}
+
 /* A long input's cost follows its dim, and on the portable family wide ones cost the most. */
 static bool may_be_long(igf_input *input, const igf_attention *call, int64_t dim) {
+  if (call->c.dtype == IG_F32 && igf_one_in(input, 2)) return false;
   if (dim <= SLAB) return true;
   if (dim <= TILE) return !igf_one_in(input, 3);
-  if (call->backend == IG_CUDA_PORTABLE) return igf_one_in(input, 4);
+  if (is_portable(call)) return igf_one_in(input, 4);
   return dim <= 2 * (int64_t)TILE || igf_one_in(input, 2);
 }
 
@@ -161,7 +166,12 @@ static void draw_sizes(igf_input *input, igf_attention *call) {
   c->sequences = spend(input, &budget, IGF_MOST_SEQUENCES);
   c->heads_k = spend(input, &budget, 3);
   c->heads_q = c->heads_k * spend(input, &budget, 8);
-  if (igf_one_in(input, 256) && dim <= TILE) {
+  if (dim > TILE && (is_portable(call) ? !igf_one_in(input, 4) : igf_one_in(input, 3))) {
+    /* Even one pair of tiles is over a wide head's budget. */
+    c->seq_q = 1 + (c->seq_q - 1) % 20;
+    c->seq_k = 1 + (c->seq_k - 1) % (SLAB + 8);
+  }
+  if (igf_one_in(input, 256) && dim <= TILE && (!is_portable(call) || igf_one_in(input, 4))) {
     /* A GQA group so large that the backward splits it. */
     c->sequences = c->heads_k = 1;
     c->heads_q = igf_between(input, 129, 132);
@@ -442,7 +452,8 @@ void igf_draw_call(igf_input *input, igf_attention *call) {
   call->c.data_seed = igf_bits(input, 2);
   call->cut_seed = igf_bits(input, 4);
   call->c.first_sequence = 1; /* leaves room for a sequence ahead of these */
-  if (igf_one_in(input, 6)) call->backend = IG_CUDA_PORTABLE;
+  const bool is_wide = call->c.dim > TILE || call->c.dim_v > TILE;
+  if (igf_one_in(input, is_wide ? 12 : 6)) call->backend = IG_CUDA_PORTABLE;
   if (igf_one_in(input, 32)) call->arch = 80;
   igf_draw_sequences(input, call);
   draw_mask(input, call);
