@@ -2,13 +2,13 @@
  * time, and a warp's turn runs each of its runnable lanes until that lane stops. */
 #include <sys/mman.h>
 #include <algorithm>
+#include <boost/context/detail/fcontext.hpp>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
 #include <numeric>
 #include <random>
 
-#include "fuzz/sim/fiber.h"
 #include "fuzz/sim/machine.h"
 
 namespace ig::sim {
@@ -16,6 +16,8 @@ namespace ig::sim {
 Thread *current;
 
 namespace {
+
+namespace fiber = boost::context::detail;
 
 /* Large enough for a sanitizer's report. Only the pages in use take memory. */
 constexpr size_t kStackBytes = size_t{256} * 1024;
@@ -86,8 +88,8 @@ void enqueue(Warp &warp) {
   enqueue({grid->time + warp.slowness * stall * uniform(), &warp, nullptr});
 }
 
-/* Passes to the turn's next lane, or back to the scheduler. */
-inline void switch_from(void **saved) {
+/* Passes to the turn's next lane, or back to the scheduler. The other side saves our context. */
+void switch_from(void **saved) {
   void *target = grid->scheduler;
   if (grid->due != 0) {
     const int lane = grid->descending ? 31 - __builtin_clz(grid->due) : __builtin_ctz(grid->due);
@@ -95,7 +97,8 @@ inline void switch_from(void **saved) {
     current = &current->warp->threads[lane];
     target = current->context;
   }
-  switch_fiber(saved, target);
+  const fiber::transfer_t from = fiber::jump_fcontext(target, saved);
+  *static_cast<void **>(from.data) = from.fctx;
 }
 
 void hold_meeting_if_complete(Warp &warp) {
@@ -104,7 +107,8 @@ void hold_meeting_if_complete(Warp &warp) {
   warp.meeting(warp);
 }
 
-void run_thread() {
+void run_thread(fiber::transfer_t from) {
+  *static_cast<void **>(from.data) = from.fctx;
   reinterpret_cast<void (*)(const void *)>(const_cast<void *>(grid->kernel.entry))(grid->params);
   Warp &warp = *current->warp;
   const Warpgroup &group = warp.block->warpgroups[warp.index * kWarpSize / kWarpgroupSize];
@@ -138,7 +142,7 @@ void start_block() {
       thread.warp = &warp;
       thread.lane = lane;
       thread.stack = take_stack();
-      thread.context = make_fiber<run_thread>(thread.stack, kStackBytes / 2);
+      thread.context = fiber::make_fcontext(thread.stack, kStackBytes / 2, run_thread);
       warp.alive |= 1U << lane;
     }
     resume(warp);

@@ -76,7 +76,7 @@ IG_DEVICE BoxCorner corner_of(const igt_params &params) {
 }
 
 /* Loads `count` bytes over what the output held, from its row `option` on, and gives back the raw
- * shared memory. */
+ * shared memory. Odd rows try the streaming load. */
 IG_DEVICE void probe_box_load(const igt_params &params) {
   Box &box = fill_box(params.output, IGT_BOX_BYTES);
   if (ptx::thread_index() == 0) {
@@ -84,7 +84,11 @@ IG_DEVICE void probe_box_load(const igt_params &params) {
     ptx::box_prefetch(&params.map, corner_of(params));
     ptx::barrier_arrive_expecting(box.loaded, params.count);
     Chunk *target = &box.chunks[params.option * IGT_BOX_ROW_BYTES / 16];
-    ptx::box_load(target, &params.map, corner_of(params), box.loaded);
+    if (params.option % 2 == 0) {
+      ptx::box_load(target, &params.map, corner_of(params), box.loaded);
+    } else {
+      ptx::box_stream(target, &params.map, corner_of(params), box.loaded);
+    }
   }
   ptx::barrier_wait(box.loaded, 0);
   copy_plainly(params.output, box.chunks, IGT_BOX_BYTES);
