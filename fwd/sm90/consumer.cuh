@@ -227,10 +227,11 @@ class Consumer {
     Epilogue epilogue(params_, shared_, warp_, ending.item, ending.has_earlier, ending.is_last);
     const bool is_whole = start_both(scores, step, ending.has_summed, [&] {
       epilogue.take_sums(rest(), {softmax_.sums(0), softmax_.sums(1)});
+      if constexpr (kHasShaping<kTier>) epilogue.store_sums(); /* it has no registers to wait */
       border_ = find_border(step);
     });
     start_softmax(scores, step, is_whole);
-    epilogue.store_sums();
+    if constexpr (!kHasShaping<kTier>) epilogue.store_sums();
     keep_softmax_ahead();
     finish_output();
     round_weights(scores);
@@ -249,7 +250,7 @@ class Consumer {
   }
 
   IG_DEVICE EarlierRest<kDim> &rest() const {
-    constexpr bool kFitsRegisters = Memory::kConsumers == 2 && (kDim == 64 || !kHasDropout<kTier>);
+    constexpr bool kFitsRegisters = Memory::kConsumers == 2 && (kDim == 64 || !(kHasDropout<kTier> || kHasShaping<kTier>));
     return kFitsRegisters ? rest_ : ptx::in_local_memory(rest_);
   }
 

@@ -44,9 +44,9 @@ class Forward {
   IG_DEVICE void take_weights(typename Job::Scores &scores, typename Job::Scores & /*d_weights*/,
                               const ScoreTile<Job> &score_tile, NoStats /*stats*/,
                               Accumulator &accumulator) {
-    Weights::shape(scores, score_tile);
-    if (score_tile.is_masked()) {
+    if (kTier == IG_TIER_full || score_tile.is_masked()) {
       if (score_tile.begins_segment()) weights_.cross_border(accumulator);
+      Weights::shape(scores, score_tile);
       score_tile.apply_mask(scores);
     }
     weights_.take(scores, score_tile, accumulator);
