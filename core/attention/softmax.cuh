@@ -49,10 +49,14 @@ struct Skipped {
 /* Hides scores as `hide` does, but passes over a half that is seen whole, or not at all. */
 IG_DEVICE Skipped hide_by_halves(float (&scores)[64], const uint32_t (&visible)[2]) {
   Skipped skipped;
+  bool is_whole[2];
   IG_UNROLL for (int part = 0; part < 2; part++) {
     const uint32_t bits = 0xffffU << (16 * part);
     skipped.halves[part] = !ptx::any(((visible[0] | visible[1]) & bits) != 0);
-    if (!ptx::any((visible[0] & visible[1] & bits) != bits)) continue;
+    is_whole[part] = !ptx::any((visible[0] & visible[1] & bits) != bits);
+  }
+  IG_UNROLL for (int part = 0; part < 2; part++) {
+    if (is_whole[part]) continue;
     const float hidden = skipped.halves[part] ? 0 : -kInfinity;
     IG_UNROLL for (int i = 32 * part; i < 32 * part + 32; i++) {
       if (!has_bit(visible, i)) scores[i] = hidden;

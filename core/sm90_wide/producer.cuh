@@ -97,13 +97,14 @@ class Producer {
         shared_.step_pipeline.expect(place, 0);
       }
       load_step<Job>(item, Job::kOwnsKeys ? found.head : key_head, found.tile * IG_WIDE_ROWS);
-      if (Job::kIsForward && params_.prefetches_keys != 0 && next.flags != 0) {
-        prefetch_keys(item, key_head, next.tile * IG_WIDE_ROWS);
+      if (Job::kIsForward && params_.prefetched_steps != 0) {
+        prefetch_keys(item, key_head, (found.tile + params_.prefetched_steps) * IG_WIDE_ROWS);
       }
     }
   }
 
   IG_DEVICE void prefetch_keys(const Item &item, int head, int first_key) const {
+    if (first_key >= lesser(item.keys.end, item.sequence.k.count)) return;
     BoxCorner corner = item.sequence.k.corner(geometry().max_k, head, first_key);
     IG_NO_UNROLL for (int slab = 0; slab < params_.slabs[IG_SCORE_OPERAND]; slab++) {
       corner.at[0] = slab * IG_SLAB;

@@ -1,4 +1,4 @@
-/* Fenced memory on a GPU, for one thread and the default stream.
+/* Fenced memory on a GPU, for the default stream. Each thread has its own regions.
  *
  * Mapping is slow, so mappings are reused. So is waiting, when processes share a GPU: each region
  * has an image in pinned memory, uploads go through it without a wait, a sync refreshes all the
@@ -21,9 +21,8 @@ typedef struct mapping {
 } mapping;
 
 TAILQ_HEAD(mappings, mapping);
-static struct mappings live = TAILQ_HEAD_INITIALIZER(live);
-static struct mappings idle = TAILQ_HEAD_INITIALIZER(idle); /* the latest first */
-static size_t idle_bytes;
+static _Thread_local struct mappings live, idle; /* the latest first */
+static _Thread_local size_t idle_bytes;
 static igh_memory plain;
 static CUmemAllocationProp on_device;
 
@@ -61,6 +60,7 @@ static CUdeviceptr piece_address(const igh_region *region, int64_t piece) {
 }
 
 static mapping *mapping_new(const igh_region *like) {
+  REQUIRE(cudaSetDevice(on_device.location.id)); /* the driver's functions need its context */
   mapping *m = igh_calloc(1, sizeof *m);
   CUdeviceptr reserved = 0;
   DRIVER(cuMemAddressReserve, &reserved, reserved_bytes(like), IGH_PITCH_UNIT, 0, 0);
@@ -184,7 +184,7 @@ static const char *refresh_images(void) {
 igh_fences igh_add_fences(igh_memory *memory) {
   int device = 0;
   REQUIRE(cudaGetDevice(&device));
-  REQUIRE(cudaSetDevice(device)); /* makes the context that the driver's functions need */
+  REQUIRE(cudaSetDevice(device));
   on_device =
       (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                             .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}};

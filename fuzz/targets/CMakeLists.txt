@@ -1,7 +1,9 @@
 find_package(OpenMP REQUIRED COMPONENTS C)
+find_package(Threads REQUIRED)
 
 add_library(isograd_fuzzing STATIC bits.c input.c session.c)
-target_link_libraries(isograd_fuzzing PUBLIC isograd_harness PRIVATE OpenMP::OpenMP_C ${CMAKE_DL_LIBS})
+target_link_libraries(isograd_fuzzing PUBLIC isograd_harness Threads::Threads
+                      PRIVATE OpenMP::OpenMP_C ${CMAKE_DL_LIBS})
 
 # ig_add_fuzzer(NAME FILES...), where FILES define igf_target (target.h), builds replay_NAME and,
 # with IG_FUZZ, fuzz_NAME in the build folder. Both link the object library NAME_target.

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <err.h>
 #include <ftw.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -27,13 +28,31 @@ static int replay(const char *path, const struct stat *status, int kind) {
   return !igf_session_try(data, size, path);
 }
 
-static void try_random_inputs(uint64_t seed) {
-  igh_random random = igh_random_fork((igh_random){0}, seed);
+static void *try_random_inputs(void *number) {
+  const int thread = *(const int *)number;
+  igf_session_enter(thread);
+  igh_random random = igh_random_fork((igh_random){thread}, igf_session_random_seed());
   uint8_t data[IGF_DRAWN_INPUT_BYTES];
   do {
     for (size_t i = 0; i < sizeof data; i++) data[i] = (uint8_t)igh_random_bits(&random);
     alarm(IGF_TIMEOUT_SECONDS);
   } while (igf_session_try(data, sizeof data, NULL));
+  return NULL;
+}
+
+/* Processes take turns on a GPU, about a thousand a second. Threads do not. */
+static void try_in_threads(void) {
+  pthread_t threads[IGF_MOST_THREADS];
+  int numbers[IGF_MOST_THREADS] = {0};
+  const int count = igf_session_threads();
+  for (int i = 1; i < count; i++) {
+    numbers[i] = i;
+    if (pthread_create(&threads[i], NULL, try_random_inputs, &numbers[i])) {
+      errx(USAGE_STATUS, "--threads: thread %d could not start", i);
+    }
+  }
+  try_random_inputs(numbers);
+  for (int i = 1; i < count; i++) pthread_join(threads[i], NULL);
 }
 
 int main(int argc, char **argv) {
@@ -45,7 +64,7 @@ int main(int argc, char **argv) {
     if (stopped) return 0;
   }
   if (igf_session_random_seed()) {
-    try_random_inputs(igf_session_random_seed());
+    try_in_threads();
   } else if (!replayed) {
     errx(USAGE_STATUS, "no input; expected [--verbose] FILE_OR_FOLDER... or --random=SEED");
   }

@@ -28,30 +28,39 @@
 
 enum { USAGE_STATUS = 2 };
 
-/* What the parent reads once the child has ended. */
-static struct {
-  uint64_t inputs, launching, cut;
+/* The input that one thread is trying. */
+typedef struct {
   bool in_target;
   igh_text call;
   char path[PATH_MAX];
   size_t size;
   uint8_t data[IGF_MOST_INPUT_BYTES];
+} trial;
+
+/* What the parent reads once the child has ended. */
+static struct {
+  _Atomic uint64_t inputs, launching, cut;
+  int failed_thread;
+  trial trials[IGF_MOST_THREADS];
 } * shared;
 
+static _Thread_local int own_thread;
 static char finding_path[PATH_MAX];
 static uint64_t wanted_launching = UINT64_MAX;
 static uint64_t wanted_cut = UINT64_MAX;
 static uint64_t most_seconds = UINT64_MAX;
 static uint64_t random_seed;
+static uint64_t threads = 1;
 static double start;
 static bool verbose;
 static bool wants_bits;
-static bool launched;
+static _Thread_local bool launched;
 static pid_t child;
 static volatile sig_atomic_t interrupted;
 
 #ifdef IG_SIMULATED
 static const char device_name[] = "the simulator";
+enum { MOST_THREADS = 1 }; /* it is one machine */
 static uint64_t launches_before;
 
 void igf_machine(uint64_t seed, int sms, int arch) {
@@ -64,6 +73,7 @@ static void reset_device(void) {
 }
 #else
 static const char device_name[] = "the GPU";
+enum { MOST_THREADS = IGF_MOST_THREADS };
 
 void igf_machine(uint64_t seed, int sms, int arch) { (void)seed, (void)sms, (void)arch; }
 void igf_launched(void) { launched = true; }
@@ -74,9 +84,11 @@ static void reset_device(void) {}
 /* NOLINTNEXTLINE(bugprone-reserved-identifier): AddressSanitizer's name */
 const char *__asan_default_options(void) { return "quarantine_size_mb=8"; }
 
-igh_text *igf_call(void) { return &shared->call; }
+igh_text *igf_call(void) { return &shared->trials[own_thread].call; }
 
 void igf_fail(const char *report) {
+  flockfile(stderr); /* so that no other thread reports too */
+  shared->failed_thread = own_thread;
   (void)fprintf(stderr, "isograd fuzzer: a check failed\n%s", report);
   _exit(EXIT_FAILURE);
 }
@@ -84,6 +96,12 @@ void igf_fail(const char *report) {
 void igf_count_cut(void) { shared->cut++; }
 
 uint64_t igf_session_random_seed(void) { return random_seed; }
+int igf_session_threads(void) { return (int)threads; }
+
+void igf_session_enter(int thread) {
+  own_thread = thread;
+  omp_set_num_threads(1); /* inputs are small, so more cores are for more inputs */
+}
 
 /* False if the argument is another option. */
 static bool read_number(const char *argument, const char *prefix, uint64_t *value) {
@@ -99,6 +117,7 @@ static void read_options(int argc, char **argv) {
     if (read_number(argv[i], "--launches=", &wanted_launching) ||
         read_number(argv[i], "--cuts=", &wanted_cut) ||
         read_number(argv[i], "--seconds=", &most_seconds) ||
+        read_number(argv[i], "--threads=", &threads) ||
         read_number(argv[i], "--random=", &random_seed)) {
       continue;
     }
@@ -108,10 +127,16 @@ static void read_options(int argc, char **argv) {
       wants_bits = true;
     } else if (!strncmp(argv[i], "--", 2)) {
       errx(USAGE_STATUS,
-           "%s: the options are --launches=N, --cuts=N, --seconds=N, --random=SEED, --verbose and "
-           "--bits",
+           "%s: the options are --launches=N, --cuts=N, --seconds=N, --random=SEED, "
+           "--threads=N, --verbose and --bits",
            argv[i]);
     }
+  }
+  if (threads > MOST_THREADS) {
+    errx(USAGE_STATUS, "--threads: %s takes at most %d", device_name, MOST_THREADS);
+  }
+  if (threads > 1 && (!random_seed || wants_bits)) {
+    errx(USAGE_STATUS, "--threads needs --random, and excludes --bits");
   }
 }
 
@@ -128,27 +153,49 @@ static void name_finding(const char *target) {
 
 const char *igf_session_finding_path(void) { return finding_path; }
 
-static const char *save_finding(void) {
-  if (shared->path[0]) return shared->path;
-  FILE *file = fopen(finding_path, "wb");
-  if (!file || fwrite(shared->data, 1, shared->size, file) != shared->size || fclose(file)) {
-    warn("%s", finding_path);
+static void save_finding(const trial *own, int thread, char path[PATH_MAX]) {
+  if (own->path[0]) {
+    memcpy(path, own->path, PATH_MAX);
+    return;
   }
-  return finding_path;
+  const int length = snprintf(path, PATH_MAX, "%s", finding_path);
+  if (thread > 0) (void)snprintf(path + length, PATH_MAX - length, "-%d", thread);
+  FILE *file = fopen(path, "wb");
+  if (!file || fwrite(own->data, 1, own->size, file) != own->size || fclose(file)) warn("%s", path);
 }
 
-static void print_finding(const char *target, int status) {
-  if (WIFSIGNALED(status)) {
-    int number = WTERMSIG(status);
-    (void)fprintf(stderr, "isograd fuzzer: %s\n",
-                  number == SIGALRM ? "timeout" : strsignal(number));
-  }
-  (void)fprintf(stderr, "\nFinding in this call:\n%sReplay it with:\n./run fuzz %s '",
-                shared->call.data, target);
-  for (const char *c = save_finding(); *c; c++) {
+static void print_replay(const char *target, int thread) {
+  char path[PATH_MAX];
+  save_finding(&shared->trials[thread], thread, path);
+  (void)fprintf(stderr, "./run fuzz %s '", target);
+  for (const char *c = path; *c; c++) {
     (void)(*c == '\'' ? fputs("'\\''", stderr) : fputc(*c, stderr));
   }
   (void)fputs("'\n", stderr);
+}
+
+/* False if no input was being tried. A GPU's fault reaches every thread, so all inputs are saved.
+ */
+static bool print_finding(const char *target, int status) {
+  bool found = false;
+  for (int i = 0; i < (int)threads; i++) {
+    const int thread = (shared->failed_thread + i) % (int)threads;
+    if (!shared->trials[thread].in_target) continue;
+    if (found) {
+      (void)fputs("Beside it ran: ", stderr);
+    } else {
+      if (WIFSIGNALED(status)) {
+        int number = WTERMSIG(status);
+        (void)fprintf(stderr, "isograd fuzzer: %s\n",
+                      number == SIGALRM ? "timeout" : strsignal(number));
+      }
+      (void)fprintf(stderr, "\nFinding in this call:\n%sReplay it with:\n",
+                    shared->trials[thread].call.data);
+    }
+    print_replay(target, thread);
+    found = true;
+  }
+  return found;
 }
 
 static double now(void) {
@@ -179,10 +226,7 @@ __attribute__((noreturn)) static void supervise(const char *target) {
                   (double)shared->inputs / seconds);
   }
   if (interrupted) _exit(128 + interrupted);
-  if (shared->in_target) {
-    print_finding(target, status);
-    _exit(EXIT_FAILURE);
-  }
+  if (print_finding(target, status)) _exit(EXIT_FAILURE);
   _exit(WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE);
 }
 
@@ -196,7 +240,7 @@ void igf_session_start(const char *target, int argc, char **argv) {
   if (child < 0) err(USAGE_STATUS, "fork");
   if (child) supervise(target);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  omp_set_num_threads(1); /* inputs are small; more cores are for more processes */
+  igf_session_enter(0);
   /* Memory that went back to the system would fault in again, page by page, for the next input. */
   mallopt(M_MMAP_MAX, 0);
   mallopt(M_TRIM_THRESHOLD, INT_MAX);
@@ -210,19 +254,20 @@ bool igf_session_try(const uint8_t *data, size_t size, const char *path) {
     errx(USAGE_STATUS, "%s has %zu bytes; the limit is %d", path ? path : "an input", size,
          IGF_MOST_INPUT_BYTES);
   }
-  shared->call = (igh_text){0};
-  (void)snprintf(shared->path, sizeof shared->path, "%s", path ? path : "");
-  igf_name_input(shared->path);
-  shared->size = size;
-  if (size) memcpy(shared->data, data, size);
+  trial *own = &shared->trials[own_thread];
+  own->call = (igh_text){0};
+  (void)snprintf(own->path, sizeof own->path, "%s", path ? path : "");
+  if (wants_bits) igf_name_input(own->path);
+  own->size = size;
+  if (size) memcpy(own->data, data, size);
   launched = false;
   reset_device();
   shared->inputs++;
-  shared->in_target = true;
+  own->in_target = true;
   igf_target(&(igf_input){data, size});
-  shared->in_target = false;
+  own->in_target = false;
   shared->launching += launched;
-  if (verbose) (void)fprintf(stderr, "%s\n", shared->call.data);
+  if (verbose) (void)fprintf(stderr, "%s\n", own->call.data);
   return shared->launching < wanted_launching && shared->cut < wanted_cut &&
          now() - start < (double)most_seconds;
 }

@@ -2,7 +2,7 @@
 
 #include "core/base/report.h"
 
-extern const ig_kernel ig_merge_few_splits, ig_merge_many_splits;
+extern const ig_kernel ig_merge_whole_rows, ig_merge_columns;
 
 ig_status ig_merge_splits(ig_attention_plan *plan) {
   enum { WARPS = IG_MERGE_SPLITS_THREADS / 32 };
@@ -16,11 +16,12 @@ ig_status ig_merge_splits(ig_attention_plan *plan) {
       ig_clamp((int64_t)geometry->sequences * splits->most_queries, 0, splits->most_parts);
   const int64_t most =
       (int64_t)plan->device.sms * (plan->sms_are_limited ? 1 : IG_MERGE_SPLITS_BLOCKS);
-  /* Either gives the same bits. Wide lanes are also faster where narrow ones would take turns. */
-  const bool is_few = splits->most <= IG_FEW_SPLITS ||
-                      rows * geometry->heads_q * splits->width > most * IG_MERGE_SPLITS_THREADS * 2;
-  const int64_t warps = rows * geometry->heads_q *
-                        ig_tiles_for(splits->width, is_few ? 32 * IG_FEW_SPLITS_WIDTH : 32);
-  return ig_plan_launch(plan, is_few ? &ig_merge_few_splits : &ig_merge_many_splits,
-                        ig_clamp(ig_tiles_for(warps, WARPS), 1, most), &params);
+  const int64_t whole_rows = rows * geometry->heads_q;
+  const int64_t chunks = whole_rows * ig_tiles_for(splits->width, 32);
+  /* Both give the same bits. A lane with one column has more splits in flight, unless it must take
+   * several turns. */
+  const bool by_column = chunks <= 2 * most * WARPS;
+  return ig_plan_launch(plan, by_column ? &ig_merge_columns : &ig_merge_whole_rows,
+                        ig_clamp(ig_tiles_for(by_column ? chunks : whole_rows, WARPS), 1, most),
+                        &params);
 }

@@ -6,10 +6,7 @@
 
 enum {
   IG_MERGE_SPLITS_THREADS = 128,
-  IG_MERGE_SPLITS_BLOCKS = 6, /* on a multiprocessor */
-  /* With so few splits, a lane takes several columns. With more, it takes one. */
-  IG_FEW_SPLITS = 4,
-  IG_FEW_SPLITS_WIDTH = 4
+  IG_MERGE_SPLITS_BLOCKS = 4 /* on a multiprocessor */
 };
 
 typedef struct {

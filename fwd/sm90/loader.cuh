@@ -33,6 +33,7 @@ class Loader {
         key_tile = next_tile(item, step, key_tile);
         load(item, key_tile * IG_KEY_TILE);
         ptx::sync_warp();
+        if (!kHasBlocks<kTier> && params_.prefetched_steps != 0) prefetch(item, step);
       }
     }
   }
@@ -70,6 +71,16 @@ class Loader {
       begin(IG_KEY_TILE);
       if (ptx::elect_one()) load_box(item, corner, 0);
     }
+  }
+
+  IG_DEVICE void prefetch(const Item &item, int step) const {
+    const int ahead = step + params_.prefetched_steps;
+    if (ahead < item.steps && ptx::elect_one()) {
+      KeyTile::prefetch(params_.keys[operand()],
+                        item.sequence.k.corner(params_.geometry.max_k, item.key_head,
+                                               item.key_tile(ahead) * IG_KEY_TILE));
+    }
+    ptx::sync_warp();
   }
 
   /* Waits for the stage, and tells it how many rows this warp will bring. */

@@ -34,6 +34,7 @@ typedef struct {
   int32_t has_o_map;          /* O has 16-bit elements, and heads are not packed */
   int32_t key_box_rows;
   int32_t may_stream_keys;
+  int32_t prefetched_steps;  /* how far ahead the loaders ask L2 for their tiles */
   int32_t key_loaders;       /* 2 for small pages: K has less time than V to arrive */
   int32_t values_transposed; /* V's map has keys along axis 0. Only in the full tier */
   int32_t has_blocks_of_64;  /* each holds a consumer's queries, and half a tile of keys */

@@ -30,14 +30,17 @@ ig_status ig_forward_sm90_wide(ig_attention_plan *plan) {
   wide->values_are_keys = !wide->values_transposed && values_are_keys(problem);
   uint32_t *tickets = ig_plan_tickets(plan);
   const bool has_one_tile = (int64_t)plan->geometry.max_q * wide->pack <= IG_WIDE_ROWS;
-  const bool has_few_rows = has_one_tile || wide->values_transposed;
+  /* Two tall tiles of such heads would save no product, and their short pipeline starves a decode.
+   */
+  const bool is_latent = wide->pack > 1 && problem->dim_v > IG_WIDE_RUN * IG_SLAB;
+  const bool has_few_rows = has_one_tile || is_latent || wide->values_transposed;
   const ig_wide_request request = {IG_JOB_output, &problem->args.o, 1, has_few_rows};
   IG_TRY(ig_wide_plan(plan, 1, &request, tickets, wide));
   const uint32_t items = wide->jobs[0].schedule.most_items;
   if (plan->dry || items == 0) return IG_OK;
 
   wide->streams_keys = has_one_tile && ig_may_stream_keys(problem, wide->pack);
-  wide->prefetches_keys = has_one_tile && wide->values_are_keys && !problem->paged;
+  wide->prefetched_steps = has_one_tile && wide->values_are_keys && !problem->paged ? 2 : 0;
   params.check = ig_inline_check_of(plan);
   wide->inputs.terms = ig_terms_in_tier(plan, chosen.tier);
   ig_tile_map *maps = wide->maps[IG_KEYS];
