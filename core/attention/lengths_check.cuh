@@ -1,5 +1,4 @@
-/* Checks a call's offsets, lengths and pages, and writes the table of sequences that kernels trust.
- */
+/* Checks a call's offsets, lengths and pages, and writes the table that kernels trust. */
 #ifndef IG_CORE_ATTENTION_LENGTHS_CHECK_CUH
 #define IG_CORE_ATTENTION_LENGTHS_CHECK_CUH
 

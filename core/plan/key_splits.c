@@ -55,8 +55,7 @@ static int64_t most_segments(const ig_geometry *geometry, int bits) {
       ig_tiles_for(geometry->max_k, keys));
 }
 
-/* A caller who asks for more splits than there are segments gets shorter segments, and other bits.
- */
+/* Asking for more splits than there are segments gives shorter segments, and other bits. */
 static int segment_bits(const ig_attention_plan *plan) {
   const int64_t asked = plan->problem.args.kv_splits;
   int bits = IG_SEGMENT_BITS;

@@ -42,9 +42,8 @@ typedef struct {
   int32_t first_own_slab;
   /* These are for the forward. */
   int32_t key_box_rows;
-  int32_t pack;             /* query heads whose rows interleave in one tile */
-  int32_t streams_keys;     /* no two items read the same */
-  int32_t prefetched_steps; /* how far ahead it asks L2 for K */
+  int32_t pack;         /* query heads whose rows interleave in one tile */
+  int32_t streams_keys; /* no two items read the same */
   int32_t values_are_keys;
   int32_t values_transposed; /* V's map has keys along axis 0. No job is tall */
 } ig_wide_params;

@@ -97,18 +97,6 @@ class Producer {
         shared_.step_pipeline.expect(place, 0);
       }
       load_step<Job>(item, Job::kOwnsKeys ? found.head : key_head, found.tile * IG_WIDE_ROWS);
-      if (Job::kIsForward && params_.prefetched_steps != 0) {
-        prefetch_keys(item, key_head, (found.tile + params_.prefetched_steps) * IG_WIDE_ROWS);
-      }
-    }
-  }
-
-  IG_DEVICE void prefetch_keys(const Item &item, int head, int first_key) const {
-    if (first_key >= lesser(item.keys.end, item.sequence.k.count)) return;
-    BoxCorner corner = item.sequence.k.corner(geometry().max_k, head, first_key);
-    IG_NO_UNROLL for (int slab = 0; slab < params_.slabs[IG_SCORE_OPERAND]; slab++) {
-      corner.at[0] = slab * IG_SLAB;
-      Slab::prefetch(params_.maps[IG_KEYS][IG_SCORE_OPERAND], corner);
     }
   }
 
@@ -159,8 +147,7 @@ class Producer {
     }
   }
 
-  /* Calls fill_run(run, its slabs, barrier) for one or two runs. The second takes all that is left.
-   */
+  /* Calls fill_run(run, its slabs, barrier) for one or two runs. The second takes the rest. */
   template <typename Fill>
   IG_DEVICE void load_runs(Span slabs, Fill fill_run) {
     IG_NO_UNROLL for (Span some = {slabs.begin, lesser(slabs.begin + IG_WIDE_RUN, slabs.end)};

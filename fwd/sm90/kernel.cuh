@@ -1,14 +1,14 @@
 /* Attention forward, sm_90a.
  * Math:  S = logits of Q K^T; LSE = log sum_j exp(S_j); O = exp(S - LSE) V. See docs/semantics.md.
  * Tiles: a work item is kRows rows: queries of one head, or fewer of several heads of a GQA group.
- * K and V pass in tiles of 128 keys: all that it sees, or one segment of them. Warps: one producer
- * thread draws items and issues the loads, or a warp does for a paged cache. Two or three consumer
- * warpgroups hold 64 rows each. A consumer starts Q K^T of one tile together with P V of the one
- *        before, even across items. They play ping-pong: one does its online softmax while the next
- *        has the tensor cores.
+ *        K and V pass in tiles of 128 keys: all that it sees, or one segment of them.
+ * Warps: one producer thread draws items and loads Q, and two or three warps load K and V. Two or
+ *        three consumer warpgroups hold 64 rows each. A consumer starts Q K^T of one tile together
+ *        with P V of the one before, even across items. They play ping-pong: one does its online
+ *        softmax while the next has the tensor cores.
  * Order: key tiles ascend within a segment, summed in f32, and segments are folded ascending. A
- * tile that is hidden from a row changes none of its bits, so they do not depend on kRows or on the
- * rows beside it. */
+ *        tile that is hidden from a row changes none of its bits, so they do not depend on kRows or
+ *        on the rows beside it. */
 #ifndef IG_FWD_SM90_KERNEL_CUH
 #define IG_FWD_SM90_KERNEL_CUH
 

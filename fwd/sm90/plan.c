@@ -85,6 +85,11 @@ ig_status ig_forward_sm90(ig_attention_plan *plan) {
                             problem->args.block_q % packing.queries == 0;
   params.key_loaders = params.key_box_rows < IG_KEY_TILE / 2 ? 2 : 1;
   params.may_stream_keys = ig_may_stream_keys(problem, packing.heads);
+  /* A few blocks wait for memory's latency. More are bound by its rate, and prefetching slows them.
+   */
+  if (params.may_stream_keys && !problem->paged && !params.values_transposed && items <= sms / 2) {
+    params.prefetched_steps = 2;
+  }
   params.needs_previous = plan->has_launched;
   IG_TRY(encode_maps(plan, &params));
   ig_note_variant(plan, chosen.tier);

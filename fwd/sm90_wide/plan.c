@@ -40,7 +40,6 @@ ig_status ig_forward_sm90_wide(ig_attention_plan *plan) {
   if (plan->dry || items == 0) return IG_OK;
 
   wide->streams_keys = has_one_tile && ig_may_stream_keys(problem, wide->pack);
-  wide->prefetched_steps = has_one_tile && wide->values_are_keys && !problem->paged ? 2 : 0;
   params.check = ig_inline_check_of(plan);
   wide->inputs.terms = ig_terms_in_tier(plan, chosen.tier);
   ig_tile_map *maps = wide->maps[IG_KEYS];
