@@ -26,8 +26,8 @@ class Products {
   IG_DEVICE int start_dots(Dots &dots, int own, int slabs, int kept) {
     int stage = start_run<Element, IG_WIDE_RUN>(dots, own, slabs, false, kept == 0);
     if (slabs > IG_WIDE_RUN) {
-      const int second =
-          start_run<Element, kLongestRun>(dots, own + IG_WIDE_RUN, slabs - IG_WIDE_RUN, true, kept == 1);
+      const int second = start_run<Element, kLongestRun>(dots, own + IG_WIDE_RUN,
+                                                         slabs - IG_WIDE_RUN, true, kept == 1);
       if (kept == 1) stage = second;
     }
     return stage;

@@ -22,8 +22,8 @@ BUGS = [
     Bug(
         "tail-store",
         "The forward stores an LSE past the last row",
-        "fwd/common/statistics.cuh",
-        {"half >= 2 || row >= rows.count": "half >= 2 || row > rows.count"},
+        "fwd/sm90/epilogue.cuh",
+        {"own.row < rows && own.head": "own.row <= rows && own.head"},
     ),
     Bug(
         "offset-32",
@@ -143,6 +143,12 @@ BUGS = [
         "The order of dK and dV follows max_seqlen",
         "bwd/sm90/work.cuh",
         {"tiles_for(found.q.count, kRows)": "tiles_for(params.geometry.max_q, kRows)"},
+    ),
+    Bug(
+        "decode-order",
+        "Decoding folds its key splits in descending order; the sum stays accurate",
+        "core/attention/key_splits.cuh",
+        {"parts.first += split;": "parts.first += parts.count - 1 - split;"},
     ),
     Bug(
         "shared-page",

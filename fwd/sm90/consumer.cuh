@@ -169,17 +169,15 @@ class Consumer {
    * since a wrong guess multiplies again. A loop of their own spares them every taken branch. */
   template <int kLaneRows>
   IG_DEVICE Need run_plain_steps(Scores &scores, int &step, int second) {
-    IG_NO_UNROLL do {
+    IG_NO_UNROLL while (true) {
       if (!begin_step(scores, step, second)) return Need::mask;
       if (!softmax_.guesses()) return Need::softmax;
       if (!softmax_.template add_guess<kLaneRows>(scores, params_.terms)) return Need::product;
       release_keys();
       finish_output();
       round_weights<kLaneRows>(scores);
+      if (!is_before_border(++step)) return Need::nothing;
     }
-    while (is_before_border(++step))
-      ;
-    return Need::nothing;
   }
 
   IG_DEVICE typename Softmax::Rescale add_warily(Scores &scores, int step, Need need) {
@@ -195,8 +193,7 @@ class Consumer {
     return rescale;
   }
 
-  /* Under shaping a guess would often fail, so it takes each tile's maximum. The bits are the same.
-   */
+  /* Under shaping a guess would often fail, so it looks first. The bits are the same. */
   IG_DEVICE typename Softmax::Rescale add_shaped(Scores &scores, int step, bool is_whole) {
     typename Softmax::Rescale rescale = {false, {1, 1}};
     release_keys();
@@ -250,7 +247,8 @@ class Consumer {
   }
 
   IG_DEVICE EarlierRest<kDim> &rest() const {
-    constexpr bool kFitsRegisters = Memory::kConsumers == 2 && (kDim == 64 || !(kHasDropout<kTier> || kHasShaping<kTier>));
+    constexpr bool kIsLean = !kHasDropout<kTier> && !kHasShaping<kTier>;
+    constexpr bool kFitsRegisters = Memory::kConsumers == 2 && (kDim == 64 || kIsLean);
     return kFitsRegisters ? rest_ : ptx::in_local_memory(rest_);
   }
 

@@ -49,6 +49,7 @@ class Epilogue {
     IG_UNROLL for (int half = 0; half < 2; half++) rest.folds[half].sums = sums[half];
   }
 
+  /* This and take_accumulator follow take_sums. */
   IG_DEVICE void store_sums() const {
     if (!is_last_) return;
     const int half = lane_index() % 4;
@@ -72,8 +73,9 @@ class Epilogue {
     };
     if (has_earlier_) {
       const Fold folds[2] = {rest.folds[0], rest.folds[1]};
-      IG_UNROLL for (int i = 0; i < kDim / 8; i++)
-          join_quad(folds, earlier(i), &accumulator[4 * i]);
+      IG_UNROLL for (int i = 0; i < kDim / 8; i++) {
+        join_quad(folds, earlier(i), &accumulator[4 * i]);
+      }
     }
     ptx::sync_warp();
     if (is_last_) return store(accumulator);

@@ -2,6 +2,9 @@
 #include <string.h>
 
 #include "tests/attention/support.h"
+#ifdef IG_SIMULATED
+#include "fuzz/sim/sim.h"
+#endif
 
 static igh_attention_case decode_case(int64_t dim, int64_t queries, int64_t keys, int64_t group) {
   igh_attention_case c = igt_bf16_case(dim, queries, keys);
@@ -66,6 +69,48 @@ IGT_TEST(key_splits_serve_every_option_and_length) {
       igh_attention_free(run);
     }
   }
+}
+
+IGT_TEST(a_seventeenth_query_changes_no_kernel) {
+  igh_attention_case c = decode_case(64, 16, 4200, 2);
+  igh_attention *fewer = igt_run(&c);
+  c.seq_q = 17;
+  igh_attention *more = igt_run(&c);
+  if (igt_backend() != IG_CPU) expect_note(more, "merge", true);
+  cr_expect_str_eq(more->kernels[IGH_FORWARD], fewer->kernels[IGH_FORWARD]);
+  igh_attention_free(more);
+  igh_attention_free(fewer);
+}
+
+#ifdef IG_SIMULATED
+IGT_TEST(a_short_paged_cache_takes_one_launch) {
+  static const int64_t used_k[] = {300, 0, 2048};
+  igh_attention_case c = decode_case(64, 1, 2048, 2);
+  c.sequences = IGT_COUNT(used_k);
+  c.seqlens_k = used_k;
+  c.pages.rows = 16;
+  const uint64_t before = ig_sim_launches();
+  igh_attention *run = igt_run(&c);
+  cr_expect_eq(ig_sim_launches() - before, igt_backend() != IG_CPU);
+  igt_expect_accurate(run);
+  igh_attention_free(run);
+}
+#endif
+
+/* They are too many to check inline, so the device shares out the splits. */
+IGT_TEST(the_long_ones_among_many_sequences_are_split) {
+  int64_t used_k[70] = {[3] = 2100, [4] = 17, [69] = 4200};
+  igh_attention_case c = decode_case(64, 1, 4200, 1);
+  c.sequences = IGT_COUNT(used_k);
+  c.seqlens_k = used_k;
+  c.pages.rows = 64;
+  c.operands[IGH_O].wide = true;
+  igh_attention *split = igt_run(&c);
+  if (igt_backend() != IG_CPU) expect_note(split, "merge", true);
+  c.options.kv_splits = 1;
+  igt_check_same(&c, split);
+  igt_check_last_alone(split);
+  igh_attention_free(split);
 }
 
 IGT_TEST(long_queries_take_key_splits_too) {
