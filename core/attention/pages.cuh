@@ -50,10 +50,10 @@ IG_DEVICE bool finds_bad_page(const ig_pages &pages, const ig_geometry &geometry
   bool bad = false;
   IG_NO_UNROLL for (int part = 0; part < 2; part++) {
     const Span slots = slots_of(pages, sequence.k, part == 0 ? Span{0, shown.sinks} : shown.band);
-    IG_NO_UNROLL for (int first = slots.begin + thread; first < slots.end;
-                      first += kInFlight * threads) {
+    /* It counts from 0, since the slots may end near the largest int. */
+    IG_NO_UNROLL for (int first = thread; first < slots.size(); first += kInFlight * threads) {
       IG_UNROLL for (int i = 0; i < kInFlight; i++) {
-        const int slot = lesser(first + i * threads, slots.end - 1);
+        const int slot = slots.begin + lesser(first + i * threads, slots.size() - 1);
         bad |= static_cast<uint64_t>(page_at(pages, sequence.index, slot)) >=
                static_cast<uint64_t>(pages.count);
       }

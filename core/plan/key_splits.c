@@ -10,7 +10,10 @@ enum {
   /* The parts take at most this many bytes, or this share of the keys that they stand for. */
   PARTS_BYTES = 64 << 20,
   KEYS_FOR_A_PART = 16,
-  MOST_PARTS = 1 << 21, /* so that a block's threads cannot make their count wrap round */
+  NEEDED_PARTS_FOR_A_KEY = 2, /* where multiprocessors would otherwise idle */
+  /* So a block's threads cannot make their count wrap round, and a sequence's items have a class.
+   */
+  MOST_PARTS = 1 << 21,
   /* Inline, every block checks all the sequences, and blocks take their items in turn. */
   MOST_INLINE_SEQUENCES = 64,
   MOST_INLINE_QUERIES = 1024,
@@ -90,12 +93,17 @@ static int64_t product(int64_t a, int64_t b) {
   return __builtin_mul_overflow(a, b, &result) ? INT64_MAX : result;
 }
 
-static int64_t parts_allowed(const ig_attention_problem *problem) {
+/* `items` are those of the call without splits. */
+static int64_t parts_allowed(const ig_attention_problem *problem, const ig_work_rule *rule,
+                             int64_t items) {
   const int64_t *k = problem->args.k.shape;
   const int64_t key_rows = product(product(k[IG_AXIS_BATCH], k[IG_AXIS_ROW]), problem->heads_k);
-  const int64_t rows = PARTS_BYTES / ((problem->dim_v + 4) * (int64_t)sizeof(float));
-  return ig_clamp(ig_clamp(key_rows / KEYS_FOR_A_PART, rows, INT32_MAX / 4) / problem->heads_q, 0,
-                  MOST_PARTS);
+  const int64_t least = PARTS_BYTES / ((problem->dim_v + 4) * (int64_t)sizeof(float));
+  const bool is_needed = items < SMS || problem->args.kv_splits > 1;
+  const int64_t rows =
+      is_needed ? product(key_rows, NEEDED_PARTS_FOR_A_KEY) : key_rows / KEYS_FOR_A_PART;
+  return ig_clamp(ig_clamp(rows, least, INT32_MAX / 4) / problem->heads_q, 0,
+                  MOST_PARTS / ig_tiles_of(rule, 1));
 }
 
 static void take_parts(ig_attention_plan *plan, int64_t segments, int64_t queries, int64_t parts) {
@@ -139,7 +147,7 @@ void ig_plan_key_splits(ig_attention_plan *plan, const ig_work_rule *rule) {
   int64_t segments = most_segments(geometry, plan->splits.segment_bits);
   if (segments == 0 || asked == 1 || (asked == 0 && !ig_continues_cache(problem))) segments = 1;
   const int64_t parts = product((int64_t)geometry->sequences * geometry->max_q, segments);
-  const int64_t allowed = parts_allowed(problem);
+  const int64_t allowed = parts_allowed(problem, rule, items);
   plan->checks_inline = fits_inline(plan, product(items, segments)) && parts <= allowed;
   if (segments == 1) return;
   if (ig_has_lengths(problem) && !plan->checks_inline) {

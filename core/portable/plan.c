@@ -33,6 +33,8 @@ ig_status ig_portable_table(ig_attention_plan *plan, ig_job job, const ig_chosen
 ig_status ig_portable_launch(ig_attention_plan *plan, const ig_kernel *kernel, int64_t items,
                              const void *params) {
   if (items == 0) return IG_OK;
-  const int64_t most = plan->sms_are_limited ? plan->device.sms : INT32_MAX;
+  int64_t most = plan->sms_are_limited ? plan->device.sms : INT32_MAX;
+  /* Where the device shares out the splits, most of the items that might exist do not. */
+  if (plan->splits.first_parts != NULL) most = ig_clamp(16 * (int64_t)plan->device.sms, 1, most);
   return ig_plan_launch(plan, kernel, ig_clamp(items, 1, most), params);
 }

@@ -16,20 +16,21 @@ static int most_rows(const ig_geometry *geometry, ig_packing packing) {
                                                                              : INT32_MAX;
 }
 
-/* The divisor of the group that needs the fewest consumers, and of those the greatest. */
+/* The greatest divisor of the group that needs hardly more consumers than any other. */
 static ig_packing choose_packing(const ig_attention_plan *plan) {
+  const ig_geometry *geometry = &plan->geometry;
   const int group = ig_heads_to_pack(&plan->problem);
-  /* Sequences with lengths may each have one query. */
-  const int64_t queries = ig_has_lengths(&plan->problem) ? 1 : plan->geometry.max_q;
+  const int64_t mean =
+      ig_tiles_for(geometry->rows[IG_QUERIES], ig_clamp(geometry->sequences, 1, INT32_MAX));
+  const int64_t queries = geometry->packed ? mean : geometry->max_q;
   int best = 1;
   int64_t fewest = INT64_MAX;
   for (int heads = 1; heads <= group && heads <= IG_FORWARD_CONSUMER_ROWS; heads++) {
     if (group % heads != 0) continue;
     const int64_t consumers =
         group / heads * ig_tiles_for(queries, IG_FORWARD_CONSUMER_ROWS / heads);
-    if (consumers > fewest) continue;
-    fewest = consumers;
-    best = heads;
+    if (consumers < fewest) fewest = consumers;
+    if (consumers <= fewest + fewest / 8) best = heads;
   }
   const int each = IG_FORWARD_CONSUMER_ROWS / best;
   return (ig_packing){best, each, (int32_t)ig_tiles_for(1 << IG_PACKING_BITS, each)};

@@ -1,5 +1,6 @@
 /* A paged cache, in both passes. Its pages are shuffled, its unused rows hold NaN, and the entries
  * that are not in use hold garbage. */
+#include <math.h>
 #include <string.h>
 
 #include "tests/attention/values.h"
@@ -178,4 +179,29 @@ IGT_LARGE_TEST(a_graph_replays_with_a_new_page_table_and_lengths) {
     check_replays(paged(igt_case(variant, 4, 4200), 16, ROWS_FIRST));
     check_replays(paged(igt_case(variant, 200, 4200), 24, HEADS_FIRST));
   }
+}
+
+/* Every entry of the table is the same word, so it takes no memory. */
+IGT_TEST(a_sequence_may_lie_at_the_end_of_the_widest_table) {
+  enum { KEYS = 4, WIDTH = INT32_MAX - 255 };
+  static const int64_t used_k[] = {KEYS};
+  static const int64_t pads[] = {0};
+  igh_attention_case c = igt_bf16_case(64, 1, KEYS);
+  c.forward_only = true;
+  c.seqlens_k = used_k;
+  c.left_pad_k = pads;
+  c.pages.rows = 1;
+  c.options.max_seqlen_k = KEYS;
+  igh_attention *runs[2];
+  for (int i = 0; i < 2; i++) {
+    igh_attention *run = runs[i] = igh_attention_new(igt_backend(), &c);
+    run->attention.page_table.shape[1] = WIDTH;
+    run->attention.page_table.strides[1] = 0;
+    igh_tensor_set(&run->tensors[IGH_LEFT_PAD_K], 0, i * (WIDTH - KEYS));
+    igh_tensor_upload(&run->tensors[IGH_LEFT_PAD_K]);
+    igt_finish(run);
+  }
+  igt_expect_same_bits(runs[1], runs[0]);
+  cr_expect(isfinite(igh_tensor_get(&runs[1]->tensors[IGH_LSE], 0)), "it saw no key");
+  for (int i = 0; i < 2; i++) igh_attention_free(runs[i]);
 }

@@ -114,6 +114,25 @@ IGT_TEST(the_splits_of_short_queries_keep_the_bound) {
   }
 }
 
+/* Without room for splits, a few multiprocessors would take all the keys. */
+IGT_TEST(a_few_tiles_over_long_keys_always_get_splits) {
+  static const int64_t shapes[][5] = {/* sequences, queries, keys, heads, dim */
+                                      {1, 4, 131072, 128, 512},
+                                      {4, 1, 131073, 128, 512},
+                                      {8, 1, 100000, 16, 512},
+                                      {1, 63, 131072, 4, 128},
+                                      {1, 16, 1 << 20, 8, 64}};
+  for (size_t i = 0; i < IGT_COUNT(shapes) && igt_backend() != IG_CPU; i++) {
+    igh_attention_case c = igt_bf16_case(shapes[i][4], shapes[i][1], shapes[i][2]);
+    c.sequences = shapes[i][0];
+    c.heads_q = shapes[i][3];
+    if (igt_backend() == IG_CUDA_PORTABLE) c.heads_q = 8; /* it packs none */
+    const double o_bytes = f32_bytes(&c, IGH_O);
+    cr_expect_geq(checked_bytes(&c, IGH_FORWARD), o_bytes * (double)(c.seq_k >> 11), "shape %zu",
+                  i);
+  }
+}
+
 IGT_TEST(the_workspace_keeps_its_bound_and_grows_with_the_tokens) {
   enum { PACKED = 1, GROUPED = 2, NARROW = 4, ACCUMULATE = 8, KINDS = 16 };
   static const int64_t unread[1001];
