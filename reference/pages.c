@@ -32,7 +32,7 @@ int64_t ig_ref_next_slot(const ig_attention_problem *problem, const ig_ref_seque
                          int64_t slot) {
   const ig_ref_band band = ig_ref_band_of(&problem->args, sequence);
   const int64_t from = ig_ref_max(ig_ref_first_key_in(problem, sequence, slot), 0);
-  if (band.queries == 0 || from >= band.keys) return width(problem);
+  if (problem->heads_q == 0 || band.queries == 0 || from >= band.keys) return width(problem);
   const int64_t j = ig_ref_next_key(&band, (ig_ref_span){0, band.queries}, from);
   return j < band.keys ? (sequence->start[IG_REF_KEYS] + j) / page_rows(problem) : width(problem);
 }

@@ -125,7 +125,8 @@ class Producer {
     const auto load = [&](ig_operand operand, Span slabs) {
       load_runs(slabs, [&](Slab *run, Span some, Barrier *full) {
         if (Job::kIsForward && params_.inputs.pages.rows != 0) {
-          load_pages(maps[operand], item, head, first_row, run, some, full);
+          const bool is_first_run = operand == IG_SCORE_OPERAND && some.begin == 0;
+          load_pages(maps[operand], item, head, first_row, is_first_run, run, some, full);
         } else {
           load_boxes<Job, 0>(maps[operand], corner, run, some, full);
         }
@@ -171,10 +172,15 @@ class Producer {
   }
 
   IG_DEVICE void load_pages(const ig_tile_map &map, const Item &item, int head, int first_key,
-                            Slab *run, Span slabs, Barrier *full) const {
+                            bool is_first_run, Slab *run, Span slabs, Barrier *full) const {
     IG_NO_UNROLL for (int row = 0; row < IG_WIDE_ROWS; row += params_.key_box_rows) {
-      BoxCorner corner = page_corner(params_.inputs.pages, item.sequence, item.shown, head,
-                                     first_key + row, params_.key_box_rows);
+      /* All of a step's runs have the same corners, so they are kept if they are few. */
+      BoxCorner &kept = shared_.page_corners[row / kLeastKeptBox];
+      if (is_first_run || params_.key_box_rows < kLeastKeptBox) {
+        kept = page_corner(params_.inputs.pages, item.sequence, item.shown, head, first_key + row,
+                           params_.key_box_rows);
+      }
+      BoxCorner corner = kept;
       IG_NO_UNROLL for (int slab = slabs.begin; slab < slabs.end; slab++) {
         corner.at[0] = slab * IG_SLAB;
         run[slab - slabs.begin].load_rows(map, corner, row, 1, full, params_.streams_keys != 0);

@@ -14,6 +14,7 @@ constexpr int kOwnRowsWarps = kWarpgroupWarps - 1;
 constexpr int kThreads = RegisterBudget<kConsumers>::kThreads;
 constexpr int kItems = 2;
 constexpr int kSteps = 4;
+constexpr int kLeastKeptBox = 16; /* rows */
 
 using Slab = Tile<IG_WIDE_ROWS, IG_SLAB>;
 
@@ -32,6 +33,7 @@ struct Shared {
   Step steps[kSteps];
   Item items[kItems];
   StepFinder step_finder; /* the producer's, which has no registers for it */
+  BoxCorner page_corners[IG_WIDE_ROWS / kLeastKeptBox]; /* likewise */
   Pipeline<IG_WIDE_MOST_RUNS> run_pipeline;
   Pipeline<kSteps> step_pipeline;
   Pipeline<kItems> item_pipeline;

@@ -65,7 +65,7 @@ static bool *entries_in_use(const igh_attention *run) {
   igh_span k;
   for (int64_t sequence = 0; sequence < c->sequences && find_spans(run, sequence, &q, &k);
        sequence++) {
-    for (int64_t j = 0; j < k.count; j++) {
+    for (int64_t j = 0; j < k.count && c->heads_q > 0; j++) {
       if (is_shown(&c->options, q.count, k.count, j)) in_use[(k.first + j) / c->pages.rows] = true;
     }
   }

@@ -21,7 +21,7 @@ static inline ig_forward_outputs ig_forward_outputs_of(const ig_attention_plan *
 
 /* After ig_plan_sequences. */
 static inline ig_inline_check ig_inline_check_of(const ig_attention_plan *plan) {
-  return (ig_inline_check){ig_lengths_of(plan), plan->checks_inline};
+  return (ig_inline_check){ig_lengths_of(plan), plan->checks_inline ? 1 : 0};
 }
 
 #endif

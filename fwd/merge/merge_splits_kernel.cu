@@ -85,7 +85,7 @@ class RowMerge {
       if (i % 8 == 0 && i >= count) break;
       IG_UNROLL for (int vector = 0; vector < kVectors; vector++) {
         if (i >= count || column_ + vector * kApart >= splits.width) continue;
-        parts[i][vector] = *reinterpret_cast<const Values *>(part + vector * kApart);
+        parts[i][vector] = *reinterpret_cast<const Values *>(part + int64_t{vector} * kApart);
       }
     }
     const float shift = ptx::max(running_max<kAtOnce>(own.shift, lane), sums_.shift);

@@ -26,6 +26,7 @@ class Loader {
       const Item &item = shared_.items[place.stage];
       const int steps = ptx::uniform(item.steps);
       if (steps == 0) return;
+      looked_up_ = -1;
       IG_NO_UNROLL for (int step = 0, key_tile = 0; step < steps; step++, loaded_++) {
         if (loader_ == 1 && step == greater(steps - kLeadSteps, 0)) {
           ptx::barrier_arrive_warp(&shared_.next_item_due);
@@ -98,17 +99,24 @@ class Loader {
                      &pipeline().full[place().stage], item.streams_keys != 0);
   }
 
-  /* A lane takes a box. It looks up its page before it waits for the stage. */
-  IG_DEVICE void load_pages(const Item &item, int first_key) const {
+  /* A lane takes a box. The warp looks up 32 boxes at once, which may last it several steps, and
+   * does so before it waits for the stage. */
+  IG_DEVICE void load_pages(const Item &item, int first_key) {
     const int box_rows = params_.key_box_rows;
+    const int window = kWarpSize * box_rows;
     const int rows = loader_ == 0 || params_.key_loaders == 1 ? IG_KEY_TILE : IG_KEY_TILE / 2;
-    IG_NO_UNROLL for (int first = 0; first < rows; first += kWarpSize * box_rows) {
-      const int own = first + lane_index() * box_rows;
-      const int row = (loader_ == 2 ? rows : 0) + (own & (rows - 1));
-      const BoxCorner corner = page_corner(params_.check.lengths.pages, item.sequence, item.shown,
-                                           item.key_head, first_key + row, box_rows);
-      if (first == 0) begin(rows);
-      if (own < rows) load_box(item, corner, row);
+    const int own = first_key + (loader_ == 2 ? rows : 0);
+    IG_NO_UNROLL for (int first = own & -window; first < own + rows; first += window) {
+      const int key = first + lane_index() * box_rows;
+      if (first != looked_up_) {
+        corner_ =
+            page_corner(params_.check.lengths.pages, item.sequence, item.shown, 0, key, box_rows);
+        looked_up_ = first;
+      }
+      if (first <= own) begin(rows);
+      BoxCorner corner = corner_;
+      corner.at[2] = item.key_head;
+      if (Span{own, own + rows}.holds(key)) load_box(item, corner, key - first_key);
       ptx::sync_warp();
     }
   }
@@ -143,6 +151,8 @@ class Loader {
   const int loader_;
   uint32_t loaded_ = 0; /* tiles */
   uint32_t tail_parity_ = 0;
+  int looked_up_ = -1;    /* the key of lane 0's box */
+  BoxCorner corner_ = {}; /* of this lane's, without the head */
 };
 
 }  // namespace ig::forward

@@ -32,7 +32,7 @@ ig_status ig_forward_sm90_wide(ig_attention_plan *plan) {
   const bool has_one_tile = (int64_t)plan->geometry.max_q * wide->pack <= IG_WIDE_ROWS;
   /* Two tall tiles of such heads would save no product, and their short pipeline starves a decode.
    */
-  const bool is_latent = wide->pack > 1 && problem->dim_v > IG_WIDE_RUN * IG_SLAB;
+  const bool is_latent = wide->pack > 1 && problem->dim_v > (int64_t)IG_WIDE_RUN * IG_SLAB;
   const bool has_few_rows = has_one_tile || is_latent || wide->values_transposed;
   const ig_wide_request request = {IG_JOB_output, &problem->args.o, 1, has_few_rows};
   IG_TRY(ig_wide_plan(plan, 1, &request, tickets, wide));

@@ -131,6 +131,22 @@ IGT_TEST(a_bad_page_counts_only_if_it_is_in_use) {
   }
 }
 
+IGT_TEST(without_heads_no_page_is_in_use) {
+  static const int64_t used_k[] = {20};
+  igh_attention_case c = paged(igt_bf16_case(64, 3, 32), 16, ROWS_FIRST);
+  c.heads_q = 0;
+  c.seqlens_k = used_k;
+  c.pages.bad_page = -1;
+  const ig_backend backends[] = {igt_backend(), IG_CPU};
+  for (size_t i = 0; i < IGT_COUNT(backends); i++) {
+    igh_attention *run = igh_attention_new(backends[i], &c);
+    igh_text report = {0};
+    cr_expect(igh_attention_run(run, &report), "%s", report.data);
+    cr_expect_eq(igh_tensor_get(&run->faults, 0), 0);
+    igh_attention_free(run);
+  }
+}
+
 static void call_both(igh_attention *run) {
   igt_call(run, IGH_FORWARD);
   igt_call(run, IGH_BACKWARD);
