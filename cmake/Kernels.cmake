@@ -28,6 +28,12 @@ function(ig_add_kernels_to target)
     ig_simulate(${target} ${ARGN})
   else()
     target_sources(${target} PRIVATE ${ARGN})
+    # Only the attention forwards use local memory on purpose, for a row's earlier segments.
+    list(FILTER ARGN EXCLUDE REGEX "/forward_[^/]*$")
+    if(IG_WARNINGS_ARE_ERRORS AND ARGN)
+      set_property(SOURCE ${ARGN} TARGET_DIRECTORY ${target}
+                   APPEND PROPERTY COMPILE_OPTIONS -Xptxas=-warn-lmem-usage)
+    endif()
   endif()
 endfunction()
 
