@@ -55,7 +55,8 @@ def configure(copy: Path) -> None:
     if not cache.exists():
         sys.exit("run ./run build fuzz first: it installs what the fuzzers need")
     headers = re.findall(r"^IG_CUDA_INCLUDE_DIRS:.*", cache.read_text(), re.MULTILINE)
-    must_run("cmake", "-S", copy, "--preset=fuzz", "-DIG_BUILD_TESTS=ON", f"-D{headers[0]}")
+    parts = ["-DIG_BUILD_DRIVERS=OFF", "-DIG_BUILD_TESTS=OFF"]
+    must_run("cmake", "-S", copy, "--preset=fuzz", *parts, f"-D{headers[0]}")
 
 
 def build(copy: Path, target: str) -> None:
