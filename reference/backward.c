@@ -342,10 +342,10 @@ ig_status ig_reference_backward(const ig_context *context, const ig_attention_pr
   ig_ref_call call = ig_ref_call_begin(context, problem);
   call.row_terms = (ig_ref_row_terms *)workspace;
   ig_ref_walk(&call, IG_REF_QUERIES, query_gradients, unused_query);
-  if (problem->paged) {
+  if (pages > 0) {
     page_gradients(&call, (ig_ref_page_users){(int64_t *)(workspace + first_users),
                                               (int64_t *)(workspace + next_users)});
-  } else {
+  } else if (!problem->paged) {
     ig_ref_walk(&call, IG_REF_KEYS, key_gradients, unused_key);
   }
   if (ig_present(&problem->grads.d_sink)) sink_gradient(&call);
