@@ -5,6 +5,7 @@
 #include "core/base/backend.h"
 #include "core/base/report.h"
 #include "core/base/tensor.h"
+#include "core/plan/masks.h"
 #include "core/plan/staging.h"
 
 #define BACKWARD(family, ...) ig_backward_##family,
@@ -14,6 +15,7 @@ static ig_status enqueue(ig_attention_plan *plan) {
   ig_attention *args = &plan->problem.args;
   ig_attention_grads *grads = &plan->problem.grads;
   IG_TRY(ig_choose_variant(plan, IG_PASS_backward));
+  IG_TRY(ig_plan_masks(plan));
   const bool paged = plan->problem.paged;
   ig_paged_backward pages;
   if (paged) IG_TRY(ig_gather_pages(plan, &pages));

@@ -3,6 +3,7 @@
 
 #include "core/base/backend.h"
 #include "core/base/report.h"
+#include "core/plan/masks.h"
 #include "core/plan/sequences.h"
 #include "core/plan/staging.h"
 #include "fwd/common/family.h"
@@ -33,6 +34,7 @@ static ig_status write_o(ig_attention_plan *plan) {
 static ig_status enqueue(ig_attention_plan *plan) {
   ig_attention *args = &plan->problem.args;
   IG_TRY(ig_choose_variant(plan, IG_PASS_forward));
+  IG_TRY(ig_plan_masks(plan));
   IG_TRY(ig_stage_input(plan, &args->q, "q"));
   IG_TRY(ig_stage_input(plan, &args->k, "k"));
   if (!ig_takes_transposed_values(plan)) IG_TRY(ig_stage_input(plan, &args->v, "v"));

@@ -52,9 +52,22 @@ static inline double ig_ref_dropout_factor(const ig_ref_head *head, int64_t i, i
   return ig_ref_keeps(&head->dropout, i, j) ? head->kept_factor : 0;
 }
 
+static inline bool ig_ref_in_ranges(const ig_ref_head *head, int64_t i, int64_t j) {
+  const ig_tensor *ranges = &head->problem->args.key_ranges;
+  const int64_t row = head->problem->paged ? j : head->sequence.start[IG_REF_KEYS] + j;
+  for (int64_t bound = 0; bound < ranges->shape[3]; bound += 2) {
+    if (i >= ig_ref_integer(ranges, IG_AT(head->sequence.index, head->index, row, bound)) &&
+        i < ig_ref_integer(ranges, IG_AT(head->sequence.index, head->index, row, bound + 1))) {
+      return true;
+    }
+  }
+  return false;
+}
+
 static inline bool ig_ref_visible(const ig_ref_head *head, int64_t i, int64_t j) {
   const ig_attention *args = &head->problem->args;
   if (!ig_ref_band_shows(&head->band, i, j)) return false;
+  if (ig_present(&args->key_ranges) && !ig_ref_in_ranges(head, i, j)) return false;
   return !ig_present(&args->block_mask) ||
          ig_ref_integer(&args->block_mask, IG_AT(head->sequence.index, head->index,
                                                  i / args->block_q, j / args->block_k)) != 0;

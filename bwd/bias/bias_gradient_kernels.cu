@@ -44,7 +44,7 @@ class Sharers {
     const int key_head = head_ / (geometry.heads_q / geometry.heads_k);
     sharer.sequence = sequence_;
     sharer.step = {{sequence_.q, head_, tiles_.begin * kTile}, {sequence_.k, key_head, first_key_}};
-    sharer.terms.find<IG_TIER_full>(params.inputs.terms, sequence_.index, head_);
+    sharer.terms.find<IG_TIER_full>(params.inputs.terms, sequence_, head_);
     advance(params);
   }
 
@@ -60,7 +60,8 @@ class Sharers {
   IG_DEVICE VisibleKeys keys(const ig_bias_gradient_params &params) const {
     const int tile = first_key_ / kTile;
     return {{0, {tile, tile + 1}},
-            TileRow::of(params.inputs.tables[IG_QUERIES], sequence_.index, head_, tiles_.begin)};
+            TileRow::of(params.inputs.tables[IG_QUERIES], sequence_.index, sequence_.q, head_,
+                        tiles_.begin)};
   }
 
   IG_DEVICE void advance(const ig_bias_gradient_params &params) {

@@ -48,8 +48,7 @@ class LargeLse {
     ptx::sync_block();
     if (ptx::thread_index() == 0) {
       memory.place = place;
-      memory.head.template find<IG_TIER_full>(params.inputs.terms, place.sequence.index,
-                                              place.head);
+      memory.head.template find<IG_TIER_full>(params.inputs.terms, place.sequence, place.head);
     }
     ptx::sync_block();
     LargeLse(params, memory).run_rows();
@@ -89,13 +88,14 @@ class LargeLse {
            backward::is_marked(stats(params, place, row)->lse[row % 2]);
   }
 
-  /* The first tile from `rank` on that the block mask shows. The table is the family's, whose tiles
+  /* The first tile from `rank` on that the table shows. That is the family's, whose tiles
    * may be of another size. */
   IG_DEVICE int shown_from(const BandTiles &tiles, int rank) const {
     const ig_tile_table &table = inputs_.tables[IG_QUERIES];
     if (table.words == nullptr) return rank;
-    const VisibleKeys visible = {tiles, TileRow::of(table, place_.sequence.index, place_.head,
-                                                    place_.first_row / table.own_rows)};
+    const VisibleKeys visible = {
+        tiles, TileRow::of(table, place_.sequence.index, place_.sequence.q, place_.head,
+                           place_.first_row / table.own_rows)};
     return visible.first_rank_from(rank, Shape::kStep, place_.sequence.k.count, table.passing_rows);
   }
 
@@ -127,7 +127,7 @@ class LargeLse {
     const HeadTerms &head = memory_.head;
     const ig_score_terms &terms = inputs_.terms;
     const ScoreTile<Shape> score_tile(inputs_, place_.sequence, head, place_.first_row, first_key,
-                                      terms.blocks.mask.ndim != 0);
+                                      ig_has_masks(&terms.masks));
     if (terms.softcap != 0) take_tanh(scores[0], terms.scale);
     score_tile.make_logits(scores);
     score_tile.apply_mask(scores);

@@ -112,7 +112,7 @@ struct KeyGradients {
     const ig_attention_inputs &inputs = params.inputs;
     const Item &item = memory.item;
     const ig_tile_table none = {};
-    const ig_tile_table &table = kHasBlocks<kTier> ? inputs.tables[IG_KEYS] : none;
+    const ig_tile_table &table = kHasTable<kTier> ? inputs.tables[IG_KEYS] : none;
     GroupAscent::HeadTile next = item.passing.first(table);
     if (!item.passing.goes_on(next)) return;
     const auto next_step = [&] {
@@ -124,7 +124,7 @@ struct KeyGradients {
       if (kTier != IG_TIER_full || ptx::thread_index() != IG_PORTABLE_THREADS - 1) return;
       memory.is_partial[stage] = item.passing.tiles(table, next.head).is_partial(next.tile);
       if (is_new_head) {
-        memory.terms[stage].template find<kTier>(inputs.terms, item.sequence.index, next.head);
+        memory.terms[stage].template find<kTier>(inputs.terms, item.sequence, next.head);
       } else {
         memory.terms[stage] = memory.terms[stage ^ 1];
       }
@@ -145,7 +145,7 @@ struct KeyGradients {
       if (has_next) prepare(stage ^ 1, next.head != current.head);
       const ScoreTile<Shape> score_tile(inputs, item.sequence, memory.terms[stage],
                                         item.own.first_row, current.tile * Shape::kStep,
-                                        kHasBlocks<kTier> && memory.is_partial[stage]);
+                                        kHasTable<kTier> && memory.is_partial[stage]);
       backward::take_gradient<kTier, Shape>(
           scores, d_scores, [&] { mainloop.dots(d_scores, IG_VALUE_OPERAND); }, score_tile,
           memory.stats[stage]);

@@ -73,12 +73,12 @@ class Consumer {
   }
 
   IG_DEVICE bool is_unmasked(int step) const {
-    if constexpr (!kHasBlocks<kTier>) return unmasked_steps_.holds(step);
+    if constexpr (!kHasTable<kTier>) return unmasked_steps_.holds(step);
     return ptx::uniform(step_terms().is_masked[ping_pong_.consumer] ? 1 : 0) == 0;
   }
 
   IG_DEVICE void first_step() {
-    if constexpr (!kHasBlocks<kTier>) find_unmasked_steps();
+    if constexpr (!kHasTable<kTier>) find_unmasked_steps();
     Scores scores;
     Scores d_weights;
     shared_.k_pipeline.wait_full(keys_);
@@ -301,7 +301,7 @@ class Consumer {
     const int lane = lane_index();
     uint32_t visible[2];
     const StepTerms &step = step_terms();
-    const auto is_partial = [&] { return kHasBlocks<kTier> && step.is_partial; };
+    const auto is_partial = [&] { return kHasTable<kTier> && step.is_partial; };
     find_visible<true, kRows>(visible, mask, params_.terms, step.head, is_partial, lane,
                               first_key(), step.first_query);
     hide(weights, visible, 0);

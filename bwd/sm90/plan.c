@@ -43,7 +43,7 @@ static void share_out_heads(backward_call *call) {
   const ig_geometry *geometry = &call->plan->geometry;
   ig_sm90_backward_params *main = &call->main;
   main->group_heads = geometry->heads_q > 0 ? geometry->heads_q / geometry->heads_k : 1;
-  /* With a block mask each head meets its own query tiles. */
+  /* With a tile table each head meets its own query tiles. */
   int64_t heads = ig_has_tile_table(&call->plan->problem) ? 1 : main->group_heads;
   for (int query_tiles = 0; query_tiles <= IG_ITEM_STEPS; query_tiles++) {
     if (heads > 1) {
@@ -63,7 +63,7 @@ static ig_status order_work(backward_call *call) {
   const int64_t query_tiles = ig_tiles_for(geometry->max_q, call->chosen.rows);
   const int item_heads = main->item_heads[ig_clamp(query_tiles, 0, IG_ITEM_STEPS)];
   main->most_parts = main->group_heads / item_heads;
-  /* A block mask seldom shows a key tile to very many query tiles. */
+  /* Such a mask seldom shows a key tile to very many query tiles. */
   const bool sparse = ig_has_tile_table(&plan->problem);
   const int64_t tiles =
       ig_clamp(most_query_tiles(call, query_tiles), 1, sparse ? IG_ITEM_STEPS : INT32_MAX);

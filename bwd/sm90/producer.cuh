@@ -25,7 +25,7 @@ class Producer {
       bool more = false;
       do {
         more = finder.find<true>(params_.schedule, ptx::atomic_add(params_.counters, 1), work);
-      } while (more && !item.describe<kRows, kHasBlocks<kTier>>(params_, work));
+      } while (more && !item.describe<kRows, kHasTable<kTier>>(params_, work));
       if (!more) item.steps = -1;
       shared_.item_pipeline.expect(place, 0);
       if (!more) return;
@@ -37,14 +37,15 @@ class Producer {
   IG_DEVICE int slabs() const { return params_.accumulators[IG_DK].slabs; }
   IG_DEVICE int value_slabs() const { return params_.accumulators[IG_DV].slabs; }
 
-  IG_DEVICE bool has_blocks() const {
-    return kHasBlocks<kTier> && params_.tables[IG_KEYS].words != nullptr;
+  IG_DEVICE bool has_table() const {
+    return kHasTable<kTier> && params_.tables[IG_KEYS].words != nullptr;
   }
 
   IG_DEVICE void publish_dq_split(const Item &item, Item::Step step) {
-    const DqSplit split = DqSplit::of<kRows>(
-        params_.geometry, item, step,
-        TileRow::of(params_.tables[IG_QUERIES], item.sequence.index, step.head, step.query_tile));
+    const DqSplit split =
+        DqSplit::of<kRows>(params_.geometry, item, step,
+                           TileRow::of(params_.tables[IG_QUERIES], item.sequence.index,
+                                       item.sequence.q, step.head, step.query_tile));
     const auto place = PipelineState<kDqSplits>::after(steps_);
     shared_.dq_split_pipeline.wait_empty(place);
     shared_.dq_splits[place.stage] = split;
@@ -62,10 +63,10 @@ class Producer {
     Memory::KeyTile::prefetch(params_.v, key_corner(item));
     int query_tile = item.query_tiles.end;
     const auto tiles = [&] { return item.tiles(params_); };
-    if (has_blocks()) shared_.descent.start(tiles, query_tile);
+    if (has_table()) shared_.descent.start(tiles, query_tile);
     IG_NO_UNROLL for (int step = 0; step < item.steps; step++) {
       Item::Step next = item.step(step);
-      if (has_blocks()) {
+      if (has_table()) {
         query_tile = shared_.descent.last_before(tiles, query_tile);
         next = {query_tile, item.first_head};
       }
@@ -75,7 +76,7 @@ class Producer {
         shared_.v_pipeline.load(&shared_.v, values, params_.v, key_corner(item), value_slabs());
         shared_.k_pipeline.load(&shared_.k, keys_, params_.k, key_corner(item), slabs());
       }
-      if constexpr (kHasBlocks<kTier>) publish_dq_split(item, next);
+      if constexpr (kHasTable<kTier>) publish_dq_split(item, next);
       steps_++;
     }
   }
@@ -87,22 +88,22 @@ class Producer {
     const ig_row_stats *stats =
         stats_of(params_.stats, params_.geometry, item.sequence, step.head, first_row);
     shared_.q_pipeline.load(shared_.q, q_, params_.q, corner, slabs());
-    /* The first key tile finds dO in DRAM, and with blocks any may. dO's two stages cannot hide
+    /* The first key tile finds dO in DRAM, and with a table any may. dO's two stages cannot hide
      * that latency, so it is prefetched into L2. */
-    if (item.key_tile == 0 || has_blocks()) Memory::QueryTile::prefetch(params_.d_o, corner);
+    if (item.key_tile == 0 || has_table()) Memory::QueryTile::prefetch(params_.d_o, corner);
 
     const auto d_o = PipelineState<kGradStages>::after(steps_);
     StepTerms &terms = shared_.steps[d_o.parity][d_o.stage];
     terms.first_query = first_row;
     terms.large = large_lses_of(params_.stats, stats);
-    if constexpr (kHasBlocks<kTier>) {
-      terms.is_partial = has_blocks() && shared_.descent.is_partial(step.query_tile);
+    if constexpr (kHasTable<kTier>) {
+      terms.is_partial = has_table() && shared_.descent.is_partial(step.query_tile);
       IG_UNROLL for (int consumer = 0; consumer < kConsumers; consumer++) {
         terms.is_masked[consumer] =
             terms.is_partial || !item.unmasked[consumer].holds(step.query_tile);
       }
     }
-    terms.head.find<kTier>(params_.terms, item.sequence.index, step.head);
+    terms.head.find<kTier>(params_.terms, item.sequence, step.head);
     const int rows_left = rows.count - first_row;
     shared_.d_o_pipeline.wait_empty(d_o);
     const int stats_bytes = pad_stats(shared_.stats[d_o.stage], rows_left);

@@ -22,7 +22,7 @@ constexpr int kDqSplits = 4;
 /* What the consumers need to know of a step, beside its statistics. */
 struct StepTerms {
   int first_query;
-  /* Only in tiers with blocks: whether those hide some of the step's scores, and whether anything
+  /* Only in tiers with a table: whether it marks the step as partial, and whether anything
    * hides some of each consumer's. */
   bool is_partial, is_masked[kConsumers];
   HeadTerms head;
@@ -55,7 +55,7 @@ struct Shared {
   Pipeline<kQueryStages> q_pipeline;
   Pipeline<kGradStages> d_o_pipeline;
   SlotSignals signals[kSlots];
-  /* In tiers with blocks, the producer reads the tile tables for the writers. */
+  /* In tiers with tile tables, the producer reads them for the writers. */
   DqSplit dq_splits[kDqSplits];
   Pipeline<kDqSplits> dq_split_pipeline;
   /* The producer keeps this here because each acquire of a semaphore empties L1. */

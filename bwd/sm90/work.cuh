@@ -19,7 +19,7 @@ struct Item {
   uint32_t heads_reciprocal; /* rounded up, with kReciprocalBits after the point */
   Span query_tiles;
   Sequence sequence;
-  /* Only in tiers with blocks: the query tiles that the band leaves unmasked for each consumer. */
+  /* Only in tiers with a table: the query tiles that the band leaves unmasked for each consumer. */
   Span unmasked[2];
 
   /* False if the sequence has no such tile, or its group no such part. */
@@ -52,10 +52,10 @@ struct Item {
     return true;
   }
 
-  /* An item with a block mask has one head. */
+  /* An item with a table has one head. */
   IG_DEVICE VisibleQueries tiles(const ig_sm90_backward_params &params) const {
     return {{0, query_tiles},
-            TileRow::of(params.tables[IG_KEYS], sequence.index, first_head, key_tile)};
+            TileRow::of(params.tables[IG_KEYS], sequence.index, sequence.k, first_head, key_tile)};
   }
 
   struct Step {
@@ -81,15 +81,15 @@ struct DqSplit {
 
   template <int kRows>
   static IG_DEVICE DqSplit of(const ig_geometry &geometry, const Item &item, Item::Step step,
-                              TileRow blocks) {
+                              TileRow row) {
     const BandTiles in_band =
         Mask::of(geometry, item.sequence).key_tiles(step.query_tile * kRows, kRows);
     const auto among = [&](VisibleKeys seen) {
       return DqSplit{step, seen.rank_of(item.key_tile), seen.count()};
     };
-    /* Testing for a block mask here, once, spares a test before each load from its table. */
-    const VisibleKeys tiles = {in_band, blocks};
-    return tiles.has_blocks() ? among(tiles) : among({in_band, {}});
+    /* Testing for a table here, once, spares a test before each load from it. */
+    const VisibleKeys tiles = {in_band, row};
+    return tiles.has_table() ? among(tiles) : among({in_band, {}});
   }
 };
 

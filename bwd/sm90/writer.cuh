@@ -133,7 +133,7 @@ IG_DEVICE GradientTile gradient_tile_of(const ig_sm90_backward_params &params,
             item.part,
             item.parts};
   }
-  const DqSplit split = kHasBlocks<kTier>
+  const DqSplit split = kHasTable<kTier>
                             ? receive_dq_split(shared, earlier_steps + index)
                             : DqSplit::of<kRows>(params.geometry, item, item.step(index), {});
   return {IG_DQ,

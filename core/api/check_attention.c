@@ -244,6 +244,28 @@ static ig_status check_score_tensors(ig_call *call, ig_attention_problem *proble
   return ig_check_tensor(call, &args->rng, &rng);
 }
 
+static ig_status check_key_ranges(ig_call *call, ig_attention_problem *problem) {
+  ig_tensor *ranges = &problem->args.key_ranges;
+  const int64_t *k = problem->args.k.shape;
+  ig_tensor_rule rule = {
+      "attention.key_ranges", IG_TYPE(IG_I32), IG_READ, .optional = true,
+      .axes = {or_one("batch", k[IG_AXIS_BATCH]), or_one("heads_q", problem->heads_q),
+               exactly("seq_k", k[IG_AXIS_ROW]), any("bounds")}};
+  if (problem->paged) {
+    /* One buffer may serve calls with any max_seqlen_k. */
+    const int64_t in_table = k[IG_AXIS_ROW] * problem->args.page_table.shape[1];
+    const int64_t least = problem->max_k < in_table ? problem->max_k : in_table;
+    rule.axes[0] = or_one("sequences", problem->sequences);
+    rule.axes[2] =
+        exactly("the most keys or more", ranges->shape[2] > least ? IG_ANY_EXTENT : least);
+  }
+  IG_TRY(ig_check_tensor(call, ranges, &rule));
+  if (!ig_present(ranges) || ranges->shape[3] == 2 || ranges->shape[3] == 4) return IG_OK;
+  return ig_fail(IG_INVALID_ARGUMENT,
+                 "attention.key_ranges.shape[3] (bounds) is %" PRId64 "; expected 2 or 4",
+                 ranges->shape[3]);
+}
+
 static ig_status check_numbers(ig_attention_problem *problem) {
   const ig_attention *args = &problem->args;
   if (!isfinite(args->scale)) {
@@ -339,6 +361,7 @@ static ig_status check_attention(ig_call *call, const ig_attention *attention, p
                                    AT(page_table),
                                    AT(left_pad_q),
                                    AT(left_pad_k),
+                                   AT(key_ranges),
                                    0};
 #undef AT
   static const ig_struct_layout layout = {"attention", sizeof(ig_attention), tensors};
@@ -350,6 +373,7 @@ static ig_status check_attention(ig_call *call, const ig_attention *attention, p
   IG_TRY(check_numbers(problem));
   IG_TRY(check_mask(&problem->args));
   IG_TRY(check_score_tensors(call, problem));
+  IG_TRY(check_key_ranges(call, problem));
   return check_starts(problem);
 }
 

@@ -2,7 +2,7 @@
  * NP-hard in general. In layouts cut from one array each stride leaves one or two candidates. */
 #include "core/api/overlap.h"
 
-#include "core/api/divisor.h"
+#include "core/base/divisor.h"
 #include "core/base/tensor.h"
 
 enum { MAX_TERMS = 9 }; /* the axes of two tensors, and the bytes within their elements */

@@ -1,8 +1,8 @@
 /* Sliding-tile attention's block mask and order of tokens, made on the host. */
 #include <inttypes.h>
 
-#include "core/api/check.h"
-#include "core/api/divisor.h"
+#include "core/api/host_call.h"
+#include "core/base/divisor.h"
 #include "core/base/report.h"
 
 enum { AXES = 3 };
@@ -61,21 +61,6 @@ static ig_status check_canvas(const ig_canvas *canvas, tiled_canvas *tiled) {
   return IG_OK;
 }
 
-/* Checks host tensors, in copies. */
-static ig_status check_tensor(ig_call *call, const ig_tensor *given, const ig_tensor_rule *rule,
-                              ig_tensor *copy) {
-  if (given == NULL && !rule->optional) {
-    return ig_fail(IG_INVALID_ARGUMENT, "%s is NULL; expected a tensor", rule->name);
-  }
-  *copy = given != NULL ? *given : (ig_tensor){0};
-  return ig_check_tensor(call, copy, rule);
-}
-
-static ig_status begin_on_host(ig_call *call) {
-  const ig_context host = {.size = sizeof host, .backend = IG_CPU};
-  return ig_check_context(call, IG_CALL_WITHOUT_WORKSPACE, &host);
-}
-
 static canvas_tile tile_at(const tiled_canvas *canvas, int64_t index) {
   canvas_tile tile = {.tokens = 1};
   for (int axis = AXES - 1; axis >= 0; axis--) {
@@ -101,9 +86,7 @@ ig_status ig_sliding_tile_shape(const ig_canvas *canvas, ig_sliding_tile_sizes *
 /* ---- The mask ---- */
 
 static int64_t window_of(const ig_tensor *windows, int64_t head, int axis) {
-  const int64_t at = head * windows->strides[0] + axis * windows->strides[1];
-  return windows->dtype == IG_I64 ? ((const int64_t *)windows->data)[at]
-                                  : ((const int32_t *)windows->data)[at];
+  return ig_host_index(windows, head * windows->strides[0] + axis * windows->strides[1]);
 }
 
 static bool sees(const tiled_canvas *canvas, const int64_t window[AXES], const canvas_tile *query,
@@ -154,18 +137,18 @@ ig_status ig_sliding_tile_mask(const ig_canvas *canvas, const ig_tensor *windows
   tiled_canvas tiled;
   ig_call call;
   IG_TRY(check_canvas(canvas, &tiled));
-  IG_TRY(begin_on_host(&call));
+  IG_TRY(ig_check_host_call(&call));
   ig_tensor sizes = {0};
   const ig_tensor_rule sizes_rule = {"windows", IG_INDEX_TYPES, IG_READ,
                                      .axes = {{"heads", IG_ANY_EXTENT}, {"axes", tiled.rank}}};
-  IG_TRY(check_tensor(&call, windows, &sizes_rule, &sizes));
+  IG_TRY(ig_check_host_tensor(&call, windows, &sizes_rule, &sizes));
   const int64_t heads = sizes.shape[0];
   const int64_t blocks = tiled.blocks;
   ig_tensor mask = {0};
   const ig_tensor_rule mask_rule = {
       "block_mask", IG_TYPE(IG_U8), IG_WRITTEN,
       .axes = {{"batch", 1}, {"heads", heads}, {"q blocks", blocks}, {"k blocks", blocks}}};
-  IG_TRY(check_tensor(&call, block_mask, &mask_rule, &mask));
+  IG_TRY(ig_check_host_tensor(&call, block_mask, &mask_rule, &mask));
   IG_TRY(ig_check_overlaps(&call));
   for (int64_t head = 0; head < heads; head++) {
     for (int axis = 0; axis < tiled.rank; axis++) {
@@ -203,15 +186,15 @@ ig_status ig_sliding_tile_order(const ig_canvas *canvas, const ig_tensor *to_til
   tiled_canvas tiled;
   ig_call call;
   IG_TRY(check_canvas(canvas, &tiled));
-  IG_TRY(begin_on_host(&call));
+  IG_TRY(ig_check_host_call(&call));
   ig_tensor there = {0};
   ig_tensor back = {0};
   const ig_tensor_rule rules[] = {
       {"to_tiles", IG_INDEX_TYPES, IG_WRITTEN, .axes = {{"tokens", tiled.tokens}}},
       {"to_canvas", IG_INDEX_TYPES, IG_WRITTEN, .optional = true,
        .axes = {{"tokens", tiled.tokens}}}};
-  IG_TRY(check_tensor(&call, to_tiles, &rules[0], &there));
-  IG_TRY(check_tensor(&call, to_canvas, &rules[1], &back));
+  IG_TRY(ig_check_host_tensor(&call, to_tiles, &rules[0], &there));
+  IG_TRY(ig_check_host_tensor(&call, to_canvas, &rules[1], &back));
   IG_TRY(ig_check_overlaps(&call));
   int64_t next = 0;
   for (int64_t i = 0; i < tiled.tile_count; i++) {

@@ -1,6 +1,6 @@
 /* The band: the keys that a query sees under no mask, a causal one or a window with sink tokens,
  * and the tiles that follow from that. Kernels ask core/attention/visibility.cuh and
- * core/attention/visible_tiles.cuh, which add the block mask. */
+ * core/attention/visible_tiles.cuh, which add the masks on the device. */
 #ifndef IG_CORE_ATTENTION_BAND_CUH
 #define IG_CORE_ATTENTION_BAND_CUH
 

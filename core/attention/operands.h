@@ -5,6 +5,7 @@
 #include "core/attention/key_splits.h"
 #include "core/attention/pages.h"
 #include "core/attention/score_terms.h"
+#include "core/attention/tile_table.h"
 
 /* What an item computes. Only the wide kernels keep dK and dV apart. */
 typedef enum {

@@ -19,6 +19,16 @@ IG_DEVICE void for_warp_units(int64_t units, Visit visit) {
   }
 }
 
+/* The same for a kernel from ig_plan_launch_few_rows. Neighbouring units go to different blocks. */
+template <typename Visit>
+IG_DEVICE void for_few_warp_units(int64_t units, Visit visit) {
+  constexpr int kWarps = IG_ROW_KERNEL_THREADS / kWarpSize;
+  for (int64_t unit = int64_t{warp_index()} * ptx::block_count() + ptx::block_index(); unit < units;
+       unit += int64_t{ptx::block_count()} * kWarps) {
+    visit(unit);
+  }
+}
+
 /* A sequence's first block of kRows rows, among those of one head of all sequences. Blocks count
  * from a sequence's first row, and one spare for each keeps packed sequences apart. */
 template <int kRows = IG_WARP_ROWS>

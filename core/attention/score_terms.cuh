@@ -4,13 +4,14 @@
 #define IG_CORE_ATTENTION_SCORE_TERMS_CUH
 
 #include "core/attention/dropout.cuh"
+#include "core/attention/key_ranges.cuh"
 #include "core/attention/sequence.cuh"
 #include "core/attention/tiers.h"
 
 namespace ig {
 
 template <ig_tier kTier>
-constexpr bool kHasBlocks = ig_tier_has(kTier, IG_OPTION_BLOCKS);
+constexpr bool kHasTable = ig_tier_has(kTier, IG_OPTION_TILE_TABLE);
 template <ig_tier kTier>
 constexpr bool kHasDropout = ig_tier_has(kTier, IG_OPTION_DROPOUT);
 /* So has the full tier, whose logits may also have a bias. */
@@ -20,24 +21,24 @@ constexpr bool kHasShaping = ig_tier_has(kTier, IG_OPTION_SHAPING);
 /* What all the scores of one head of one sequence share. */
 struct HeadTerms {
   ig_dropout_stream stream;
-  int64_t bias_offset, blocks_offset;
+  SequenceHead place; /* these two are set in tiers with a table, as the full one is */
+  HeadRanges ranges;
   float slope;
 
   template <ig_tier kTier>
-  IG_DEVICE void find(const ig_score_terms &terms, int sequence, int head) {
+  IG_DEVICE void find(const ig_score_terms &terms, const Sequence &own, int head) {
+    const int sequence = own.index;
     if (kHasDropout<kTier> && terms.dropout.threshold != 0) {
       stream = dropout_stream(terms, sequence, head);
     }
-    if (kHasBlocks<kTier>) {
-      blocks_offset = sequence * terms.blocks.mask.strides[0] + head * terms.blocks.mask.strides[1];
+    if (kHasTable<kTier>) {
+      place = {sequence, head};
+      ranges = HeadRanges::of(terms.masks.ranges, own, head);
     }
-    if (!kHasShaping<kTier>) return;
-    bias_offset = sequence * terms.bias.strides[0] + head * terms.bias.strides[1];
     const ig_tensor &alibi = terms.alibi;
-    if (alibi.ndim == 0) return;
-    slope =
-        terms.slope_factor * static_cast<const float *>(
-                                 alibi.data)[sequence * alibi.strides[0] + head * alibi.strides[1]];
+    if (!kHasShaping<kTier> || alibi.ndim == 0) return;
+    slope = terms.slope_factor *
+            static_cast<const float *>(alibi.data)[SequenceHead{sequence, head}.offset_in(alibi)];
   }
 };
 
@@ -111,10 +112,11 @@ class ScorePlace {
       IG_UNROLL for (int i = 0; i < kCount; i++) values[i] *= terms.second_factor;
     }
     if (terms.bias.ndim == 0) return;
+    const int64_t offset = head.place.offset_in(terms.bias);
     if (terms.bias.dtype == IG_F32) {
-      add_bias(values, terms, static_cast<const float *>(terms.bias.data) + head.bias_offset);
+      add_bias(values, terms, static_cast<const float *>(terms.bias.data) + offset);
     } else if constexpr (!std::is_same_v<Element, float>) {
-      add_bias(values, terms, static_cast<const Element *>(terms.bias.data) + head.bias_offset);
+      add_bias(values, terms, static_cast<const Element *>(terms.bias.data) + offset);
     }
   }
 

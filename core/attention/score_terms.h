@@ -2,7 +2,7 @@
 #ifndef IG_CORE_ATTENTION_SCORE_TERMS_H
 #define IG_CORE_ATTENTION_SCORE_TERMS_H
 
-#include "core/attention/block_mask.h"
+#include "core/attention/masks.h"
 
 typedef struct {
   uint64_t seed, offset;
@@ -35,7 +35,7 @@ typedef struct {
   int32_t batch_start, head_start, q_start, k_start;
   ig_dropout dropout;
   ig_tensor bias, alibi;
-  ig_blocks blocks;
+  ig_masks masks;
   ig_tanh_cubic cubic; /* all zeros, but for a softcap that is taken by this */
 } ig_score_terms;
 

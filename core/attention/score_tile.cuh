@@ -15,8 +15,8 @@ class ScoreTile {
   static constexpr bool kTransposed = Shape::kOwnSide == IG_KEYS;
 
  public:
-  /* It takes the block's first owned row, the step's first passing row, and whether the block mask
-   * hides any of the step's scores. */
+  /* It takes the block's first owned row, the step's first passing row, and whether the tile table
+   * marks the step as partial. */
   IG_DEVICE ScoreTile(const ig_attention_inputs &inputs, const Sequence &sequence,
                       const HeadTerms &head, int own_row, int passing_row, bool is_partial)
       : inputs_(inputs),

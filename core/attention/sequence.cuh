@@ -25,6 +25,16 @@ struct HeadRow {
   int head, row;
 };
 
+/* A query head of a sequence. */
+struct SequenceHead {
+  int sequence, head;
+
+  /* In a tensor whose first axes are those, such as a bias. */
+  IG_DEVICE int64_t offset_in(const ig_tensor &tensor) const {
+    return sequence * tensor.strides[0] + head * tensor.strides[1];
+  }
+};
+
 IG_DEVICE int longest_of(const ig_geometry &geometry, int side) {
   return side == IG_QUERIES ? geometry.max_q : geometry.max_k;
 }
@@ -34,10 +44,13 @@ struct Sequence {
   Rows q, k;
 
   static IG_DEVICE Sequence find(const ig_geometry &geometry, int index) {
-    if (geometry.table == nullptr) {
-      return {index, {index, 0, geometry.max_q}, {index, 0, geometry.max_k}};
-    }
+    if (geometry.table == nullptr) return longest(geometry, index);
     return of(geometry, index, geometry.table[index]);
+  }
+
+  /* As it is in a call without lengths. */
+  static IG_DEVICE Sequence longest(const ig_geometry &geometry, int index) {
+    return {index, {index, 0, geometry.max_q}, {index, 0, geometry.max_k}};
   }
 
   static IG_DEVICE Sequence of(const ig_geometry &geometry, int index, ig_sequence_rows rows) {

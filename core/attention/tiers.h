@@ -8,7 +8,7 @@
 #include "core/device/host_and_device.h"
 
 enum {
-  IG_OPTION_BLOCKS = 1, /* a block mask */
+  IG_OPTION_TILE_TABLE = 1, /* a block mask, or key ranges */
   IG_OPTION_DROPOUT = 2,
   IG_OPTION_SHAPING = 4, /* a softcap or ALiBi, of a moderate size */
   IG_OPTION_NEGATIVE_SCALE = 8,
@@ -33,7 +33,7 @@ IG_HOST_AND_DEVICE unsigned ig_tier_options(ig_tier tier) {
     case IG_TIER_plain:
       return 0;
     case IG_TIER_sparse:
-      return IG_OPTION_BLOCKS;
+      return IG_OPTION_TILE_TABLE;
     case IG_TIER_shaped:
       return IG_OPTION_SHAPING;
     case IG_TIER_dropout:

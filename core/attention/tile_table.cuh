@@ -2,8 +2,8 @@
 #ifndef IG_CORE_ATTENTION_TILE_TABLE_CUH
 #define IG_CORE_ATTENTION_TILE_TABLE_CUH
 
-#include "core/attention/block_mask.h"
-#include "core/attention/span.cuh"
+#include "core/attention/planes.cuh"
+#include "core/attention/tile_table.h"
 
 namespace ig {
 
@@ -14,6 +14,15 @@ IG_DEVICE int count_trailing_zeros(uint32_t bits) {
 
 IG_DEVICE uint32_t bit_of(int tile) { return 1U << (tile & (IG_WORD_TILES - 1)); }
 
+/* The bits of a word's tiles that lie in a span. */
+IG_DEVICE uint32_t tile_bits(int word, Span tiles) {
+  const auto before = [&](int end) {
+    const int count = clamp(end - word * IG_WORD_TILES, 0, IG_WORD_TILES);
+    return static_cast<uint32_t>((uint64_t{1} << count) - 1);
+  };
+  return before(tiles.end) & ~before(tiles.begin);
+}
+
 /* The last visible tile among some bits of the word that holds `tile`, or else of the words before.
  */
 IG_DEVICE int last_visible(const ig_tile_word &word, int tile, uint32_t bits) {
@@ -21,11 +30,13 @@ IG_DEVICE int last_visible(const ig_tile_word &word, int tile, uint32_t bits) {
   return bits != 0 ? (tile | (IG_WORD_TILES - 1)) - ptx::count_leading_zeros(bits) : word.last;
 }
 
-/* The passing tiles that the block mask lets one owned tile meet. Without words, all of them. */
+/* The passing tiles that the masks let one owned tile meet. Without words, all of them. */
 struct TileRow {
   const ig_tile_word *words;
 
-  static IG_DEVICE TileRow of(const ig_tile_table &table, int sequence, int head, int own_tile) {
+  /* `own` are the sequence's rows on the side that the items own. */
+  static IG_DEVICE TileRow of(const ig_tile_table &table, int sequence, const Rows &own, int head,
+                              int own_tile) {
     if (table.words == nullptr) return {};
     auto row = static_cast<uint32_t>(own_tile);
     if (table.shared_block != 0) {
@@ -33,8 +44,8 @@ struct TileRow {
       const uint32_t block = first / table.shared_block;
       row = 2 * block + (first + table.own_rows > (block + 1) * table.shared_block ? 1 : 0);
     }
-    return {table.words + sequence * table.sequence_stride + head * table.head_stride +
-            int64_t{row} * table.row_words};
+    const uint32_t slot = first_slot(table.planes, sequence, own.start);
+    return {table.words + row_offset(table.planes, slot, head, row)};
   }
 
   IG_DEVICE bool shows(int tile) const {

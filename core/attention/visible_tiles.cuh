@@ -1,6 +1,6 @@
 /* The tiles that a work item must visit. An item owns a tile of one side, and the tiles of the
  * other side pass it. Every attention kernel finds those here, in both passes: it puts the band's
- * tiles and a TileRow together, and asks the result. Where no block mask can apply, the sm90
+ * tiles and a TileRow together, and asks the result. Where there can be no table, the sm90
  * kernels index the band's tiles by rank, which needs no search. */
 #ifndef IG_CORE_ATTENTION_VISIBLE_TILES_CUH
 #define IG_CORE_ATTENTION_VISIBLE_TILES_CUH
@@ -15,34 +15,25 @@ struct TileBits {
   uint32_t visible, partial;
 };
 
-/* The bits of a word's tiles that lie in a span. */
-IG_DEVICE uint32_t tile_bits(int word, Span tiles) {
-  const auto before = [&](int end) {
-    const int count = clamp(end - word * IG_WORD_TILES, 0, IG_WORD_TILES);
-    return static_cast<uint32_t>((uint64_t{1} << count) - 1);
-  };
-  return before(tiles.end) & ~before(tiles.begin);
-}
-
-/* The tiles of kSide that both the band and the block mask show to one owned tile. A tile is
- * partial if the block mask hides some of its scores. With a default TileRow there is no block
- * mask, and the compiler drops all that would read it. */
+/* The tiles of kSide that both the band and the tile table show to one owned tile. A tile is
+ * partial if the block mask or the key ranges may hide some of its scores. With a default TileRow
+ * there is no table, and the compiler drops all that would read it. */
 template <int kSide>
 struct VisibleTiles {
   BandTiles in_band;
-  TileRow blocks;
+  TileRow row;
 
-  IG_DEVICE bool has_blocks() const { return blocks.words != nullptr; }
+  IG_DEVICE bool has_table() const { return row.words != nullptr; }
 
   /* These two are for a tile in the band. */
-  IG_DEVICE bool shows(int tile) const { return blocks.shows(tile); }
-  IG_DEVICE bool is_partial(int tile) const { return blocks.is_partial(tile); }
+  IG_DEVICE bool shows(int tile) const { return row.shows(tile); }
+  IG_DEVICE bool is_partial(int tile) const { return row.is_partial(tile); }
 
   /* ---- Counting. No load depends on another, so they are in flight together. ---- */
 
   IG_DEVICE int count() const {
-    const int sinks = kSide == IG_KEYS ? blocks.count_before(in_band.sinks) : 0;
-    return sinks + blocks.count(in_band.band);
+    const int sinks = kSide == IG_KEYS ? row.count_before(in_band.sinks) : 0;
+    return sinks + row.count(in_band.band);
   }
 
   /* Those in a range that is not empty, and that starts and ends with tiles of the band. */
@@ -52,27 +43,27 @@ struct VisibleTiles {
 
   /* How many come before a tile of the band. */
   IG_DEVICE int rank_of(int tile) const {
-    const int gap = blocks.count_before(in_band.band.begin) - blocks.count_before(in_band.sinks);
-    return blocks.count_before(tile) - (tile < in_band.sinks ? 0 : gap);
+    const int gap = row.count_before(in_band.band.begin) - row.count_before(in_band.sinks);
+    return row.count_before(tile) - (tile < in_band.sinks ? 0 : gap);
   }
 
   /* ---- Ascending ---- */
 
   /* The first from `tile` on. If none comes before `end`, it is `end` or more. */
   IG_DEVICE int first_from(int tile, int end) const {
-    tile = blocks.first_from(tile, end);
+    tile = row.first_from(tile, end);
     if constexpr (kSide == IG_QUERIES) return tile;
-    return in_band.gap().holds(tile) ? blocks.first_from(in_band.band.begin, end) : tile;
+    return in_band.gap().holds(tile) ? row.first_from(in_band.band.begin, end) : tile;
   }
 
   /* For a caller whose tiles have `tile_rows` of the `rows`, while the table's have `table_rows`.
    * Gives the first rank, from `rank` on, whose tile overlaps a visible tile of the table. There is
-   * a block mask. */
+   * a table. */
   IG_DEVICE int first_rank_from(int rank, int tile_rows, int rows, int table_rows) const {
     IG_NO_UNROLL for (; rank < in_band.count(); rank++) {
       const int first = in_band.at(rank) * tile_rows;
       const int end = lesser(first + tile_rows, rows);
-      if (blocks.count({first / table_rows, tiles_for(end, table_rows)}) > 0) break;
+      if (row.count({first / table_rows, tiles_for(end, table_rows)}) > 0) break;
     }
     return rank;
   }
@@ -81,8 +72,8 @@ struct VisibleTiles {
   IG_DEVICE TileBits word(int index, Span range) const {
     const uint32_t shown = (tile_bits(index, {0, in_band.sinks}) | tile_bits(index, in_band.band)) &
                            tile_bits(index, range);
-    if (!has_blocks() || shown == 0) return {shown, 0};
-    const ig_tile_word &own = blocks.words[index];
+    if (!has_table() || shown == 0) return {shown, 0};
+    const ig_tile_word &own = row.words[index];
     return {shown & own.visible, ~own.whole};
   }
 };
@@ -95,23 +86,24 @@ IG_DEVICE bool sees_keys(const ig_geometry &geometry, const ig_tile_table &table
                          const Sequence &sequence, int head, int row, int tile_rows) {
   const int tile = row / tile_rows;
   const BandTiles in_band = Mask::of(geometry, sequence).key_tiles(tile * tile_rows, tile_rows);
-  return VisibleKeys{in_band, TileRow::of(table, sequence.index, head, tile)}.count() > 0;
+  const TileRow own = TileRow::of(table, sequence.index, sequence.q, head, tile);
+  return VisibleKeys{in_band, own}.count() > 0;
 }
 
-/* Descends query tiles under a block mask, with one load from the table for each 32. It is for a
+/* Descends query tiles by a tile table, with one load from it for each 32. It is for a
  * thread whose loads miss L1, and lives in shared memory. `tiles()` gives the VisibleQueries, and
  * is called only for such a load. */
 class CachedDescent {
  public:
   template <typename Tiles>
   IG_DEVICE void start(Tiles tiles, int end) {
-    word_ = tiles().blocks.word_of(end);
+    word_ = tiles().row.word_of(end);
   }
 
   template <typename Tiles>
   IG_DEVICE int last_before(Tiles tiles, int tile) {
     const int next = last_visible(word_, tile, bit_of(tile) - 1);
-    if ((next ^ tile) >= IG_WORD_TILES) word_ = tiles().blocks.word_of(next);
+    if ((next ^ tile) >= IG_WORD_TILES) word_ = tiles().row.word_of(next);
     return next;
   }
 
@@ -130,6 +122,7 @@ struct GroupAscent {
   };
 
   int sequence, own_tile;
+  Rows keys;
   Span heads, band;
 
   static IG_DEVICE GroupAscent of(const ig_geometry &geometry, const Sequence &sequence,
@@ -137,11 +130,15 @@ struct GroupAscent {
     const Span band = Mask::of(geometry, sequence).query_tiles(own_tile, passing_rows, own_rows);
     const int group = geometry.heads_q / geometry.heads_k;
     const int first = key_head * group;
-    return {sequence.index, own_tile, {first, band.size() > 0 ? first + group : first}, band};
+    return {sequence.index,
+            own_tile,
+            sequence.k,
+            {first, band.size() > 0 ? first + group : first},
+            band};
   }
 
   IG_DEVICE VisibleQueries tiles(const ig_tile_table &table, int head) const {
-    return {{0, band}, TileRow::of(table, sequence, head, own_tile)};
+    return {{0, band}, TileRow::of(table, sequence, keys, head, own_tile)};
   }
 
   IG_DEVICE bool goes_on(HeadTile at) const { return at.head < heads.end; }

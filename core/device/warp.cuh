@@ -18,6 +18,12 @@ IG_DEVICE Number warp_sum(Number value) {
   return value;
 }
 
+IG_DEVICE uint32_t warp_or(uint32_t bits) {
+  IG_UNROLL for (int lanes = 1; lanes < kWarpSize; lanes *= 2) bits |=
+      ptx::shuffle_xor(bits, lanes);
+  return bits;
+}
+
 /* Opens a kernel of a chain launched with IG_OVERLAP_PREVIOUS. */
 IG_DEVICE void follow_previous_kernel() {
   ptx::wait_previous_kernel();

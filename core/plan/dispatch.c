@@ -85,7 +85,7 @@ static unsigned options_needed(const ig_attention_plan *plan, ig_pass pass) {
   const ig_attention_problem *problem = &plan->problem;
   const ig_attention *args = &problem->args;
   unsigned options = ig_logit_options(problem);
-  if (ig_has_tile_table(problem)) options |= IG_OPTION_BLOCKS;
+  if (ig_has_tile_table(problem)) options |= IG_OPTION_TILE_TABLE;
   if (args->dropout != 0) options |= IG_OPTION_DROPOUT;
   if (ig_present(&args->alibi) && args->q_start != args->k_start) options |= IG_OPTION_FAR_ALIBI;
   if (pass == IG_PASS_backward) return options;
@@ -102,10 +102,16 @@ static bool is_of_variant(const struct kernel_row *row, const ig_attention_plan 
          row->dim == variant->dim;
 }
 
+static ig_score_terms scaled_terms(const ig_attention_plan *plan) {
+  ig_score_terms terms = ig_scaled_terms_of(&plan->problem);
+  terms.masks = plan->terms.masks;
+  return terms;
+}
+
 /* The full tier of a forward does the arithmetic of the first tier that has the call's logits. So a
  * block mask or an extra output changes no bit. */
 ig_score_terms ig_terms_in_tier(const ig_attention_plan *plan, ig_tier tier) {
-  if (tier != IG_TIER_full) return ig_scaled_terms_of(&plan->problem);
+  if (tier != IG_TIER_full) return scaled_terms(plan);
   if (plan->pass == IG_PASS_backward) return plan->terms;
   const unsigned options =
       ig_logit_options(&plan->problem) & ~families[plan->variant->family].options;
@@ -113,7 +119,7 @@ ig_score_terms ig_terms_in_tier(const ig_attention_plan *plan, ig_tier tier) {
     const ig_tier other = kernels[i].chosen.tier;
     if (is_of_variant(&kernels[i], plan, IG_PASS_forward) && other != IG_TIER_full &&
         has_all(ig_tier_options(other), options)) {
-      ig_score_terms terms = ig_scaled_terms_of(&plan->problem);
+      ig_score_terms terms = scaled_terms(plan);
       terms.softcap = 0; /* the cubic takes its place */
       return terms;
     }

@@ -25,7 +25,7 @@ int ig_heads_to_pack(const ig_attention_problem *problem) {
   enum { MOST_QUERIES = 256, FEW_QUERIES = 32 };
   const ig_attention *args = &problem->args;
   if (problem->heads_q == 0 || args->dropout != 0 || ig_present(&args->bias) ||
-      ig_present(&args->alibi) || args->block_mask.shape[1] > 1) {
+      ig_present(&args->alibi) || args->block_mask.shape[1] > 1 || args->key_ranges.shape[1] > 1) {
     return 1;
   }
   const int64_t group = problem->heads_q / problem->heads_k;
@@ -82,6 +82,8 @@ static bool fits_inline(const ig_attention_plan *plan, int64_t items) {
   const int64_t *q = problem->args.q.shape;
   const int64_t pages =
       problem->paged ? ig_tiles_for(plan->geometry.max_k, problem->args.k.shape[IG_AXIS_ROW]) : 0;
+  /* The pre-pass of key ranges needs the lengths checked. */
+  if (ig_present(&problem->args.key_ranges)) return false;
   return ig_has_lengths(problem) && ig_continues_cache(problem) && items > 0 &&
          items <= MOST_INLINE_ITEMS && problem->sequences <= MOST_INLINE_SEQUENCES &&
          q[IG_AXIS_BATCH] * q[IG_AXIS_ROW] <= MOST_INLINE_QUERIES &&

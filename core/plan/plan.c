@@ -108,3 +108,8 @@ ig_status ig_plan_launch_rows(ig_attention_plan *plan, const ig_kernel *kernel, 
   const int64_t blocks = ig_tiles_for(units, IG_ROW_KERNEL_THREADS / 32);
   return ig_plan_launch(plan, kernel, ig_clamp(blocks, 1, plan->device.sms), params);
 }
+
+ig_status ig_plan_launch_few_rows(ig_attention_plan *plan, const ig_kernel *kernel, int64_t units,
+                                  const void *params) {
+  return ig_plan_launch(plan, kernel, ig_clamp(units, 1, plan->device.sms), params);
+}

@@ -8,6 +8,7 @@
 #include "core/base/tensor.h"
 #include "core/base/workspace.h"
 #include "core/device/launch.h"
+#include "core/plan/cells.h"
 #include "core/plan/score_terms.h"
 #include "core/plan/variants.h"
 
@@ -27,6 +28,7 @@ typedef struct {
   const ig_variant *variant; /* set by ig_choose_variant */
   ig_geometry geometry;
   ig_score_terms terms;
+  ig_mask_cells cells;
   ig_pass pass; /* and so is this */
   ig_key_splits splits;
   bool checks_inline;   /* the forward's own kernel checks the lengths, and clears outside them */
@@ -56,6 +58,10 @@ ig_status ig_plan_launch(ig_attention_plan *plan, const ig_kernel *kernel, int64
 ig_status ig_plan_launch_rows(ig_attention_plan *plan, const ig_kernel *kernel, int64_t units,
                               const void *params);
 
+/* The same for units that may be too few to fill the GPU, and are each slow. */
+ig_status ig_plan_launch_few_rows(ig_attention_plan *plan, const ig_kernel *kernel, int64_t units,
+                                  const void *params);
+
 ig_geometry ig_geometry_of(const ig_attention_problem *problem);
 ig_pages ig_pages_of(const ig_attention_problem *problem);
 
@@ -66,7 +72,7 @@ bool ig_continues_cache(const ig_attention_problem *problem);
 /* Whether the call hides scores by data on the device, so that kernels skip tiles by a tile table.
  */
 static inline bool ig_has_tile_table(const ig_attention_problem *problem) {
-  return ig_present(&problem->args.block_mask);
+  return ig_present(&problem->args.block_mask) || ig_present(&problem->args.key_ranges);
 }
 
 static inline int64_t ig_tiles_for(int64_t count, int64_t size) {

@@ -67,10 +67,7 @@ ig_score_terms ig_score_terms_of(const ig_attention_problem *problem) {
                                       .threshold = ig_dropout_threshold(args->dropout),
                                       .keep_scale = (float)(1 / (1 - args->dropout))},
                           .bias = args->bias,
-                          .alibi = args->alibi,
-                          .blocks = {args->block_mask,
-                                     {(int32_t)ig_clamp(args->block_q, 0, IG_MAX_SEQLEN),
-                                      (int32_t)ig_clamp(args->block_k, 0, IG_MAX_SEQLEN)}}};
+                          .alibi = args->alibi};
 }
 
 /* A minimax fit of tanh(x) / x up to x = 0.4, with a relative error of 1e-7. It is scaled to take a

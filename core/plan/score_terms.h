@@ -5,7 +5,7 @@
 #include "core/attention/score_terms.h"
 #include "core/attention/tiers.h"
 
-/* The terms that give the softmax logits. */
+/* The terms that give the softmax logits. Neither function sets the masks. */
 ig_score_terms ig_score_terms_of(const ig_attention_problem *problem);
 
 /* The IG_OPTIONs that the scale, the softcap, ALiBi and the bias need. */

@@ -22,7 +22,7 @@ enum {
   X(sm90, sm90a, IG_FEATURE_TRANSPOSED_V, IG_OPTION_NEGATIVE_SCALE | IG_OPTION_PAGES)    \
   X(sm90_wide, sm90a, IG_FEATURE_BLOCKS_OF_64 | IG_FEATURE_TRANSPOSED_V |                \
                       IG_FEATURE_LATENT_FORWARD,                                         \
-    IG_OPTION_BLOCKS | IG_OPTION_PAGES | IG_OPTION_TRANSPOSED_V)                         \
+    IG_OPTION_TILE_TABLE | IG_OPTION_PAGES | IG_OPTION_TRANSPOSED_V)                         \
   X(portable, sm80, IG_FEATURE_BLOCKS_OF_64 | IG_FEATURE_LATENT_FORWARD |                \
                     IG_FEATURE_LATENT_BACKWARD, 0)
 

@@ -91,10 +91,10 @@ struct QueryItem {
     first_row = (count - 1 - split.tile) * Shape::kRows;
     const BandTiles in_band =
         Mask::of(geometry, sequence).key_tiles(first_row, Shape::kRows, Shape::kStep);
-    visible = {in_band, TileRow::of(inputs.tables[IG_QUERIES], place.sequence, head,
+    visible = {in_band, TileRow::of(inputs.tables[IG_QUERIES], place.sequence, sequence.q, head,
                                     first_row / Shape::kRows)};
     range = in_band.range_of(in_band.ranks_of(split.keys, Shape::kStep));
-    terms.find<kTier>(inputs.terms, place.sequence, head);
+    terms.find<kTier>(inputs.terms, sequence, head);
     return true;
   }
 
@@ -116,7 +116,7 @@ struct QueryItem {
 
  private:
   IG_DEVICE VisibleKeys tiles() const {
-    return {visible.in_band, kHasBlocks<kTier> ? visible.blocks : TileRow{}};
+    return {visible.in_band, kHasTable<kTier> ? visible.row : TileRow{}};
   }
 
   IG_DEVICE Step step(int tile) const {

@@ -80,12 +80,13 @@ class Producer {
   IG_DEVICE void run_steps(Item &item, EndStep end_step) {
     const ig_tile_table &table = Job::of(params_).table;
     const int key_head = Job::kOwnsKeys ? 0 : item.head / (geometry().heads_q / geometry().heads_k);
+    const Rows &own = Job::kOwnsKeys ? item.sequence.k : item.sequence.q;
     shared_.step_finder.template start<Job>(params_, item);
-    FoundStep next = shared_.step_finder.next(table, item.sequence.index);
+    FoundStep next = shared_.step_finder.next(table, own, item.sequence.index);
     publish(item, next.flags != 0 ? Item::has_steps : Item::empty);
     IG_NO_UNROLL while (next.flags != 0) {
       FoundStep found = next;
-      next = shared_.step_finder.next(table, item.sequence.index);
+      next = shared_.step_finder.next(table, own, item.sequence.index);
       if (next.flags == 0) found.flags |= Step::is_last | Step::is_last << Step::kConsumerBits;
       if constexpr (Job::kIsForward) {
         shared_.step_finder.mark_borders(found, params_.inputs.splits.segment_bits);
@@ -108,9 +109,9 @@ class Producer {
     step.flags = found.flags;
     const ig_score_terms &terms = params_.inputs.terms;
     if constexpr (kTier == IG_TIER_full) {
-      step.terms.find<kTier>(terms, item.sequence.index, found.head);
-    } else if (terms.blocks.mask.ndim != 0) {
-      step.terms.find<IG_TIER_sparse>(terms, item.sequence.index, found.head);
+      step.terms.find<kTier>(terms, item.sequence, found.head);
+    } else if (ig_has_masks(&terms.masks)) {
+      step.terms.find<IG_TIER_sparse>(terms, item.sequence, found.head);
     }
     return place;
   }

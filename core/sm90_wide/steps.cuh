@@ -31,7 +31,8 @@ class StepFinder {
     IG_UNROLL for (int &segment : segments_) segment = IG_MAX_SEQLEN;
   }
 
-  IG_DEVICE FoundStep next(const ig_tile_table &table, int sequence) {
+  /* `rows` are the sequence's on the side that the item owns. */
+  IG_DEVICE FoundStep next(const ig_tile_table &table, const Rows &rows, int sequence) {
     IG_NO_UNROLL while (left_ == 0) {
       if (gap_.holds(++word_ * IG_WORD_TILES)) word_ = gap_.end / IG_WORD_TILES;
       if (word_ * IG_WORD_TILES >= range_.end) {
@@ -40,7 +41,7 @@ class StepFinder {
         word_ = range_.begin / IG_WORD_TILES;
       }
       IG_UNROLL for (int consumer = 0; consumer < kConsumers; consumer++) {
-        words_[consumer] = word_of(tiles_[consumer], table, sequence);
+        words_[consumer] = word_of(tiles_[consumer], table, rows, sequence);
       }
       left_ = words_[0].visible | words_[1].visible;
     }
@@ -125,9 +126,11 @@ class StepFinder {
     }
   }
 
-  IG_DEVICE Word word_of(const ConsumerTiles &own, const ig_tile_table &table, int sequence) const {
+  IG_DEVICE Word word_of(const ConsumerTiles &own, const ig_tile_table &table, const Rows &rows,
+                         int sequence) const {
     /* Only the tiles of keys have sinks, so VisibleKeys serves for either side. */
-    const VisibleKeys tiles = {own.in_band, TileRow::of(table, sequence, head_, own.own_tile)};
+    const VisibleKeys tiles = {own.in_band,
+                               TileRow::of(table, sequence, rows, head_, own.own_tile)};
     const TileBits bits = tiles.word(word_, range_);
     return {bits.visible, ~tile_bits(word_, own.unmasked) | bits.partial, bits.partial};
   }

@@ -4,8 +4,8 @@ endif()
 
 find_package(OpenMP REQUIRED COMPONENTS C)
 
-add_executable(isograd-bench attention.c blocks.c check.c device.c kernels.cu main.c options.c plan.c
-                             report.c rows.c sequences.c sets.c timing.c)
+add_executable(isograd-bench attention.c blocks.c check.c device.c kernels.cu main.c options.c
+                             patterns.c plan.c report.c rows.c sequences.c sets.c timing.c)
 target_link_libraries(isograd-bench PRIVATE isograd_support OpenMP::OpenMP_C ${CMAKE_DL_LIBS})
 target_compile_definitions(isograd-bench PRIVATE _GNU_SOURCE)
 ig_list_variants(isograd-bench)

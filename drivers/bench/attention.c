@@ -7,6 +7,7 @@
 #include "drivers/bench/blocks.h"
 #include "drivers/bench/check.h"
 #include "drivers/bench/device.h"
+#include "drivers/bench/patterns.h"
 #include "support/memory.h"
 
 enum {
@@ -29,6 +30,7 @@ enum {
   PAGES,
   LENGTHS,
   BLOCKS,
+  PATTERN,
   BUFFERS
 };
 static bench_buffer buffers[BUFFERS];
@@ -40,7 +42,7 @@ typedef struct {
   ig_attention attention;
   ig_attention_grads grads;
   bench_pass pass;
-  double shown; /* the share of the scores that a block mask leaves */
+  double shown; /* the share of the scores that blocks or a pattern leave */
   bench_sequences sequences;
 } attention_call;
 
@@ -103,6 +105,19 @@ static void plant_sink(const bench_row *row, const attention_call *call) {
   }
 }
 
+static void add_pattern(const bench_row *row, attention_call *call) {
+  ig_attention *attention = &call->attention;
+  ig_tensor *fields[] = {[BENCH_AS_RANGES] = &attention->key_ranges,
+                         [BENCH_AS_BOOLEANS] = &attention->block_mask,
+                         [BENCH_AS_BIAS] = &attention->bias};
+  const ig_tensor on_host = bench_pattern_new(row);
+  *fields[row->spelling] = uploaded(PATTERN, on_host);
+  fields[row->spelling]->strides[1] = 0; /* so that the check finds it for any head */
+  attention->block_q = attention->block_k = row->spelling == BENCH_AS_BOOLEANS;
+  call->shown = bench_pattern_share(row);
+  free(on_host.data);
+}
+
 static void add_options(const bench_row *row, attention_call *call) {
   ig_attention *attention = &call->attention;
   attention->softcap = row->softcap;
@@ -127,6 +142,7 @@ static void add_options(const bench_row *row, attention_call *call) {
     call->shown = blocks.shown;
     free(blocks.mask.data);
   }
+  if (row->pattern) add_pattern(row, call);
   if (row->alibi) attention->alibi = alibi_slopes(row->heads);
 }
 

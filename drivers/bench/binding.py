@@ -68,6 +68,16 @@ def dropout_mask(
     return keep[0]
 
 
+def key_ranges(
+    library: ctypes.CDLL, maker: str, offsets: tuple[int, ...], values: tuple[int, ...]
+) -> torch.Tensor:
+    """Return what ig_tree_ranges or ig_prefix_lm_ranges makes, on the host."""
+    ranges = torch.empty((1, 1, offsets[-1], 2), dtype=torch.int32)
+    tensors = (torch.tensor(offsets), torch.tensor(values), ranges)
+    _require(library, library[maker](*(ctypes.byref(view(tensor)) for tensor in tensors)))
+    return ranges
+
+
 def load(path: Path) -> ctypes.CDLL:
     """Open libisograd.so."""
     library = ctypes.CDLL(str(path.resolve()))

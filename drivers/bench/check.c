@@ -134,6 +134,15 @@ static void fetch_blocks(shard *owner, const ig_attention *whole, span queries, 
   owner->attention.block_q = owner->attention.block_k = 1;
 }
 
+/* A shard's queries count from its own first. */
+static ig_tensor fetch_ranges(shard *owner, const ig_tensor *whole, span queries, span keys) {
+  const ig_tensor copy = on_host(owner, ig_tensor4(NULL, IG_I32, 1, 1, keys.count, 2), IG_I32);
+  BENCH_REQUIRE(cudaMemcpy(copy.data, (const int32_t *)whole->data + 2 * keys.first,
+                           bench_bytes(&copy), cudaMemcpyDeviceToHost));
+  for (int64_t i = 0; i < 2 * keys.count; i++) ((int32_t *)copy.data)[i] -= (int32_t)queries.first;
+  return copy;
+}
+
 /* Copies a part of [heads] or [1, heads] in f32. */
 static ig_tensor fetch_heads(shard *owner, const ig_tensor *whole, span heads) {
   ig_tensor copy = on_host(owner,
@@ -174,6 +183,8 @@ static shard shard_new(const ig_attention *whole, part queries, part keys) {
   if (whole->alibi.ndim) own.attention.alibi = fetch_heads(&own, &whole->alibi, queries.heads);
   if (whole->bias.ndim) own.attention.bias = fetch_scores(&own, &whole->bias, queries, keys.rows);
   if (whole->block_mask.ndim) fetch_blocks(&own, whole, queries.rows, keys.rows);
+  if (whole->key_ranges.ndim)
+    own.attention.key_ranges = fetch_ranges(&own, &whole->key_ranges, queries.rows, keys.rows);
   own.attention.cu_seqlens_q = own.attention.cu_seqlens_k = (ig_tensor){0};
   own.attention.page_table = own.attention.seqlens_k = (ig_tensor){0};
   own.attention.max_seqlen_q = own.attention.max_seqlen_k = 0;

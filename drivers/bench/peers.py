@@ -42,9 +42,14 @@ def _isograd(library: ctypes.CDLL, problem: Problem) -> Passes:
     tensors = {"o": torch.full_like(problem.d_o, math.nan), "lse": lse}
     tensors |= {name: getattr(problem, name) for name in ("q", "k", "v", "sink", "bias", "alibi")}
     tensors |= problem.places
+    if problem.pattern:
+        tensors |= problem.pattern.fields(row.spelling, problem.q.dtype)
+    block = int(row.spelling == "booleans")
     attention = binding.Attention(
         mask=binding.MASKS["window" if row.window else row.mask],
         window_left=max(row.window - 1, 0),
+        block_q=block,
+        block_k=block,
         softcap=row.softcap,
         dropout=row.dropout,
         max_seqlen_q=max(row.query_lengths),
@@ -138,21 +143,26 @@ def _fa3(problem: Problem, *, deterministic: bool) -> Passes:
     return {"forward": lambda: {"O": attend().detach()}, "backward": backward}
 
 
+def _flex_mask(problem: Problem) -> Callable[..., torch.Tensor]:
+    """Return the function that tells FlexAttention a causal window, or a pattern's ranges."""
+    if problem.pattern is None or problem.pattern.ranges is None:
+        window = problem.row.window
+        return lambda _batch, _head, query, key: (key <= query) & (query - key < window)
+    begin, end = (bounds.contiguous() for bounds in problem.pattern.ranges[0, 0].unbind(-1))
+    return lambda _batch, _head, query, key: (query >= begin[key]) & (query < end[key])
+
+
 def _flex(problem: Problem, *, deterministic: bool) -> Passes:
-    """Compile FlexAttention for a causal window, on inputs in its own layout, [B, H, S, D]."""
+    """Compile FlexAttention, on inputs in its own layout, [B, H, S, D]. Its mask is made once."""
     del deterministic  # it has one mode
     flex = importlib.import_module("torch.nn.attention.flex_attention")
     # A backward that is run again must not reuse the memory of what the forward saved.
     config: Any = importlib.import_module("torch._functorch.config")
     config.donated_buffer = False
-    row, window = problem.row, problem.row.window
+    row, visible = problem.row, _flex_mask(problem)
     *inputs, d_o = (
         t.transpose(1, 2).contiguous() for t in (problem.q, problem.k, problem.v, problem.d_o)
     )
-
-    def visible(_batch: Any, _head: Any, query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
-        return (key <= query) & (query - key < window)
-
     attend = partial(
         torch.compile(flex.flex_attention, dynamic=False),
         *(t.requires_grad_() for t in inputs),
@@ -191,6 +201,9 @@ def all_peers(library: ctypes.CDLL) -> dict[str, Peer]:
     def beyond_flash(row: Row) -> bool:
         return bool(row.needs) and row.needs <= {"dropout", "bias", "f32", "wide"}
 
+    def has_flex_mask(row: Row) -> bool:
+        return row.needs == {"window"} or (row.needs == {"pattern"} and bool(row.maker))
+
     return {
         ISOGRAD: Peer(ISOGRAD, partial(_isograd, library), True, lambda _: True),
         "cudnn": unordered("cuDNN", cudnn, _serving("dropout", "bias", "dv")),
@@ -199,5 +212,5 @@ def all_peers(library: ctypes.CDLL) -> dict[str, Peer]:
         "fa3": unordered("FA3", _fa3, _serving()),
         "fa3-det": ordered("FA3", _fa3, _serving()),
         "efficient": unordered("mem-efficient", efficient, beyond_flash),
-        "flex": unordered("FlexAttention", _flex, lambda row: row.needs == {"window"}),
+        "flex": unordered("FlexAttention", _flex, has_flex_mask),
     }

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 DIRECTIONS = ("forward", "backward")
-OPTIONS = ("window", "packed", "sinks", "alibi", "bias", "softcap", "dropout")
+OPTIONS = ("window", "packed", "sinks", "alibi", "bias", "softcap", "dropout", "pattern")
 STORAGE = ("dv", "v", "page", "chunk")
-PLAIN_TO_PEERS = ("q", "data")
+PLAIN_TO_PEERS = ("q", "data", "spelling")
 WIDEST_FLASH_DIM = 256
 
 
@@ -41,6 +41,12 @@ class Row:
     page: int = 0
     chunk: int = 0
     data: str = ""
+    pattern: str = ""
+    spelling: str = ""
+    # The library's function that makes the pattern's ranges, and its two inputs.
+    maker: str = ""
+    offsets: tuple[int, ...] = ()
+    values: tuple[int, ...] = ()
 
     @classmethod
     def parse(cls, entry: dict[str, Any]) -> "Row":
@@ -49,6 +55,8 @@ class Row:
         if unknown := [key for key, _ in pairs if key not in kinds]:
             sys.exit(f"compare.py: no peer takes {unknown[0]}; './run bench' times that row")
         values = {key: kinds[key](value) for key, value in pairs}
+        if "maker" in entry:
+            values |= {name: kinds[name](entry[name]) for name in ("maker", "offsets", "values")}
         return cls(tuple(entry["lengths"]), entry["forward_flops"], **values)
 
     @property

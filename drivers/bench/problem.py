@@ -8,6 +8,7 @@ from itertools import accumulate
 import binding
 import judge
 import torch
+from patterns import Pattern
 from plan import Row
 
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
@@ -48,6 +49,7 @@ class Problem:
         self.bias = normal((1, row.h, row.s, row.s)) if row.bias else None
         slopes = [[2 ** (-8 * (head + 1) / row.h) for head in range(row.h)]]
         self.alibi = torch.tensor(slopes, device=device) if row.alibi else None
+        self.pattern = Pattern(row, library, device) if row.pattern else None
         inputs = {"dQ": self.q, "dK": self.k, "dV": self.v, "dSink": self.sink, "dBias": self.bias}
         self.learned = {name: t for name, t in inputs.items() if t is not None}
 
@@ -101,6 +103,8 @@ class Problem:
         if self.row.causal:
             hidden = (behind < 0) | (behind >= (self.row.window or self.row.s))
             scores = scores.masked_fill(hidden, -math.inf)
+        if self.pattern:
+            scores = scores.masked_fill(~self.pattern.visible[queries], -math.inf)
         if self.sink is None:
             return scores.softmax(-1)
         sinks = self._heads(self.sink, kv_head)[:, None, None].expand(-1, scores.shape[1], 1)

@@ -56,6 +56,16 @@ static const field fields[] = {
     {"data", AT(data), {"normal", "sink", "sharp"}, "normal, sink or sharp", .option = true},
     {"layout", AT(bhsd), {"bshd", "bhsd"}, "bshd or bhsd", .option = true},
     {"block", AT(block), .option = true},
+    {"pattern",
+     AT(pattern),
+     {"none", "documents", "prompt", "prefix", "tree", "random"},
+     "none, documents, prompt, prefix, tree or random",
+     .option = true},
+    {"spelling",
+     AT(spelling),
+     {"ranges", "booleans", "bias"},
+     "ranges, booleans or bias",
+     .option = true},
     {"canvas", AT(canvas), .option = true, .axes = true},
     {"tile", AT(tile), .option = true, .axes = true},
     {"span", AT(span), .option = true, .axes = true},
@@ -134,6 +144,14 @@ static void check_combination(const bench_row *row, const char *text) {
        "there are 2^31 pages or more"},
       {(row->block || row->canvas) && !plain, "block and canvas go with no other mask, nor packed"},
       {row->block && row->canvas, "block and canvas exclude each other"},
+      {row->pattern && (row->packed || row->queries || row->page || row->window || row->bias ||
+                        row->block || row->canvas),
+       "pattern goes with no packed, q, page, window, bias, block or canvas"},
+      {row->spelling && !row->pattern, "spelling needs a pattern"},
+      {row->pattern == BENCH_RANDOM && !row->spelling,
+       "pattern=random needs spelling=booleans or bias"},
+      {row->pattern == BENCH_PREFIX && row->mask != IG_MASK_NONE,
+       "pattern=prefix goes with no mask"},
       {!row->canvas != !row->tile || !row->canvas != !row->span,
        "canvas, tile and span go together"},
       {row->values == BENCH_V_IS_K && row->dim_v > row->dim, "v=k needs a dv of at most d"},
@@ -149,7 +167,8 @@ bench_row bench_row_parse(const char *text) {
     errx(BENCH_EXIT_USAGE, "the row '%s' needs s, h and d", text);
   if (!row.kv_heads) row.kv_heads = row.heads;
   check_combination(&row, text);
-  double widest = fmax((double)(row.batch * (row.dim + row.dim_v)), (double)(row.bias * row.seq));
+  double widest = fmax((double)(row.batch * (row.dim + row.dim_v)),
+                       (double)(row.bias || row.spelling ? row.seq : 0));
   if ((double)(row.seq * row.heads) * widest > 0x1p40)
     errx(BENCH_EXIT_USAGE, "the row '%s' has tensors of over 2^40 elements", text);
   return row;

@@ -11,6 +11,14 @@
 
 typedef enum { BENCH_V_APART, BENCH_V_IS_K, BENCH_V_TRANSPOSED } bench_values;
 typedef enum { BENCH_NORMAL, BENCH_SINK, BENCH_SHARP } bench_data;
+typedef enum {
+  BENCH_DOCUMENTS = 1,
+  BENCH_PROMPT,
+  BENCH_PREFIX,
+  BENCH_TREE,
+  BENCH_RANDOM
+} bench_pattern;
+typedef enum { BENCH_AS_RANGES, BENCH_AS_BOOLEANS, BENCH_AS_BIAS } bench_spelling;
 
 typedef struct {
   int64_t batch, seq, heads, kv_heads, dim;
@@ -20,14 +28,16 @@ typedef struct {
   int64_t window;  /* the keys that a query sees; 0: all */
   int64_t packed;  /* `batch` sequences of mixed length, up to `seq` */
   int64_t sinks, alibi, bias;
-  int64_t dim_v;   /* 0: dim */
-  int64_t queries; /* 0: seq */
-  int64_t values;  /* a bench_values */
-  int64_t page;    /* the rows of a page of a shuffled cache; 0: contiguous */
-  int64_t chunk;   /* the first sequence's queries, packed with those of the others */
-  int64_t data;    /* a bench_data */
-  int64_t bhsd;    /* the layout: heads come before rows */
-  int64_t block;   /* of a random mask that shows a quarter of its blocks */
+  int64_t dim_v;    /* 0: dim */
+  int64_t queries;  /* 0: seq */
+  int64_t values;   /* a bench_values */
+  int64_t page;     /* the rows of a page of a shuffled cache; 0: contiguous */
+  int64_t chunk;    /* the first sequence's queries, packed with those of the others */
+  int64_t data;     /* a bench_data */
+  int64_t bhsd;     /* the layout: heads come before rows */
+  int64_t block;    /* of a random mask that shows a quarter of its blocks */
+  int64_t pattern;  /* a bench_pattern, or 0 */
+  int64_t spelling; /* of the pattern; a bench_spelling */
   /* Sliding tiles. Each has up to three axes, which bench_axis_of unpacks. */
   int64_t canvas, tile, span;
   double softcap, dropout;
@@ -49,7 +59,7 @@ int64_t bench_axis_of(int64_t axes, int axis);
 static inline int64_t bench_row_dim_v(const bench_row *row) {
   return row->dim_v ? row->dim_v : row->dim;
 }
-/* Both leave a block mask aside. The bytes are those of K and V. */
+/* Both leave blocks and a pattern aside. The bytes are those of K and V. */
 double bench_row_forward_flops(const bench_row *row);
 double bench_row_cache_bytes(const bench_row *row);
 

@@ -102,6 +102,12 @@ static const char *const causal[] = {"b=16,s=1024,h=32,d=64,mask=causal",
                                      "b=16,s=1024,h=12,d=64,mask=causal",
                                      NULL};
 
+#define MASKED(pattern) "b=1,s=16384,h=32,hk=8,d=128,pattern=" pattern
+static const char *const masked[] = {MASKED("documents"), MASKED("prompt"), MASKED("prefix"),
+                                     MASKED("tree"), NULL};
+static const char *const biased[] = {
+    "b=1,s=8192,h=32,hk=8,d=128,mask=causal,pattern=random,spelling=bias", NULL};
+
 #define FUSED "cudnn,fa2,efficient"
 #define FLASH "cudnn,fa2,fa3"
 #define FORWARD_ONLY .forward_only = true, .apart = true
@@ -119,6 +125,12 @@ static const bench_target targets[] = {
     {"portable", dense, .change = "backend=portable", .peers = {"fa2", "fa2-det"}},
     /* The window's peer is slow to compile. */
     {"window", windowed, .change = "window=128", .peers = {"flex", "flex"}, .apart = true},
+    {"masks", masked, .peers = {"flex", "flex"}, .apart = true,
+     .title = "ranges over FlexAttention"},
+    {"masks", masked, .change = "spelling=booleans", .peers = {"flex", "flex"}, .apart = true,
+     .title = "booleans over FlexAttention"},
+    {"masks", biased, .change = "spelling=booleans", .apart = true,
+     .title = "random booleans over a bias"},
     {"serving", served, .peers = {FLASH, FLASH}, FORWARD_ONLY,
      .title = "decode over the best peer"},
     {"pages", paged, .change = "page=16", .apart = true, .title = "paged decode over contiguous"},

@@ -77,13 +77,13 @@ def markdown(targets: list[Target], peers: dict[str, Peer], results: list[Result
 
 
 def means(targets: list[Target], peers: dict[str, Peer], results: list[Result]) -> list[str]:
-    """Return a line with the mean and the worst ratio for each title and pass."""
+    """Return a line with the mean and the worst ratio for each title: by pass, and for both."""
     times = _times(results)
     lines = []
     for title in dict.fromkeys(target.title for target in targets if target.title):
         own = [target for target in targets if target.title == title]
-        for direction in DIRECTIONS:
-            matches = (_match(target, peers, times, (direction,)) for target in own)
+        for direction, passes in ({d: (d,) for d in DIRECTIONS} | {"both": DIRECTIONS}).items():
+            matches = (_match(target, peers, times, passes) for target in own)
             if ratios := [match.ratio for match in matches if match]:
                 lines.append(
                     f"- {title}, {direction}: geomean {geometric_mean(ratios):.3f}x, "

@@ -149,12 +149,13 @@ void cp_check_shard(const ig_attention *shard, const ig_attention_grads *grads, 
   if (!shard->lse.ndim || shard->lse.dtype != IG_F32 || shard->q.dtype == IG_F64) {
     comm_abort("a shard needs an f32 lse, and q in bf16, f16 or f32");
   }
-  if (shard->bias.ndim || shard->alibi.ndim || shard->block_mask.ndim || shard->max_logit.ndim ||
-      shard->cu_seqlens_q.ndim || shard->seqlens_q.ndim || shard->seqlens_k.ndim ||
-      shard->left_pad_q.ndim || shard->left_pad_k.ndim || shard->max_seqlen_q ||
-      shard->max_seqlen_k) {
+  if (shard->bias.ndim || shard->alibi.ndim || shard->block_mask.ndim || shard->key_ranges.ndim ||
+      shard->max_logit.ndim || shard->cu_seqlens_q.ndim || shard->seqlens_q.ndim ||
+      shard->seqlens_k.ndim || shard->left_pad_q.ndim || shard->left_pad_k.ndim ||
+      shard->max_seqlen_q || shard->max_seqlen_k) {
     comm_abort(
-        "a shard takes no bias, alibi, block_mask, max_logit, lengths, left padding or pages");
+        "a shard takes no bias, alibi, block_mask, key_ranges, max_logit, lengths, left padding or "
+        "pages");
   }
   if (grads && (grads->accumulate || grads->d_lse.ndim)) {
     comm_abort("a shard's backward takes no accumulate or d_lse");

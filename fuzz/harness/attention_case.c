@@ -35,6 +35,8 @@ static const struct {
     [IGH_ALIBI] = {FORWARD(alibi), false, IG_F32, AXES(SEQUENCE, HEAD_Q, NONE, NONE)},
     [IGH_D_O] = {BACKWARD(d_o), true, 0, AXES(BATCH, ROW_Q, HEAD_Q, DIM_V)},
     [IGH_D_LSE] = {BACKWARD(d_lse), false, IG_F32, AXES(BATCH, HEAD_Q, ROW_Q, NONE)},
+    [IGH_KEY_RANGES] = {FORWARD(key_ranges), false, IG_I32,
+                        AXES(RANGES_BATCH, HEAD_Q, RANGES_KEY, BOUND)},
     [IGH_O] = {FORWARD(o), true, 0, AXES(BATCH, ROW_Q, HEAD_Q, DIM_V)},
     [IGH_LSE] = {FORWARD(lse), true, IG_F32, AXES(BATCH, HEAD_Q, ROW_Q, NONE)},
     [IGH_MAX_LOGIT] = {FORWARD(max_logit), false, IG_F32, AXES(BATCH, HEAD_Q, ROW_Q, NONE)},
@@ -50,9 +52,10 @@ const char *igh_operand_name(igh_operand operand) { return operands[operand].nam
 igh_axis igh_operand_axis(igh_operand operand, int axis) { return operands[operand].axes[axis]; }
 
 const char *igh_axis_name(igh_axis axis) {
-  static const char *const names[] = {"",        "batch",    "row",      "row",   "head", "head",
-                                      "column",  "column",   "sequence", "query", "key",  "q-block",
-                                      "k-block", "boundary", "word",     "batch", "slot"};
+  static const char *const names[] = {"",      "batch",   "row",     "row",      "head",
+                                      "head",  "column",  "column",  "sequence", "query",
+                                      "key",   "q-block", "k-block", "boundary", "word",
+                                      "batch", "slot",    "batch",   "key",      "bound"};
   return names[axis];
 }
 
@@ -93,7 +96,10 @@ int64_t igh_axis_extent(const igh_attention_case *c, igh_axis axis) {
       [IGH_AXIS_BOUNDARY] = c->sequences + 1,
       [IGH_AXIS_RNG_WORD] = 2,
       [IGH_AXIS_BATCH_K] = c->pages.rows ? c->sequences * slots + c->pages.spare : batch,
-      [IGH_AXIS_SLOT] = slots};
+      [IGH_AXIS_SLOT] = slots,
+      [IGH_AXIS_RANGES_BATCH] = c->pages.rows ? c->sequences : batch,
+      [IGH_AXIS_RANGES_KEY] = c->pages.rows ? keys : c->seq_k,
+      [IGH_AXIS_BOUND] = c->pattern.has_two ? 4 : 2};
   return extents[axis];
 }
 
@@ -124,6 +130,8 @@ ig_tensor igh_operand_shape(const igh_attention_case *c, igh_operand operand) {
   if (shape.dtype == IG_I32 && wide) shape.dtype = IG_I64;
   if (!shape.dtype) shape.dtype = wide ? IG_F32 : c->dtype;
   unsigned unit_axes = c->operands[operand == IGH_D_BIAS ? IGH_BIAS : operand].unit_axes;
+  /* Sequences with their own padding share a pattern, but not its rows. */
+  if (operand == IGH_KEY_RANGES && c->left_pad_k && !c->pages.rows) unit_axes &= ~1U;
   for (int axis = 0; axis < 4 && operands[operand].axes[axis]; axis++) {
     int64_t extent = igh_axis_extent(c, operands[operand].axes[axis]);
     shape.shape[shape.ndim++] = unit_axes >> axis & 1 ? 1 : extent;
@@ -220,6 +228,11 @@ void igh_attention_describe(const igh_attention_case *c, igh_text *text) {
   SAY_INTEGER(c, pages.seed);
   SAY_INTEGER(c, pages.bad_page);
   SAY_INTEGER(c, pages.bad_entry);
+  SAY_INTEGER(c, pattern.run);
+  SAY_INTEGER(c, pattern.queries);
+  SAY_REAL(c, pattern.hidden);
+  SAY_INTEGER(c, pattern.has_two);
+  SAY_INTEGER(c, pattern.in_blocks);
   SAY_INTEGER(c, forward_only);
   SAY_INTEGER(c, no_lse);
   SAY_INTEGER(c, accumulate);

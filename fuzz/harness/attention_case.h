@@ -16,7 +16,8 @@ extern "C" {
 typedef enum {
   IGH_CU_SEQLENS_Q, IGH_CU_SEQLENS_K, IGH_SEQLENS_Q, IGH_SEQLENS_K, IGH_LEFT_PAD_Q, IGH_LEFT_PAD_K,
   IGH_RNG, IGH_PAGE_TABLE,
-  IGH_Q, IGH_K, IGH_V, IGH_BLOCK_MASK, IGH_SINK, IGH_BIAS, IGH_ALIBI, IGH_D_O, IGH_D_LSE,
+  IGH_Q, IGH_K, IGH_V, IGH_BLOCK_MASK, IGH_SINK, IGH_BIAS, IGH_ALIBI,
+  IGH_D_O, IGH_D_LSE, IGH_KEY_RANGES,
   IGH_O, IGH_LSE, IGH_MAX_LOGIT, IGH_LSE_LOW,
   IGH_DQ, IGH_DK, IGH_DV, IGH_D_SINK, IGH_D_BIAS,
   IGH_OPERANDS,
@@ -56,6 +57,17 @@ typedef struct {
   int64_t bad_entry;    /* row-major */
 } igh_paging;
 
+/* What key_ranges hold. Each run of keys draws its ranges: empty, reversed, past the ends, on a
+ * tile's edge, or with a start that moves with the key. */
+typedef struct {
+  int64_t run;     /* in keys; 0: 1 */
+  int64_t queries; /* bounds are drawn up to this */
+  double hidden;   /* the share of empty ranges */
+  bool has_two;    /* ranges for each key */
+  /* The block mask follows it too. Without key_ranges, blocks of 1 by 1 show what those would. */
+  bool in_blocks;
+} igh_pattern;
+
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the fields are grouped to be read */
 typedef struct {
   ig_dtype dtype;
@@ -67,6 +79,7 @@ typedef struct {
   const int64_t *cu_seqlens_q, *cu_seqlens_k, *seqlens_q, *seqlens_k, *left_pad_q, *left_pad_k;
   int64_t rng[2];
   igh_paging pages;
+  igh_pattern pattern;
 
   ig_attention options; /* every field but `size` and the tensors */
   bool forward_only;
@@ -97,7 +110,7 @@ typedef enum {
   IGH_AXIS_NONE = 0, IGH_AXIS_BATCH, IGH_AXIS_ROW_Q, IGH_AXIS_ROW_K, IGH_AXIS_HEAD_Q,
   IGH_AXIS_HEAD_K, IGH_AXIS_DIM, IGH_AXIS_DIM_V, IGH_AXIS_SEQUENCE, IGH_AXIS_QUERY, IGH_AXIS_KEY,
   IGH_AXIS_BLOCK_Q, IGH_AXIS_BLOCK_K, IGH_AXIS_BOUNDARY, IGH_AXIS_RNG_WORD,
-  IGH_AXIS_BATCH_K, IGH_AXIS_SLOT
+  IGH_AXIS_BATCH_K, IGH_AXIS_SLOT, IGH_AXIS_RANGES_BATCH, IGH_AXIS_RANGES_KEY, IGH_AXIS_BOUND
 } igh_axis;
 // clang-format on
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "fuzz/harness/attention_exact.h"
+#include "fuzz/harness/attention_pattern.h"
 #include "support/element.h"
 
 static int64_t greater(int64_t a, int64_t b) { return a > b ? a : b; }
@@ -51,6 +52,10 @@ static int64_t common_divisor(int64_t a, int64_t b) {
   return a;
 }
 
+static bool has_band_as_ranges(const igh_cut *cut) {
+  return cut->spelling == IGH_AS_RANGES && !cut->whole->attention.key_ranges.ndim;
+}
+
 static ig_attention options_of(const igh_cut *cut) {
   const ig_attention *whole = &cut->whole->c.options;
   const int index = first_chunk(cut);
@@ -64,6 +69,14 @@ static ig_attention options_of(const igh_cut *cut) {
   }
   options.batch_start = whole->dropout > 0 ? whole->batch_start + cut->sequence - index : 0;
   options.head_start += cut->first_head;
+  if (cut->spelling == IGH_AS_BOOLEANS || has_band_as_ranges(cut)) {
+    options.mask = IG_MASK_NONE;
+    options.window_left = options.window_right = options.sink_tokens = 0;
+  }
+  if (cut->spelling == IGH_AS_BOOLEANS) {
+    options.block_q = options.block_k = 1;
+    return options;
+  }
   if (!whole->block_q) {
     options.block_q = cut->block_q;
     options.block_k = cut->block_k;
@@ -124,6 +137,30 @@ static void set_lengths(igh_cut *cut, igh_attention_case *c) {
       !cut->pages.rows && (cut->packed || (alone && !cut->spare_k)) ? NULL : keys.lengths;
 }
 
+static void set_masks(const igh_cut *cut, igh_attention_case *c) {
+  const ig_attention *whole = &cut->whole->attention;
+  igh_operand_case *blocks = &c->operands[IGH_BLOCK_MASK];
+  igh_operand_case *ranges = &c->operands[IGH_KEY_RANGES];
+  if (has_band_as_ranges(cut)) {
+    *ranges = (igh_operand_case){.present = true, .unit_axes = 2};
+    c->pattern.has_two = false;
+  }
+  /* The chunks have different rows of these. */
+  if (cut->count > 1) {
+    c->operands[IGH_BIAS].unit_axes &= ~1U;
+    blocks->unit_axes &= ~1U;
+    ranges->unit_axes &= ~1U;
+  }
+  c->pattern.in_blocks = false;
+  if (cut->spelling == IGH_AS_BOOLEANS) {
+    const bool heads_differ = whole->block_mask.shape[1] > 1 || whole->key_ranges.shape[1] > 1;
+    *blocks = (igh_operand_case){.present = true, .unit_axes = heads_differ ? 0 : 2};
+    ranges->present = false;
+  } else if (!whole->block_mask.ndim && cut->block_q) {
+    *blocks = (igh_operand_case){.present = true, .unit_axes = (unsigned)cut->block_k % 4};
+  }
+}
+
 igh_attention_case igh_cut_case(igh_cut *cut) {
   igh_attention_case c = cut->whole->c;
   c.options = options_of(cut);
@@ -140,15 +177,7 @@ igh_attention_case igh_cut_case(igh_cut *cut) {
   c.data_seed++;
   for (int operand = 0; operand < IGH_OPERANDS; operand++)
     c.operands[operand].layout = (igh_layout){0};
-  /* The chunks have different rows of these. */
-  if (cut->count > 1) {
-    c.operands[IGH_BIAS].unit_axes &= ~1U;
-    c.operands[IGH_BLOCK_MASK].unit_axes &= ~1U;
-  }
-  if (!cut->whole->attention.block_mask.ndim && cut->block_q) {
-    c.operands[IGH_BLOCK_MASK] =
-        (igh_operand_case){.present = true, .unit_axes = (unsigned)cut->block_k % 4};
-  }
+  set_masks(cut, &c);
   /* The whole's words are those in its memory, which a zero stride may have changed. */
   const igh_tensor *rng = &cut->whole->tensors[IGH_RNG];
   if (rng->count) memcpy(c.rng, rng->host, sizeof c.rng);
@@ -221,7 +250,8 @@ static twins twins_at(const igh_cut *cut, const igh_attention *run, int index, i
                               cut->chunks[index].first + i)};
 }
 
-static void copy_query(igh_attention *run, const igh_attention *whole, twins query) {
+static void copy_query(const igh_cut *cut, igh_attention *run, twins query) {
+  const igh_attention *whole = cut->whole;
   const ig_attention *to = &run->attention;
   const ig_attention *from = &whole->attention;
   const int64_t keys = run->keys.spans[query.to.sequence].count;
@@ -235,10 +265,44 @@ static void copy_query(igh_attention *run, const igh_attention *whole, twins que
     copy(run, igh_bias_index(run, query.to, 0), whole, igh_bias_index(whole, query.from, 0),
          IGH_BIAS, keys);
   }
-  if (from->block_mask.ndim && keys) {
+  if (cut->spelling == IGH_AS_BOOLEANS) {
+    for (int64_t j = 0; j < keys; j++) {
+      igh_tensor_set(&run->tensors[IGH_BLOCK_MASK],
+                     igh_shared_index(&to->block_mask, query.to, query.to.i, j),
+                     igh_is_visible(whole, query.from, j));
+    }
+  } else if (from->block_mask.ndim && keys) {
     copy(run, igh_shared_index(&to->block_mask, query.to, query.to.i / to->block_q, 0), whole,
          igh_shared_index(&from->block_mask, query.from, query.from.i / from->block_q, 0),
          IGH_BLOCK_MASK, (keys - 1) / from->block_k + 1);
+  }
+}
+
+/* The chunk's queries that the whole's band shows a key to. They lie together. */
+static void find_band(const igh_cut *cut, const igh_chunk *chunk, int64_t j, int32_t range[2]) {
+  range[0] = range[1] = 0;
+  for (int32_t i = 0; i < chunk->queries; i++) {
+    const igh_query query = {.sequence = cut->sequence, .i = chunk->first + i};
+    if (!igh_is_in_band(cut->whole, query, j)) continue;
+    if (range[1] == 0) range[0] = i;
+    range[1] = i + 1;
+  }
+}
+
+static void copy_ranges(const igh_cut *cut, igh_attention *run, int index) {
+  const igh_chunk *chunk = &cut->chunks[index];
+  const int64_t *shape = run->attention.key_ranges.shape;
+  for (int64_t head = 0; head < shape[1]; head++) {
+    for (int64_t j = 0; j < run->keys.spans[index].count; j++) {
+      int32_t *to = igh_key_bounds(run, index, head, j);
+      if (has_band_as_ranges(cut)) {
+        find_band(cut, chunk, j, to);
+        continue;
+      }
+      const int32_t *from = igh_key_bounds(cut->whole, cut->sequence, cut->first_head + head, j);
+      for (int i = 0; i < shape[3]; i++)
+        to[i] = (int32_t)greater(from[i] - chunk->first, INT32_MIN);
+    }
   }
 }
 
@@ -246,8 +310,9 @@ void igh_cut_copy_inputs(const igh_cut *cut, igh_attention *run) {
   for (int index = 0; index < cut->count; index++) {
     if (cut->chunks[index].is_neighbour) continue;
     copy_keys(cut, run, index);
+    copy_ranges(cut, run, index);
     for (int64_t at = 0; at < cut->chunks[index].queries * run->c.heads_q; at++) {
-      copy_query(run, cut->whole, twins_at(cut, run, index, at));
+      copy_query(cut, run, twins_at(cut, run, index, at));
     }
   }
   for (int operand = IGH_FIRST_DATA; operand < IGH_FIRST_OUTPUT; operand++) {
@@ -295,5 +360,6 @@ void igh_cut_describe(const igh_cut *cut, igh_text *text) {
               chunk->first + chunk->queries - 1);
     }
   }
-  igh_say(text, "\n");
+  static const char *const spellings[] = {"", ", masked by ranges", ", masked by booleans"};
+  igh_say(text, "%s\n", spellings[cut->spelling]);
 }

@@ -23,6 +23,10 @@ typedef struct {
   int64_t left_pad_q, left_pad_k;
 } igh_chunk;
 
+/* How the call is told what the whole's masks show. With ranges, those take the place of the causal
+ * or window mask, unless the whole has its own. */
+typedef enum { IGH_AS_IN_WHOLE, IGH_AS_RANGES, IGH_AS_BOOLEANS } igh_spelling;
+
 typedef struct {
   const igh_attention *whole; /* collected */
   int64_t sequence;
@@ -37,6 +41,7 @@ typedef struct {
   igh_paging pages;
   int64_t spare_q, spare_k; /* rows added to max_seqlen */
   int32_t block_q, block_k; /* of a block mask that hides nothing, if the whole has none */
+  igh_spelling spelling;
 
   int64_t lengths[IGH_RNG][IGH_MOST_CHUNKS + 1]; /* igh_cut_case fills these */
 } igh_cut;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "fuzz/harness/attention.h"
+#include "fuzz/harness/attention_pattern.h"
 #include "support/element.h"
 
 enum { PARALLEL_FROM = 1 << 16, AT_ONCE = 256 };
@@ -148,6 +148,10 @@ void igh_attention_fill(const igh_attention *run, igh_operand operand, igh_tenso
     free(table);
   } else if (operand < IGH_FIRST_DATA) {
     copy_integers(igh_operand_integers(&run->c, operand), tensor);
+  } else if (operand == IGH_KEY_RANGES) {
+    igh_fill_key_ranges(run, tensor);
+  } else if (operand == IGH_BLOCK_MASK && run->c.pattern.in_blocks) {
+    igh_fill_patterned_blocks(run, tensor);
   } else {
     fill_values(run, operand, tensor);
   }

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "fuzz/harness/attention_pattern.h"
 #include "support/element.h"
 #include "support/vectors.h"
 
@@ -203,13 +204,20 @@ static int64_t ahead_of(const igh_attention *run, igh_query query, int64_t j) {
   return ahead - (run->keys.spans[query.sequence].count - run->queries.spans[query.sequence].count);
 }
 
-static bool is_visible(const igh_attention *run, igh_query query, int64_t j, int64_t ahead) {
+bool igh_is_in_band(const igh_attention *run, igh_query query, int64_t j) {
   const ig_attention *a = &run->attention;
-  if (a->mask == IG_MASK_CAUSAL && ahead > 0) return false;
-  if (a->mask == IG_MASK_WINDOW) {
-    if (a->window_right >= 0 && ahead > a->window_right) return false;
-    bool is_sink_token = a->k_start + j < a->sink_tokens;
-    if (a->window_left >= 0 && -ahead > a->window_left && !is_sink_token) return false;
+  const int64_t ahead = ahead_of(run, query, j);
+  if (a->mask != IG_MASK_WINDOW) return a->mask != IG_MASK_CAUSAL || ahead <= 0;
+  if (a->window_right >= 0 && ahead > a->window_right) return false;
+  return a->window_left < 0 || -ahead <= a->window_left || a->k_start + j < a->sink_tokens;
+}
+
+bool igh_is_visible(const igh_attention *run, igh_query query, int64_t j) {
+  const ig_attention *a = &run->attention;
+  if (!igh_is_in_band(run, query, j)) return false;
+  if (a->key_ranges.ndim && !igh_bounds_hold(igh_key_bounds(run, query.sequence, query.head, j),
+                                             a->key_ranges.shape[3], query.i)) {
+    return false;
   }
   if (!a->block_mask.ndim) return true;
   int64_t block = igh_shared_index(&a->block_mask, query, query.i / a->block_q, j / a->block_k);
@@ -217,7 +225,7 @@ static bool is_visible(const igh_attention *run, igh_query query, int64_t j, int
 }
 
 bool igh_sees(const igh_attention *run, igh_query query, int64_t j) {
-  if (!is_visible(run, query, j, ahead_of(run, query, j))) return false;
+  if (!igh_is_visible(run, query, j)) return false;
   return !run->attention.bias.ndim ||
          igh_tensor_get(&run->tensors[IGH_BIAS], igh_bias_index(run, query, j)) != -INFINITY;
 }
@@ -226,7 +234,7 @@ igh_score igh_exact_score(const igh_exact *exact, igh_query query, int64_t j) {
   const igh_attention *run = exact->run;
   const ig_attention *a = &run->attention;
   int64_t ahead = ahead_of(run, query, j);
-  if (!is_visible(run, query, j, ahead)) return (igh_score){.value = -INFINITY};
+  if (!igh_is_visible(run, query, j)) return (igh_score){.value = -INFINITY};
 
   igh_dot dot =
       igh_dot_of(exact->values[IGH_Q] + query.row * exact->dim,

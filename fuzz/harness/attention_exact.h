@@ -42,7 +42,9 @@ int64_t igh_key_row(const igh_exact *exact, igh_query query, int64_t j);
 int64_t igh_shared_index(const ig_tensor *view, igh_query query, int64_t row, int64_t column);
 int64_t igh_bias_index(const igh_attention *run, igh_query query, int64_t j);
 
-/* Whether the masks and the bias show key j to a query. */
+/* Whether key j is shown to a query: by the band, by all the masks, and by the bias too. */
+bool igh_is_in_band(const igh_attention *run, igh_query query, int64_t j);
+bool igh_is_visible(const igh_attention *run, igh_query query, int64_t j);
 bool igh_sees(const igh_attention *run, igh_query query, int64_t j);
 
 typedef struct {

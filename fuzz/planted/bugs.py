@@ -160,7 +160,7 @@ BUGS = [
         "hidden-split",
         "dQ waits for a key tile that the block mask hides",
         "bwd/sm90/work.cuh",
-        {"tiles.has_blocks() ? among(tiles)": "!tiles.has_blocks() ? among(tiles)"},
+        {"tiles.has_table() ? among(tiles)": "!tiles.has_table() ? among(tiles)"},
     ),
     Bug(
         "early-release",

@@ -53,7 +53,7 @@ typedef struct {
   bool has_memory;
 } igf_operand;
 
-enum { IGF_WORKSPACE, IGF_FAULTS, IGF_FIRST_TENSOR, IGF_MOST_OPERANDS = 28 };
+enum { IGF_WORKSPACE, IGF_FAULTS, IGF_FIRST_TENSOR, IGF_MOST_OPERANDS = 29 };
 enum { IGF_MOST_EXTENT = 577 }; /* of a call that is run */
 
 /* It points into itself, so it is never copied. */

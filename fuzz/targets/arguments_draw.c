@@ -59,6 +59,10 @@ static void draw_options(igf_input *input, igf_arguments *a, int64_t sequences) 
     t->block_q = t->block_k = 1;
     t->block_mask = ig_tensor4(NULL, IG_U8, sequences, 1, seq_q, seq_k);
   }
+  if (igf_one_in(input, 3)) {
+    const int64_t keys = t->page_table.ndim ? seq_k : t->k.shape[1];
+    t->key_ranges = ig_tensor4(NULL, IG_I32, 1, heads, keys, 2 * igf_between(input, 1, 2));
+  }
   if (igf_one_in(input, 3)) a->grads.d_lse = t->lse;
   a->grads.d_sink = t->sink;
   a->grads.d_bias = t->bias;
@@ -167,6 +171,7 @@ static void list_attention(igf_arguments *a) {
   READ(attention.cu_seqlens_q), READ(attention.cu_seqlens_k);
   READ(attention.seqlens_q), READ(attention.seqlens_k), READ(attention.rng);
   READ(attention.page_table), READ(attention.left_pad_q), READ(attention.left_pad_k);
+  READ(attention.key_ranges);
   if (a->entry == IGF_DROPOUT_MASK) WRITTEN(keep, true);
   if (a->entry != IGF_BACKWARD) return;
   READ(grads.d_o), READ(grads.d_lse);

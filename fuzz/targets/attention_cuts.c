@@ -103,6 +103,8 @@ static void draw_storage(igf_input *input, igh_cut *cut) {
     changed.block_q = igf_draw_block(input);
     changed.block_k = igf_draw_block(input);
   }
+  if (igf_one_in(input, 4))
+    changed.spelling = igf_one_in(input, 2) ? IGH_AS_BOOLEANS : IGH_AS_RANGES;
   keep_if_equivalent(cut, &changed);
 }
 

@@ -200,7 +200,7 @@ static int64_t aim_at_edge(igf_input *input, int64_t reach, int64_t sum) {
 }
 
 int32_t igf_draw_block(igf_input *input) {
-  static const int32_t usual[] = {64, 128, 128, 256, 520, INT32_MAX};
+  static const int32_t usual[] = {64, 128, 128, 256, 520, INT32_MAX, 1, 1};
   return igf_one_in(input, 2) ? IGF_PICK(input, usual) : (int32_t)igf_extent(input, 1, 256);
 }
 
@@ -226,8 +226,33 @@ static void aim_at_borders(igf_input *input, igh_attention_case *c) {
     options->sink_tokens = igf_extent(input, 1, TILE + 2);
 }
 
-static void draw_mask(igf_input *input, igf_attention *call) {
+static void draw_device_masks(igf_input *input, igh_attention_case *c) {
   static const double hidden[] = {0.5, 0.5, 0.3, 0.1, 0.9, 1};
+  static const int64_t runs[] = {128, 64, 1, 7, 100, 129, 256, 2048};
+  enum { BLOCKS = 1, RANGES = 2 };
+  static const int kinds[] = {BLOCKS, BLOCKS, BLOCKS, BLOCKS,
+                              RANGES, RANGES, RANGES, BLOCKS | RANGES};
+  const int kind = IGF_PICK(input, kinds);
+  const double share = IGF_PICK(input, hidden);
+  if (kind & BLOCKS) {
+    c->options.block_q = igf_draw_block(input);
+    c->options.block_k = igf_one_in(input, 3) ? c->options.block_q : igf_draw_block(input);
+    c->operands[IGH_BLOCK_MASK] = (igh_operand_case){
+        .present = true, .unit_axes = (unsigned)igf_between(input, 0, 3), .hidden = share};
+    c->pattern.in_blocks = igf_one_in(input, 3);
+  }
+  if (kind & RANGES) {
+    c->operands[IGH_KEY_RANGES] =
+        (igh_operand_case){.present = true, .unit_axes = (unsigned)igf_between(input, 0, 3)};
+  }
+  if (!(kind & RANGES) && !c->pattern.in_blocks) return;
+  c->pattern.run = IGF_PICK(input, runs);
+  c->pattern.queries = least(c->seq_q, igh_axis_extent(c, IGH_AXIS_QUERY));
+  c->pattern.hidden = share;
+  c->pattern.has_two = igf_one_in(input, 3);
+}
+
+static void draw_mask(igf_input *input, igf_attention *call) {
   igh_attention_case *c = &call->c;
   ig_attention *options = &c->options;
   options->mask = (ig_mask)igf_between(input, IG_MASK_NONE, IG_MASK_WINDOW);
@@ -240,13 +265,7 @@ static void draw_mask(igf_input *input, igf_attention *call) {
     }
     if (igf_one_in(input, 3)) options->sink_tokens = draw_reach(input, c->seq_k) & INT64_MAX;
   }
-  if (igf_one_in(input, has_chain(c) ? 3 : 5)) {
-    options->block_q = igf_draw_block(input);
-    options->block_k = igf_draw_block(input);
-    c->operands[IGH_BLOCK_MASK].present = true;
-    c->operands[IGH_BLOCK_MASK].unit_axes = (unsigned)igf_between(input, 0, 3);
-    c->operands[IGH_BLOCK_MASK].hidden = IGF_PICK(input, hidden);
-  }
+  if (igf_one_in(input, has_chain(c) ? 2 : 4)) draw_device_masks(input, c);
   if (igf_one_in(input, 12)) options->kv_splits = (int32_t)igf_extent(input, 2, 65);
 }
 

@@ -159,6 +159,23 @@ static int64_t draw_longest(igf_input *input, int64_t length, int64_t start) {
   return longest > INT32_MAX - start ? length : longest;
 }
 
+/* Where rows cost little beyond their memory, and the backward adds up a group's heads. */
+static bool may_lengthen(const igh_attention_case *c) {
+  const ig_attention *options = &c->options;
+  return !c->forward_only && c->heads_q > c->heads_k && c->dim <= 128 && options->kv_splits <= 1 &&
+         !options->block_q && options->dropout == 0 && !c->operands[IGH_BIAS].present &&
+         options->q_start < INT32_MAX / 2;
+}
+
+/* Pads the queries to a length at which a sequence's group would be cut into parts. */
+static void lengthen(igh_attention_case *c) {
+  enum { ITEM_STEPS = 128 };
+  const int64_t tile = c->dim <= 64 && c->dim_v <= 64 ? 128 : 64;
+  const int64_t rows = tile * (ITEM_STEPS * c->heads_k / c->heads_q) + 1;
+  c->options.max_seqlen_q = greater(c->options.max_seqlen_q, rows);
+  c->seq_q = greater(c->seq_q, rows);
+}
+
 void igf_draw_other_batch(igf_input *input, igf_attention *call, const igh_attention *first_run) {
   igh_attention_case *c = &call->c;
   ig_attention *options = &c->options;
@@ -180,5 +197,6 @@ void igf_draw_other_batch(igf_input *input, igf_attention *call, const igh_atten
   c->seqlens_k = call->lengths[IGH_SEQLENS_K];
   c->seq_q = place_side(input, call, QUERIES, own, queries, options->max_seqlen_q);
   c->seq_k = place_side(input, call, KEYS, own, keys, options->max_seqlen_k);
+  if (may_lengthen(c) && igf_one_in(input, 2)) lengthen(c);
   draw_index_types(input, c);
 }

@@ -14,6 +14,9 @@ class Consumer {
   using Memory = Shared<kDim, kRows>;
   using Scores = float[IG_KEY_TILE / 2];
   static constexpr bool kFull = kTier == IG_TIER_full;
+  /* A partial tile's mask needs loads, which are free while the warp waits for Q K^T. The full tier
+   * has no registers for that. */
+  static constexpr bool kMasksEarly = kHasTable<kTier> && !kFull;
   static constexpr int kBothHalves = 3;
   /* f16 holds a weight of 2^15. bf16 holds any, and with 2^40 a shift seldom moves even under sharp
    * logits, while f32 has room for the sums. */
@@ -31,6 +34,8 @@ class Consumer {
 
   /* Each consumer takes one turn of the ping-pong for each step's P V. */
   IG_DEVICE void run() {
+    /* A block mask's bits come from a kernel before. */
+    if (kHasTable<kTier> && params_.needs_previous != 0) ptx::wait_previous_kernel();
     if constexpr (ptx::kAccumulatorMustBeSet) fill(accumulator_, 0);
     if (ping_pong_.consumer == Memory::kConsumers - 1) ping_pong_.pass();
     IG_NO_UNROLL for (receive(); steps_ != 0;) {
@@ -106,13 +111,13 @@ class Consumer {
 
   IG_DEVICE int find_border(int step) const {
     const int tile = (key_tile(step) | ((1 << params_.splits.segment_bits) / IG_KEY_TILE - 1)) + 1;
-    if constexpr (kHasBlocks<kTier>) return ptx::uniform(tile);
+    if constexpr (kHasTable<kTier>) return ptx::uniform(tile);
     return ptx::uniform(
         lesser(item().tiles.in_band.count_before(tile) - item().first_rank, steps_));
   }
 
   IG_DEVICE bool is_before_border(int step) {
-    if constexpr (!kHasBlocks<kTier>) return step < border_;
+    if constexpr (!kHasTable<kTier>) return step < border_;
     if (step == steps_) return false;
     wait_for_keys();
     return ptx::uniform(key_tile(step)) < border_;
@@ -124,6 +129,7 @@ class Consumer {
     start_scores(scores);
     border_ = find_border(0);
     const bool is_whole = is_unmasked(0);
+    find_visible_early(0, is_whole);
     find_kept(0);
     find_shown_halves();
     finish_product<0>(scores);
@@ -161,8 +167,12 @@ class Consumer {
 
   /* Returns whether the step needs no mask. */
   IG_DEVICE bool begin_step(Scores &scores, int step, int second) {
-    if constexpr (!kHasBlocks<kTier>) wait_for_keys(); /* is_before_border has otherwise */
-    return start_both(scores, step, step > second, [] {});
+    if constexpr (!kHasTable<kTier>) wait_for_keys(); /* is_before_border has otherwise */
+    return start_both(scores, step, step > second, [&] {
+      const bool is_whole = is_unmasked(step);
+      find_visible_early(step, is_whole);
+      return is_whole;
+    });
   }
 
   /* Takes steps that need no mask, on the guess that no shift moves. It keeps K until it knows,
@@ -221,11 +231,14 @@ class Consumer {
   IG_DEVICE void step_across(const Ending &ending, int step) {
     Scores scores;
     wait_for_keys();
+    /* The epilogue leaves no registers for this between the products. */
+    if constexpr (kMasksEarly) find_visible_early(step, is_unmasked(step));
     Epilogue epilogue(params_, shared_, warp_, ending.item, ending.has_earlier, ending.is_last);
     const bool is_whole = start_both(scores, step, ending.has_summed, [&] {
       epilogue.take_sums(rest(), {softmax_.sums(0), softmax_.sums(1)});
       if constexpr (kHasShaping<kTier>) epilogue.store_sums(); /* it has no registers to wait */
       border_ = find_border(step);
+      return is_unmasked(step);
     });
     start_softmax(scores, step, is_whole);
     if constexpr (!kHasShaping<kTier>) epilogue.store_sums();
@@ -263,13 +276,22 @@ class Consumer {
     return work.first_query + warp_ * IG_WARP_ROWS;
   }
 
+  /* With packed heads, a warp may hold any of its consumer's. */
+  IG_DEVICE Span queries_of_warp(const Item &work) const {
+    const int queries = params_.packing.queries;
+    const bool is_packed = queries < kWarpgroupRows;
+    const int first =
+        is_packed ? work.first_query + ping_pong_.consumer * queries : first_row(work);
+    return {first, first + (is_packed ? queries : IG_WARP_ROWS)};
+  }
+
   IG_DEVICE int key_tile(int step) const {
-    return kHasBlocks<kTier> ? step_tile_->key_tile : item().key_tile(step);
+    return kHasTable<kTier> ? step_tile_->key_tile : item().key_tile(step);
   }
 
   IG_DEVICE void wait_for_keys() {
     shared_.k_pipeline().wait_full(k_);
-    if constexpr (kHasBlocks<kTier>) step_tile_ = &shared_.step_tiles[k_.parity][k_.stage];
+    if constexpr (kHasTable<kTier>) step_tile_ = &shared_.step_tiles[k_.parity][k_.stage];
   }
 
   /* Dropout's mask needs no scores, so it is made while the products run. */
@@ -306,7 +328,7 @@ class Consumer {
   template <typename Values>
   IG_DEVICE void start_output(Values values, bool add) {
     constexpr int kHalf = IG_KEY_TILE / 2;
-    if (!kHasBlocks<kTier> || shown_halves_ == kBothHalves) {
+    if (!kHasTable<kTier> || shown_halves_ == kBothHalves) {
       start_product<Element>(accumulator_, weights_, values, add);
     } else if (shown_halves_ == 1) {
       start_terms<Element, 0, kHalf>(accumulator_, weights_, values, add);
@@ -319,7 +341,7 @@ class Consumer {
 
   /* Blocks of 64 may hide a half of a step's keys from all of this consumer's rows. */
   IG_DEVICE void find_shown_halves() {
-    if constexpr (!kHasBlocks<kTier>) return;
+    if constexpr (!kHasTable<kTier>) return;
     shown_halves_ = kBothHalves;
     if (params_.has_blocks_of_64 == 0 || ptx::uniform(step_tile_->is_partial) == 0) return;
     const Item &work = item();
@@ -327,19 +349,19 @@ class Consumer {
     const auto shows = [&](int half) {
       const int key = step_tile_->key_tile * IG_KEY_TILE + half * IG_KEY_TILE / 2;
       return key < work.sequence.k.count &&
-             block_shows(params_.terms.blocks, work.terms.blocks_offset, query, key);
+             block_shows(params_.terms.masks.blocks, work.terms.place, query, key);
     };
     shown_halves_ = ptx::uniform((shows(0) ? 1 : 0) | (shows(1) ? 2 : 0));
   }
 
-  /* Returns whether the step needs no mask, with the scores ready and P V still running. The warp
-   * would stall at P V until Q K^T has ended, so what needs neither is done between them. */
+  /* Returns with the scores ready and P V still running. The warp would stall at P V until Q K^T
+   * has ended, so what needs neither is done between them. That gives whether the step needs no
+   * mask. */
   template <typename Between>
   IG_DEVICE bool start_both(Scores &scores, int step, bool add, Between between) {
     ping_pong_.wait();
     start_scores(scores);
-    between();
-    const bool is_whole = is_unmasked(step);
+    const bool is_whole = between();
     start_output(add);
     ping_pong_.pass();
     find_kept(step);
@@ -396,28 +418,39 @@ class Consumer {
   /* apply_mask negates the scores for a negative scale, so every step then counts as masked. */
   IG_DEVICE bool is_unmasked(int step) const {
     const Span unmasked = item().unmasked[ping_pong_.consumer];
-    const StepTile tile = kHasBlocks<kTier> ? *step_tile_ : StepTile{step, 0};
+    const StepTile tile = kHasTable<kTier> ? *step_tile_ : StepTile{step, 0};
     return !ptx::any(tile.is_partial != 0 || !unmasked.holds(tile.key_tile) || negates());
   }
 
-  IG_DEVICE Skipped apply_mask(Scores &scores, int step) const {
+  IG_DEVICE void find_visible(uint32_t (&visible)[2], int step) const {
     const Item &work = item();
     const Mask mask = Mask::of(params_.geometry, work.sequence);
     const int first_key = key_tile(step) * IG_KEY_TILE;
     const int lane = lane_index();
-    uint32_t visible[2];
-    const auto is_partial = [&] { return kHasBlocks<kTier> && step_tile_->is_partial != 0; };
+    const auto is_partial = [&] {
+      return kHasTable<kTier> && ptx::any(step_tile_->is_partial != 0);
+    };
     const auto query_of = [&](int half) {
       const int row = warp_ % kWarpgroupWarps * IG_WARP_ROWS + row_in_warp(lane, half);
       return work.at(params_.packing, ping_pong_.consumer, row).row;
     };
     find_visible_in_rows<false, IG_KEY_TILE>(visible, mask, params_.terms, work.terms, is_partial,
-                                             lane, query_of, first_key);
+                                             lane, queries_of_warp(work), query_of, first_key);
+  }
+
+  IG_DEVICE void find_visible_early(int step, bool is_whole) {
+    if constexpr (!kMasksEarly) return;
+    visible_[0] = visible_[1] = 0; /* so that the last step's need no registers */
+    if (!is_whole) find_visible(visible_, step);
+  }
+
+  IG_DEVICE Skipped apply_mask(Scores &scores, int step) {
+    if constexpr (!kMasksEarly) find_visible(visible_, step);
     if (negates()) {
       IG_UNROLL for (int i = 0; i < IG_KEY_TILE / 2; i++) scores[i] = -scores[i];
     }
-    if constexpr (!kHasShaping<kTier>) return hide_by_halves(scores, visible);
-    hide(scores, visible, -kInfinity);
+    if constexpr (!kHasShaping<kTier>) return hide_by_halves(scores, visible_);
+    hide(scores, visible_, -kInfinity);
     return {};
   }
 
@@ -429,11 +462,11 @@ class Consumer {
   PipelineState<Memory::kStages> k_, v_;
   uint32_t received_ = 0;
   int steps_;  /* of the item; negative if this consumer has no rows in it */
-  int border_; /* of the segment: a step, or in a tier with blocks a key tile */
+  int border_; /* of the segment: a step, or in a tier with a table a key tile */
   const StepTile *step_tile_;
   int shown_halves_; /* a bit for each, of the step whose weights wait for P V */
   Softmax softmax_;
-  uint32_t kept_[2];
+  uint32_t kept_[2], visible_[2];
   Packed<IG_KEY_TILE> weights_;
   float accumulator_[kDim / 2];
 };

@@ -34,7 +34,7 @@ class Loader {
         key_tile = next_tile(item, step, key_tile);
         load(item, key_tile * IG_KEY_TILE);
         ptx::sync_warp();
-        if (!kHasBlocks<kTier> && params_.prefetched_steps != 0) prefetch(item, step);
+        if (!kHasTable<kTier> && params_.prefetched_steps != 0) prefetch(item, step);
       }
     }
   }
@@ -49,14 +49,25 @@ class Loader {
   IG_DEVICE KeyTile &tile() const { return shared_.tiles[operand()][place().stage]; }
 
   IG_DEVICE int next_tile(const Item &item, int step, int before) const {
-    if constexpr (!kHasBlocks<kTier>) return item.key_tile(step);
+    if constexpr (!kHasTable<kTier>) return item.key_tile(step);
     const int from = step == 0 ? item.key_tile(0) : before + 1;
     const int tile = item.is_blank != 0 ? 0 : item.tiles.first_from(from, IG_MAX_SEQLEN);
-    if (loader_ == 1) {
-      shared_.step_tiles[place().parity][place().stage] = {
-          tile, item.is_blank == 0 && item.tiles.is_partial(tile) ? 1 : 0};
-    }
+    if (loader_ != 1) return tile;
+    const bool is_partial = item.is_blank == 0 && item.tiles.is_partial(tile);
+    shared_.step_tiles[place().parity][place().stage] = {tile, is_partial ? 1 : 0};
+    if (is_partial && params_.terms.masks.ranges.count != 0) prefetch_ranges(item, tile);
     return tile;
+  }
+
+  /* The consumers read them by one load after another. */
+  IG_DEVICE void prefetch_ranges(const Item &item, int tile) const {
+    const ig_key_ranges &ranges = params_.terms.masks.ranges;
+    const HeadRanges head = HeadRanges::of(ranges, item.sequence, item.head);
+    const int end = lesser((tile + 1) * IG_KEY_TILE, item.sequence.k.count);
+    IG_NO_UNROLL for (int key = tile * IG_KEY_TILE + 2 * lane_index(); key < end;
+                      key += 2 * kWarpSize) {
+      ptx::prefetch_near(head.bounds(ranges, key, 0));
+    }
   }
 
   IG_DEVICE void load(const Item &item, int first_key) {

@@ -6,6 +6,7 @@
 #include "core/attention/operands.h"
 #include "core/attention/schedule.h"
 #include "core/attention/score_terms.h"
+#include "core/attention/tile_table.h"
 #include "core/device/launch.h"
 #include "fwd/common/params.h"
 

@@ -82,7 +82,8 @@ ig_status ig_forward_sm90(ig_attention_plan *plan) {
   params.terms = ig_terms_in_tier(plan, chosen.tier);
   params.splits = plan->splits;
   params.check = ig_inline_check_of(plan);
-  params.has_blocks_of_64 = (problem->args.block_q | problem->args.block_k) % 64 == 0 &&
+  params.has_blocks_of_64 = ig_present(&problem->args.block_mask) &&
+                            (problem->args.block_q | problem->args.block_k) % 64 == 0 &&
                             problem->args.block_q % packing.queries == 0;
   params.key_loaders = params.key_box_rows < IG_KEY_TILE / 2 ? 2 : 1;
   params.may_stream_keys = ig_may_stream_keys(problem, packing.heads);

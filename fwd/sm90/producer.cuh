@@ -50,7 +50,7 @@ class Producer {
   }
 
   /* Tiles count back from the last query, so that a causal sequence's incomplete tile is its
-   * cheapest. With a block mask they must instead line up with the tile table's. */
+   * cheapest. With a tile table they must instead line up with its rows. */
   IG_DEVICE bool describe(const WorkPlace &place, Item &item) const {
     const ig_geometry &geometry = params_.geometry;
     item.sequence = Sequence::find(geometry, place.sequence);
@@ -63,7 +63,7 @@ class Producer {
     const int tiles = tiles_for(shares, Memory::kConsumers);
     SplitTile split = {};
     if (!split.find(params_.splits, geometry, sequence, tiles, place.tile)) return false;
-    const bool has_table = kHasBlocks<kTier> && params_.table.words != nullptr;
+    const bool has_table = kHasTable<kTier> && params_.table.words != nullptr;
     const int end =
         (has_table ? tiles * height : shares * params_.packing.queries) - split.tile * height;
     item.parts = split.parts;
@@ -76,9 +76,9 @@ class Producer {
     item.tiles.in_band = in_band;
     item.first_rank = ranks.begin;
     int steps = ranks.size();
-    if constexpr (kHasBlocks<kTier>) {
-      item.tiles.blocks =
-          TileRow::of(params_.table, sequence.index, item.head, tiles - 1 - split.tile);
+    if constexpr (kHasTable<kTier>) {
+      item.tiles.row =
+          TileRow::of(params_.table, sequence.index, sequence.q, item.head, tiles - 1 - split.tile);
       if (steps > 0) steps = item.tiles.count(in_band.range_of(ranks));
     }
     item.is_blank = steps == 0 ? 1 : 0;
@@ -93,7 +93,7 @@ class Producer {
   /* The part that only the consumers need. */
   IG_DEVICE void describe_scores(Item &item) const {
     if (params_.outputs.sink.ndim != 0) item.sink = load_sink(params_.outputs.sink, item.head);
-    item.terms.template find<kTier>(params_.terms, item.sequence.index, item.head);
+    item.terms.template find<kTier>(params_.terms, item.sequence, item.head);
     item.is_staged = params_.has_o_map != 0 && item.is_blank == 0 && !item.parts.is_split() ? 1 : 0;
     describe_consumers(item);
     ptx::forget_memory();
@@ -111,7 +111,7 @@ class Producer {
           Mask::of(params_.geometry, item.sequence).unmasked_key_tiles(first, queries);
       const int to_step = in_band.sinks - in_band.band.begin - item.first_rank;
       item.unmasked[consumer] =
-          kHasBlocks<kTier>
+          kHasTable<kTier>
               ? tiles
               : Span{greater(tiles.begin, in_band.band.begin) + to_step, tiles.end + to_step};
     }

@@ -27,14 +27,14 @@ struct Item {
   Sequence sequence;
   Parts parts;
   ShownKeys shown;   /* only with pages */
-  VisibleKeys tiles; /* its blocks are set only in tiers that have them */
-  /* For each consumer, the steps that the band leaves unmasked. In a tier with blocks, the key
+  VisibleKeys tiles; /* its row is set only in tiers with a table */
+  /* For each consumer, the steps that the band leaves unmasked. In a tier with a table, the key
    * tiles. */
   Span unmasked[3];
   float sink; /* unless heads are packed */
   HeadTerms terms;
 
-  /* For tiers without blocks. */
+  /* For tiers without a table. */
   IG_DEVICE int key_tile(int step) const { return tiles.in_band.at(first_rank + step); }
 
   /* A row among all the consumers'. The rows that packing leaves over get a head past the last. */
@@ -44,7 +44,7 @@ struct Item {
   }
 };
 
-/* With blocks, only the loaders read the tile table, and K's first sends each step's tile
+/* Only the loaders read the tile table, and K's first sends each step's tile
  * along. */
 struct StepTile {
   int key_tile;

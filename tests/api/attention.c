@@ -181,6 +181,18 @@ Test(attention, a_page_table_has_its_own_rules) {
   INVALID(paged_arguments, BACKWARD, a.grads.dk.shape[0] = BATCH, "grads.dk.shape[0]");
 }
 
+Test(attention, key_ranges_follow_the_keys) {
+  ACCEPTED(full_arguments, FORWARD, a.attention.key_ranges.shape[1] = 1);
+  INVALID(full_arguments, FORWARD, a.attention.key_ranges.shape[2] = SEQ_K,
+          "key_ranges.shape[2] (seq_k) is 5; expected 10");
+  INVALID(full_arguments, FORWARD, a.attention.key_ranges.shape[3] = 1,
+          "key_ranges.shape[3] (bounds) is 1; expected 2 or 4");
+  INVALID(full_arguments, FORWARD, a.attention.key_ranges.dtype = IG_I64, "key_ranges.dtype is");
+  ACCEPTED(paged_arguments, FORWARD, a.attention.key_ranges.shape[2] = SEQ_K);
+  INVALID(paged_arguments, FORWARD, a.attention.key_ranges.shape[2] = SEQ_K - 1,
+          "key_ranges.shape[2] (the most keys or more) is 4; expected 5");
+}
+
 Test(attention, the_widest_window_is_no_mask) {
   unsigned char unmasked[sizeof(float) * BATCH * SEQ_Q * HEADS_Q];
   arguments a = plain_arguments();

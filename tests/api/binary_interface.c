@@ -71,7 +71,8 @@ Test(binary_interface, ig_attention_keeps_its_layout) {
   FIELD(ig_attention, 1424, ig_tensor, page_table);
   FIELD(ig_attention, 1504, ig_tensor, left_pad_q);
   FIELD(ig_attention, 1584, ig_tensor, left_pad_k);
-  cr_expect_eq(sizeof(ig_attention), 1664);
+  FIELD(ig_attention, 1664, ig_tensor, key_ranges);
+  cr_expect_eq(sizeof(ig_attention), 1744);
 }
 
 Test(binary_interface, ig_attention_grads_keeps_its_layout) {
@@ -182,6 +183,9 @@ Test(binary_interface, functions_keep_their_types) {
   FUNCTION(ig_status, ig_gather, context, const ig_rows *);
   FUNCTION(ig_status, ig_scatter_add_workspace, context, const ig_rows *, size_t *);
   FUNCTION(ig_status, ig_scatter_add, context, const ig_rows *);
+  FUNCTION(ig_status, ig_document_ranges, const ig_tensor *, bool, const ig_tensor *);
+  FUNCTION(ig_status, ig_prefix_lm_ranges, const ig_tensor *, const ig_tensor *, const ig_tensor *);
+  FUNCTION(ig_status, ig_tree_ranges, const ig_tensor *, const ig_tensor *, const ig_tensor *);
   FUNCTION(ig_status, ig_sliding_tile_shape, const ig_canvas *, ig_sliding_tile_sizes *);
   FUNCTION(ig_status, ig_sliding_tile_mask, const ig_canvas *, const ig_tensor *,
            const ig_tensor *);

@@ -78,6 +78,8 @@ arguments full_arguments(void) {
   attention->seqlens_k = counting(BATCH, SEQ_K);
   attention->left_pad_q = counting(BATCH, 0);
   attention->left_pad_k = counting(BATCH, 0);
+  attention->key_ranges =
+      allocated(ig_tensor4(NULL, IG_I32, 1, HEADS_Q, (int64_t)BATCH * SEQ_K, 2));
   attention->rng = counting(2, 1);
   attention->max_logit = allocated(attention->lse);
   attention->lse_low = allocated(attention->lse);

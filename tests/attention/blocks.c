@@ -21,6 +21,24 @@ IGT_TEST(blocks_of_any_size_per_head_and_per_batch) {
   }
 }
 
+/* Narrow blocks are packed into bits, by a loop that follows the mask's layout. */
+IGT_TEST(narrow_blocks_in_any_layout) {
+  static const int32_t sizes[][2] = {{1, 1},  {3, 5},   {16, 16},      {31, 32},
+                                     {48, 1}, {1, 100}, {INT32_MAX, 1}};
+  static const igh_layout layouts[] = {
+      {.misalign = 1}, {.order = {0, 1, 3, 2}, .flip = 4}, {.broadcast = 4}, {.broadcast = 8}};
+  for (size_t i = 0; i < IGT_COUNT(sizes); i++) {
+    for (size_t layout = 0; layout < (i == 0 ? IGT_COUNT(layouts) : 2); layout++) {
+      igh_attention_case c = igt_bf16_case(layout == 1 && i < 2 ? 192 : 64, 200, 270);
+      c = igt_with_blocks(c, sizes[i][0], sizes[i][1], 0.5);
+      c.pattern = (igh_pattern){.run = 130, .queries = 200, .hidden = 0.2, .in_blocks = layout < 2};
+      c.data_seed = i + layout;
+      c.operands[IGH_BLOCK_MASK].layout = layouts[layout];
+      igt_check(&c);
+    }
+  }
+}
+
 /* A tile that the band sees and the blocks hide must not be waited for, nor the reverse. */
 IGT_TEST(blocks_on_top_of_a_band_and_lengths) {
   igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_BF16));
@@ -109,25 +127,26 @@ IGT_TEST(the_tiles_taken_do_not_follow_the_batch) {
   }
 }
 
-static void show_odd_blocks(igh_attention *run) {
+static void show_odd_runs(igh_attention *run, int32_t keys) {
   igh_tensor *mask = &run->tensors[IGH_BLOCK_MASK];
   for (int64_t i = 0; i < mask->count; i++) {
-    igh_tensor_set(mask, i, (double)(i % mask->view.shape[3] % 2));
+    igh_tensor_set(mask, i,
+                   (double)(i % mask->view.shape[3] * run->c.options.block_k / keys % 2 != 0));
   }
   igh_tensor_upload(mask);
 }
 
 /* Any product with a hidden key would spread its NaN. */
-static void check_hidden_keys(const igt_variant *variant, int32_t block) {
+static void check_hidden_keys(const igt_variant *variant, int32_t block, int32_t keys) {
   const igh_attention_case c = igt_with_blocks(igt_case(variant, 130, 512), block, block, 0);
   igh_attention *want = igh_attention_new(igt_backend(), &c);
   igh_attention *got = igh_attention_new(igt_backend(), &c);
-  show_odd_blocks(want);
-  show_odd_blocks(got);
+  show_odd_runs(want, keys);
+  show_odd_runs(got, keys);
   for (igh_operand operand = IGH_K; operand <= IGH_V; operand++) {
     igh_tensor *tensor = &got->tensors[operand];
     for (int64_t i = 0; i < tensor->count; i++) {
-      if (i / c.dim / block % 2 == 0) igh_tensor_set(tensor, i, NAN);
+      if (i / c.dim / keys % 2 == 0) igh_tensor_set(tensor, i, NAN);
     }
     igh_tensor_upload(tensor);
   }
@@ -142,8 +161,9 @@ static void check_hidden_keys(const igt_variant *variant, int32_t block) {
 IGT_TEST(hidden_blocks_take_no_products) {
   igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_F32));
   IGT_EACH_VARIANT(variant) {
-    check_hidden_keys(variant, 64);
-    check_hidden_keys(variant, 128);
+    check_hidden_keys(variant, 64, 64);
+    check_hidden_keys(variant, 128, 128);
+    check_hidden_keys(variant, 1, 128);
   }
 }
 

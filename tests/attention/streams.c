@@ -41,7 +41,7 @@ static void check_replays(igh_attention_case c) {
     run->c.cu_seqlens_q = run->c.cu_seqlens_k = starts[replay];
     run->c.rng[0] = replay / 2;
     run->c.rng[1] = replay;
-    run->c.data_seed = (uint64_t)replay; /* of the block mask too */
+    run->c.data_seed = (uint64_t)replay; /* of the masks too */
     igt_refill(run);
     if (graph) memory->graph_launch(graph, stream);
     if (!graph) call_both(run);
@@ -57,6 +57,11 @@ static void check_replays(igh_attention_case c) {
   if (graph) memory->graph_free(graph);
   memory->stream_free(stream);
   igh_attention_free(run);
+}
+
+IGT_TEST(a_graph_replays_with_new_ranges_and_booleans) {
+  check_replays(igt_with_ranges(igt_bf16_case(64, 384, 384), 64, 0.3));
+  check_replays(igt_with_blocks(igt_bf16_case(64, 140, 140), 1, 1, 0.5));
 }
 
 IGT_TEST(a_graph_replays_with_new_lengths_blocks_and_seed) {
@@ -190,12 +195,13 @@ IGT_LARGE_TEST(a_call_waits_for_earlier_work_on_its_stream) {
     igh_attention *want = igt_run(&c);
     for (igh_operand operand = 0; operand <= IGH_LSE; operand++) {
       if (!want->tensors[operand].count) continue;
-      if (operand < IGH_D_O) check_late_input(want, operand, IGH_FORWARD);
+      if (operand < IGH_D_O || operand == IGH_KEY_RANGES)
+        check_late_input(want, operand, IGH_FORWARD);
       check_late_input(want, operand, IGH_BACKWARD);
     }
     igh_attention_free(want);
     static const int64_t used[] = {200};
-    c = igt_with_options(igt_bf16_case(64, 256, 256), IG_TIER_full);
+    c = igt_with_options(igt_with_ranges(igt_bf16_case(64, 256, 256), 50, 0.2), IG_TIER_full);
     c.seqlens_k = used;
     c.operands[IGH_RNG].present = true;
   }

@@ -169,6 +169,36 @@ IGT_TEST(a_token_keeps_its_bits_under_each_kind_of_score) {
   check_served(causal(latent(IG_BF16, 66, 140), 1, 1), false);
 }
 
+static void check_spellings(igh_attention_case c) {
+  igh_attention *whole = igt_run(&c);
+  igh_cut cut = last_chunks(whole, 1, c.seq_q);
+  for (cut.spelling = IGH_AS_RANGES; cut.spelling <= IGH_AS_BOOLEANS; cut.spelling++) {
+    check_cut(cut, NULL);
+  }
+  igh_attention_free(whole);
+}
+
+IGT_TEST(the_spelling_of_a_mask_changes_no_bit) {
+  igt_set_walk(IGT_USUAL_ROWS(IG_BF16, IG_F32));
+  int kind = 0;
+  IGT_EACH_VARIANT(variant) {
+    const igh_attention_case c = causal(igt_case(variant, 140, 300), 1, 1);
+    check_spellings(with_scores(c, WINDOW));
+    check_spellings(with_scores(c, (score_kind)(1 + kind++ % (SCORE_KINDS - 1))));
+    check_spellings(igt_with_ranges(c, 30, 0.3));
+  }
+  check_spellings(with_scores(causal(igt_bf16_case(64, 20, SEGMENT + 200), 2, 1), WINDOW));
+}
+
+IGT_LARGE_TEST(the_spelling_of_a_mask_changes_no_bit_under_any_scores) {
+  igt_set_walk(IGT_ALL_ROWS);
+  for (score_kind kind = 0; kind < SCORE_KINDS; kind++) {
+    IGT_EACH_VARIANT(variant) {
+      check_spellings(with_scores(causal(igt_case(variant, 300, SEGMENT + 400), 2, 1), kind));
+    }
+  }
+}
+
 IGT_LARGE_TEST(a_token_keeps_its_bits_however_it_is_served) {
   static const int64_t keys[] = {SEGMENT + 3, 3 * SEGMENT + 200};
   igt_set_walk(IGT_ALL_ROWS);

@@ -185,6 +185,12 @@ igh_attention_case igt_with_blocks(igh_attention_case c, int32_t block_q, int32_
   return c;
 }
 
+igh_attention_case igt_with_ranges(igh_attention_case c, int64_t run, double hidden) {
+  c.operands[IGH_KEY_RANGES].present = true;
+  c.pattern = (igh_pattern){.run = run, .queries = c.seq_q, .hidden = hidden};
+  return c;
+}
+
 igh_attention_case igt_in_tier(igh_attention_case c, ig_tier tier) {
   if (tier == IG_TIER_sparse) return igt_with_blocks(c, 100, 64, 0);
   if (ig_tier_has(tier, IG_OPTION_DROPOUT) && c.options.dropout == 0) c.options.dropout = 1e-12;

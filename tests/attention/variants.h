@@ -69,6 +69,8 @@ ig_tier igt_tier_in_turn(const igt_variant *variant, size_t index);
 /* Adds a block mask that hides that share of its blocks. */
 igh_attention_case igt_with_blocks(igh_attention_case c, int32_t block_q, int32_t block_k,
                                    double hidden);
+/* Adds key ranges that change after each `run` keys, and of which that share is empty. */
+igh_attention_case igt_with_ranges(igh_attention_case c, int64_t run, double hidden);
 /* Adds options too small to matter, so that a plain case needs this tier. */
 igh_attention_case igt_in_tier(igh_attention_case c, ig_tier tier);
 /* Adds every option that the tier serves, other than lengths and masks. */

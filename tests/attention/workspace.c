@@ -25,8 +25,8 @@ static double bytes_aside(const igh_attention_case *c, igh_pass pass) {
   return FIXED_BYTES + (broadcast ? f32_bytes(c, IGH_D_BIAS) : 0) + table_bytes(c);
 }
 
-/* Asks with NULL pointers, and checks the bound. */
-static double checked_bytes(const igh_attention_case *c, igh_pass pass) {
+/* Asks with NULL pointers. */
+static double queried_bytes(const igh_attention_case *c, igh_pass pass) {
   const ig_context context = {.size = sizeof context, .backend = igt_backend()};
   ig_attention attention = c->options;
   attention.size = sizeof attention;
@@ -47,15 +47,21 @@ static double checked_bytes(const igh_attention_case *c, igh_pass pass) {
   igh_text name = {0};
   igh_attention_describe(c, &name);
   cr_assert_eq(status, IG_OK, "%s%s", name.data, ig_last_error());
+  return (double)bytes;
+}
 
+static double checked_bytes(const igh_attention_case *c, igh_pass pass) {
+  const double bytes = queried_bytes(c, pass);
+  igh_text name = {0};
+  igh_attention_describe(c, &name);
   double bound = 2 * (f32_bytes(c, IGH_DQ) + f32_bytes(c, IGH_DK) + f32_bytes(c, IGH_DV)) +
                  bytes_aside(c, pass);
   if (igh_axis_extent(c, IGH_AXIS_KEY) > SHORTEST_KEY_TILE) {
     bound += (double)(c->sequences * c->heads_q * IGT_KEY_TILE * c->dim) * sizeof(float);
   }
-  cr_assert((double)bytes <= bound, "pass %d takes %zu bytes, over %.0f: %s", (int)pass, bytes,
-            bound, name.data);
-  return (double)bytes;
+  cr_assert(bytes <= bound, "pass %d takes %.0f bytes, over %.0f: %s", (int)pass, bytes, bound,
+            name.data);
+  return bytes;
 }
 
 static igh_attention_case with_size(igh_attention_case c, int64_t sequences, int64_t length) {
@@ -101,6 +107,36 @@ IGT_TEST(large_blocks_need_small_tables) {
   size_t bytes = 0;
   cr_assert_eq(ig_attention_forward_workspace(&context, &attention, &bytes), IG_OK);
   cr_expect_lt(bytes, 1 << 20);
+}
+
+/* What the masks add to the workspace, for each key. */
+static double mask_bytes_per_key(igh_attention_case c, igh_pass pass) {
+  const double with = queried_bytes(&c, pass);
+  c.operands[IGH_KEY_RANGES].present = c.operands[IGH_BLOCK_MASK].present = false;
+  c.options.block_q = c.options.block_k = 0;
+  return (with - queried_bytes(&c, pass)) / (double)c.seq_k;
+}
+
+IGT_TEST(ranges_and_a_padding_mask_take_memory_linear_in_the_keys) {
+  static const int64_t unread[1001];
+  igt_set_walk(IGT_ALL_ROWS);
+  IGT_EACH_VARIANT(variant) {
+    /* The portable kernels' tiles are up to 16 times smaller. */
+    const double most = variant->family == IG_FAMILY_portable ? 1200 : 400;
+    for (int64_t keys = 1 << 10; keys <= 1 << 24; keys *= 2) {
+      const igh_attention_case plain = igt_case(variant, keys, keys);
+      igh_attention_case packed = igt_with_ranges(plain, 1, 0);
+      packed.sequences = keys < 1 << 20 ? keys / 1024 : 1000;
+      packed.cu_seqlens_q = packed.cu_seqlens_k = unread;
+      const igh_attention_case cases[] = {igt_with_ranges(plain, 1, 0), packed,
+                                          igt_with_blocks(plain, INT32_MAX, 1, 0)};
+      for (size_t i = 0; i < IGT_COUNT(cases) * IGH_PASSES; i++) {
+        cr_expect_leq(mask_bytes_per_key(cases[i / 2], (igh_pass)(i % 2)), most,
+                      "%s, %ld keys, case %zu: %.0f", variant->name, keys, i,
+                      mask_bytes_per_key(cases[i / 2], (igh_pass)(i % 2)));
+      }
+    }
+  }
 }
 
 IGT_TEST(the_splits_of_short_queries_keep_the_bound) {

@@ -51,8 +51,8 @@ Test(examples, a_shared_prompt_matches_a_batch_that_repeats_it) {
   expect_verdict("shared-prompt", "O is equal, and the prompt has the sum of its gradients");
 }
 
-Test(examples, sliding_tile_lowers_its_loss_at_every_step) {
-  char *text = output_of("sliding-tile");
+static void expect_falling_loss(const char *example) {
+  char *text = output_of(example);
   int steps = 0;
   double last = 1e9;
   for (char *at = strstr(text, "loss "); at; at = strstr(at, "loss "), steps++) {
@@ -62,3 +62,7 @@ Test(examples, sliding_tile_lowers_its_loss_at_every_step) {
   }
   cr_expect_eq(steps, 3, "%s", text);
 }
+
+Test(examples, sliding_tile_lowers_its_loss_at_every_step) { expect_falling_loss("sliding-tile"); }
+
+Test(examples, a_tree_lowers_its_loss_at_every_step) { expect_falling_loss("tree"); }

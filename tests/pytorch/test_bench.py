@@ -5,11 +5,14 @@ import peers
 import pytest
 import scatter_problem
 import targets
+from patterns import Pattern
 from plan import DIRECTIONS, Row, Target
 from problem import Problem
 from table import Result
+from torch.nn.attention.flex_attention import create_mask
 
 PLAIN = {"b": 2, "s": 70, "h": 4, "hk": 2, "d": 64, "mask": "causal", "dtype": "bf16"}
+TREE = {"pattern": "tree", "maker": "ig_tree_ranges", "offsets": (0, 9, 40, 70), "values": (-1, 0, 0)}
 CHANGES = [
     {},
     {"dtype": "f32", "mask": "none"},
@@ -22,6 +25,9 @@ CHANGES = [
     {"q": 3, "mask": "none", "v": "transposed", "dropout": 0.1},
     {"page": 16},
     {"page": 16, "q": 1, "chunk": 20},
+    TREE | {"mask": "none"},
+    TREE | {"spelling": "booleans"},
+    {"pattern": "random", "spelling": "bias"},
 ]
 
 
@@ -65,6 +71,20 @@ def test_sharp_data_has_q_times_8(library, device):
     problem, passes = prepare(library, device, data="sharp")
     problem.check(passes["forward"]())
     assert problem.q.equal(8 * prepare(library, device)[0].q)
+
+
+def test_a_random_pattern_shows_each_query_512_of_its_keys(library, device):
+    visible = Pattern(make_row(s=600, pattern="random"), library, device).visible
+    assert visible.equal(visible.tril())
+    assert visible.sum(1).tolist() == [min(i + 1, 512) for i in range(600)]
+
+
+def test_flex_attention_is_told_the_same_pattern(library, device):
+    problem = Problem(make_row(mask="none", **TREE), library, device)
+    assert peers.all_peers(library)["flex"].serves(problem.row)
+    mask = create_mask(peers._flex_mask(problem), 1, 1, 70, 70, device)
+    assert mask[0, 0].equal(problem.pattern.visible)
+    assert mask[0, 0, 45].nonzero().flatten().tolist() == [*range(9), *range(40, 46)]
 
 
 def test_peers_decode_and_skip_pages(library):

@@ -85,6 +85,20 @@ Test(masks, a_block_mask_holds_on_top_of_causal) {
   expect_picture(options, "x.... xx... xx... ..xx. ..xxx");
 }
 
+Test(masks, key_ranges_show_a_key_to_one_run_of_queries_or_two) {
+  ig_attention options = {.key_ranges = listed(ig_tensor4(NULL, IG_I32, 1, 1, 4, 2),
+                                               DOUBLES(INT32_MIN, 1, 3, 1, 2, INT32_MAX, 2, 3))};
+  expect_picture(options, "x... .... ..xx ..x.");
+  options.mask = IG_MASK_CAUSAL;
+  expect_picture(options, "x... .... ..x. ..x.");
+  options.align = IG_ALIGN_TOP_LEFT;
+  options.q_start = 1;
+  expect_picture(options, "x... .... ..xx ..x.");
+  const ig_tensor two =
+      listed(ig_tensor4(NULL, IG_I32, 1, 1, 2, 4), DOUBLES(3, 4, 0, 1, 0, 2, 1, 3));
+  expect_picture((ig_attention){.key_ranges = two}, "xx .x .x x.");
+}
+
 Test(masks, a_bias_of_minus_infinity_hides_a_key) {
   const double off = -INFINITY;
   const ig_tensor like = ig_tensor4(NULL, IG_F64, 1, 1, 3, 2);

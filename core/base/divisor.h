@@ -1,5 +1,5 @@
-#ifndef IG_CORE_API_DIVISOR_H
-#define IG_CORE_API_DIVISOR_H
+#ifndef IG_CORE_BASE_DIVISOR_H
+#define IG_CORE_BASE_DIVISOR_H
 
 #include <stdint.h>
 
