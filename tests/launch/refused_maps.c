@@ -14,11 +14,11 @@ static igh_attention *run_on(ig_backend backend, bool refuses, const igh_attenti
 }
 
 /* The harness gives each pass exactly the workspace that its query asked for. */
-static void expect_portable(igh_attention_case c, const char *usual_family) {
+static void expect_portable(igh_attention_case c, igh_pass usual_pass, const char *usually) {
   igh_attention *usual = run_on(IG_CUDA, false, &c);
   igh_attention *portable = run_on(IG_CUDA_PORTABLE, false, &c);
   igh_attention *refused = run_on(IG_CUDA, true, &c);
-  cr_expect(strstr(usual->kernels[IGH_FORWARD], usual_family), "%s", usual->kernels[IGH_FORWARD]);
+  cr_expect(strstr(usual->kernels[usual_pass], usually), "%s", usual->kernels[usual_pass]);
   for (igh_pass pass = IGH_FORWARD; pass < IGH_PASSES; pass++) {
     cr_expect_eq(refused->workspaces[pass].bytes, portable->workspaces[pass].bytes);
     cr_expect(strstr(refused->kernels[pass], "portable"), "%s", refused->kernels[pass]);
@@ -44,16 +44,16 @@ static igh_attention_case case_of(int64_t seq_q, int64_t seq_k, int64_t dim) {
 }
 
 Test(refused_maps, a_plain_call_gets_the_portable_kernels) {
-  expect_portable(case_of(150, 150, 64), "sm90");
+  expect_portable(case_of(150, 150, 64), IGH_FORWARD, "sm90");
 }
 
-Test(refused_maps, so_does_each_way_to_the_wide_kernels) {
-  expect_portable(case_of(70, 70, 192), "sm90_wide");
+Test(refused_maps, so_do_wide_heads_key_splits_and_blocks_of_64) {
+  expect_portable(case_of(70, 70, 192), IGH_FORWARD, "sm90_wide");
   igh_attention_case c = case_of(1, 300, 64);
   c.options.kv_splits = 2;
-  expect_portable(c, "sm90_wide");
+  expect_portable(c, IGH_FORWARD, "sm90 bf16 d64, pack 2 heads, merge 2 splits");
   c = case_of(130, 130, 64);
   c.options.block_q = c.options.block_k = 64;
   c.operands[IGH_BLOCK_MASK] = (igh_operand_case){.present = true, .hidden = 0.3};
-  expect_portable(c, "sm90_wide");
+  expect_portable(c, IGH_BACKWARD, "sm90_wide");
 }
