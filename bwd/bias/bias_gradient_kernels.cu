@@ -93,8 +93,9 @@ template <typename Element>
 struct BiasGradient {
   using Shape = portable::Shape<IG_JOB_d_bias, Element, kTile, kTile, kTile>;
   using Accumulator = float[kTile / 2];
-  /* The tiles of f32 leave shared memory for only two blocks on a multiprocessor. */
-  static constexpr int kMinBlocks = sizeof(Element) == sizeof(float) ? 2 : 3;
+  /* The tiles of f32 leave shared memory for only two blocks on a multiprocessor. On Blackwell,
+   * three would leave too few registers. */
+  static constexpr int kMinBlocks = sizeof(Element) == sizeof(float) || ptx::kIsBlackwell ? 2 : 3;
 
   struct Memory {
     union {

@@ -24,6 +24,11 @@ constexpr bool kAccumulatorMustBeSet = true;
 #else
 constexpr bool kAccumulatorMustBeSet = false;
 #endif
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
+constexpr bool kIsBlackwell = true;
+#else
+constexpr bool kIsBlackwell = false;
+#endif
 }  // namespace ig::ptx
 
 /* The build sets these two: a kernel is for any GPU unless it says so, and the library's must then

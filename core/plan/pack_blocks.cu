@@ -44,7 +44,9 @@ class Unit {
   }
 
  private:
-  static constexpr int kRowsAtOnce = kWarpSize / IG_BITS_WORDS;
+  /* The loads of more rows would not fit in the registers. */
+  static constexpr int kRowsAtOnce = 4;
+  static constexpr int kWords = kRowsAtOnce * IG_BITS_WORDS;
 
   IG_DEVICE int side() const { return params_.cells.side; }
   IG_DEVICE int64_t row_stride() const { return params_.blocks.mask.strides[2 + side()]; }
@@ -68,15 +70,16 @@ class Unit {
       IG_UNROLL for (int i = 0; i < kRowsAtOnce; i++) {
         const uint8_t *row =
             bytes_of(params_.blocks, head_) + lesser(first + i, rows_.end - 1) * row_stride();
-        IG_UNROLL for (int word = 0; word < IG_BITS_WORDS; word++) bytes[i][word] =
-            row[offsets[word]];
+        IG_UNROLL for (int word = 0; word < IG_BITS_WORDS; word++) {
+          bytes[i][word] = row[offsets[word]];
+        }
       }
       uint32_t own = 0;
-      IG_UNROLL for (int i = 0; i < kWarpSize; i++) {
+      IG_UNROLL for (int i = 0; i < kWords; i++) {
         const uint32_t bits = ptx::ballot(bytes[i / IG_BITS_WORDS][i % IG_BITS_WORDS] != 0);
         if (i == lane) own = bits;
       }
-      take(first + lane / IG_BITS_WORDS, lane % IG_BITS_WORDS, own);
+      if (lane < kWords) take(first + lane / IG_BITS_WORDS, lane % IG_BITS_WORDS, own);
     }
   }
 
