@@ -45,6 +45,7 @@ typedef struct {
   ig_mask_cells cells;
   ig_geometry geometry;
   int32_t own_side;
+  int32_t grain[IG_SIDES]; /* the block mask is judged in spans of so many rows */
 } ig_tile_table_params;
 
 #endif

@@ -10,8 +10,7 @@ extern const ig_kernel ig_pack_blocks, ig_make_range_cells;
 enum {
   /* Narrower blocks are packed into bits, which then take at most four times the mask's bytes. */
   LEAST_UNPACKED = 32,
-  /* Along a side of the key ranges' cells. Their memory is then linear in the keys. */
-  MOST_CELLS = 4096
+  MOST_CELLS = 4096 /* along the shorter side, of a mask whose memory is linear */
 };
 
 static ig_side other_side(ig_side side) { return side == IG_KEYS ? IG_QUERIES : IG_KEYS; }
@@ -29,6 +28,12 @@ ig_geometry ig_mask_geometry(const ig_attention_plan *plan) {
   geometry.max_q = longest(plan, IG_QUERIES);
   geometry.max_k = longest(plan, IG_KEYS);
   return geometry;
+}
+
+int32_t ig_linear_cell(const ig_geometry *geometry) {
+  int32_t size = IG_CELL;
+  while (size < ig_tiles_for(ig_clamp(geometry->max_q, 0, geometry->max_k), MOST_CELLS)) size *= 2;
+  return size;
 }
 
 void *ig_plan_planes(ig_attention_plan *plan, const ig_table_shape *shape, ig_planes *planes) {
@@ -148,8 +153,7 @@ ig_status ig_plan_range_cells(ig_attention_plan *plan) {
   const ig_geometry *geometry = &plan->geometry;
   ig_cells *cells = &plan->cells.ranges;
   if (plan->terms.masks.ranges.count == 0 || cells->bytes != NULL) return IG_OK;
-  int32_t size = IG_CELL;
-  while (size < ig_tiles_for(ig_clamp(geometry->max_q, 0, geometry->max_k), MOST_CELLS)) size *= 2;
+  const int32_t size = ig_linear_cell(geometry);
   *cells = (ig_cells){.side = IG_KEYS, .size = {size, size}};
   take_cells(plan, true, cells);
   const ig_range_cells_params params = {plan->terms.masks.ranges, *cells, *geometry};

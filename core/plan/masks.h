@@ -14,6 +14,9 @@ ig_status ig_plan_range_cells(ig_attention_plan *plan);
 /* The plan's geometry, with the greatest lengths that the masks' tables cover. */
 ig_geometry ig_mask_geometry(const ig_attention_plan *plan);
 
+/* The rows of a cell at which a table's memory is linear in the longer side. */
+int32_t ig_linear_cell(const ig_geometry *geometry);
+
 /* A table that has `rows` rows for each `span` rows of a side. */
 typedef struct {
   ig_side side;

@@ -8,18 +8,35 @@ extern const ig_kernel ig_make_tile_table;
 
 enum { LEAST_SHARING_TILES = 4 }; /* in a block */
 
+/* The rows of the block mask's cells, or without those of its blocks. */
+static int32_t block_cell(const ig_attention_plan *plan, ig_side side) {
+  const ig_cells *cells = &plan->cells.blocks;
+  return cells->bytes != NULL ? cells->size[side] : plan->terms.masks.blocks.size[side];
+}
+
+/* A mask over one side alone, such as a padding mask, is linear in memory. So is its table, if its
+ * cells are large and end where those of any ranges do. */
+static int32_t grain_of(const ig_attention_plan *plan, ig_side side) {
+  const ig_masks *masks = &plan->terms.masks;
+  const bool is_linear = masks->blocks.size[IG_QUERIES] >= plan->geometry.max_q ||
+                         masks->blocks.size[IG_KEYS] >= plan->geometry.max_k;
+  const int32_t grain = ig_linear_cell(&plan->geometry);
+  const int32_t cell = block_cell(plan, side);
+  const bool fits = masks->ranges.count != 0 ? cell % grain == 0 : cell >= grain;
+  return is_linear && grain > IG_CELL && !fits ? grain : 1;
+}
+
 /* The largest blocks of a side within which neither mask's cells end. */
 static int32_t common_block(const ig_attention_plan *plan, ig_side side) {
-  const ig_mask_cells *cells = &plan->cells;
-  const int32_t of_blocks =
-      cells->blocks.bytes != NULL ? cells->blocks.size[side] : plan->terms.masks.blocks.size[side];
-  return (int32_t)ig_common_divisor(of_blocks, cells->ranges.size[side]);
+  const int32_t grain = grain_of(plan, side);
+  return (int32_t)ig_common_divisor(grain > 1 ? grain : block_cell(plan, side),
+                                    plan->cells.ranges.size[side]);
 }
 
 ig_status ig_plan_tile_table(ig_attention_plan *plan, ig_side own_side, int own_rows,
                              int passing_rows, ig_tile_table *table) {
   *table = (ig_tile_table){0};
-  if (!ig_has_tile_table(&plan->problem)) return IG_OK;
+  if (!ig_has_tile_table(&plan->problem) || plan->problem.heads_q == 0) return IG_OK;
   IG_TRY(ig_plan_range_cells(plan));
   const ig_masks *masks = &plan->terms.masks;
   const ig_geometry geometry = ig_mask_geometry(plan);
@@ -38,6 +55,8 @@ ig_status ig_plan_tile_table(ig_attention_plan *plan, ig_side own_side, int own_
   table->own_rows = own_rows;
   table->passing_rows = passing_rows;
   table->words = ig_plan_planes(plan, &shape, &table->planes);
-  const ig_tile_table_params params = {*table, masks->blocks, plan->cells, geometry, own_side};
+  const ig_tile_table_params params = {
+      *table,   masks->blocks, plan->cells,
+      geometry, own_side,      {grain_of(plan, IG_QUERIES), grain_of(plan, IG_KEYS)}};
   return ig_plan_launch_few_rows(plan, &ig_make_tile_table, table->planes.rows, &params);
 }

@@ -64,6 +64,11 @@ IG_DEVICE Span own_span(const ig_tile_table &table, int row, int length) {
   return {static_cast<int>(first), static_cast<int>(lesser<int64_t>(end, length))};
 }
 
+/* The grain is a power of two. */
+IG_DEVICE Span widened(Span rows, int grain, int length) {
+  return {rows.begin & -grain, lesser((rows.end + grain - 1) & -grain, length)};
+}
+
 IG_DEVICE void make_row(const ig_tile_table_params &params, int64_t index) {
   const ig_tile_table &table = params.table;
   const ig_geometry &geometry = params.geometry;
@@ -72,9 +77,10 @@ IG_DEVICE void make_row(const ig_tile_table_params &params, int64_t index) {
   const Sequence sequence = params.cells.ranges.bytes != nullptr
                                 ? Sequence::find(geometry, place.sequence)
                                 : Sequence::longest(geometry, place.sequence);
-  const Span own =
-      own_span(table, place.row, side == IG_KEYS ? sequence.k.count : sequence.q.count);
+  const int own_length = side == IG_KEYS ? sequence.k.count : sequence.q.count;
+  const Span own = own_span(table, place.row, own_length);
   if (own.size() == 0) return;
+  const Span own_grains = widened(own, params.grain[side], own_length);
   const int length = side == IG_KEYS ? sequence.q.count : sequence.k.count;
   const Plane ranges = Plane::of(params.cells.ranges, side, sequence, place.head);
   const Plane blocks = params.cells.blocks.bytes != nullptr
@@ -86,7 +92,8 @@ IG_DEVICE void make_row(const ig_tile_table_params &params, int64_t index) {
   IG_NO_UNROLL for (int word = 0; word < words; word++) {
     const int first = (word * IG_WORD_TILES + lane_index()) * table.passing_rows;
     const Span passing = {first, lesser(first + table.passing_rows, length)};
-    const int in_blocks = passing.size() > 0 ? blocks.under(own, passing) : 0;
+    const Span grains = widened(passing, params.grain[1 - side], length);
+    const int in_blocks = passing.size() > 0 ? blocks.under(own_grains, grains) : 0;
     const int in_ranges = (in_blocks & IG_CELL_SHOWS) != 0 ? ranges.under(own, passing) : 0;
     const bool shows = (in_ranges & IG_CELL_SHOWS) != 0;
     const bool hides = ((in_blocks | in_ranges) & IG_CELL_HIDES) != 0;

@@ -163,6 +163,18 @@ BUGS = [
         {"tiles.has_table() ? among(tiles)": "!tiles.has_table() ? among(tiles)"},
     ),
     Bug(
+        "range-edge",
+        "A cell in which a range begins counts as whole",
+        "core/plan/range_cells.cu",
+        {"(seen.begin + size - 1) >> shift": "seen.begin >> shift"},
+    ),
+    Bug(
+        "cell-rows",
+        "A boolean mask's cell knows only what its last rows show",
+        "core/plan/pack_blocks.cu",
+        {"shows_ |= bits;": "shows_ = bits;"},
+    ),
+    Bug(
         "early-release",
         "A wide kernel frees a run before the product that reads it has ended",
         "core/sm90_wide/products.cuh",

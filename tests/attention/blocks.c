@@ -91,6 +91,34 @@ IGT_TEST(blocks_that_hold_many_tiles) {
   }
 }
 
+/* With so many rows and no max_seqlen, a mask over one side is judged several tiles at a time. */
+static void check_coarse_grains(int64_t rows) {
+  static const int64_t starts[] = {3, 303, 1500};
+  static const int32_t sizes[][2] = {{INT32_MAX, 100}, {90, INT32_MAX}, {INT32_MAX, 601}};
+  for (size_t i = 0; i < IGT_COUNT(sizes); i++) {
+    igh_attention_case c = igt_bf16_case(8, 1500, 1500);
+    c = igt_with_blocks(c, sizes[i][0], sizes[i][1], 0.6);
+    if (i == 2) c = igt_with_ranges(c, 300, 0.3);
+    c.sequences = 2;
+    c.cu_seqlens_q = c.cu_seqlens_k = starts;
+    igh_attention *fine = igt_run(&c);
+    igt_expect_accurate(fine);
+    c.seq_q = c.seq_k = rows;
+    igh_attention *coarse = igt_run(&c);
+    igh_text report = {0};
+    igt_expect(igh_attention_same_sequences(fine, coarse, &report), coarse, "the bits differ",
+               &report);
+    igh_attention_free(coarse);
+    igh_attention_free(fine);
+  }
+}
+
+IGT_TEST(coarse_grains_change_no_bit) { check_coarse_grains((1 << 19) + 1); }
+
+IGT_LARGE_TEST(the_coarsest_grains_change_no_bit) {
+  for (int64_t rows = 1 << 21; rows <= 1 << 24; rows *= 8) check_coarse_grains(rows - 1);
+}
+
 /* A block past a sequence's end may show a tile, whose hidden NaN then reaches the results. That
  * must not depend on whether the batch has rows there. */
 static igh_attention *run_with_hidden_nan(const igt_variant *variant, int64_t sequences) {

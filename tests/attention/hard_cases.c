@@ -92,9 +92,12 @@ static void check_unseen_keys(igh_attention_case c, bool packed) {
 static void check_keys_without_query_heads(const igt_variant *variant) {
   igh_attention_case c = igt_case(variant, 65, 149);
   c.heads_q = 0;
-  igh_attention *run = igt_run(&c);
-  igt_expect_unseen_keys(run, 0, c.seq_k);
-  igh_attention_free(run);
+  const igh_attention_case cases[] = {c, igt_with_blocks(c, 1, 1, 0), igt_with_ranges(c, 1, 0)};
+  for (size_t i = 0; i < IGT_COUNT(cases); i++) {
+    igh_attention *run = igt_run(&cases[i]);
+    igt_expect_unseen_keys(run, 0, c.seq_k);
+    igh_attention_free(run);
+  }
 }
 
 IGT_TEST(mask_corners_masked_rows_and_unseen_keys) {

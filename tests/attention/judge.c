@@ -300,7 +300,7 @@ static igh_attention *run_with_every_output(void) {
   igh_attention_case c = plain_case(IG_BF16, 6, 4);
   c.options.mask = IG_MASK_CAUSAL;
   for (int operand = IGH_SINK; operand < IGH_OPERANDS; operand++)
-    c.operands[operand].present = true;
+    c.operands[operand].present = operand != IGH_KEY_RANGES; /* they would hide the last row */
   igh_attention *run = igh_attention_new(IG_CPU, &c);
   igh_text report = {0};
   cr_assert(igh_attention_run(run, &report) && igh_attention_judge(run, &report), "%s",

@@ -128,12 +128,12 @@ IGT_TEST(ranges_and_a_padding_mask_take_memory_linear_in_the_keys) {
       igh_attention_case packed = igt_with_ranges(plain, 1, 0);
       packed.sequences = keys < 1 << 20 ? keys / 1024 : 1000;
       packed.cu_seqlens_q = packed.cu_seqlens_k = unread;
-      const igh_attention_case cases[] = {igt_with_ranges(plain, 1, 0), packed,
-                                          igt_with_blocks(plain, INT32_MAX, 1, 0)};
+      const igh_attention_case cases[] = {
+          igt_with_ranges(plain, 1, 0), packed, igt_with_blocks(plain, INT32_MAX, 1, 0),
+          igt_with_ranges(igt_with_blocks(plain, INT32_MAX, 8191, 0), 1, 0)};
       for (size_t i = 0; i < IGT_COUNT(cases) * IGH_PASSES; i++) {
-        cr_expect_leq(mask_bytes_per_key(cases[i / 2], (igh_pass)(i % 2)), most,
-                      "%s, %ld keys, case %zu: %.0f", variant->name, keys, i,
-                      mask_bytes_per_key(cases[i / 2], (igh_pass)(i % 2)));
+        const double bytes = mask_bytes_per_key(cases[i / 2], (igh_pass)(i % 2));
+        cr_expect_leq(bytes, most, "%s, %ld keys, case %zu: %.0f", variant->name, keys, i, bytes);
       }
     }
   }
