@@ -18,7 +18,8 @@ struct HeadRanges {
   }
 
   IG_DEVICE const int32_t *bounds(const ig_key_ranges &ranges, int key, int which) const {
-    return ranges.bounds + (offset + key * ranges.key_stride + 2 * which * ranges.bound_stride);
+    const int first = 2 * which;
+    return ranges.bounds + (offset + key * ranges.key_stride + first * ranges.bound_stride);
   }
 
   /* One range of a key of the sequence. It is clipped, so that no sum with it overflows. */

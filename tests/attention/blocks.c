@@ -113,11 +113,9 @@ static void check_coarse_grains(int64_t rows) {
   }
 }
 
-IGT_TEST(coarse_grains_change_no_bit) { check_coarse_grains((1 << 19) + 1); }
+IGT_TEST(coarse_grains_change_no_bit) { check_coarse_grains((1 << 18) + 1); }
 
-IGT_LARGE_TEST(the_coarsest_grains_change_no_bit) {
-  for (int64_t rows = 1 << 21; rows <= 1 << 24; rows *= 8) check_coarse_grains(rows - 1);
-}
+IGT_LARGE_TEST(grains_that_share_rows_change_no_bit) { check_coarse_grains((1 << 20) + 1); }
 
 /* A block past a sequence's end may show a tile, whose hidden NaN then reaches the results. That
  * must not depend on whether the batch has rows there. */

@@ -12,7 +12,12 @@ from table import Result
 from torch.nn.attention.flex_attention import create_mask
 
 PLAIN = {"b": 2, "s": 70, "h": 4, "hk": 2, "d": 64, "mask": "causal", "dtype": "bf16"}
-TREE = {"pattern": "tree", "maker": "ig_tree_ranges", "offsets": (0, 9, 40, 70), "values": (-1, 0, 0)}
+TREE = {
+    "pattern": "tree",
+    "maker": "ig_tree_ranges",
+    "offsets": (0, 9, 40, 70),
+    "values": (-1, 0, 0),
+}
 CHANGES = [
     {},
     {"dtype": "f32", "mask": "none"},
