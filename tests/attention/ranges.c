@@ -162,15 +162,7 @@ static void check_coarse_cells(int64_t rows) {
   c.pattern.queries = 700;
   c.sequences = 2;
   c.cu_seqlens_q = c.cu_seqlens_k = starts;
-  igh_attention *fine = igt_run(&c);
-  igt_expect_accurate(fine);
-  c.seq_q = c.seq_k = rows;
-  igh_attention *coarse = igt_run(&c);
-  igh_text report = {0};
-  igt_expect(igh_attention_same_sequences(fine, coarse, &report), coarse, "the bits differ",
-             &report);
-  igh_attention_free(coarse);
-  igh_attention_free(fine);
+  igt_check_in_more_rows(c, rows);
 }
 
 IGT_TEST(coarse_cells_change_no_bit) { check_coarse_cells((1 << 18) + 1); }

@@ -163,3 +163,15 @@ void igt_check_last_alone(const igh_attention *whole) {
   igt_expect_accurate(alone);
   igh_attention_free(alone);
 }
+
+void igt_check_in_more_rows(igh_attention_case c, int64_t rows) {
+  igh_attention *tight = igt_run(&c);
+  igt_expect_accurate(tight);
+  c.seq_q = c.seq_k = rows;
+  igh_attention *roomy = igt_run(&c);
+  igh_text report = {0};
+  igt_expect(igh_attention_same_sequences(tight, roomy, &report), roomy, "the bits differ",
+             &report);
+  igh_attention_free(roomy);
+  igh_attention_free(tight);
+}

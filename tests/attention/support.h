@@ -30,5 +30,7 @@ void igt_check_same(const igh_attention_case *c, const igh_attention *want);
 igh_attention *igt_run_alone(const igh_attention *whole, int64_t sequence, int64_t head_k);
 /* The same for the last of each, which must be accurate too. */
 void igt_check_last_alone(const igh_attention *whole);
+/* Runs a packed case, which must be accurate, and expects its bits in tensors of `rows` rows. */
+void igt_check_in_more_rows(igh_attention_case c, int64_t rows);
 
 #endif
