@@ -27,8 +27,7 @@ static int32_t grain_of(const ig_attention_plan *plan, ig_side side) {
 }
 
 /* The largest blocks of a side within which neither mask's cells end. */
-static int32_t common_block(const ig_attention_plan *plan, ig_side side) {
-  const int32_t grain = grain_of(plan, side);
+static int32_t common_block(const ig_attention_plan *plan, ig_side side, int32_t grain) {
   return (int32_t)ig_common_divisor(grain > 1 ? grain : block_cell(plan, side),
                                     plan->cells.ranges.size[side]);
 }
@@ -48,15 +47,17 @@ ig_status ig_plan_tile_table(ig_attention_plan *plan, ig_side own_side, int own_
                           .element_bytes = sizeof *table->words,
                           .of_blocks = true,
                           .of_ranges = masks->ranges.count != 0};
-  if (common_block(plan, own_side) >= LEAST_SHARING_TILES * own_rows) {
-    shape.span = table->shared_block = common_block(plan, own_side);
+  const int32_t grains[IG_SIDES] = {grain_of(plan, IG_QUERIES), grain_of(plan, IG_KEYS)};
+  const int32_t block = common_block(plan, own_side, grains[own_side]);
+  if (block >= LEAST_SHARING_TILES * own_rows) {
+    shape.span = table->shared_block = block;
     shape.rows = 2;
   }
   table->own_rows = own_rows;
   table->passing_rows = passing_rows;
   table->words = ig_plan_planes(plan, &shape, &table->planes);
-  const ig_tile_table_params params = {
-      *table,   masks->blocks, plan->cells,
-      geometry, own_side,      {grain_of(plan, IG_QUERIES), grain_of(plan, IG_KEYS)}};
+  const ig_tile_table_params params = {*table,      masks->blocks,
+                                       plan->cells, geometry,
+                                       own_side,    {grains[IG_QUERIES], grains[IG_KEYS]}};
   return ig_plan_launch_few_rows(plan, &ig_make_tile_table, table->planes.rows, &params);
 }
