@@ -7,10 +7,9 @@ enum { SEQUENCES = 4, MOST_QUERIES = 140, MOST_KEYS = 270 };
 
 static void expect_same_sequences(const igh_attention_case *part, const igh_attention *whole) {
   igh_attention *run = igt_run(part);
-  igh_text report = {0};
-  igt_expect(igh_attention_same_sequences(run, whole, &report), run, "bits differ in a batch",
-             &report);
+  igt_expect_same_sequences(run, whole);
   if (part->sequences == whole->c.sequences && part->cu_seqlens_q) {
+    igh_text report = {0};
     const float *all = whole->tensors[IGH_D_SINK].host;
     const igh_tensor *d_sink = &run->tensors[IGH_D_SINK];
     const void *own = all + part->options.head_start;

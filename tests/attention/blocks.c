@@ -137,9 +137,7 @@ IGT_TEST(the_tiles_taken_do_not_follow_the_batch) {
   IGT_EACH_VARIANT(variant) {
     igh_attention *alone = run_with_hidden_nan(variant, 1);
     igh_attention *whole = run_with_hidden_nan(variant, 2);
-    igh_text report = {0};
-    igt_expect(igh_attention_same_sequences(alone, whole, &report), alone, "bits differ in a batch",
-               &report);
+    igt_expect_same_sequences(alone, whole);
     igh_attention_free(whole);
     igh_attention_free(alone);
   }

@@ -15,9 +15,7 @@ static void expect_same_alone(const igh_attention *whole, int64_t sequence) {
   c.sequences = 1;
   c.first_sequence = c.options.batch_start = sequence;
   igh_attention *alone = igt_run(&c);
-  igh_text report = {0};
-  igt_expect(igh_attention_same_sequences(alone, whole, &report), alone, "bits differ alone",
-             &report);
+  igt_expect_same_sequences(alone, whole);
   igh_attention_free(alone);
 }
 
@@ -73,9 +71,7 @@ IGT_TEST(a_skipped_tile_gives_the_zeros_of_a_visited_one) {
     igh_tensor_upload(&runs[i]->tensors[IGH_BLOCK_MASK]);
     igt_finish(runs[i]);
   }
-  igh_text report = {0};
-  igt_expect(igh_attention_same_sequences(runs[0], runs[1], &report), runs[0], "bits differ",
-             &report);
+  igt_expect_same_sequences(runs[0], runs[1]);
   for (int i = 0; i < 2; i++) igh_attention_free(runs[i]);
 }
 
@@ -110,9 +106,7 @@ static void check_left_padding(const igt_variant *variant, ig_tier tier, bool pa
     c.seq_k *= 2;
   }
   igh_attention *padded = igt_run(&c);
-  igh_text report = {0};
-  igt_expect(igh_attention_same_sequences(padded, unpadded, &report), padded, "bits differ",
-             &report);
+  igt_expect_same_sequences(padded, unpadded);
   expect_same_operand(padded, unpadded, IGH_D_SINK);
   expect_same_operand(padded, unpadded, IGH_D_BIAS);
   if (tier != IG_TIER_full) igt_expect_accurate(padded);

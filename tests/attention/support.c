@@ -124,6 +124,12 @@ void igt_expect_same_bits(const igh_attention *got, const igh_attention *want) {
   igt_expect(igh_attention_same_bits(got, want, &report), got, "bits differ", &report);
 }
 
+void igt_expect_same_sequences(const igh_attention *part, const igh_attention *whole) {
+  igh_text report = {0};
+  igt_expect(igh_attention_same_sequences(part, whole, &report), part, "bits differ in a batch",
+             &report);
+}
+
 void igt_check(const igh_attention_case *c) {
   igh_attention *run = igt_run(c);
   igt_expect_accurate(run);
@@ -152,9 +158,7 @@ igh_attention *igt_run_alone(const igh_attention *whole, int64_t sequence, int64
   c.options.batch_start += sequence;
   c.options.head_start += head_k * c.heads_q;
   igh_attention *alone = igt_run(&c);
-  igh_text report = {0};
-  igt_expect(igh_attention_same_sequences(alone, whole, &report), alone, "bits differ in a batch",
-             &report);
+  igt_expect_same_sequences(alone, whole);
   return alone;
 }
 
@@ -169,9 +173,7 @@ void igt_check_in_more_rows(igh_attention_case c, int64_t rows) {
   igt_expect_accurate(tight);
   c.seq_q = c.seq_k = rows;
   igh_attention *roomy = igt_run(&c);
-  igh_text report = {0};
-  igt_expect(igh_attention_same_sequences(tight, roomy, &report), roomy, "the bits differ",
-             &report);
+  igt_expect_same_sequences(roomy, tight);
   igh_attention_free(roomy);
   igh_attention_free(tight);
 }

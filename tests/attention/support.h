@@ -22,6 +22,7 @@ void igt_expect(bool right, const igh_attention *run, const char *claim, const i
 void igt_expect_identities(const igh_attention *run);
 void igt_expect_accurate(igh_attention *run); /* the identities too */
 void igt_expect_same_bits(const igh_attention *got, const igh_attention *want);
+void igt_expect_same_sequences(const igh_attention *part, const igh_attention *whole);
 /* Runs a case and expects it to be accurate. */
 void igt_check(const igh_attention_case *c);
 /* Runs a case and expects the bits of `want`. */
