@@ -12,13 +12,6 @@ IG_DEVICE const uint8_t *bytes_of(const ig_blocks &blocks, SequenceHead head) {
   return static_cast<const uint8_t *>(blocks.mask.data) + head.offset_in(blocks.mask);
 }
 
-/* The query and the key lie within a sequence. */
-IG_DEVICE bool block_shows(const ig_blocks &blocks, SequenceHead head, uint32_t query,
-                           uint32_t key) {
-  return bytes_of(blocks, head)[query / blocks.size[IG_QUERIES] * blocks.mask.strides[2] +
-                                key / blocks.size[IG_KEYS] * blocks.mask.strides[3]] != 0;
-}
-
 /* A row of the group of packed bits that holds a column. */
 IG_DEVICE uint32_t *bits_of(const ig_blocks &blocks, int side, SequenceHead head, uint32_t block,
                             uint32_t column) {

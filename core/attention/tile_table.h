@@ -7,7 +7,10 @@
 
 #include "core/attention/planes.h"
 
-enum { IG_WORD_TILES = 32 };
+enum {
+  IG_CELL = 64, /* the least rows along a cell's side, and those of the smallest tiles */
+  IG_WORD_TILES = 32
+};
 
 /* One bit for each of 32 passing tiles. */
 typedef struct {

@@ -6,9 +6,6 @@
 #include "core/attention/masks.h"
 #include "core/attention/tile_table.h"
 
-/* The least rows along a cell's side. */
-enum { IG_CELL = 64 };
-
 /* The bits of a cell's byte. Scores past the lengths set neither. */
 enum { IG_CELL_SHOWS = 1, IG_CELL_HIDES = 2 };
 

@@ -38,10 +38,8 @@ static bool has_all(unsigned offered, unsigned needed) { return (needed & ~offer
 
 /* A forward's family follows from the dtype and the dims alone, since families differ in bits. */
 static unsigned features_needed(const ig_attention_plan *plan, ig_pass pass) {
-  const ig_attention *args = &plan->problem.args;
-  /* Both sizes are multiples of 64, and one is not a multiple of 128. */
-  const bool has_blocks_of_64 = (args->block_q | args->block_k) % 128 == 64;
-  return pass == IG_PASS_backward && has_blocks_of_64 ? IG_FEATURE_BLOCKS_OF_64 : 0;
+  return pass == IG_PASS_backward && ig_has_blocks_of_64(&plan->problem) ? IG_FEATURE_BLOCKS_OF_64
+                                                                         : 0;
 }
 
 /* IG_CUDA_PORTABLE asks for the kernels that every GPU has. */
@@ -137,7 +135,7 @@ ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, i
     if (!is_of_variant(row, plan, pass) || !has_all(ig_tier_options(row->chosen.tier), options)) {
       continue;
     }
-    if (chosen.kernel != NULL && row->chosen.tier != chosen.tier) break;
+    if (chosen.kernel != NULL && row->chosen.tier != chosen.tier) continue;
     chosen = row->chosen;
     if (chosen.rows <= most_rows) break;
   }

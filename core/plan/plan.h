@@ -75,6 +75,11 @@ static inline bool ig_has_tile_table(const ig_attention_problem *problem) {
   return ig_present(&problem->args.block_mask) || ig_present(&problem->args.key_ranges);
 }
 
+/* Both sizes are multiples of 64, and one is not a multiple of 128. */
+static inline bool ig_has_blocks_of_64(const ig_attention_problem *problem) {
+  return (problem->args.block_q | problem->args.block_k) % 128 == 64;
+}
+
 static inline int64_t ig_tiles_for(int64_t count, int64_t size) {
   return (count + size - 1) / size;
 }

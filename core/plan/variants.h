@@ -53,6 +53,7 @@ enum {
 #define IG_KERNELS_sm90(dtype, dim, forward_rows, backward_rows) \
   IG_TALL_FORWARD_##forward_rows(dtype, dim)                     \
   IG_SM90_TIERS(forward, dtype, dim, 128, forward_rows)          \
+  IG_KERNEL_ROW(forward, sm90, dtype, dim, sparse, 64)           \
   IG_SM90_TIERS(backward, dtype, dim, backward_rows, backward_rows)
 
 #define IG_SM90_TIERS(pass, dtype, dim, rows, shaped_rows)   \

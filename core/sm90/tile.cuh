@@ -126,22 +126,16 @@ IG_DEVICE void start_product(float (&accumulator)[kCount], Operand<kA, kBytesA> 
   ptx::wgmma_commit();
 }
 
-/* The same with `a` in registers, and only the terms from kFirst to kEnd. The caller commits. */
-template <typename Element, int kFirst, int kEnd, int kCount, int kDepth, Major kB, int kBytesB>
-IG_DEVICE void start_terms(float (&accumulator)[kCount], Packed<kDepth> &a, Operand<kB, kBytesB> b,
-                           bool add) {
-  ptx::pin(accumulator);
-  IG_UNROLL for (int step = kFirst / 16; step < kEnd / 16; step++) ptx::pin(a.words[step]);
-  ptx::wgmma_fence();
-  IG_UNROLL for (int step = kFirst / 16; step < kEnd / 16; step++) {
-    ptx::wgmma<Element, kB>(accumulator, a.words[step], b.at(step), add || step > kFirst / 16);
-  }
-}
-
+/* The same with `a` in registers. */
 template <typename Element, int kCount, int kDepth, Major kB, int kBytesB>
 IG_DEVICE void start_product(float (&accumulator)[kCount], Packed<kDepth> &a,
                              Operand<kB, kBytesB> b, bool add) {
-  start_terms<Element, 0, kDepth>(accumulator, a, b, add);
+  ptx::pin(accumulator);
+  IG_UNROLL for (auto &words : a.words) ptx::pin(words);
+  ptx::wgmma_fence();
+  IG_UNROLL for (int step = 0; step < kDepth / 16; step++) {
+    ptx::wgmma<Element, kB>(accumulator, a.words[step], b.at(step), add || step > 0);
+  }
   ptx::wgmma_commit();
 }
 

@@ -17,10 +17,7 @@ class Consumer {
   /* A partial tile's mask needs loads, which are free while the warp waits for Q K^T. The full tier
    * has no registers for that. */
   static constexpr bool kMasksEarly = kHasTable<kTier> && !kFull;
-  static constexpr int kBothHalves = 3;
-  /* f16 holds a weight of 2^15. bf16 holds any, and with 2^40 a shift seldom moves even under sharp
-   * logits, while f32 has room for the sums. */
-  using Softmax = OnlineSoftmax<kFull, std::is_same_v<Element, IG_ELEMENT_f16> ? 15 : 40>;
+  using Softmax = OnlineSoftmax<kFull, kSlackBits<Element>>;
   using Epilogue = forward::Epilogue<Element, kDim, kRows, kTier>;
 
  public:
@@ -131,7 +128,6 @@ class Consumer {
     const bool is_whole = is_unmasked(0);
     find_visible_early(0, is_whole);
     find_kept(0);
-    find_shown_halves();
     finish_product<0>(scores);
     start_softmax(scores, 0, is_whole);
     round_weights(scores);
@@ -319,39 +315,10 @@ class Consumer {
     const auto &values = shared_.v(v_.stage);
     if (kFull && params_.values_transposed != 0) {
       const auto &transposed = reinterpret_cast<const Tile<kDim, IG_KEY_TILE> &>(values);
-      start_output(operand<Major::k>(transposed), add);
+      start_product<Element>(accumulator_, weights_, operand<Major::k>(transposed), add);
     } else {
-      start_output(operand<Major::mn>(values), add);
+      start_product<Element>(accumulator_, weights_, operand<Major::mn>(values), add);
     }
-  }
-
-  template <typename Values>
-  IG_DEVICE void start_output(Values values, bool add) {
-    constexpr int kHalf = IG_KEY_TILE / 2;
-    if (!kHasTable<kTier> || shown_halves_ == kBothHalves) {
-      start_product<Element>(accumulator_, weights_, values, add);
-    } else if (shown_halves_ == 1) {
-      start_terms<Element, 0, kHalf>(accumulator_, weights_, values, add);
-      ptx::wgmma_commit();
-    } else { /* also if neither is shown, since the accumulator may still be unset */
-      start_terms<Element, kHalf, 2 * kHalf>(accumulator_, weights_, values, add);
-      ptx::wgmma_commit();
-    }
-  }
-
-  /* Blocks of 64 may hide a half of a step's keys from all of this consumer's rows. */
-  IG_DEVICE void find_shown_halves() {
-    if constexpr (!kHasTable<kTier>) return;
-    shown_halves_ = kBothHalves;
-    if (params_.has_blocks_of_64 == 0 || ptx::uniform(step_tile_->is_partial) == 0) return;
-    const Item &work = item();
-    const int query = work.first_query + ping_pong_.consumer * params_.packing.queries;
-    const auto shows = [&](int half) {
-      const int key = step_tile_->key_tile * IG_KEY_TILE + half * IG_KEY_TILE / 2;
-      return key < work.sequence.k.count &&
-             block_shows(params_.terms.masks.blocks, work.terms.place, query, key);
-    };
-    shown_halves_ = ptx::uniform((shows(0) ? 1 : 0) | (shows(1) ? 2 : 0));
   }
 
   /* Returns with the scores ready and P V still running. The warp would stall at P V until Q K^T
@@ -365,7 +332,6 @@ class Consumer {
     start_output(add);
     ping_pong_.pass();
     find_kept(step);
-    find_shown_halves();
     finish_product<1>(scores);
     return is_whole;
   }
@@ -464,7 +430,6 @@ class Consumer {
   int steps_;  /* of the item; negative if this consumer has no rows in it */
   int border_; /* of the segment: a step, or in a tier with a table a key tile */
   const StepTile *step_tile_;
-  int shown_halves_; /* a bit for each, of the step whose weights wait for P V */
   Softmax softmax_;
   uint32_t kept_[2], visible_[2];
   Packed<IG_KEY_TILE> weights_;

@@ -6,6 +6,8 @@
  *        three consumer warpgroups hold 64 rows each. A consumer starts Q K^T of one tile together
  *        with P V of the one before, even across items. They play ping-pong: one does its online
  *        softmax while the next has the tensor cores.
+ *        With kRows of IG_CELL, two consumers each have a row of the table, and K and V pass in
+ *        cells of 64 keys. Neither consumer then waits for the other's turn.
  * Order: key tiles ascend within a segment, summed in f32, and segments are folded ascending. A
  *        tile that is hidden from a row changes none of its bits, so they do not depend on kRows or
  *        on the rows beside it. */
@@ -15,6 +17,8 @@
 #include "core/plan/variants.h"
 #include "core/sm90/registers.cuh"
 #include "fwd/common/inline_check.cuh"
+#include "fwd/sm90/cell_consumer.cuh"
+#include "fwd/sm90/cell_loader.cuh"
 #include "fwd/sm90/consumer.cuh"
 #include "fwd/sm90/loader.cuh"
 #include "fwd/sm90/producer.cuh"
@@ -41,6 +45,10 @@ template <typename Element, int kDim, int kRows, ig_tier kTier>
 IG_DEVICE void run_block(const ig_sm90_forward_params &params) {
   using Memory = Shared<kDim, kRows>;
   using Registers = RegisterBudget<Memory::kConsumers>;
+  using OwnLoader =
+      std::conditional_t<Memory::kByCells, CellLoader<kDim>, Loader<kDim, kRows, kTier>>;
+  using OwnConsumer = std::conditional_t<Memory::kByCells, CellConsumer<Element, kDim>,
+                                         Consumer<Element, kDim, kRows, kTier>>;
   auto &shared = ptx::shared_memory<Memory>();
   if (ptx::thread_index() == 0) {
     ptx::map_prefetch(&params.q);
@@ -58,12 +66,12 @@ IG_DEVICE void run_block(const ig_sm90_forward_params &params) {
     if (warp == 0) {
       if (ptx::elect_one()) Producer<kDim, kRows, kTier>(params, shared).run();
     } else if (warp <= 1 + params.key_loaders) {
-      Loader<kDim, kRows, kTier>(params, shared, warp - 1).run();
+      OwnLoader(params, shared, warp - 1).run();
     }
   } else {
     ptx::grow_registers<Registers::kConsumer>();
     EarlierRest<kDim> rest;
-    Consumer<Element, kDim, kRows, kTier>(params, shared, warp - kWarpgroupWarps, rest).run();
+    OwnConsumer(params, shared, warp - kWarpgroupWarps, rest).run();
   }
 }
 

@@ -9,7 +9,7 @@ namespace ig::forward {
 template <int kDim, int kRows, ig_tier kTier>
 class Loader {
   using Memory = Shared<kDim, kRows>;
-  using KeyTile = Tile<IG_KEY_TILE, kDim>;
+  using KeyTile = typename Memory::KeyTile;
   using Place = PipelineState<Memory::kStages>;
 
  public:

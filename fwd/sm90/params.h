@@ -38,7 +38,6 @@ typedef struct {
   int32_t prefetched_steps;  /* how far ahead the loaders ask L2 for their tiles */
   int32_t key_loaders;       /* 2 for small pages: K has less time than V to arrive */
   int32_t values_transposed; /* V's map has keys along axis 0. Only in the full tier */
-  int32_t has_blocks_of_64;  /* each holds a consumer's queries, and half a tile of keys */
   /* Whether even the first item needs the results of the kernel before. */
   int32_t needs_previous;
 } ig_sm90_forward_params;

@@ -9,7 +9,11 @@
 #include "fwd/sm90/params.h"
 
 /* A taller tile is faster, unless much of it would be hidden or past the sequence's end. */
-static int most_rows(const ig_geometry *geometry, ig_packing packing) {
+static int most_rows(const ig_attention_plan *plan, ig_packing packing) {
+  const ig_geometry *geometry = &plan->geometry;
+  if (ig_has_blocks_of_64(&plan->problem) && packing.heads == 1 && !plan->problem.paged) {
+    return IG_CELL;
+  }
   const int64_t band = (int64_t)geometry->high - geometry->low;
   const int64_t rows = (int64_t)geometry->max_q * packing.heads;
   return band < 4 * (int64_t)IG_KEY_TILE || rows <= 2 * (int64_t)IG_KEY_TILE ? IG_KEY_TILE
@@ -41,12 +45,12 @@ static ig_status encode_maps(const ig_attention_plan *plan, ig_sm90_forward_para
   const int longest = plan->geometry.max_q;
   IG_TRY(
       ig_map_heads(&args->q, longest, params->packing.queries, params->packing.heads, &params->q));
-  IG_TRY(ig_map_keys(plan, &args->k, IG_KEY_TILE, &params->keys[IG_SCORE_OPERAND]));
+  IG_TRY(ig_map_keys(plan, &args->k, params->key_box_rows, &params->keys[IG_SCORE_OPERAND]));
   if (params->values_transposed) {
     const ig_tensor by_key = ig_transposed(args->v);
     IG_TRY(ig_map_whole(&by_key, plan->variant->dim, &params->keys[IG_VALUE_OPERAND]));
   } else {
-    IG_TRY(ig_map_keys(plan, &args->v, IG_KEY_TILE, &params->keys[IG_VALUE_OPERAND]));
+    IG_TRY(ig_map_keys(plan, &args->v, params->key_box_rows, &params->keys[IG_VALUE_OPERAND]));
   }
   params->has_o_map = args->o.dtype != IG_F32 && params->packing.heads == 1;
   if (!params->has_o_map) return IG_OK;
@@ -56,11 +60,13 @@ static ig_status encode_maps(const ig_attention_plan *plan, ig_sm90_forward_para
 ig_status ig_forward_sm90(ig_attention_plan *plan) {
   const ig_attention_problem *problem = &plan->problem;
   const ig_packing packing = choose_packing(plan);
-  const ig_chosen_kernel chosen =
-      ig_choose_kernel(plan, IG_PASS_forward, most_rows(&plan->geometry, packing));
+  const ig_chosen_kernel chosen = ig_choose_kernel(plan, IG_PASS_forward, most_rows(plan, packing));
+  const bool by_cells = chosen.rows == IG_CELL;
+  const int consumers = by_cells ? 2 : chosen.rows / IG_FORWARD_CONSUMER_ROWS;
+  const int tile_keys = by_cells ? IG_CELL : IG_KEY_TILE;
   const uint32_t sms = plan->device.sms;
   const ig_work_rule rule = {.side = IG_QUERIES,
-                             .tile_rows = chosen.rows / IG_FORWARD_CONSUMER_ROWS * packing.queries,
+                             .tile_rows = consumers * packing.queries,
                              .sequence_head_sets = plan->geometry.heads_q / packing.heads,
                              .tile_steps = 1,
                              .most_steps = INT32_MAX,
@@ -70,11 +76,12 @@ ig_status ig_forward_sm90(ig_attention_plan *plan) {
                                    .packing = packing,
                                    .slabs = {(int32_t)ig_tiles_for(problem->dim, IG_SLAB),
                                              (int32_t)ig_tiles_for(problem->dim_v, IG_SLAB)},
-                                   .key_box_rows = ig_key_box_rows(problem, IG_KEY_TILE),
+                                   .key_box_rows = ig_key_box_rows(problem, tile_keys),
                                    .values_transposed = ig_takes_transposed_values(plan)};
   uint32_t *tickets = ig_plan_tickets(plan);
   IG_TRY(ig_plan_sequences(plan, 1, &rule, &params.schedule, tickets));
-  IG_TRY(ig_plan_tile_table(plan, IG_QUERIES, rule.tile_rows, IG_KEY_TILE, &params.table));
+  IG_TRY(ig_plan_tile_table(plan, IG_QUERIES, by_cells ? IG_CELL : rule.tile_rows, tile_keys,
+                            &params.table));
   const uint32_t items = params.schedule.most_items;
   if (plan->dry || items == 0) return IG_OK;
 
@@ -82,9 +89,6 @@ ig_status ig_forward_sm90(ig_attention_plan *plan) {
   params.terms = ig_terms_in_tier(plan, chosen.tier);
   params.splits = plan->splits;
   params.check = ig_inline_check_of(plan);
-  params.has_blocks_of_64 = ig_present(&problem->args.block_mask) &&
-                            (problem->args.block_q | problem->args.block_k) % 64 == 0 &&
-                            problem->args.block_q % packing.queries == 0;
   params.key_loaders = params.key_box_rows < IG_KEY_TILE / 2 ? 2 : 1;
   params.may_stream_keys = ig_may_stream_keys(problem, packing.heads);
   /* A few blocks wait for memory's latency. More are bound by its rate, and prefetching slows them.
@@ -95,6 +99,7 @@ ig_status ig_forward_sm90(ig_attention_plan *plan) {
   params.needs_previous = plan->has_launched;
   IG_TRY(encode_maps(plan, &params));
   ig_note_variant(plan, chosen.tier);
+  if (by_cells) ig_note_kernels("by cells");
   if (packing.heads > 1) ig_note_kernels("pack %d heads", packing.heads);
   IG_TRY(ig_start_tickets(plan, tickets, items, &params.tickets));
   return ig_plan_launch(plan, chosen.kernel, ig_clamp(items, 1, sms), &params);

@@ -11,6 +11,7 @@ namespace ig::forward {
 template <int kDim, int kRows, ig_tier kTier>
 class Producer {
   using Memory = Shared<kDim, kRows>;
+  using Work = typename Memory::Work;
 
  public:
   IG_DEVICE Producer(const ig_sm90_forward_params &params, Memory &shared)
@@ -36,8 +37,8 @@ class Producer {
   }
 
  private:
-  IG_DEVICE Item &item() const { return shared_.items[published_ % Memory::kItems]; }
-  IG_DEVICE PipelineState<2> q_place() const { return PipelineState<2>::after(published_); }
+  IG_DEVICE Work &item() const { return shared_.items[published_ % Memory::kItems]; }
+  IG_DEVICE auto q_place() const { return PipelineState<Memory::kQStages>::after(published_); }
 
   IG_DEVICE void tell_loaders() const {
     ptx::barrier_arrive_expecting(&shared_.described[published_ % Memory::kItems], 0);
@@ -51,7 +52,7 @@ class Producer {
 
   /* Tiles count back from the last query, so that a causal sequence's incomplete tile is its
    * cheapest. With a tile table they must instead line up with its rows. */
-  IG_DEVICE bool describe(const WorkPlace &place, Item &item) const {
+  IG_DEVICE bool describe(const WorkPlace &place, Work &item) const {
     const ig_geometry &geometry = params_.geometry;
     item.sequence = Sequence::find(geometry, place.sequence);
     item.head = place.head_set * params_.packing.heads;
@@ -70,24 +71,48 @@ class Producer {
     item.streams_keys = tiles == 1 ? params_.may_stream_keys : 0;
     item.first_query = end - height;
     ptx::forget_memory();
-    const int first = greater(end - height, 0);
-    const BandTiles in_band = Mask::of(geometry, sequence).key_tiles(first, end - first);
-    const Span ranks = in_band.ranks_of(split.keys, IG_KEY_TILE);
+    find_keys(item, split.keys, {greater(end - height, 0), end}, tiles - 1 - split.tile);
+    ptx::forget_memory();
+    return true;
+  }
+
+  /* `tile` counts from the first query. */
+  IG_DEVICE void find_keys(Item &item, Span keys, Span queries, int tile) const {
+    const Sequence &sequence = item.sequence;
+    const Mask mask = Mask::of(params_.geometry, sequence);
+    const BandTiles in_band = mask.key_tiles(queries.begin, queries.size());
+    const Span ranks = in_band.ranks_of(keys, IG_KEY_TILE);
     item.tiles.in_band = in_band;
     item.first_rank = ranks.begin;
     int steps = ranks.size();
     if constexpr (kHasTable<kTier>) {
-      item.tiles.row =
-          TileRow::of(params_.table, sequence.index, sequence.q, item.head, tiles - 1 - split.tile);
+      item.tiles.row = TileRow::of(params_.table, sequence.index, sequence.q, item.head, tile);
       if (steps > 0) steps = item.tiles.count(in_band.range_of(ranks));
     }
     item.is_blank = steps == 0 ? 1 : 0;
     item.steps = greater(steps, 1);
     if (params_.check.lengths.pages.rows != 0) {
-      item.shown = ShownKeys::of(Mask::of(geometry, sequence));
+      item.shown = ShownKeys::of(Mask::of(params_.geometry, sequence));
     }
-    ptx::forget_memory();
-    return true;
+  }
+
+  IG_DEVICE void find_keys(CellItem &item, Span keys, Span queries, int tile) const {
+    const Sequence &sequence = item.sequence;
+    const BandTiles in_band =
+        Mask::of(params_.geometry, sequence).key_tiles(queries.begin, queries.size(), IG_CELL);
+    const Span cells = in_band.range_of(in_band.ranks_of(keys, IG_CELL));
+    item.cells = {cells.begin & -segment_cells(params_.splits), cells.end};
+    item.steps = 1;
+    item.is_blank = 0;
+    IG_NO_UNROLL for (int consumer = 0; consumer < Memory::kConsumers; consumer++) {
+      ptx::forget_memory();
+      const int row = Memory::kConsumers * tile + consumer;
+      item.own_cells[consumer] = {};
+      if (row * IG_CELL >= sequence.q.count) continue;
+      item.own_cells[consumer] = {
+          Mask::of(params_.geometry, sequence).key_tiles(row * IG_CELL, IG_CELL, IG_CELL),
+          TileRow::of(params_.table, sequence.index, sequence.q, item.head, row)};
+    }
   }
 
   /* The part that only the consumers need. */
@@ -107,8 +132,8 @@ class Producer {
       const int first = item.first_query + consumer * queries;
       item.own_steps[consumer] =
           Span{0, item.sequence.q.count}.holds(first) ? item.steps : -item.steps;
-      const Span tiles =
-          Mask::of(params_.geometry, item.sequence).unmasked_key_tiles(first, queries);
+      const Span tiles = Mask::of(params_.geometry, item.sequence)
+                             .unmasked_key_tiles(first, queries, Memory::kKeys);
       const int to_step = in_band.sinks - in_band.band.begin - item.first_rank;
       item.unmasked[consumer] =
           kHasTable<kTier>

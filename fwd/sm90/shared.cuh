@@ -10,6 +10,7 @@
 #include "core/sm90/pipeline.cuh"
 #include "core/sm90/registers.cuh"
 #include "core/sm90/tile.cuh"
+#include "fwd/sm90/cell_pipeline.cuh"
 #include "fwd/sm90/params.h"
 
 namespace ig::forward {
@@ -44,8 +45,29 @@ struct Item {
   }
 };
 
-/* Only the loaders read the tile table, and K's first sends each step's tile
- * along. */
+/* An item of the forward by cells. Its `steps` are 1, and `unmasked` counts cells. */
+struct CellItem : Item {
+  Span cells; /* from the start of a segment */
+  VisibleKeys own_cells[2];
+
+  IG_DEVICE TileBits seen(int consumer, Span segment) const {
+    return own_cells[consumer].word(segment.begin / IG_WORD_TILES, segment);
+  }
+};
+
+IG_DEVICE uint32_t uniform_bits(uint32_t bits) { return ptx::shuffle(bits, 0); }
+
+IG_DEVICE int segment_cells(const ig_key_splits &splits) {
+  static_assert(1 << IG_SEGMENT_BITS == IG_WORD_TILES * IG_CELL, "a segment lies in one word");
+  return (1 << splits.segment_bits) / IG_CELL;
+}
+
+/* f16 holds a weight of 2^15. bf16 holds any, and with 2^40 a shift seldom moves even under sharp
+ * logits, while f32 has room for the sums. */
+template <typename Element>
+constexpr int kSlackBits = std::is_same_v<Element, IG_ELEMENT_f16> ? 15 : 40;
+
+/* Only the loaders read the tile table, and K's first sends each step's tile along. */
 struct StepTile {
   int key_tile;
   int is_partial;
@@ -60,33 +82,42 @@ union WarpMemory {
   Quad earlier[kQuads][kWarpSize];
 };
 
+/* kRows are those of a tile. With IG_CELL, each of two consumers has tiles of its own. */
 template <int kDim, int kRows>
 struct Shared {
-  static constexpr int kConsumers = kRows / kWarpgroupRows;
+  static constexpr bool kByCells = kRows == IG_CELL;
+  static constexpr int kConsumers = kByCells ? 2 : kRows / kWarpgroupRows;
   static constexpr int kWarps = kConsumers * kWarpgroupWarps;
-  static constexpr int kStages = kDim == 64 ? 4 : 2;
+  /* By cells, the consumers can drift as far apart as the stages allow, so Q gives up one. */
+  static constexpr int kQStages = kByCells && kDim > 64 ? 1 : 2;
+  static constexpr int kStages = kByCells ? (kDim == 64 ? 8 : 5) : (kDim == 64 ? 4 : 2);
   static constexpr int kThreads = RegisterBudget<kConsumers>::kThreads;
   /* The producer writes an item before its Q stage is free, and consumers still read it for their
    * epilogue during the next one. So more items than Q stages are in use. */
   static constexpr int kItems = 8;
   static constexpr int kQArrivals = 2; /* as the loads start, and once the item is whole */
 
-  Tile<kWarpgroupRows, kDim> q[2][kConsumers];
-  Tile<IG_KEY_TILE, kDim> tiles[IG_OPERANDS][kStages]; /* K and V */
+  static constexpr int kKeys = kByCells ? kRows : int{IG_KEY_TILE}; /* in a stage */
+  using KeyTile = Tile<kKeys, kDim>;
+  using KeyPipeline = std::conditional_t<kByCells, CellPipeline<kStages>, Pipeline<kStages>>;
+  using Work = std::conditional_t<kByCells, CellItem, Item>;
+
+  Tile<kWarpgroupRows, kDim> q[kQStages][kConsumers];
+  KeyTile tiles[IG_OPERANDS][kStages]; /* K and V */
   WarpMemory<kDim> warps[kWarps];
-  Pipeline<2> q_pipeline;
-  Pipeline<kStages> pipelines[IG_OPERANDS];
+  Pipeline<kQStages> q_pipeline;
+  KeyPipeline pipelines[IG_OPERANDS];
   Barrier described[kItems]; /* the loaders may read the item */
   Barrier next_item_due;
   Barrier tail_barrier; /* for the last tile of a transposed V */
-  Item items[kItems];
+  Work items[kItems];
   /* By parity and stage, since a consumer releases K's stage before it has done with this. */
   StepTile step_tiles[2][kStages];
 
-  IG_DEVICE Pipeline<kStages> &k_pipeline() { return pipelines[IG_SCORE_OPERAND]; }
-  IG_DEVICE Pipeline<kStages> &v_pipeline() { return pipelines[IG_VALUE_OPERAND]; }
-  IG_DEVICE Tile<IG_KEY_TILE, kDim> &k(int stage) { return tiles[IG_SCORE_OPERAND][stage]; }
-  IG_DEVICE Tile<IG_KEY_TILE, kDim> &v(int stage) { return tiles[IG_VALUE_OPERAND][stage]; }
+  IG_DEVICE KeyPipeline &k_pipeline() { return pipelines[IG_SCORE_OPERAND]; }
+  IG_DEVICE KeyPipeline &v_pipeline() { return pipelines[IG_VALUE_OPERAND]; }
+  IG_DEVICE KeyTile &k(int stage) { return tiles[IG_SCORE_OPERAND][stage]; }
+  IG_DEVICE KeyTile &v(int stage) { return tiles[IG_VALUE_OPERAND][stage]; }
 
   /* By the whole block, whose warps share out the barriers. It must then sync. */
   IG_DEVICE void init(int key_loaders) {
@@ -94,7 +125,7 @@ struct Shared {
     if (warp == 1 && ptx::elect_one()) {
       q_pipeline.init(kWarps, kQArrivals);
       k_pipeline().init(kWarps, key_loaders);
-      ptx::barrier_init(&next_item_due, 1);
+      ptx::barrier_init(&next_item_due, kByCells ? int{IG_OPERANDS} : 1);
     }
     if (warp == 2 && ptx::elect_one()) {
       v_pipeline().init(kWarps);

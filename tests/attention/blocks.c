@@ -1,5 +1,6 @@
 /* Block masks: any size of block, beside any other mask, and with no work for what they hide. */
 #include <math.h>
+#include <string.h>
 
 #include "tests/attention/support.h"
 
@@ -75,6 +76,25 @@ IGT_TEST(few_blocks_among_many) {
     igt_check(&c);
     c = igt_with_blocks(igt_case(variant, 140, 140), 64, 64, 1);
     igt_check(&c);
+  }
+}
+
+/* Each of sm90's consumers walks its own cells, and may see none of a segment, a split or an item.
+ */
+IGT_TEST(blocks_of_64_over_segments_and_splits) {
+  static const int32_t splits[] = {1, 0, 9};
+  for (size_t i = 0; i < 2 * IGT_COUNT(splits); i++) {
+    igh_attention_case c = igt_bf16_case(i % 2 ? 128 : 64, 150, i % 2 ? 6200 : 2400);
+    c = igt_with_blocks(c, 64, 64, i % 2 ? 0.96 : 0.7);
+    c.options.kv_splits = splits[i / 2];
+    c.data_seed = i;
+    c.max_sms = 1;
+    c.forward_only = true;
+    igh_attention *run = igt_run(&c);
+    igt_expect_accurate(run);
+    const bool is_sm90 = igt_variant_for(&c, IGH_FORWARD)->family == IG_FAMILY_sm90;
+    cr_expect_eq(strstr(run->kernels[IGH_FORWARD], "by cells") != NULL, is_sm90);
+    igh_attention_free(run);
   }
 }
 

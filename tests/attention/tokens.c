@@ -199,6 +199,41 @@ IGT_LARGE_TEST(the_spelling_of_a_mask_changes_no_bit_under_any_scores) {
   }
 }
 
+/* On sm90 these take the forward by cells, and the booleans take whole tiles. */
+static void check_blocks_of_64(igh_attention_case c, double hidden) {
+  c = igt_with_blocks(c, 64, 64, hidden);
+  igh_attention *whole = igt_run(&c);
+  igh_cut cut = last_chunks(whole, 1, c.seq_q);
+  cut.spelling = IGH_AS_BOOLEANS;
+  check_cut(cut, NULL);
+  igh_attention_free(whole);
+}
+
+IGT_TEST(blocks_of_64_have_the_bits_of_booleans) {
+  for (score_kind kind = SHARP; kind < SCORE_KINDS; kind++) {
+    igh_attention_case c = igt_bf16_case(kind == SHARP ? 128 : 64, 100, SEGMENT + 330);
+    c.dtype = kind == RISING ? IG_F16 : IG_BF16;
+    c.options.scale = kind == SINK_ON_KEY_0 ? -0.1 : 0;
+    check_blocks_of_64(with_scores(causal(c, 1, 1), kind), kind == RISING ? 0.3 : 0.75);
+  }
+  const igh_attention_case c = causal(igt_bf16_case(64, 150, 700), 1, 1);
+  check_blocks_of_64(with_scores(c, WINDOW), 0.3);
+  check_blocks_of_64(igt_with_ranges(c, 100, 0.2), 0.3);
+}
+
+IGT_LARGE_TEST(blocks_of_64_have_the_bits_of_booleans_under_any_scores) {
+  static const double hidden[] = {0.1, 0.75, 0.97};
+  igt_set_walk(IGT_ALL_ROWS);
+  for (score_kind kind = 0; kind < SCORE_KINDS; kind++) {
+    IGT_EACH_VARIANT(variant) {
+      if (variant->dim > 128) continue;
+      const igh_attention_case c = causal(igt_case(variant, 330, 3 * SEGMENT + 400), 2, 1);
+      check_blocks_of_64(with_scores(c, kind), hidden[kind % IGT_COUNT(hidden)]);
+      check_blocks_of_64(with_scores(c, kind), hidden[(kind + 1) % IGT_COUNT(hidden)]);
+    }
+  }
+}
+
 IGT_LARGE_TEST(a_token_keeps_its_bits_however_it_is_served) {
   static const int64_t keys[] = {SEGMENT + 3, 3 * SEGMENT + 200};
   igt_set_walk(IGT_ALL_ROWS);
