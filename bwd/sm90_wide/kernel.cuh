@@ -1,7 +1,8 @@
 /* DqDkDv, the backward's main stage, for wide heads, sm_90a.
  * Math:  P = exp(S - LSE); dS = P (dO V^T - D); dV = P^T dO; dK = scale dS^T Q; dQ = scale dS K.
  * Tiles: see core/sm90_wide/kernel.cuh. dK, dV and dQ each fill the registers, so each has its own
- *        items, which compute the S and dP that they need. No sum leaves its block.
+ *        items, which compute the S and dP that they need. Up to dim 128, dK and dV fit together.
+ *        No sum leaves its block.
  * Order: dQ sums key tiles of 64 ascending. dK and dV sum the GQA group's heads ascending, and
  *        within each its query tiles. P and dS are rounded to the element type; all sums are
  *        f32. */
@@ -44,17 +45,23 @@ class Gradient {
         backward::take_gradient<kTier, Job>(
             scores, d_weights, [] {}, score_tile, row_stats_);
       }
-      IG_UNROLL for (int i = 0; i < IG_WIDE_ROWS / 2; i++) scores[0][i] = d_weights[0][i];
+      if constexpr (!Job::kSumsBoth) {
+        IG_UNROLL for (int i = 0; i < IG_WIDE_ROWS / 2; i++) scores[0][i] = d_weights[0][i];
+      }
     }
   }
 
   IG_DEVICE void store(Accumulator &accumulator) const {
     HeadRow rows[2];
     share_.find_rows<Job>(params_.wide, rows);
-    const ig_attention_output &output = Job::of(params_.wide).output;
-    Epilogue(output, share_.item.own<Job>(), rows)
-        .template store<typename Job::Element>(accumulator, {output.scale, output.scale},
-                                               share_.run * IG_WIDE_RUN * IG_SLAB);
+    /* With kSumsBoth, dV goes first, and dK then moves into its place. */
+    IG_NO_UNROLL for (int next = Job::kSumsBoth ? 1 : 0; next >= 0; next--) {
+      const ig_attention_output &output = params_.wide.jobs[Job::kTicket + next].output;
+      Epilogue(output, share_.item.own<Job>(), rows)
+          .template store<typename Job::Element>(accumulator, {output.scale, output.scale},
+                                                 share_.run * IG_WIDE_RUN * IG_SLAB);
+      IG_UNROLL for (int i = 0; i < IG_SLAB; i++) accumulator[0][i] = accumulator[1][i];
+    }
   }
 
  private:
@@ -66,6 +73,8 @@ class Gradient {
 template <typename Element, ig_tier kTier>
 struct Backward {
   using Memory = Shared<StepStats>;
+  template <ig_job kKind, int kIndex>
+  using Work = Gradient<Job<kKind, kIndex, Element>, kTier>;
 
   static IG_DEVICE void run(const ig_wide_backward_params &params) {
     const auto end_step = [&](const Item &item, int head, int first_query,
@@ -78,9 +87,14 @@ struct Backward {
       const int bytes = backward::pad_stats(pairs, item.sequence.q.count - first_query);
       ptx::bulk_load(pairs, source, bytes, shared.step_pipeline.expect(place, bytes));
     };
-    run_jobs<Memory, kTier, Gradient<Job<IG_JOB_dk, 0, Element>, kTier>,
-             Gradient<Job<IG_JOB_dv, 1, Element>, kTier>,
-             Gradient<Job<IG_JOB_dq, 2, Element>, kTier>>(params, end_step);
+    using Dk = Work<IG_JOB_dk, 0>;
+    using Dv = Work<IG_JOB_dv, 1>;
+    using Dq = Work<IG_JOB_dq, 2>;
+    if constexpr (kTier == IG_TIER_full) {
+      run_jobs<Memory, kTier, Dk, Dv, Dq>(params, end_step);
+    } else {
+      run_jobs<Memory, kTier, Work<IG_JOB_dk_dv, 0>, Dk, Dv, Dq>(params, end_step);
+    }
   }
 };
 

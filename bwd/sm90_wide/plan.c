@@ -17,6 +17,10 @@ ig_status ig_backward_sm90_wide(ig_attention_plan *plan, ig_stats_table *stats) 
   ig_wide_backward_params params = {.wide = {.pack = 1}};
   ig_wide_params *wide = &params.wide;
   IG_TRY(ig_wide_plan(plan, IG_WIDE_MOST_JOBS, requests, NULL, wide));
+  /* The full tier has no registers for it. */
+  wide->sums_both = chosen.tier == IG_TIER_plain &&
+                    wide->slabs[IG_SCORE_OPERAND] <= IG_WIDE_RUN / 2 &&
+                    wide->slabs[IG_VALUE_OPERAND] <= IG_WIDE_RUN / 2;
   wide->tickets = ig_plan_take(plan, IG_WIDE_MOST_JOBS, sizeof *wide->tickets);
   ig_ograd_dot_o_params first = {.counters = wide->tickets, .counter_count = IG_WIDE_MOST_JOBS};
   IG_TRY(ig_ograd_dot_o(plan, chosen.tier, &wide->jobs[IG_WIDE_MOST_JOBS - 1].table, &first));

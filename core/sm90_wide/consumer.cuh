@@ -64,10 +64,11 @@ class Consumer {
   }
 
   /* A Work is constructed from the kernel's parameters and a Share. Its take_weights leaves a
-   * step's weights in `scores`, and its store is the item's epilogue. */
+   * step's weights in `scores`, and with kSumsBoth those of dK in `d_weights`. Its store is the
+   * item's epilogue. */
   template <typename Job, typename Work, typename Params>
   IG_DEVICE void run(const Params &params) {
-    for (bool more = true; more; items_++) {
+    for (bool more = Job::runs(params_); more; items_++) {
       const auto place = PipelineState<kItems>::after(items_);
       shared_.item_pipeline.wait_full(place);
       const Item &item = shared_.items[place.stage];
@@ -91,6 +92,9 @@ class Consumer {
   static constexpr int kNone = Products::kNone;
 
   template <typename Job>
+  using Weights = Packed<IG_WIDE_ROWS>[Job::kSumsBoth ? 2 : 1];
+
+  template <typename Job>
   IG_DEVICE void wait_ping_pong(ig_ping_pong at) const {
     if (Job::of(params_).ping_pong == at) ping_pong_.wait();
   }
@@ -106,18 +110,13 @@ class Consumer {
    * with it, since ptxas serialises a product that is still running at a loop's end. */
   template <typename Job, typename Work>
   IG_DEVICE void run_steps(Work &work, const Share &share, Accumulator &accumulator) {
-    using Element = typename Job::Element;
-    Packed<IG_WIDE_ROWS> weights = {};
+    Weights<Job> weights = {};
     shared_.own_pipeline.wait_full(own_);
     own_.advance();
     int flags = 0;
     IG_NO_UNROLL for (int summed = kNone;; steps_++) {
       wait_ping_pong<Job>(IG_PING_PONG_products);
-      if (summed != kNone && Job::sums_transposed(params_)) {
-        products_.template start_sum<Element, Major::k>(accumulator, weights, summed, share.slabs);
-      } else if (summed != kNone) {
-        products_.template start_sum<Element, Major::mn>(accumulator, weights, summed, share.slabs);
-      }
+      if (summed != kNone) start_sums<Job>(share, accumulator, weights, summed);
       if ((flags & Step::is_last) != 0) break;
       shared_.step_pipeline.wait_full(PipelineState<kSteps>::after(steps_));
       flags = ptx::uniform(shared_.steps[step_stage()].flags) >>
@@ -126,7 +125,7 @@ class Consumer {
         summed = compute_step<Job>(work, share, flags, weights, accumulator);
       } else {
         skip_step<Job>(flags);
-        weights = {};
+        IG_UNROLL for (auto &unused : weights) unused = {};
         summed = kNone;
       }
     }
@@ -135,10 +134,23 @@ class Consumer {
     IG_UNROLL for (auto &sum : accumulator) ptx::pin(sum);
   }
 
-  /* Returns the stage of the run that the weights are for. */
+  template <typename Job>
+  IG_DEVICE void start_sums(const Share &share, Accumulator &accumulator, Weights<Job> &weights,
+                            int stage) {
+    using Element = typename Job::Element;
+    if constexpr (Job::kSumsBoth) {
+      products_.template start_two_sums<Element>(accumulator, weights, stage);
+    } else if (Job::sums_transposed(params_)) {
+      products_.template start_sum<Element, Major::k>(accumulator, weights[0], stage, share.slabs);
+    } else {
+      products_.template start_sum<Element, Major::mn>(accumulator, weights[0], stage, share.slabs);
+    }
+  }
+
+  /* Returns the stage of the last run that the weights are for. */
   template <typename Job, typename Work>
-  IG_DEVICE int compute_step(Work &work, const Share &share, int flags,
-                             Packed<IG_WIDE_ROWS> &weights, Accumulator &accumulator) {
+  IG_DEVICE int compute_step(Work &work, const Share &share, int flags, Weights<Job> &weights,
+                             Accumulator &accumulator) {
     using Element = typename Job::Element;
     const Step &step = shared_.steps[step_stage()];
     const int own = Job::own_slab(params_, ping_pong_.consumer);
@@ -148,7 +160,8 @@ class Consumer {
     typename Job::Scores d_weights;
     if constexpr (Job::kDotsValues) {
       products_.template start_dots<Element>(d_weights[0], own + score_slabs,
-                                             params_.slabs[IG_VALUE_OPERAND], kNone);
+                                             params_.slabs[IG_VALUE_OPERAND],
+                                             Job::kSumsBoth ? 0 : kNone);
     }
     int stage = products_.template start_dots<Element>(scores[0], own, score_slabs,
                                                        reuses ? share.run : kNone);
@@ -164,7 +177,8 @@ class Consumer {
         scores, d_weights,
         ScoreTile<Job>(params_, share.item, step, share.item.first_row + share.row, flags),
         shared_.stats[step_stage()], accumulator);
-    weights.template round<Element>(scores[0]);
+    weights[0].template round<Element>(scores[0]);
+    if constexpr (Job::kSumsBoth) weights[1].template round<Element>(d_weights[0]);
     pass_ping_pong<Job>(IG_PING_PONG_arithmetic);
 
     if (!reuses) {

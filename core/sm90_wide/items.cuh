@@ -39,8 +39,10 @@ template <ig_job kKind, int kIndex, typename ElementType>
 struct Job {
   using Element = ElementType;
   static constexpr bool kIsForward = kKind == IG_JOB_output;
-  static constexpr bool kOwnsKeys = kKind == IG_JOB_dk || kKind == IG_JOB_dv;
-  static constexpr bool kDotsValues = kKind == IG_JOB_dk || kKind == IG_JOB_dq;
+  /* It runs in the place of the jobs of dK and dV, and sums each in a half of the accumulator. */
+  static constexpr bool kSumsBoth = kKind == IG_JOB_dk_dv;
+  static constexpr bool kOwnsKeys = kSumsBoth || kKind == IG_JOB_dk || kKind == IG_JOB_dv;
+  static constexpr bool kDotsValues = kSumsBoth || kKind == IG_JOB_dk || kKind == IG_JOB_dq;
   static constexpr bool kCrowded = !kIsForward;
   static constexpr int kOwnSide = kOwnsKeys ? IG_KEYS : IG_QUERIES;
   static constexpr int kPassingSide = kOwnsKeys ? IG_QUERIES : IG_KEYS;
@@ -58,6 +60,10 @@ struct Job {
 
   static IG_DEVICE const ig_wide_job &of(const ig_wide_params &params) {
     return params.jobs[kIndex];
+  }
+
+  static IG_DEVICE bool runs(const ig_wide_params &params) {
+    return !kOwnsKeys || kSumsBoth == (params.sums_both != 0);
   }
 
   static IG_DEVICE int pack(const ig_wide_params &params) { return kIsForward ? params.pack : 1; }

@@ -16,7 +16,7 @@ class OwnRowsProducer {
 
   template <typename Job>
   IG_DEVICE void run() {
-    for (bool more = true; more; item_.advance()) {
+    for (bool more = Job::runs(params_); more; item_.advance()) {
       shared_.item_pipeline.wait_full(item_);
       const Item &item = shared_.items[item_.stage];
       more = item.state != Item::ends_job;

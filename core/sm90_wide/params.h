@@ -40,6 +40,7 @@ typedef struct {
   int32_t pair_slabs; /* in two neighbouring stages of the pipeline */
   int32_t pipeline_runs;
   int32_t first_own_slab;
+  int32_t sums_both; /* one job makes dK and dV, since they fit the accumulator together */
   /* These are for the forward. */
   int32_t key_box_rows;
   int32_t pack;         /* query heads whose rows interleave in one tile */

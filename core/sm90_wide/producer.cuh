@@ -19,7 +19,7 @@ class Producer {
   IG_DEVICE void run(EndStep end_step) {
     WorkFinder finder;
     uint32_t ticket = ptx::block_index() - ptx::block_count();
-    for (bool more = true; more;) {
+    for (bool more = Job::runs(params_); more;) {
       const auto place = PipelineState<kItems>::after(items_++);
       shared_.item_pipeline.wait_empty(place);
       Item &item = shared_.items[place.stage];

@@ -54,6 +54,17 @@ class Products {
     running_ = stage;
   }
 
+  /* The same for two runs of up to two slabs, each with its own weights and its own half of the
+   * accumulator. The second is in `stage`, and the first in the stage before. */
+  template <typename Element>
+  IG_DEVICE void start_two_sums(Accumulator &accumulator, Packed<IG_WIDE_ROWS> (&weights)[2],
+                                int stage) {
+    running_ = (stage == 0 ? params_.pipeline_runs : stage) - 1;
+    start_product<Element>(accumulator[0], weights[0], operand<Major::mn>(*run_of(running_)), true);
+    start_product<Element>(accumulator[1], weights[1], operand<Major::mn>(*run_of(stage)), true);
+    follow(stage);
+  }
+
   IG_DEVICE void finish() {
     ptx::wgmma_wait<0>();
     if (running_ != kNone) shared_.run_pipeline.release(running_);
