@@ -11,7 +11,7 @@
 
 extern const ig_kernel ig_convert_dq;
 
-enum { MOST_RUN = 8, PHASES = 4 };
+enum { MOST_RUN = 8, PHASES = 4, DOCUMENT_STEPS = 12 };
 
 typedef struct {
   ig_attention_plan *plan;
@@ -54,6 +54,20 @@ static void share_out_heads(backward_call *call) {
   }
 }
 
+/* Only the device knows how many of them a mask shows. Too large a guess makes items wait for each
+ * other, and too small a one loses their queries from L2. Large blocks tend to be scattered, so
+ * that L2 matters more. Other masks tend to be documents or trees, where waiting does. */
+static int64_t likely_query_tiles(const backward_call *call, int64_t most) {
+  const ig_attention_plan *plan = call->plan;
+  if (!ig_has_tile_table(&plan->problem)) return most;
+  const int32_t *block = plan->terms.masks.blocks.size;
+  if (ig_present(&plan->problem.args.key_ranges)) return ig_clamp(most / 16, 1, DOCUMENT_STEPS);
+  /* A padding mask shows a key to all queries, or to none. */
+  if (block[IG_QUERIES] >= plan->geometry.max_q) return ig_clamp(most, 1, IG_ITEM_STEPS);
+  if (block[IG_KEYS] >= IG_KEY_TILE) return ig_clamp(most / 2, 1, IG_ITEM_STEPS);
+  return ig_clamp(most / 16, 1, DOCUMENT_STEPS);
+}
+
 /* Head sets are interleaved, so that a key tile starts some steps after the one whose splits of dQ
  * it must follow, and seldom waits for it. */
 static ig_status order_work(backward_call *call) {
@@ -63,10 +77,8 @@ static ig_status order_work(backward_call *call) {
   const int64_t query_tiles = ig_tiles_for(geometry->max_q, call->chosen.rows);
   const int item_heads = main->item_heads[ig_clamp(query_tiles, 0, IG_ITEM_STEPS)];
   main->most_parts = main->group_heads / item_heads;
-  /* Such a mask seldom shows a key tile to very many query tiles. */
   const bool sparse = ig_has_tile_table(&plan->problem);
-  const int64_t tiles =
-      ig_clamp(most_query_tiles(call, query_tiles), 1, sparse ? IG_ITEM_STEPS : INT32_MAX);
+  const int64_t tiles = likely_query_tiles(call, most_query_tiles(call, query_tiles));
   const uint32_t sms = plan->device.sms;
   const int64_t most_steps = tiles * item_heads;
   const int64_t key_tiles = ig_clamp(ig_tiles_for(geometry->max_k, IG_KEY_TILE), 1, INT32_MAX);
