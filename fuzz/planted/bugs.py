@@ -175,6 +175,12 @@ BUGS = [
         {"shows_ |= bits;": "shows_ = bits;"},
     ),
     Bug(
+        "shared-cell",
+        "A cell that both consumers see is freed as soon as one has done with it",
+        "fwd/sm90/cell_pipeline.cuh",
+        {"!is_for_both && lane_index()": "lane_index()"},
+    ),
+    Bug(
         "early-release",
         "A wide kernel frees a run before the product that reads it has ended",
         "core/sm90_wide/products.cuh",

@@ -71,7 +71,8 @@ static bool exports_the_reference_mask(const igh_attention *run, igf_input *inpu
 /* True if the second call has another batch. */
 static bool draw_second(igf_input *input, igf_attention *call, const igf_attention *first,
                         const igh_attention *first_run) {
-  bool moves = igf_one_in(input, 3) && igf_can_move(&first->c);
+  const int64_t thirds = igf_sums_a_group(&first->c) ? 2 : 1;
+  bool moves = igf_between(input, 1, 3) > 3 - thirds && igf_can_move(&first->c);
   igf_draw_rerun(input, call, first, moves ? first_run : NULL);
   return moves;
 }

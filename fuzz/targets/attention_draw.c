@@ -124,7 +124,21 @@ static void draw_group_sizes(igf_input *input, igh_attention_case *c) {
   c->heads_q = igf_between(input, 2, 4);
 }
 
-static bool sums_a_group(const igh_attention_case *c) {
+enum { CELL_KEYS = 10 * SLAB };
+
+/* Two rows of blocks of 64, with more cells than the forward by cells has stages. */
+static void draw_cell_sizes(igf_input *input, igh_attention_case *c) {
+  c->seq_q = SLAB + igf_extent(input, 1, 24);
+  c->seq_k = CELL_KEYS + igf_extent(input, 1, 2 * (int64_t)TILE);
+  c->sequences = c->heads_k = c->heads_q = 1;
+  c->forward_only = !igf_one_in(input, 4);
+}
+
+static bool has_many_cells(const igh_attention_case *c) {
+  return c->seq_q > SLAB && c->seq_k > CELL_KEYS && !is_long(c);
+}
+
+bool igf_sums_a_group(const igh_attention_case *c) {
   return c->heads_q > c->heads_k && !c->forward_only;
 }
 
@@ -145,6 +159,14 @@ static bool has_chain(const igh_attention_case *c) {
   return c->seq_k > 2 * (int64_t)TILE && !c->forward_only;
 }
 
+/* Makes a bottom-right mask end the first query's keys at a tile's edge, or next to it. */
+static void aim_diagonal(igf_input *input, igh_attention_case *c) {
+  const int64_t seen = c->seq_k - c->seq_q + 1;
+  const int64_t edge = seen > SLAB ? (seen + SLAB) / TILE * TILE : seen / SLAB * SLAB;
+  const int64_t keys = edge + igf_between(input, -1, 1) + c->seq_q - 1;
+  if (keys >= 1) c->seq_k = keys;
+}
+
 /* The budget counts pairs of a query tile and a key tile, for each 64 of the head's dim. */
 static void draw_sizes(igf_input *input, igf_attention *call) {
   static const int64_t budgets[] = {1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 3, 4, 4, 6, 8, 12,
@@ -157,11 +179,6 @@ static void draw_sizes(igf_input *input, igf_attention *call) {
   budget /= tiles(c->seq_k, TILE);
   c->seq_q = igf_extent(input, 1, TILE * least(budget, 4));
   if (igf_one_in(input, 4) && tiles(c->seq_k, TILE) <= budget) c->seq_q = c->seq_k;
-  if (igf_one_in(input, 4)) {
-    /* Puts the diagonal of a bottom-right mask on a tile's edge, or next to it. */
-    int64_t shifted = c->seq_q + (c->seq_k - c->seq_q) % SLAB + igf_between(input, -2, 2);
-    if (shifted >= 1 && tiles(shifted, TILE) <= budget) c->seq_q = shifted;
-  }
   budget /= tiles(c->seq_q, TILE);
   c->sequences = spend(input, &budget, IGF_MOST_SEQUENCES);
   c->heads_k = spend(input, &budget, 3);
@@ -183,6 +200,9 @@ static void draw_sizes(igf_input *input, igf_attention *call) {
   if (shape == 7) draw_decode_sizes(input, c, dim);
   if (shape == 6 && dim <= TILE) draw_chain_sizes(input, c, dim);
   if (shape == 5 && dim <= TILE) draw_group_sizes(input, c);
+  if (shape == 4 && dim <= TILE && !is_portable(call) && igf_one_in(input, 2))
+    draw_cell_sizes(input, c);
+  if (!is_long(c) && igf_one_in(input, 3)) aim_diagonal(input, c);
   int64_t *emptiable[] = {&c->seq_q, &c->seq_k, &c->seq_k, &c->sequences, &c->heads_q};
   if (igf_one_in(input, 32)) *IGF_PICK(input, emptiable) = 0;
   if (!c->heads_q && igf_one_in(input, 2)) c->heads_k = 0;
@@ -237,6 +257,9 @@ static void draw_device_masks(igf_input *input, igh_attention_case *c) {
   if (kind & BLOCKS) {
     c->options.block_q = igf_draw_block(input);
     c->options.block_k = igf_one_in(input, 3) ? c->options.block_q : igf_draw_block(input);
+    /* Both passes have other kernels for blocks of 64. */
+    if (has_many_cells(c) || igf_one_in(input, is_long(c) ? 2 : 6))
+      c->options.block_q = c->options.block_k = SLAB;
     c->operands[IGH_BLOCK_MASK] = (igh_operand_case){
         .present = true, .unit_axes = (unsigned)igf_between(input, 0, 3), .hidden = share};
     c->pattern.in_blocks = igf_one_in(input, 3);
@@ -265,7 +288,8 @@ static void draw_mask(igf_input *input, igf_attention *call) {
     }
     if (igf_one_in(input, 3)) options->sink_tokens = draw_reach(input, c->seq_k) & INT64_MAX;
   }
-  if (igf_one_in(input, has_chain(c) ? 2 : 4)) draw_device_masks(input, c);
+  if (has_many_cells(c) ? !igf_one_in(input, 4) : igf_one_in(input, has_chain(c) ? 2 : 4))
+    draw_device_masks(input, c);
   if (igf_one_in(input, 12)) options->kv_splits = (int32_t)igf_extent(input, 2, 65);
 }
 
@@ -346,7 +370,7 @@ static void draw_outputs(igf_input *input, igf_attention *call) {
   c->accumulate = igf_one_in(input, 6);
   for (int operand = IGH_DQ; operand <= IGH_DV; operand++) {
     /* An f32 gradient shows the order of its sum, which rounding mostly hides. */
-    const bool has_order = operand == IGH_DQ ? has_chain(c) : sums_a_group(c);
+    const bool has_order = operand == IGH_DQ ? has_chain(c) : igf_sums_a_group(c);
     c->operands[operand].wide = igf_one_in(input, has_order ? 2 : 6);
   }
   c->operands[IGH_O].wide = igf_one_in(input, 16);
@@ -492,7 +516,7 @@ void igf_draw_rerun(igf_input *input, igf_attention *call, const igf_attention *
   call->arch = first->arch;
   if (first_run) igf_draw_other_batch(input, call, first_run);
   igf_draw_circumstances(input, call);
-  if (sums_a_group(&call->c) && igf_one_in(input, 2)) {
+  if (igf_sums_a_group(&call->c) && igf_one_in(input, 2)) {
     /* One of the two calls gets one multiprocessor, and the other several. */
     call->c.max_sms = first->c.max_sms == 1 || first->sms == 1 ? 0 : 1;
     call->sms = 4;

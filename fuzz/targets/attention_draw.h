@@ -30,4 +30,7 @@ void igf_draw_circumstances(igf_input *input, igf_attention *call);
 int32_t igf_draw_block(igf_input *input); /* a size for a block mask */
 bool igf_has_zero_strides(const igh_attention_case *c);
 
+/* The backward adds up the heads of a GQA group, in an order that the batch must not change. */
+bool igf_sums_a_group(const igh_attention_case *c);
+
 #endif

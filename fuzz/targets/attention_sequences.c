@@ -197,6 +197,6 @@ void igf_draw_other_batch(igf_input *input, igf_attention *call, const igh_atten
   c->seqlens_k = call->lengths[IGH_SEQLENS_K];
   c->seq_q = place_side(input, call, QUERIES, own, queries, options->max_seqlen_q);
   c->seq_k = place_side(input, call, KEYS, own, keys, options->max_seqlen_k);
-  if (may_lengthen(c) && igf_one_in(input, 2)) lengthen(c);
+  if (may_lengthen(c) && !igf_one_in(input, 4)) lengthen(c);
   draw_index_types(input, c);
 }
