@@ -60,11 +60,12 @@ static void share_out_heads(backward_call *call) {
 static int64_t likely_query_tiles(const backward_call *call, int64_t most) {
   const ig_attention_plan *plan = call->plan;
   if (!ig_has_tile_table(&plan->problem)) return most;
-  const int32_t *block = plan->terms.masks.blocks.size;
-  if (ig_present(&plan->problem.args.key_ranges)) return ig_clamp(most / 16, 1, DOCUMENT_STEPS);
-  /* A padding mask shows a key to all queries, or to none. */
-  if (block[IG_QUERIES] >= plan->geometry.max_q) return ig_clamp(most, 1, IG_ITEM_STEPS);
-  if (block[IG_KEYS] >= IG_KEY_TILE) return ig_clamp(most / 2, 1, IG_ITEM_STEPS);
+  if (!ig_present(&plan->problem.args.key_ranges)) {
+    const int32_t *block = plan->terms.masks.blocks.size;
+    /* A padding mask shows a key to all queries, or to none. */
+    if (block[IG_QUERIES] >= plan->geometry.max_q) return ig_clamp(most, 1, IG_ITEM_STEPS);
+    if (block[IG_KEYS] >= IG_KEY_TILE) return ig_clamp(most / 2, 1, IG_ITEM_STEPS);
+  }
   return ig_clamp(most / 16, 1, DOCUMENT_STEPS);
 }
 

@@ -6,8 +6,8 @@ extern const ig_kernel ig_forward_reset;
 
 static bool has_unequal_items(const ig_attention_plan *plan) {
   const ig_attention_problem *problem = &plan->problem;
-  return ig_has_lengths(problem) || ig_has_tile_table(problem) ||
-         (plan->banded && problem->max_q > IG_KEY_TILE);
+  return ig_has_lengths(problem) ||
+         (plan->banded && (problem->max_q > IG_KEY_TILE || ig_has_tile_table(problem)));
 }
 
 uint32_t *ig_plan_tickets(ig_attention_plan *plan) {
