@@ -15,5 +15,5 @@ ig_add_kernels(pages/clear_gradients.cu pages/gather_pages.cu pages/list_pages.c
 
 # Scatter-add
 target_sources(isograd_objects PRIVATE scatter/scatter.c scatter/sort.c)
-ig_add_kernels(scatter/clear.cu scatter/fold.cu scatter/group.cu scatter/leaves.cu scatter/rank.cu
-               scatter/sort_kernels.cu)
+ig_add_kernels(scatter/bag_terms.cu scatter/clear.cu scatter/group.cu scatter/hashed_sums.cu
+               scatter/sort_kernels.cu scatter/sorted_sums.cu)

@@ -11,4 +11,4 @@ ig_add_kernels(dropout_mask/dropout_mask_kernel.cu)
 
 # Gather
 target_sources(isograd_objects PRIVATE gather/gather.c)
-ig_add_kernels(gather/gather_kernels.cu)
+ig_add_kernels(gather/bag_sums.cu gather/dots.cu gather/gather_kernels.cu)

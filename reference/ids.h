@@ -36,4 +36,10 @@ static inline bool ig_ref_check_id(const ig_context *context, const ig_rows_prob
   return false;
 }
 
+/* The same, but the padding id counts in no sum, even if it names a row. */
+static inline bool ig_ref_is_summed(const ig_context *context, const ig_rows_problem *problem,
+                                    int64_t id) {
+  return ig_ref_check_id(context, problem, id) && !ig_ref_is_padding(problem, id);
+}
+
 #endif

@@ -5,15 +5,21 @@
 #include "core/base/backend.h"
 #include "core/base/stochastic.h"
 #include "core/base/workspace.h"
-#include "reference/ids.h"
+#include "reference/bags.h"
 
 enum { DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS };
+
+/* An entry's row of `values`, and what that is divided by. */
+typedef struct {
+  uint32_t row, divisor;
+} source;
 
 /* The entries of one id list that count. */
 typedef struct {
   const ig_rows_problem *problem;
   int64_t list, count;
   uint32_t *order, *spare;
+  source *sources; /* for each entry; NULL without offsets */
 } entries;
 
 static int64_t id_at(const entries *kept, int64_t place) {
@@ -23,10 +29,13 @@ static int64_t id_at(const entries *kept, int64_t place) {
 static void select_entries(const ig_context *context, entries *kept) {
   const ig_rows_problem *problem = kept->problem;
   kept->count = 0;
-  for (int64_t entry = 0; entry < problem->count; entry++) {
-    const int64_t id = ig_ref_id(problem, entry, kept->list);
-    if (ig_ref_check_id(context, problem, id) && !ig_ref_is_padding(problem, id)) {
+  const int64_t good = ig_ref_count_good_bags(context, problem);
+  for (int64_t index = 0; index < good; index++) {
+    const ig_ref_bag bag = ig_ref_bag_at(problem, index);
+    for (int64_t entry = bag.begin; entry < bag.end; entry++) {
+      if (!ig_ref_is_summed(context, problem, ig_ref_id(problem, entry, kept->list))) continue;
       kept->order[kept->count++] = (uint32_t)entry;
+      if (kept->sources) kept->sources[entry] = (source){(uint32_t)index, (uint32_t)bag.divisor};
     }
   }
 }
@@ -77,10 +86,12 @@ static void sum_row(const entries *kept, int64_t first) {
     double sum[IG_REF_COLUMNS];
     ig_ref_clear(sum, count);
     for (int64_t at = first; at < end; at++) {
-      const int64_t entry = kept->order[at];
+      const uint32_t entry = kept->order[at];
+      const source from = kept->sources ? kept->sources[entry] : (source){entry, 1};
       double row[IG_REF_COLUMNS];
-      ig_ref_load(&args->values, IG_AT(entry, column), count, row);
-      ig_ref_add_scaled(sum, ig_ref_get(&args->weights, IG_AT(entry), 1), row, count);
+      ig_ref_load(&args->values, IG_AT(from.row, column), count, row);
+      const double weight = ig_ref_get(&args->weights, IG_AT(entry), 1);
+      ig_ref_add_scaled(sum, weight / from.divisor, row, count);
     }
     for (int64_t c = 0; c < count; c++) sum[c] /= divisor;
     if (args->stochastic_rounding) {
@@ -111,15 +122,21 @@ ig_status ig_reference_scatter_add(const ig_context *context, const ig_rows_prob
                                    size_t *query) {
   ig_workspace layout = {0};
   ig_workspace_add(&layout, (uint64_t)problem->count, 2 * sizeof(uint32_t));
+  const size_t sources =
+      ig_workspace_add(&layout, ig_has_bags(problem) ? (uint64_t)problem->count : 0, sizeof(source));
   char *workspace = NULL;
   IG_TRY(ig_workspace_claim(&layout, context, query, &workspace));
   if (query != NULL) return IG_OK;
 
   ig_ref_announce();
   if (problem->args.overwrite && problem->width > 0) clear_table(problem);
-  if (problem->count == 0) return IG_OK;
+  if (problem->count == 0) {
+    ig_ref_count_good_bags(context, problem);
+    return IG_OK;
+  }
   uint32_t *places = (uint32_t *)workspace;
   entries kept = {.problem = problem, .order = places, .spare = places + problem->count};
+  if (ig_has_bags(problem)) kept.sources = (source *)(workspace + sources);
   for (; kept.list < ig_ref_id_lists(problem); kept.list++) {
     select_entries(context, &kept);
     sort_by_id(&kept);

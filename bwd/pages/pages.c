@@ -129,8 +129,8 @@ static ig_status invert_lists(ig_attention_plan *plan, ig_sum_into_pages_params 
   params->uses = (const uint64_t *)(plan->workspace + buffers.sorted);
   params->page_shift = job.format.id_shift;
   if (plan->dry) return IG_OK;
-  return ig_sort_entries(&plan->device, &job, (char *)plan->workspace, &buffers,
-                         plan->sms_are_limited ? IG_AFTER_PREVIOUS : IG_OVERLAP_PREVIOUS);
+  ig_launch_chain chain = {.device = &plan->device, .overlaps = !plan->sms_are_limited};
+  return ig_sort_entries(&chain, &job, (char *)plan->workspace, &buffers);
 }
 
 ig_status ig_sum_into_pages(ig_attention_plan *plan, const ig_paged_backward *paged) {

@@ -3,48 +3,21 @@
 #ifndef IG_BWD_SCATTER_DIGITS_CUH
 #define IG_BWD_SCATTER_DIGITS_CUH
 
-#include "bwd/scatter/sort.h"
-#include "core/rows/access.cuh"
+#include "core/rows/block.cuh"
 
 namespace ig::rows {
 
-constexpr int kSortWarps = IG_SORT_THREADS / kWarpSize;
-
-IG_DEVICE int warp_index() { return ptx::thread_index() / kWarpSize; }
-
-/* The sum of `value` over this lane and the earlier ones. */
-IG_DEVICE uint32_t sum_through_lane(uint32_t value) {
-  const int lane = thread_lane();
-  IG_UNROLL for (int gap = 1; gap < kWarpSize; gap *= 2) {
-    const uint32_t below = ptx::shuffle(value, (lane + kWarpSize - gap) % kWarpSize);
-    if (lane >= gap) value += below;
-  }
-  return value;
-}
-
-class BlockScan {
- public:
-  /* The sum of `value` over all earlier threads. A barrier must come between two uses. */
-  IG_DEVICE uint32_t sum_before(uint32_t value) {
-    const uint32_t through = sum_through_lane(value);
-    if (thread_lane() == kWarpSize - 1) warp_totals_[warp_index()] = through;
-    ptx::sync_block();
-    const uint32_t earlier = thread_lane() < warp_index() ? warp_totals_[thread_lane()] : 0;
-    return ptx::shuffle(sum_through_lane(earlier), kWarpSize - 1) + through - value;
-  }
-
- private:
-  uint32_t warp_totals_[kSortWarps];
-};
-
-/* For under 2^16 entries. Each warp calls clear and then count; after a barrier a thread for each
+/* For under 2^16 entries, and digits of `bits` bits, up to kMostBits. Each warp calls clear and then count; after a barrier a thread for each
  * digit calls settle; after another, rank may be used. */
+template <int kMostBits>
 class DigitRanks {
  public:
-  IG_DEVICE void clear() {
+  IG_DEVICE void clear(int bits) {
     using Zeros = Vector<uint32_t, 4>;
     auto *own = reinterpret_cast<Zeros *>(counts_[warp_index()]);
-    IG_UNROLL for (int i = 0; i < IG_SORT_DIGITS / 8; i += kWarpSize) own[i + thread_lane()] = {};
+    IG_UNROLL for (int i = 0; i < (1 << kMostBits) / 8; i += kWarpSize) {
+      if (8 * i < 1 << bits) own[i + thread_lane()] = {};
+    }
     ptx::sync_warp();
   }
 
@@ -53,14 +26,19 @@ class DigitRanks {
     uint32_t alike = ptx::ballot(present);
     if (alike == 0) return 0;
     /* A hot id fills whole rounds. */
+#ifdef X_MATCH
+    alike &= ptx::match(digit);
+    if (false) {
+#else
     if (ptx::any(digit != ptx::shuffle(digit, 0))) {
-      IG_UNROLL for (int bit = 0; bit < IG_SORT_DIGIT_BITS; bit++) {
+#endif
+      IG_UNROLL for (int bit = 0; bit < kMostBits; bit++) {
         const bool set = (digit >> bit & 1) != 0;
         const uint32_t lanes = ptx::ballot(set);
         alike &= set ? lanes : ~lanes;
       }
     }
-    const uint32_t ahead = ptx::count_ones(alike & ((1U << thread_lane()) - 1));
+    const uint32_t ahead = ptx::count_ones(alike & earlier_lanes());
     uint16_t &seen = counts_[warp_index()][digit];
     const uint32_t earlier = seen;
     ptx::sync_warp();
@@ -86,19 +64,7 @@ class DigitRanks {
   }
 
  private:
-  alignas(IG_VECTOR_BYTES) uint16_t counts_[kSortWarps][IG_SORT_DIGITS];
-};
-
-/* How the warps share up to a few thousand entries, from `begin` on. */
-struct Deal {
-  uint32_t rounds, first;
-
-  static IG_DEVICE Deal of(uint32_t begin, uint32_t count) {
-    const uint32_t rounds = (count + IG_SORT_THREADS - 1) / IG_SORT_THREADS;
-    return {rounds, begin + warp_index() * rounds * kWarpSize + thread_lane()};
-  }
-
-  IG_DEVICE uint32_t index(uint32_t round) const { return first + round * kWarpSize; }
+  alignas(IG_VECTOR_BYTES) uint16_t counts_[IG_ROWS_THREADS / kWarpSize][1 << kMostBits];
 };
 
 }  // namespace ig::rows

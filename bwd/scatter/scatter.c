@@ -1,76 +1,99 @@
-/* Scatter-add on a device: clear (to overwrite), sort and rank or else group, sum the leaves, and
- * fold each level. */
+/* Scatter-add on a device. Few ids take one launch. More are sorted or grouped first, and the
+ * levels of the tree follow. Bags are first turned into plain entries. */
 #include "bwd/scatter/scatter.h"
 
 #include "core/base/backend.h"
 #include "core/base/report.h"
 #include "core/base/tensor.h"
 
-/* Long enough to hide a window's start; short enough that every team gets a mix of hot rows and
- * single ones, which move three times the bytes. */
-enum { LONGEST_WINDOW = 256 };
-enum { WARP_SIZE = 32 };
+#ifndef X_CHUNK
+#define X_CHUNK 256
+#endif
+#ifndef X_STRIP
+#define X_STRIP 8
+#endif
+/* Entries for each team. With more, a block's chunks would not mix hot rows and single ones, which
+ * move three times the bytes. */
+enum { TEAM_ENTRIES = X_CHUNK };
 /* The short path. A block goes through all the ids once for each of its classes. */
 enum { USUAL_CLASSES = 128, MOST_CLASSES_A_BLOCK = 4, PREFETCHED_BYTES = 24 << 20 };
+/* The entries of a bag read its row far apart in time. So all blocks go through the columns by
+ * strips, of which all the bags together have about this much, which stays in L2. */
+enum { CACHED_BYTES = X_STRIP << 20, LEAST_STRIP_BYTES = 256 };
+/* When it pays to find the rows that no id names, and to clear only those. */
+enum { MOST_ROWS_AN_ID = 4, LEAST_SPARED_BYTES = 512 };
 
-#define KERNEL_PAIR(Table, Value) \
-  {&ig_scatter_scalar_##Table##_##Value, &ig_scatter_vector_##Table##_##Value},
-static const ig_kernel *const leaf_kernels[][2] = {IG_ROW_TYPE_PAIRS(KERNEL_PAIR)};
+static const ig_kernel *const hashed_kernels[][2] = {
+    IG_ROW_TYPE_PAIRS(IG_ROW_KERNEL_PAIR, ig_hashed_sums)};
+static const ig_kernel *const sorted_kernels[][2] = {
+    IG_ROW_TYPE_PAIRS(IG_ROW_KERNEL_PAIR, ig_sorted_sums)};
 
-/* Offsets in the workspace. */
 typedef struct {
+  ig_launch_chain chain;
+  ig_row_access access;
+  ig_scatter_params params;
+  char *workspace;
+  /* Offsets in it. */
   ig_sort_buffers sort;
-  size_t node_counts;
-  size_t partials[IG_SCATTER_MOST_LEVELS], node_ends[IG_SCATTER_MOST_LEVELS];
-} tree_buffers;
+  ig_tree_buffers tree;
+  size_t verdicts, bag_ids, bag_terms;
+} scatter_plan;
 
-static int64_t span_of(int level) {
-  return (int64_t)1 << (IG_SCATTER_LEAF_BITS + level * IG_SCATTER_FAN_BITS);
+static void reserve(scatter_plan *plan, ig_workspace *layout) {
+  const ig_rows_problem *problem = &plan->params.tree.problem;
+  plan->sort = ig_sort_reserve(layout, &plan->params.format);
+  plan->tree = ig_tree_reserve(layout, &plan->params.tree);
+  if (!ig_has_bags(problem)) return;
+  const uint64_t count = (uint64_t)problem->count;
+  plan->verdicts = ig_workspace_add(layout, IG_MOST_CHECKERS, sizeof(uint32_t));
+  plan->bag_ids = ig_workspace_add(layout, count, (uint64_t)ig_dtype_bytes(problem->args.ids.dtype));
+  plan->bag_terms = ig_workspace_add(layout, count, sizeof(ig_bag_term));
 }
 
-static ig_status shape_tree(const ig_rows_problem *problem, ig_scatter_tree *tree) {
-  *tree = (ig_scatter_tree){.problem = *problem, .level_count = 1};
-  IG_TRY(ig_choose_entry_format(problem, &tree->format));
-  /* No segment is longer than a column of ids. */
-  while (tree->format.count > 0 && problem->count > span_of(tree->level_count - 1)) {
-    tree->level_count++;
+/* The later kernels then see checked ids, with -1 for padding, and each one's bag and weight. */
+static ig_status list_bag_terms(scatter_plan *plan) {
+  ig_rows_problem *problem = &plan->params.tree.problem;
+  ig_bag_terms_params params = {
+      .problem = *problem,
+      .check = {.faults = plan->params.faults,
+                .copies = 1,
+                .verdicts = (uint32_t *)(plan->workspace + plan->verdicts),
+                .stride = 1},
+      .ids = ig_tensor1(plan->workspace + plan->bag_ids, problem->args.ids.dtype, problem->count),
+      .terms = (ig_bag_term *)(plan->workspace + plan->bag_terms)};
+  if (problem->bags > IG_FEW_BAGS) {
+    IG_TRY(ig_launch_checkers(&plan->chain, problem, IG_MOST_CHECKERS, &params.check, NULL));
   }
-  tree->columns = tree->format.per_element ? 1 : problem->width;
-  tree->pitch = ig_count_groups(tree->columns, IG_SCATTER_FOLD_PACKET) * IG_SCATTER_FOLD_PACKET;
-  return IG_OK;
+  problem->args.ids = params.ids;
+  problem->args.has_padding_id = true;
+  problem->args.padding_id = -1;
+  plan->params.bag_terms = params.terms;
+  return ig_launch_threads(&plan->chain, &ig_scatter_bag_terms, problem->count, &params);
 }
 
-static tree_buffers reserve(ig_workspace *layout, const ig_scatter_tree *tree) {
-  tree_buffers buffers = {.sort = ig_sort_reserve(layout, &tree->format)};
-  if (tree->format.count == 0) return buffers;
-  buffers.node_counts = ig_workspace_add(layout, IG_SCATTER_MOST_LEVELS, sizeof(uint32_t));
-  for (int level = 0; level + 1 < tree->level_count; level++) {
-    const uint64_t spans = (uint64_t)ig_count_groups(tree->format.count, span_of(level));
-    buffers.partials[level] =
-        ig_workspace_add(layout, (uint64_t)tree->pitch, 2 * spans * sizeof(float));
-    buffers.node_ends[level + 1] = ig_workspace_add(layout, spans, sizeof(uint32_t));
+static bool clears_unnamed_rows_alone(const scatter_plan *plan) {
+  const ig_rows_problem *problem = &plan->params.tree.problem;
+  const ig_tensor *table = &problem->args.table;
+  const int bytes = ig_dtype_bytes(table->dtype);
+  return !plan->params.format.per_element && problem->width >= LEAST_SPARED_BYTES / bytes &&
+         ig_rows_hold_vectors(table, IG_VECTOR_BYTES / bytes) &&
+         problem->table_rows >= plan->chain.device->sms &&
+         problem->table_rows <= MOST_ROWS_AN_ID * problem->count;
+}
+
+static ig_status clear_table(scatter_plan *plan) {
+  const ig_rows_problem *problem = &plan->params.tree.problem;
+  if (!problem->args.overwrite || problem->table_rows == 0 || problem->width == 0) return IG_OK;
+  if (clears_unnamed_rows_alone(plan)) {
+    return ig_launch_blocks(&plan->chain, &ig_scatter_clear_unnamed, problem->table_rows,
+                            &plan->params);
   }
-  return buffers;
-}
-
-static void bind(ig_scatter_tree *tree, char *workspace, const tree_buffers *buffers) {
-  tree->entries = (uint64_t *)(workspace + buffers->sort.sorted);
-  tree->marks = (uint32_t *)(workspace + buffers->sort.spare); /* free once the sort is done */
-  tree->node_counts = (uint32_t *)(workspace + buffers->node_counts);
-  for (int level = 0; level + 1 < tree->level_count; level++) {
-    tree->levels[level].partials = (float *)(workspace + buffers->partials[level]);
-    tree->levels[level + 1].node_ends = (uint32_t *)(workspace + buffers->node_ends[level + 1]);
-  }
-}
-
-static ig_status clear_table(const ig_device *device, const ig_rows_problem *problem) {
-  if (problem->table_rows == 0 || problem->width == 0) return IG_OK;
   const ig_tensor *table = &problem->args.table;
   const int bytes = ig_dtype_bytes(table->dtype);
   const int elements =
       ig_rows_hold_vectors(table, IG_VECTOR_BYTES / bytes) ? IG_VECTOR_BYTES / bytes : 1;
   const int64_t packets = problem->width / elements;
-  const int64_t teams = ig_count_teams(device, &ig_scatter_clear, packets);
+  const int64_t teams = ig_count_teams(plan->chain.device, &ig_scatter_clear, packets);
   const ig_scatter_clear_params params = {
       .data = table->data,
       .rows = problem->table_rows,
@@ -79,28 +102,27 @@ static ig_status clear_table(const ig_device *device, const ig_rows_problem *pro
       .row_bytes = table->strides[0] * bytes,
       .packet_step_bytes = table->strides[1] * elements * bytes,
       .packet_bytes = elements * bytes};
-  return ig_launch_threads(device, &ig_scatter_clear, params.teams * packets, &params,
-                           IG_AFTER_PREVIOUS);
+  return ig_launch_threads(&plan->chain, &ig_scatter_clear, params.teams * packets, &params);
 }
 
 /* How many of an id's low bits choose its block on the short path; -1 if that path will not do. */
-static int count_class_bits(const ig_device *device, const ig_scatter_tree *tree) {
-  if (tree->format.per_element || tree->format.count > IG_GROUP_MOST_IDS) return -1;
+static int count_class_bits(const ig_device *device, const ig_sort_job *job) {
+  if (job->format.per_element || job->format.count > IG_GROUP_MOST_IDS) return -1;
   int bits = 0;
   while ((2 << bits) <= device->sms && (2 << bits) <= USUAL_CLASSES) bits++;
-  while ((tree->problem.table_rows - 1) >> (bits + IG_SORT_DIGIT_BITS) > 0) {
+  while ((job->problem.table_rows - 1) >> (bits + IG_GROUP_DIGIT_BITS) > 0) {
     if ((2 << bits++) > MOST_CLASSES_A_BLOCK * device->sms) return -1;
   }
   return bits;
 }
 
-static ig_status group(const ig_device *device, const ig_scatter_tree *tree, int class_bits,
-                       const ig_context *context) {
-  ig_scatter_group_params params = {
-      .tree = *tree, .faults = context->faults, .class_bits = class_bits};
-  const ig_tensor *values = &tree->problem.args.values;
+static ig_status group(scatter_plan *plan, const ig_sort_job *job, int class_bits) {
+  ig_scatter_group_params params = {.job = *job,
+                                    .entries = (uint64_t *)(plan->workspace + plan->sort.sorted),
+                                    .class_bits = class_bits};
+  const ig_tensor *values = &job->problem.args.values;
   const int bytes = ig_dtype_bytes(values->dtype);
-  const int64_t width = tree->problem.width;
+  const int64_t width = job->problem.width;
   if (width > 0 && width <= PREFETCHED_BYTES / bytes &&
       ig_rows_hold_vectors(values, IG_VECTOR_BYTES / bytes)) {
     params.row_bytes = (int)width * bytes;
@@ -109,61 +131,86 @@ static ig_status group(const ig_device *device, const ig_scatter_tree *tree, int
     params.row_step_bytes = values->strides[0] * bytes;
   }
   ig_note_kernels("short path");
-  return ig_launch_threads(device, &ig_scatter_group, (int64_t)IG_SORT_THREADS << class_bits,
-                           &params, IG_AFTER_PREVIOUS);
+  return ig_launch_blocks(&plan->chain, &ig_scatter_group, (int64_t)1 << class_bits, &params);
 }
 
-static ig_status sum_leaves(const ig_device *device, const ig_scatter_tree *tree,
-                            ig_launch_order order) {
-  const ig_row_access access = ig_choose_row_access(&tree->problem);
-  const ig_kernel *kernel = leaf_kernels[access.type_pair][access.vectors];
-  ig_note_row_access("scatter-add", &tree->problem, &access);
-  const int64_t count = tree->format.count;
-  const int64_t packets = tree->format.per_element ? 1 : access.packets;
-  const int64_t teams = ig_count_teams(device, kernel, packets);
-  const int64_t turns = ig_count_groups(count, teams * LONGEST_WINDOW);
-  int64_t window = ig_count_groups(count, teams * turns);
-  if (window < IG_SCATTER_BATCH) window = IG_SCATTER_BATCH;
-  const ig_scatter_leaves_params params = {.tree = *tree,
-                                           .packets = packets,
-                                           .windows = ig_count_groups(count, window),
-                                           .window_entries = (uint32_t)window};
-  return ig_launch_threads(device, kernel, params.windows * packets, &params, order);
+/* Brings each segment's entries together. Clearing comes first, where it would otherwise empty L2
+ * of them, unless it has to search them. */
+static ig_status order_and_clear(scatter_plan *plan) {
+  ig_scatter_params *params = &plan->params;
+  const ig_sort_job job = {params->tree.problem, params->format, params->faults,
+                           params->tree.node_counts};
+  const bool searches = clears_unnamed_rows_alone(plan) && job.format.count > IG_GROUP_MOST_IDS;
+  if (!searches) IG_TRY(clear_table(plan));
+  const int class_bits = count_class_bits(plan->chain.device, &job);
+  IG_TRY(class_bits >= 0 ? group(plan, &job, class_bits)
+                         : ig_sort_entries(&plan->chain, &job, plan->workspace, &plan->sort));
+  params->entries = (const uint64_t *)(plan->workspace + plan->sort.sorted);
+  return searches ? clear_table(plan) : IG_OK;
+}
+
+static int choose_strip(const ig_tree *tree) {
+  const ig_rows_problem *problem = &tree->problem;
+  if (!ig_has_bags(problem) || problem->bags >= problem->count) return IG_LONGEST_STRIP;
+  const int64_t packet_bytes = tree->columns / tree->packets * ig_dtype_bytes(tree->from.dtype);
+  int packets = IG_LONGEST_STRIP;
+  while (packets * packet_bytes > LEAST_STRIP_BYTES &&
+         packets * packet_bytes * problem->bags > CACHED_BYTES) {
+    packets /= 2;
+  }
+  return packets;
+}
+
+static ig_status sum_sorted(scatter_plan *plan) {
+  ig_tree *tree = &plan->params.tree;
+  const ig_kernel *kernel = sorted_kernels[plan->access.type_pair][plan->access.vectors];
+  tree->strip_packets = choose_strip(tree);
+  const int64_t packets = tree->packets < tree->strip_packets ? tree->packets : tree->strip_packets;
+  int64_t longest = ig_count_groups(kernel->threads, packets) * TEAM_ENTRIES;
+  if (longest > IG_LONGEST_CHUNK) longest = IG_LONGEST_CHUNK;
+  const int blocks = ig_limit_blocks(plan->chain.device, tree->count);
+  plan->params.chunks = (uint32_t)(ig_count_groups(tree->count, blocks * longest) * blocks);
+  IG_TRY(ig_launch_blocks(&plan->chain, kernel, blocks, &plan->params));
+  return ig_tree_fold(&plan->chain, tree);
+}
+
+static ig_status sum_hashed(scatter_plan *plan) {
+  ig_tree *tree = &plan->params.tree;
+  IG_TRY(clear_table(plan));
+  const int64_t classes = ig_tree_in_one_launch(tree, plan->chain.device, tree->count);
+  ig_note_row_access("scatter-add", &tree->problem, &plan->access);
+  const ig_kernel *kernel = hashed_kernels[plan->access.type_pair][plan->access.vectors];
+  return ig_launch_blocks(&plan->chain, kernel, classes * tree->slabs, &plan->params);
 }
 
 ig_status ig_device_scatter_add(const ig_context *context, const ig_rows_problem *problem,
                                 size_t *query) {
   ig_device device;
   IG_TRY(ig_device_open(context, &device));
-  ig_scatter_tree tree;
-  IG_TRY(shape_tree(problem, &tree));
+  scatter_plan plan = {.chain = ig_chain_for(&device, context),
+                       .access = ig_choose_row_access(problem),
+                       .params.faults = context->faults};
+  const ig_entry_format *format = &plan.params.format;
+  IG_TRY(ig_choose_entry_format(problem, &plan.params.format));
+  ig_tree *tree = &plan.params.tree;
+  *tree = ig_tree_of(problem, format->count, &plan.access);
+  tree->from = problem->args.values;
+  tree->to = problem->args.table;
+  tree->adds = !problem->args.overwrite;
+  tree->by_chance = problem->args.stochastic_rounding;
   ig_workspace layout = {0};
-  const tree_buffers buffers = reserve(&layout, &tree);
-  char *workspace = NULL;
-  IG_TRY(ig_workspace_claim(&layout, context, query, &workspace));
+  reserve(&plan, &layout);
+  IG_TRY(ig_workspace_claim(&layout, context, query, &plan.workspace));
   if (query != NULL) return IG_OK;
 
-  if (problem->args.overwrite) IG_TRY(clear_table(&device, problem));
-  if (tree.format.count == 0) return IG_OK;
-  bind(&tree, workspace, &buffers);
-  /* A kernel that starts early would wait on multiprocessors that the caller wants free. */
-  const ig_launch_order order = context->max_sms > 0 ? IG_AFTER_PREVIOUS : IG_OVERLAP_PREVIOUS;
-  const int class_bits = count_class_bits(&device, &tree);
-  if (class_bits >= 0) {
-    IG_TRY(group(&device, &tree, class_bits, context));
-  } else {
-    const ig_sort_job job = {*problem, tree.format, context->faults};
-    IG_TRY(ig_sort_entries(&device, &job, workspace, &buffers.sort, order));
-    IG_TRY(ig_launch_threads(&device, &ig_scatter_rank, tree.format.count, &tree, order));
+  ig_tree_bind(tree, plan.workspace, &plan.tree);
+  if (ig_has_bags(problem)) IG_TRY(list_bag_terms(&plan));
+  if (format->count == 0) return clear_table(&plan);
+  if (!format->per_element && format->count <= IG_ONE_LAUNCH_IDS && format->id_bits < 32) {
+    return sum_hashed(&plan);
   }
+  IG_TRY(order_and_clear(&plan));
   if (problem->width == 0) return IG_OK; /* the ids have been checked */
-
-  IG_TRY(sum_leaves(&device, &tree, order));
-  const int64_t fold_threads = ig_count_groups(tree.columns, IG_SCATTER_FOLD_COLUMNS) * WARP_SIZE;
-  for (int level = 1; level < tree.level_count; level++) {
-    const ig_scatter_fold_params params = {.tree = tree, .level = level};
-    const int64_t most_nodes = tree.format.count / span_of(level - 1);
-    IG_TRY(ig_launch_threads(&device, &ig_scatter_fold, most_nodes * fold_threads, &params, order));
-  }
-  return IG_OK;
+  ig_note_row_access("scatter-add", problem, &plan.access);
+  return sum_sorted(&plan);
 }

@@ -1,65 +1,48 @@
-/* What scatter.c gives the kernels that follow the sort.
- *
- * The sorted entries of one table row (or element) are a segment, and an entry's rank is its place
- * in its segment. A segment is summed by a tree that follows the ranks alone: a leaf, at level 0,
- * covers 64 entries, and a node above it 256 nodes of the level below. The lowest node that covers
- * the whole segment is its root and updates the table; the others leave partial sums. */
+/* What scatter.c gives its kernels, but for the sort's. A segment of the tree is the entries of one
+ * table row, or of one element. */
 #ifndef IG_BWD_SCATTER_SCATTER_H
 #define IG_BWD_SCATTER_SCATTER_H
 
 #include "bwd/scatter/sort.h"
+#include "core/rows/bags.h"
+#include "core/rows/tree.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-enum {
-  IG_SCATTER_LEAF_BITS = 6,
-  IG_SCATTER_FAN_BITS = 8,
-  IG_SCATTER_MOST_LEVELS = 5,   /* enough for 2^31 entries */
-  IG_SCATTER_FOLD_PACKET = 4,   /* partial sums that a thread loads at once */
-  IG_SCATTER_FOLD_COLUMNS = 32, /* of a node, for each warp */
-  IG_SCATTER_BATCH = 8          /* entries that a thread has in flight at the leaves */
-};
+enum { IG_GROUP_MOST_IDS = 16384, IG_GROUP_DIGIT_BITS = 9 };
 
-enum { IG_GROUP_MOST_IDS = 16384 };
-
+/* An entry of a bag. Its weight is already divided for bag_mean. */
 typedef struct {
-  float *partials;     /* [2 for each span of this level, pitch]; not at the top level */
-  uint32_t *node_ends; /* each node's last entry, in any order; not at the leaves */
-} ig_scatter_level;
+  alignas(8) uint32_t bag;
+  float weight;
+} ig_bag_term;
 
 typedef struct {
   ig_rows_problem problem;
-  ig_entry_format format;
-  uint64_t *entries;
-  uint32_t *marks;       /* for each entry: 2 * rank, plus 1 if it ends its segment; 0 if skipped */
-  uint32_t *node_counts; /* for each level */
-  ig_scatter_level levels[IG_SCATTER_MOST_LEVELS];
-  int level_count;
-  int64_t columns; /* of a segment's sum: the width, or 1 with an id for each element */
-  int64_t pitch;
-} ig_scatter_tree;
+  ig_bag_check check;
+  ig_tensor ids; /* out: -1 for each entry that is not summed */
+  ig_bag_term *terms;
+} ig_bag_terms_params;
 
 typedef struct {
-  ig_scatter_tree tree;
-  uint32_t *faults;
+  ig_sort_job job;
+  uint64_t *entries; /* out */
   int class_bits;
   int prefetched_rows, row_bytes; /* of `values` */
   int64_t row_step_bytes;
 } ig_scatter_group_params;
 
 typedef struct {
-  ig_scatter_tree tree;
-  int64_t packets; /* threads in a team */
-  int64_t windows;
-  uint32_t window_entries;
-} ig_scatter_leaves_params;
-
-typedef struct {
-  ig_scatter_tree tree;
-  int level;
-} ig_scatter_fold_params;
+  ig_tree tree;
+  const ig_bag_term *bag_terms; /* NULL without bags */
+  uint32_t *faults;
+  /* For sorted entries alone. */
+  const uint64_t *entries;
+  ig_entry_format format;
+  uint32_t chunks;
+} ig_scatter_params;
 
 typedef struct {
   char *data;
@@ -68,10 +51,10 @@ typedef struct {
   int packet_bytes;
 } ig_scatter_clear_params;
 
-extern const ig_kernel ig_scatter_clear, ig_scatter_group, ig_scatter_rank, ig_scatter_fold;
-#define IG_DECLARE_SCATTER(Table, Value) \
-  extern const ig_kernel ig_scatter_scalar_##Table##_##Value, ig_scatter_vector_##Table##_##Value;
-IG_ROW_TYPE_PAIRS(IG_DECLARE_SCATTER)
+extern const ig_kernel ig_scatter_bag_terms, ig_scatter_group;
+extern const ig_kernel ig_scatter_clear, ig_scatter_clear_unnamed;
+IG_ROW_TYPE_PAIRS(IG_DECLARE_ROW_KERNELS, ig_hashed_sums)
+IG_ROW_TYPE_PAIRS(IG_DECLARE_ROW_KERNELS, ig_sorted_sums)
 
 #ifdef __cplusplus
 }

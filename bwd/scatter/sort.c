@@ -6,6 +6,11 @@
 
 enum { SHORT_COUNT = 16384 }; /* up to here a pass is one launch */
 
+/* The widest digits can save a pass, but for few entries their counts would double the workspace. */
+static int most_digit_bits(const ig_entry_format *format) {
+  return format->count >= 4 * SHORT_COUNT ? IG_SORT_DIGIT_BITS : IG_SORT_DIGIT_BITS - 1;
+}
+
 static int bits_to_hold(int64_t value) {
   return value <= 0 ? 0 : 64 - __builtin_clzll((uint64_t)value);
 }
@@ -34,18 +39,18 @@ ig_sort_buffers ig_sort_reserve(ig_workspace *layout, const ig_entry_format *for
   buffers.spare = ig_workspace_add(layout, format->count, sizeof(uint64_t));
   buffers.block_counts =
       ig_workspace_add(layout, format->count > SHORT_COUNT ? IG_SORT_MOST_BLOCKS + 1 : 0,
-                       IG_SORT_DIGITS * sizeof(uint32_t));
+                       sizeof(uint32_t) << most_digit_bits(format));
   return buffers;
 }
 
-ig_status ig_sort_entries(const ig_device *device, const ig_sort_job *job, char *workspace,
-                          const ig_sort_buffers *buffers, ig_launch_order order) {
+ig_status ig_sort_entries(ig_launch_chain *chain, const ig_sort_job *job, char *workspace,
+                          const ig_sort_buffers *buffers) {
   const ig_entry_format *format = &job->format;
-  const int passes = (int)ig_count_groups(format->id_bits, IG_SORT_DIGIT_BITS);
-  const int64_t most_blocks = device->sms < IG_SORT_MOST_BLOCKS ? device->sms : IG_SORT_MOST_BLOCKS;
-  const int64_t per_thread = ig_count_groups(format->count, most_blocks * IG_SORT_THREADS);
+  const int passes = (int)ig_count_groups(format->id_bits, most_digit_bits(format));
+  const int64_t most_blocks = ig_limit_blocks(chain->device, IG_SORT_MOST_BLOCKS);
+  const int64_t per_thread = ig_count_groups(format->count, most_blocks * IG_ROWS_THREADS);
   ig_sort_pass pass = {.job = *job,
-                       .block_entries = (uint32_t)(per_thread * IG_SORT_THREADS),
+                       .block_entries = (uint32_t)(per_thread * IG_ROWS_THREADS),
                        .shift = format->id_shift,
                        .bits = (int)ig_count_groups(format->id_bits, passes)};
   if (format->count > SHORT_COUNT) {
@@ -53,20 +58,17 @@ ig_status ig_sort_entries(const ig_device *device, const ig_sort_job *job, char 
   }
   pass.blocks = (int)ig_count_groups(format->count, pass.block_entries);
 
-  ig_launch_order next_order = IG_AFTER_PREVIOUS;
   for (int left = passes; left > 0; left--) {
     const bool first = left == passes;
     pass.from = pass.to;
     pass.to = (uint64_t *)(workspace + (left % 2 == 1 ? buffers->sorted : buffers->spare));
     if (pass.block_counts != NULL) {
       const ig_kernel *count = first ? &ig_sort_count_ids : &ig_sort_count_entries;
-      IG_TRY(ig_launch(device, count, pass.blocks, &pass, next_order));
-      IG_TRY(ig_launch_threads(device, &ig_sort_scan, (int64_t)IG_SORT_DIGITS * 32, &pass, order));
-      next_order = order;
+      IG_TRY(ig_launch_blocks(chain, count, pass.blocks, &pass));
+      IG_TRY(ig_launch_threads(chain, &ig_sort_scan, (int64_t)32 << pass.bits, &pass));
     }
     const ig_kernel *place = first ? &ig_sort_place_ids : &ig_sort_place_entries;
-    IG_TRY(ig_launch(device, place, pass.blocks, &pass, next_order));
-    next_order = order;
+    IG_TRY(ig_launch_blocks(chain, place, pass.blocks, &pass));
     pass.shift += pass.bits;
   }
   return IG_OK;

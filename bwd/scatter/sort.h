@@ -10,9 +10,8 @@ extern "C" {
 #endif
 
 enum {
-  IG_SORT_DIGIT_BITS = 9,
+  IG_SORT_DIGIT_BITS = 10,
   IG_SORT_DIGITS = 1 << IG_SORT_DIGIT_BITS,
-  IG_SORT_THREADS = 1024,
   IG_SORT_SCAN_THREADS = 256,
   IG_SORT_MOST_BLOCKS = 128
 };
@@ -40,22 +39,22 @@ typedef struct {
   ig_rows_problem problem;
   ig_entry_format format;
   uint32_t *faults;
+  uint32_t *node_counts; /* optional; the sort zeroes them for the leaves */
 } ig_sort_job;
 
-/* The first launch waits for the stream; the others use `order`. */
-ig_status ig_sort_entries(const ig_device *device, const ig_sort_job *job, char *workspace,
-                          const ig_sort_buffers *buffers, ig_launch_order order);
+ig_status ig_sort_entries(ig_launch_chain *chain, const ig_sort_job *job, char *workspace,
+                          const ig_sort_buffers *buffers);
 
 /* One pass, for the kernels. */
 typedef struct {
   ig_sort_job job;
   const uint64_t *from; /* NULL in the first pass, which reads the ids */
   uint64_t *to;
-  /* [IG_SORT_DIGITS, IG_SORT_MOST_BLOCKS], and then each digit's total. NULL: each block counts
+  /* [digits, IG_SORT_MOST_BLOCKS], and then each digit's total. NULL: each block counts
    * every entry. */
   uint32_t *block_counts;
   int blocks;
-  uint32_t block_entries; /* a multiple of IG_SORT_THREADS */
+  uint32_t block_entries; /* a multiple of IG_ROWS_THREADS */
   int shift, bits;        /* of this pass's digit */
 } ig_sort_pass;
 

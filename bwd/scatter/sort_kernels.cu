@@ -6,12 +6,15 @@
  *         own. A chunk is first ordered in shared memory, so that neighbours are stored together.
  * Atomics only count, so timing changes nothing. */
 #include "bwd/scatter/digits.cuh"
+#include "bwd/scatter/sort.h"
+#include "core/rows/tree.cuh"
 
 namespace ig::rows {
 namespace {
 
-constexpr int kThreads = IG_SORT_THREADS;
+constexpr int kThreads = IG_ROWS_THREADS;
 constexpr int kDigits = IG_SORT_DIGITS;
+static_assert(kDigits == kThreads, "a thread stands for each digit");
 constexpr int kBatch = 8; /* entries that a thread has in flight */
 constexpr uint32_t kChunk = kBatch * kThreads;
 
@@ -21,13 +24,13 @@ struct Counts {
 
 struct PlaceShared {
   union {
-    DigitRanks ranks;
+    DigitRanks<IG_SORT_DIGIT_BITS> ranks;
     uint64_t ordered[kChunk];
   };
   Counts earlier, later; /* than the block's run, which counts as later */
   Counts starts;         /* in the chunk */
   Counts shifts;         /* from there to the output */
-  BlockScan scan;
+  BlockScan<kThreads> scan;
 };
 
 /* Loads entries first, first + step and so on; those at or past `end` repeat the last one.
@@ -90,9 +93,7 @@ IG_DEVICE void count_digits(const ig_sort_pass &pass, uint32_t first, uint32_t s
   }
 }
 
-struct Run {
-  uint32_t begin, end;
-};
+IG_DEVICE bool has_digit(const ig_sort_pass &pass) { return ptx::thread_index() >> pass.bits == 0; }
 
 IG_DEVICE Run block_run(const ig_sort_pass &pass) {
   const uint32_t begin = ptx::block_index() * pass.block_entries;
@@ -103,13 +104,13 @@ template <bool kFromIds>
 IG_DEVICE void count(const ig_sort_pass &pass) {
   auto &counts = ptx::shared_memory<Counts>();
   const int thread = ptx::thread_index();
-  if (thread < kDigits) counts.of_digit[thread] = 0;
+  counts.of_digit[thread] = 0;
   ptx::sync_block();
   follow_previous_kernel();
   const Run run = block_run(pass);
   count_digits<kFromIds>(pass, run.begin + thread, kThreads, run.end, counts);
   ptx::sync_block();
-  if (thread < kDigits) {
+  if (has_digit(pass)) {
     pass.block_counts[thread * IG_SORT_MOST_BLOCKS + ptx::block_index()] = counts.of_digit[thread];
   }
 }
@@ -118,7 +119,7 @@ IG_DEVICE void count(const ig_sort_pass &pass) {
 IG_DEVICE void scan(const ig_sort_pass &pass) {
   constexpr int kEach = IG_SORT_MOST_BLOCKS / kWarpSize;
   follow_previous_kernel();
-  for (int digit = grid_thread_index(IG_SORT_SCAN_THREADS) / kWarpSize; digit < kDigits;
+  for (int digit = grid_thread_index(IG_SORT_SCAN_THREADS) / kWarpSize; digit >> pass.bits == 0;
        digit += ptx::block_count() * (IG_SORT_SCAN_THREADS / kWarpSize)) {
     auto &own = reinterpret_cast<Vector<uint32_t, kEach> *>(
         pass.block_counts)[digit * kWarpSize + thread_lane()];
@@ -133,7 +134,7 @@ IG_DEVICE void scan(const ig_sort_pass &pass) {
     IG_UNROLL for (uint32_t &earlier : counts.at) earlier += through - sum;
     own = counts;
     if (thread_lane() == kWarpSize - 1)
-      pass.block_counts[kDigits * IG_SORT_MOST_BLOCKS + digit] = through;
+      pass.block_counts[(IG_SORT_MOST_BLOCKS << pass.bits) + digit] = through;
   }
 }
 
@@ -148,15 +149,13 @@ IG_DEVICE uint32_t first_place(const ig_sort_pass &pass, PlaceShared &shared) {
     count_digits<kFromIds>(pass, thread, kThreads, begin, shared.earlier);
     count_digits<kFromIds>(pass, begin + thread, kThreads, pass.job.format.count, shared.later);
     ptx::sync_block();
-    if (thread < kDigits) {
-      earlier = shared.earlier.of_digit[thread];
-      total = earlier + shared.later.of_digit[thread];
-    }
-  } else if (thread < kDigits) {
+    earlier = shared.earlier.of_digit[thread];
+    total = earlier + shared.later.of_digit[thread];
+  } else if (has_digit(pass)) {
     earlier = pass.block_counts[thread * IG_SORT_MOST_BLOCKS + ptx::block_index()];
-    total = pass.block_counts[kDigits * IG_SORT_MOST_BLOCKS + thread];
+    total = pass.block_counts[(IG_SORT_MOST_BLOCKS << pass.bits) + thread];
   }
-  return shared.scan.sum_before(total) + earlier;
+  return shared.scan.over_threads(total).before + earlier;
 }
 
 /* Returns whether it met a bad id. `next` is the next free place of this thread's digit. */
@@ -164,23 +163,21 @@ template <bool kFromIds>
 IG_DEVICE bool place_chunk(const ig_sort_pass &pass, PlaceShared &shared, Run chunk,
                            uint32_t &next) {
   const int thread = ptx::thread_index();
-  const Deal deal = Deal::of(chunk.begin, chunk.end - chunk.begin);
+  const Deal deal = Deal::of<kThreads>(chunk.begin, chunk.end - chunk.begin);
   const uint32_t end = lesser(chunk.end, deal.index(deal.rounds));
   uint64_t entries[kBatch];
   const bool saw_bad_id = load_entries<kFromIds>(pass, deal.first, kWarpSize, end, entries);
-  shared.ranks.clear();
+  shared.ranks.clear(pass.bits);
   uint32_t places[kBatch];
   IG_UNROLL for (int k = 0; k < kBatch; k++) {
     places[k] = shared.ranks.count(digit_of(pass, entries[k]), deal.index(k) < end);
   }
   ptx::sync_block();
-  const uint32_t total = thread < kDigits ? shared.ranks.settle(thread) : 0;
-  const uint32_t start = shared.scan.sum_before(total);
-  if (thread < kDigits) {
-    shared.starts.of_digit[thread] = start;
-    shared.shifts.of_digit[thread] = next - start;
-    next += total;
-  }
+  const uint32_t total = has_digit(pass) ? shared.ranks.settle(thread) : 0;
+  const uint32_t start = shared.scan.over_threads(total).before;
+  shared.starts.of_digit[thread] = start;
+  shared.shifts.of_digit[thread] = next - start;
+  next += total;
   ptx::sync_block();
   IG_UNROLL for (int k = 0; k < kBatch; k++) {
     const uint32_t digit = digit_of(pass, entries[k]);
@@ -203,7 +200,7 @@ template <bool kFromIds>
 IG_DEVICE void place(const ig_sort_pass &pass) {
   auto &shared = ptx::shared_memory<PlaceShared>();
   const int thread = ptx::thread_index();
-  if (thread < kDigits) shared.earlier.of_digit[thread] = shared.later.of_digit[thread] = 0;
+  shared.earlier.of_digit[thread] = shared.later.of_digit[thread] = 0;
   ptx::sync_block();
   follow_previous_kernel();
   uint32_t next = first_place<kFromIds>(pass, shared);
@@ -213,7 +210,10 @@ IG_DEVICE void place(const ig_sort_pass &pass) {
     saw_bad_id |=
         place_chunk<kFromIds>(pass, shared, {first, lesser(first + kChunk, run.end)}, next);
   }
-  if constexpr (kFromIds) report_bad_ids(pass.job.faults, saw_bad_id);
+  if constexpr (kFromIds) {
+    report_bad_ids(pass.job.faults, saw_bad_id);
+    clear_node_counts(pass.job.node_counts);
+  }
 }
 
 }  // namespace

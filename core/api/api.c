@@ -57,11 +57,18 @@ static ig_status backward(ig_call *call, const ig_attention *attention,
   return run(&call->context, &problem, query);
 }
 
+static ig_status gather(ig_call *call, const ig_rows *rows, size_t *query) {
+  ig_rows_problem problem;
+  IG_TRY(ig_check_gather(call, rows, &problem));
+  IG_TRY(ig_check_overlaps(call));
+  return (on_cpu(call) ? ig_reference_gather : ig_device_gather)(&call->context, &problem, query);
+}
+
 static ig_status scatter_add(ig_call *call, const ig_rows *rows, size_t *query) {
   ig_rows_problem problem;
-  IG_TRY(ig_check_rows(call, rows, IG_WRITTEN, &problem));
+  IG_TRY(ig_check_scatter_add(call, rows, &problem));
   IG_TRY(ig_check_overlaps(call));
-  ig_rows_scatter *run = on_cpu(call) ? ig_reference_scatter_add : ig_device_scatter_add;
+  ig_rows_pass *run = on_cpu(call) ? ig_reference_scatter_add : ig_device_scatter_add;
   return run(&call->context, &problem, query);
 }
 
@@ -113,13 +120,27 @@ ig_status ig_attention_merge(const ig_context *context, const ig_merge *merge) {
   return (on_cpu(&call) ? ig_reference_merge : ig_device_merge)(&call.context, &problem);
 }
 
+ig_status ig_gather_workspace(const ig_context *context, const ig_rows *rows, size_t *bytes) {
+  ig_call call;
+  IG_TRY(begin_query(&call, context, bytes));
+  return gather(&call, rows, bytes);
+}
+
 ig_status ig_gather(const ig_context *context, const ig_rows *rows) {
   ig_call call;
-  ig_rows_problem problem;
   IG_TRY(begin(&call, IG_CALL_WITHOUT_WORKSPACE, context));
-  IG_TRY(ig_check_rows(&call, rows, IG_READ, &problem));
+  return gather(&call, rows, NULL);
+}
+
+ig_status ig_gather_dot(const ig_context *context, const ig_rows *rows, const ig_tensor *dots) {
+  ig_call call;
+  ig_rows_problem problem;
+  ig_tensor checked_dots;
+  IG_TRY(begin(&call, IG_CALL_WITHOUT_WORKSPACE, context));
+  IG_TRY(ig_check_gather_dot(&call, rows, dots, &problem, &checked_dots));
   IG_TRY(ig_check_overlaps(&call));
-  return (on_cpu(&call) ? ig_reference_gather : ig_device_gather)(&call.context, &problem);
+  ig_rows_dot *run = on_cpu(&call) ? ig_reference_gather_dot : ig_device_gather_dot;
+  return run(&call.context, &problem, &checked_dots);
 }
 
 ig_status ig_scatter_add_workspace(const ig_context *context, const ig_rows *rows, size_t *bytes) {

@@ -38,9 +38,10 @@ ig_status ig_check_backward(ig_call *call, const ig_attention *attention,
 ig_status ig_check_dropout_mask(ig_call *call, const ig_attention *attention, const ig_tensor *keep,
                                 ig_attention_problem *problem, ig_tensor *checked_keep);
 ig_status ig_check_merge(ig_call *call, const ig_merge *merge, ig_merge_problem *problem);
-/* Gather reads the table and writes the values; scatter-add does the opposite. */
-ig_status ig_check_rows(ig_call *call, const ig_rows *rows, ig_access table_access,
-                        ig_rows_problem *problem);
+ig_status ig_check_gather(ig_call *call, const ig_rows *rows, ig_rows_problem *problem);
+ig_status ig_check_scatter_add(ig_call *call, const ig_rows *rows, ig_rows_problem *problem);
+ig_status ig_check_gather_dot(ig_call *call, const ig_rows *rows, const ig_tensor *dots,
+                              ig_rows_problem *problem, ig_tensor *checked_dots);
 
 ig_status ig_check_overlaps(const ig_call *call);
 
@@ -55,6 +56,8 @@ typedef struct {
 
 /* Copies `given`, with zeros for the fields that it is too short to have. */
 ig_status ig_copy_struct(const ig_struct_layout *layout, const void *given, void *copy);
+/* Adds the context's workspace to the call's operands. */
+ig_status ig_check_workspace(ig_call *call);
 ig_status ig_check_bool(const char *name, const bool *flag);
 ig_status ig_check_not_negative(const char *name, int64_t value);
 /* IG_UNSUPPORTED if `value` is over `limit`. */

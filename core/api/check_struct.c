@@ -57,9 +57,9 @@ ig_status ig_check_limit(const char *name, int64_t value, int64_t limit) {
   return ig_fail(IG_UNSUPPORTED, "%s is %" PRId64 "; the limit is %" PRId64, name, value, limit);
 }
 
-static ig_status add_workspace(ig_call *call) {
+ig_status ig_check_workspace(ig_call *call) {
   const ig_context *context = &call->context;
-  if (call->kind != IG_CALL_WITH_WORKSPACE || context->workspace == NULL) return IG_OK;
+  if (context->workspace == NULL) return IG_OK;
   if (context->workspace_bytes > IG_MAX_SPAN ||
       context->workspace_bytes > UINTPTR_MAX - (uintptr_t)context->workspace) {
     return ig_fail(IG_INVALID_ARGUMENT,
@@ -98,6 +98,6 @@ ig_status ig_check_context(ig_call *call, ig_call_kind kind, const ig_context *c
                    (int)call->context.backend);
   }
   IG_TRY(ig_check_not_negative("context.max_sms", call->context.max_sms));
-  IG_TRY(add_workspace(call));
+  if (kind == IG_CALL_WITH_WORKSPACE) IG_TRY(ig_check_workspace(call));
   return add_fault_word(call);
 }

@@ -20,6 +20,12 @@ ig_status ig_device_backward(const ig_context *context, const ig_attention_probl
   return ig_device_preload();
 }
 
+ig_status ig_device_gather(const ig_context *context, const ig_rows_problem *problem,
+                           size_t *query) {
+  (void)context, (void)problem, (void)query;
+  return ig_device_preload();
+}
+
 ig_status ig_device_scatter_add(const ig_context *context, const ig_rows_problem *problem,
                                 size_t *query) {
   (void)context, (void)problem, (void)query;
@@ -38,7 +44,8 @@ ig_status ig_device_merge(const ig_context *context, const ig_merge_problem *pro
   return ig_device_preload();
 }
 
-ig_status ig_device_gather(const ig_context *context, const ig_rows_problem *problem) {
-  (void)context, (void)problem;
+ig_status ig_device_gather_dot(const ig_context *context, const ig_rows_problem *problem,
+                               const ig_tensor *dots) {
+  (void)context, (void)problem, (void)dots;
   return ig_device_preload();
 }

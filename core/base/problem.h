@@ -39,7 +39,12 @@ typedef struct {
 typedef struct {
   ig_rows args;
   int64_t table_rows, count, width;
+  int64_t bags; /* rows of `values`; without offsets, each entry is a bag */
 } ig_rows_problem;
+
+static inline bool ig_has_bags(const ig_rows_problem *problem) {
+  return problem->args.offsets.ndim != 0;
+}
 
 /* Ids expanded along the width with stride 0 count as one for each row. */
 static inline bool ig_has_id_per_element(const ig_rows_problem *problem) {

@@ -123,12 +123,16 @@ IG_DEVICE Word shuffle_xor(Word value, int lane_mask) {
 IG_DEVICE int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
 
 IG_DEVICE uint32_t ballot(bool vote) { return __ballot_sync(kAllLanes, vote); }
+/* The lanes that have this lane's value. */
+IG_DEVICE uint32_t match(uint32_t value) { return __match_any_sync(kAllLanes, value); }
 IG_DEVICE bool any(bool vote) { return __any_sync(kAllLanes, vote) != 0; }
 
-/* ---- Global words that blocks share ---- */
+/* ---- Words that threads or blocks share ---- */
 
 IG_DEVICE uint32_t atomic_add(uint32_t *word, uint32_t value) { return atomicAdd(word, value); }
 IG_DEVICE void atomic_or(uint32_t *word, uint32_t bits) { atomicOr(word, bits); }
+/* Stores `value` if the word is 0, and returns what the word was. */
+IG_DEVICE uint32_t atomic_claim(uint32_t *word, uint32_t value) { return atomicCAS(word, 0, value); }
 
 IG_DEVICE void store_release(uint32_t *word, uint32_t value) {
   asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory");

@@ -29,9 +29,10 @@ ig_row_access ig_choose_row_access(const ig_rows_problem *problem) {
 
 void ig_note_row_access(const char *operation, const ig_rows_problem *problem,
                         const ig_row_access *access) {
+  const char *unit = ig_has_bags(problem) ? "bag" : "row";
   ig_note_kernels(
       "%s %s table %s values by %s, %s", operation, ig_dtype_name(problem->args.table.dtype),
-      ig_dtype_name(problem->args.values.dtype), ig_has_id_per_element(problem) ? "element" : "row",
+      ig_dtype_name(problem->args.values.dtype), ig_has_id_per_element(problem) ? "element" : unit,
       access->vectors ? "vector" : "scalar");
 }
 
@@ -40,8 +41,20 @@ int64_t ig_count_teams(const ig_device *device, const ig_kernel *kernel, int64_t
   return packets < threads ? threads / packets : 1;
 }
 
-ig_status ig_launch_threads(const ig_device *device, const ig_kernel *kernel, int64_t threads,
-                            const void *params, ig_launch_order order) {
-  const int64_t blocks = ig_count_groups(threads, kernel->threads);
-  return ig_launch(device, kernel, blocks < device->sms ? (int)blocks : device->sms, params, order);
+int ig_limit_blocks(const ig_device *device, int64_t blocks) {
+  if (blocks < 1) return 1;
+  return blocks < device->sms ? (int)blocks : device->sms;
+}
+
+ig_status ig_launch_blocks(ig_launch_chain *chain, const ig_kernel *kernel, int64_t blocks,
+                           const void *params) {
+  const ig_launch_order order =
+      chain->begun && chain->overlaps ? IG_OVERLAP_PREVIOUS : IG_AFTER_PREVIOUS;
+  chain->begun = true;
+  return ig_launch(chain->device, kernel, ig_limit_blocks(chain->device, blocks), params, order);
+}
+
+ig_status ig_launch_threads(ig_launch_chain *chain, const ig_kernel *kernel, int64_t threads,
+                            const void *params) {
+  return ig_launch_blocks(chain, kernel, ig_count_groups(threads, kernel->threads), params);
 }

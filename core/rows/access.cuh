@@ -8,6 +8,9 @@
 
 namespace ig::rows {
 
+#ifndef X_THREADS
+#define X_THREADS 512
+#endif
 using F32 = float;
 
 /* Elements in a packet of a vector kernel. */
@@ -61,6 +64,12 @@ IG_DEVICE void load_ids(const ig_tensor &ids, const int64_t (&offsets)[N], int64
   }
 }
 
+IG_DEVICE int64_t load_integer(const ig_tensor &list, int64_t index) {
+  int64_t loaded[1];
+  load_ids(list, {index * list.strides[0]}, loaded);
+  return loaded[0];
+}
+
 IG_DEVICE float load_weight(const ig_tensor &weights, int64_t row) {
   if (weights.ndim == 0) return 1.0F;
   return static_cast<const float *>(weights.data)[row * weights.strides[0]];
@@ -86,10 +95,12 @@ IG_DEVICE bool is_summed(const ig_rows_problem &problem, int64_t id) {
 IG_DEVICE int thread_lane() { return ptx::thread_index() % kWarpSize; }
 
 /* By a whole warp. */
+IG_DEVICE void report_fault(uint32_t *faults, uint32_t fault, bool saw_it) {
+  if (ptx::any(saw_it) && thread_lane() == 0 && faults != nullptr) ptx::atomic_or(faults, fault);
+}
+
 IG_DEVICE void report_bad_ids(uint32_t *faults, bool saw_one) {
-  if (ptx::any(saw_one) && thread_lane() == 0 && faults != nullptr) {
-    ptx::atomic_or(faults, IG_FAULT_BAD_ID);
-  }
+  report_fault(faults, IG_FAULT_BAD_ID, saw_one);
 }
 
 IG_DEVICE int grid_thread_index(int block_threads) {
@@ -98,12 +109,14 @@ IG_DEVICE int grid_thread_index(int block_threads) {
 
 }  // namespace ig::rows
 
-/* Defines the two kernels of a type pair from a function template <Table, Value, N>. */
-/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and a template */
-#define IG_ROW_KERNELS(prefix, Params, threads, function, Table, Value)                           \
-  IG_KERNEL(prefix##_scalar_##Table##_##Value, Params, threads, 1, 0, function<Table, Value, 1>); \
-  IG_KERNEL(prefix##_vector_##Table##_##Value, Params, threads, 1, 0,                             \
-            function<Table, Value, kVectorElements<Table, Value>>)
+/* For IG_ROW_TYPE_PAIRS. It defines a pair's two kernels from the struct Kernel, which has Params,
+ * kThreads, kSharedBytes and a function template run<Table, Value, N>. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types */
+#define IG_ROW_KERNELS(prefix, Table, Value)                                        \
+  IG_KERNEL(prefix##_scalar_##Table##_##Value, Kernel::Params, Kernel::kThreads, 1, \
+            Kernel::kSharedBytes, Kernel::run<Table, Value, 1>);                    \
+  IG_KERNEL(prefix##_vector_##Table##_##Value, Kernel::Params, Kernel::kThreads, 1, \
+            Kernel::kSharedBytes, Kernel::run<Table, Value, kVectorElements<Table, Value>>);
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

@@ -10,15 +10,22 @@
 extern "C" {
 #endif
 
-enum { IG_VECTOR_BYTES = 16 };
+enum { IG_VECTOR_BYTES = 16, IG_ROWS_THREADS = 1024 };
+enum { IG_STAGED_ENTRIES = 4096 }; /* that a block describes in shared memory at a time */
 
-/* X(table's type, values' type), in the order of ig_row_access.type_pair. */
+/* X(name, table's type, values' type), in the order of ig_row_access.type_pair. */
 // clang-format off
-#define IG_ROW_TYPE_PAIRS(X)            \
-  X(F32, F32)  X(F32, F16)  X(F32, Bf16) \
-  X(F16, F32)  X(F16, F16)  X(F16, Bf16) \
-  X(Bf16, F32) X(Bf16, F16) X(Bf16, Bf16)
+#define IG_ROW_TYPE_PAIRS(X, name)                         \
+  X(name, F32, F32)  X(name, F32, F16)  X(name, F32, Bf16) \
+  X(name, F16, F32)  X(name, F16, F16)  X(name, F16, Bf16) \
+  X(name, Bf16, F32) X(name, Bf16, F16) X(name, Bf16, Bf16)
 // clang-format on
+
+/* A kernel for each type pair, by elements and by vectors. IG_ROW_KERNELS defines them. */
+#define IG_ROW_KERNEL_PAIR(prefix, Table, Value) \
+  {&prefix##_scalar_##Table##_##Value, &prefix##_vector_##Table##_##Value},
+#define IG_DECLARE_ROW_KERNELS(prefix, Table, Value) \
+  extern const ig_kernel prefix##_scalar_##Table##_##Value, prefix##_vector_##Table##_##Value;
 
 typedef struct {
   int type_pair;
@@ -38,9 +45,25 @@ void ig_note_row_access(const char *operation, const ig_rows_problem *problem,
 
 /* A team has a thread for each packet of a row. How many fit the device at once; at least 1. */
 int64_t ig_count_teams(const ig_device *device, const ig_kernel *kernel, int64_t packets);
-/* Launches blocks for `threads` threads, but no more than one to a multiprocessor. */
-ig_status ig_launch_threads(const ig_device *device, const ig_kernel *kernel, int64_t threads,
-                            const void *params, ig_launch_order order);
+
+/* The launches of one call. The first waits for the stream, and the others overlap if they may. */
+typedef struct {
+  const ig_device *device;
+  bool overlaps, begun;
+} ig_launch_chain;
+
+/* A kernel that starts early would wait on multiprocessors that the caller wants free. */
+static inline ig_launch_chain ig_chain_for(const ig_device *device, const ig_context *context) {
+  return (ig_launch_chain){.device = device, .overlaps = context->max_sms == 0};
+}
+
+/* At least one block, and no more than one to a multiprocessor. */
+int ig_limit_blocks(const ig_device *device, int64_t blocks);
+/* These two keep to that limit. */
+ig_status ig_launch_blocks(ig_launch_chain *chain, const ig_kernel *kernel, int64_t blocks,
+                           const void *params);
+ig_status ig_launch_threads(ig_launch_chain *chain, const ig_kernel *kernel, int64_t threads,
+                            const void *params);
 
 #ifdef __cplusplus
 }

@@ -1,23 +1,27 @@
-"""Check and time scatter-add and gather beside PyTorch, in one process and by one method."""
+"""Check and time scatter-add, gather and bags beside PyTorch, in one process and by one method."""
 
 import argparse
 import ctypes
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any, TypeVar
 
+import bags
 import binding
 import torch
 from scatter_problem import SETS, Problem, Row
 from table import grid
 from timing import Timer
 
+T = TypeVar("T")
 TITLES = {
     "row": "Scatter-add by row",
     "small": "Scatter-add of few ids",
+    "narrow": "Scatter-add of few or narrow rows",
     "element": "Scatter-add with an id for each element",
     "gather": "Gather",
 }
@@ -84,13 +88,27 @@ def markdown(name: str, results: list[Result]) -> str:
         leads = [result.lead for result in results if result.row.spread != "one"]
         mean = geometric_mean(leads)
         lines += ["", f"Over the {len(leads)} uniform and Zipf rows: {mean:.2f}x the best peer."]
+        if name == "narrow":
+            mean = geometric_mean(result.peers["index_add_"] / result.ours for result in results)
+            lines[-1] += f" Over index_add_ alone: {mean:.2f}x."
     return "\n".join(lines)
+
+
+def measure_each(timed: Callable[[Any], T], rows: Sequence[object]) -> list[T]:
+    results = []
+    for row in rows:
+        try:
+            results.append(timed(row))
+        except (ArithmeticError, binding.RefusedError) as error:
+            sys.exit(f"scatter.py: {row}: {error}")
+    return results
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add("--set", nargs="+", choices=SETS, default=list(SETS), help="the tables to make (all)")
+    names = [*SETS, "bags"]
+    add("--set", nargs="+", choices=names, default=names, help="the tables to make (all)")
     add("--alone", action="store_true", help="time isograd without its peers")
     add("--library", type=Path, default=binding.BUILD / "libisograd.so", metavar="FILE")
     options = parser.parse_args()
@@ -106,13 +124,13 @@ def main() -> None:
     timer = Timer(repeats=11, rest_ms=20)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, median of 11.")
     for name in options.set:
-        results = []
-        for row in SETS[name]:
-            try:
-                results.append(measure(row, library, timer, alone=options.alone))
-            except (ArithmeticError, binding.RefusedError) as error:
-                sys.exit(f"scatter.py: {row}: {error}")
-        print("\n" + markdown(name, results), flush=True)
+        if name == "bags":
+            timed = partial(bags.measure, library=library, timer=timer, alone=options.alone)
+            text = bags.markdown(measure_each(timed, bags.JOBS))
+        else:
+            timed_row = partial(measure, library=library, timer=timer, alone=options.alone)
+            text = markdown(name, measure_each(timed_row, SETS[name]))
+        print("\n" + text, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The rows of the scatter benchmark: their inputs, floors and checks."""
 
 import ctypes
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -37,24 +38,34 @@ def _rows(kind: str, shapes: list[tuple[int, int, int]]) -> list[Row]:
     ]
 
 
+FEW_OR_NARROW = (
+    (64, 50257, 768),
+    (1024, 50257, 768),
+    (4096, 50257, 768),
+    (8192, 1000, 1),
+    (8192, 10**7, 64),
+    (65536, 10**7, 16),
+    (1048576, 100000, 1),
+    (6291456, 10**6, 3),
+)
 SETS = {
     "row": _rows("row", [(16384, 50257, 768), (131072, 128256, 4096), (1048576, 100000, 128)]),
     "small": _rows("row", [(64, 50257, 768), (1024, 50257, 768), (4096, 50257, 768)]),
+    "narrow": [Row("row", *shape, "f32", "uniform") for shape in FEW_OR_NARROW],
     "element": _rows("element", [(16384, 10000, 128)]),
     "gather": _rows("gather", [(131072, 128256, 4096)]),
 }
 
 
-def _draw_ids(row: Row, device: str) -> torch.Tensor:
-    count = row.ids * (row.width if row.kind == "element" else 1)
-    if row.spread == "uniform":
-        ids = torch.randint(row.rows, (count,), device=device)
-    elif row.spread == "zipf":
-        weights = 1 / torch.arange(1, row.rows + 1, device=device)
-        ids = torch.multinomial(weights, count, replacement=True)
-    else:
-        ids = torch.full((count,), row.rows // 2, device=device)
-    return ids.view(row.ids, row.width) if row.kind == "element" else ids
+def draw_ids(count: int, rows: int, spread: str, device: str) -> torch.Tensor:
+    if spread == "uniform":
+        return torch.randint(rows, (count,), device=device)
+    if spread == "zipf":
+        weights = 1 / torch.arange(1, rows + 1, device=device)
+        return torch.multinomial(weights, count, replacement=True)
+    if spread == "once":
+        return torch.randperm(rows, device=device)[:count]
+    return torch.full((count,), rows // 2, device=device)
 
 
 class Problem:
@@ -63,7 +74,8 @@ class Problem:
     def __init__(self, row: Row, device: str = "cuda") -> None:
         torch.manual_seed(0)
         self.row = row
-        self.ids = _draw_ids(row, device)
+        shape = (row.ids, row.width) if row.kind == "element" else (row.ids,)
+        self.ids = draw_ids(math.prod(shape), row.rows, row.spread, device).view(shape)
         self.expanded_ids = self.ids.view(row.ids, -1).expand(row.ids, row.width)
         self.values = torch.randn(row.ids, row.width, dtype=DTYPES[row.dtype], device=device)
         self.table = torch.randn(row.rows, row.width, dtype=DTYPES[row.dtype], device=device)

@@ -10,6 +10,7 @@ endfunction()
 
 add_example(attention attention.c)
 add_example(embedding embedding.c)
+add_example(moe moe.c)
 add_example(shared-prompt shared_prompt.c)
 add_example(sliding-tile sliding_tile.c)
 add_example(tree tree.c)

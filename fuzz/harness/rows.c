@@ -1,4 +1,4 @@
-/* Runs a gather or scatter-add, and checks that it wrote nothing but its output. */
+/* Runs a call on an ig_rows, and checks that it wrote nothing but its output. */
 #include "fuzz/harness/rows.h"
 
 #include <stdlib.h>
@@ -10,6 +10,8 @@ void igh_rows_upload(igh_rows *run) {
   igh_tensor_upload(&run->values);
   igh_tensor_upload(&run->weights);
   igh_tensor_upload(&run->rng);
+  igh_tensor_upload(&run->offsets);
+  igh_tensor_upload(&run->dots);
   igh_tensor_upload(&run->faults);
 }
 
@@ -26,7 +28,9 @@ ig_rows igh_rows_args(const igh_rows *run) {
                    .stochastic_rounding = run->spec.stochastic_rounding,
                    .seed = run->spec.seed,
                    .offset = ~run->spec.seed,
-                   .rng = run->rng.view};
+                   .rng = run->rng.view,
+.bag_mean = run->spec.bag_mean,
+.offsets = run->offsets.view};
 }
 
 ig_context igh_rows_context(igh_rows *run, igh_rows_operation operation) {
@@ -36,16 +40,23 @@ ig_context igh_rows_context(igh_rows *run, igh_rows_operation operation) {
                         .max_sms = spec->max_sms,
                         .faults = spec->no_fault_word ? NULL : run->faults.view.data};
   const ig_rows args = igh_rows_args(run);
-  if (operation == IGH_GATHER ||
-      ig_scatter_add_workspace(&context, &args, &context.workspace_bytes) != IG_OK) {
-    return context;
-  }
+  /* These promise to need none. */
+  if (operation == IGH_GATHER_DOT || (operation == IGH_GATHER && !spec->bagging)) return context;
+  const ig_status status = (operation == IGH_GATHER ? ig_gather_workspace : ig_scatter_add_workspace)(
+      &context, &args, &context.workspace_bytes);
+  if (status != IG_OK) return context;
   igh_workspace_free(&run->workspace);
   run->workspace =
       igh_workspace_new(spec->backend, context.workspace_bytes, spec->workspace_misalign);
   igh_workspace_soil(&run->workspace, spec->workspace_dirt, spec->seed);
   context.workspace = run->workspace.data;
   return context;
+}
+
+ig_status igh_rows_call(const igh_rows *run, igh_rows_operation operation, const ig_context *context) {
+  const ig_rows args = igh_rows_args(run);
+  if (operation == IGH_GATHER_DOT) return ig_gather_dot(context, &args, &run->dots.view);
+  return (operation == IGH_GATHER ? ig_gather : ig_scatter_add)(context, &args);
 }
 
 static bool fetch(igh_tensor *tensor, const char *name, bool written, igh_text *report) {
@@ -70,6 +81,8 @@ bool igh_rows_collect(igh_rows *run, igh_rows_operation operation, igh_text *rep
   if (!right) igh_say(report, "workspace: bytes round it were written\n");
   right &= fetch(&run->table, "table", operation == IGH_SCATTER_ADD, report);
   right &= fetch(&run->values, "values", operation == IGH_GATHER, report);
+  right &= fetch(&run->dots, "dots", operation == IGH_GATHER_DOT, report);
+  right &= fetch(&run->offsets, "offsets", false, report);
   right &= fetch(&run->ids, "ids", false, report);
   right &= fetch(&run->weights, "weights", false, report);
   right &= fetch(&run->rng, "rng", false, report);
@@ -77,14 +90,13 @@ bool igh_rows_collect(igh_rows *run, igh_rows_operation operation, igh_text *rep
 }
 
 bool igh_rows_run(igh_rows *run, igh_rows_operation operation, igh_text *report) {
-  if (operation == IGH_GATHER || run->spec.overwrite) {
+  if (operation != IGH_SCATTER_ADD || run->spec.overwrite) {
     igh_tensor *output = igh_rows_output(run, operation);
     memset(output->host, IGH_POISON, igh_tensor_bytes(output));
   }
   igh_rows_upload(run);
   const ig_context context = igh_rows_context(run, operation);
-  const ig_rows args = igh_rows_args(run);
-  const ig_status status = (operation == IGH_GATHER ? ig_gather : ig_scatter_add)(&context, &args);
+  const ig_status status = igh_rows_call(run, operation, &context);
   if (status == IG_OK) return igh_rows_collect(run, operation, report);
   igh_say(report, "refused with %s: %s\n", ig_status_name(status), ig_last_error());
   return false;

@@ -1,6 +1,7 @@
 /* Makes and describes the tensors of a gather or scatter-add. */
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "fuzz/harness/rows.h"
 #include "support/element.h"
@@ -11,14 +12,18 @@ static igh_rows allocate(igh_rows_spec spec) {
   if (spec.table_type == 0) spec.table_type = IG_F32;
   if (spec.values_type == 0) spec.values_type = IG_F32;
   if (spec.id_type == 0) spec.id_type = IG_I64;
+  if (spec.offsets_type == 0) spec.offsets_type = IG_I64;
+  if (!spec.bagging) spec.bags = spec.count;
+  const ig_dtype dots_type = spec.values_type == IG_F64 ? IG_F64 : IG_F32;
   const ig_tensor table = ig_tensor2(NULL, spec.table_type, spec.rows, spec.width);
-  const ig_tensor values = ig_tensor2(NULL, spec.values_type, spec.count, spec.width);
+  const ig_tensor values = ig_tensor2(NULL, spec.values_type, spec.bags, spec.width);
   const ig_tensor ids = spec.per_element ? ig_tensor2(NULL, spec.id_type, spec.count, spec.width)
                                          : ig_tensor1(NULL, spec.id_type, spec.count);
   igh_rows run = {.spec = spec,
                   .table = igh_tensor_new(spec.backend, table, &spec.table_layout),
                   .ids = igh_tensor_new(spec.backend, ids, &spec.ids_layout),
                   .values = igh_tensor_new(spec.backend, values, &spec.values_layout),
+                  .dots = igh_tensor_new(spec.backend, ig_tensor1(NULL, dots_type, spec.count), &spec.dots_layout),
                   .faults = igh_tensor_new(spec.backend, ig_tensor1(NULL, IG_I32, 1), NULL)};
   if (spec.weighted) {
     run.weights =
@@ -26,6 +31,9 @@ static igh_rows allocate(igh_rows_spec spec) {
   }
   if (spec.has_rng) {
     run.rng = igh_tensor_new(spec.backend, ig_tensor1(NULL, IG_I64, 2), &spec.rng_layout);
+  }
+  if (spec.bagging) {
+    run.offsets = igh_tensor_new(spec.backend, ig_tensor1(NULL, spec.offsets_type, spec.bags + 1), &spec.offsets_layout);
   }
   igh_tensor_set(&run.faults, 0, 0);
   return run;
@@ -45,12 +53,40 @@ static int64_t draw_id(const igh_rows_spec *spec, igh_random *random) {
   }
 }
 
+static int64_t draw_offset(const igh_rows_spec *spec, int64_t index, igh_random *random) {
+  switch (spec->bagging) {
+    case IGH_RAGGED_BAGS:
+      return igh_random_between(random, 0, spec->count);
+    case IGH_SKEWED_BAGS:
+      return (int64_t)pow((double)spec->count + 2, igh_random_uniform(random)) - 1;
+    case IGH_ONE_BAG:
+      return index <= spec->bags / 2 ? 0 : spec->count;
+    default:
+      return index == 0 ? 0 : index * spec->count / spec->bags;
+  }
+}
+
+static int ascending(const void *one, const void *other) {
+  const int64_t difference = *(const int64_t *)one - *(const int64_t *)other;
+  return (difference > 0) - (difference < 0);
+}
+
+static void draw_offsets(igh_rows *run, igh_random random) {
+  const int64_t count = run->offsets.count;
+  int64_t *offsets = igh_calloc(count, sizeof *offsets);
+  for (int64_t i = 0; i < count; i++) offsets[i] = draw_offset(&run->spec, i, &random);
+  qsort(offsets, (size_t)count, sizeof *offsets, ascending);
+  for (int64_t i = 0; i < count; i++) igh_tensor_set(&run->offsets, i, (double)offsets[i]);
+  free(offsets);
+}
+
 igh_rows igh_rows_new(igh_rows_spec spec) {
   igh_rows run = allocate(spec);
   igh_random random = {spec.seed};
   igh_tensor_randomise(&run.table, igh_random_fork(random, 1), 0, 1);
   igh_tensor_randomise(&run.values, igh_random_fork(random, 2), 0, 1);
   igh_tensor_randomise(&run.weights, igh_random_fork(random, 3), 0.5, 1);
+  if (spec.bagging) draw_offsets(&run, igh_random_fork(random, 4));
   for (int64_t i = 0; i < run.ids.count; i++) {
     igh_tensor_set(&run.ids, i, (double)draw_id(&spec, &random));
   }
@@ -73,13 +109,21 @@ igh_rows igh_rows_copy(const igh_rows *from, igh_rows_spec spec) {
   copy_mirror(&run.values, &from->values);
   copy_mirror(&run.weights, &from->weights);
   copy_mirror(&run.rng, &from->rng);
+  copy_mirror(&run.offsets, &from->offsets);
   copy_mirror(&run.faults, &from->faults);
   return run;
 }
 
+igh_rows_spec igh_rows_on_cpu(igh_rows_spec spec) {
+  spec.backend = IG_CPU;
+  spec.table_layout = spec.values_layout = spec.ids_layout = spec.weights_layout = (igh_layout){0};
+  spec.rng_layout = spec.offsets_layout = spec.dots_layout = (igh_layout){0};
+  return spec;
+}
+
 void igh_rows_free(igh_rows *run) {
   igh_tensor *tensors[] = {&run->table,   &run->ids, &run->values,
-                           &run->weights, &run->rng, &run->faults};
+                           &run->weights, &run->rng, &run->offsets, &run->dots, &run->faults};
   for (size_t i = 0; i < sizeof tensors / sizeof tensors[0]; i++) igh_tensor_free(tensors[i]);
   igh_workspace_free(&run->workspace);
 }
@@ -98,6 +142,7 @@ void igh_rows_describe(const igh_rows *run, igh_text *text) {
   const igh_rows_spec *spec = &run->spec;
   igh_say(text, "  %s ids, seed %" PRIu64 "%s%s", spreads[spec->spread], spec->seed,
           spec->mean ? ", mean" : "", spec->overwrite ? ", overwrite" : "");
+  if (spec->bagging) igh_say(text, ", bags of kind %d%s", (int)spec->bagging, spec->bag_mean ? " and their means" : "");
   if (spec->stochastic_rounding) igh_say(text, ", stochastic rounding");
   if (spec->has_padding_id) igh_say(text, ", padding_id %" PRId64, spec->padding_id);
   igh_say(text, "\n  backend %d, max_sms %d%s, workspace dirt %d and offset %zu\n",
@@ -108,4 +153,6 @@ void igh_rows_describe(const igh_rows *run, igh_text *text) {
   describe_tensor("values", &run->values.view, text);
   describe_tensor("weights", &run->weights.view, text);
   describe_tensor("rng", &run->rng.view, text);
+  describe_tensor("offsets", &run->offsets.view, text);
+  describe_tensor("dots", &run->dots.view, text);
 }

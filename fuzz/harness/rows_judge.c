@@ -7,12 +7,9 @@
 #include "support/element.h"
 
 static igh_rows reference_of(const igh_rows *run) {
-  igh_rows_spec spec = run->spec;
-  spec.backend = IG_CPU;
+  igh_rows_spec spec = igh_rows_on_cpu(run->spec);
   spec.table_type = spec.values_type = IG_F64;
   spec.stochastic_rounding = false;
-  spec.table_layout = spec.values_layout = spec.ids_layout = spec.weights_layout = spec.rng_layout =
-      (igh_layout){0};
   return igh_rows_copy(run, spec);
 }
 

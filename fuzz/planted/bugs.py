@@ -212,4 +212,25 @@ BUGS = [
         {"return is_in_table(problem, id) &&": "return id < problem.table_rows &&"},
         target="rows",
     ),
+    Bug(
+        "hash-collision",
+        "One launch takes two ids with one slot for the same row",
+        "bwd/scatter/hashing.cuh",
+        {"if (holder == 0 || id_at(holder - 1) == id) return slot;": "return slot + 0 * holder;"},
+        target="rows",
+    ),
+    Bug(
+        "bag-offset",
+        "A bag may end past the last entry",
+        "core/rows/bags.cuh",
+        {"bounds[i + 1] <= problem.count": "bounds[i + 1] <= problem.count + 1"},
+        target="rows",
+    ),
+    Bug(
+        "bag-edge",
+        "A mean counts only the entries of a bag that one block holds",
+        "core/rows/bags.cuh",
+        {"if (entry.span.end == edge.end) entry.divisor = whole;": "(void)entry, (void)whole;"},
+        target="rows",
+    ),
 ]

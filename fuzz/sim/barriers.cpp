@@ -168,6 +168,10 @@ void atomic_or(uint32_t *word, uint32_t bits) {
   sim::change_word(word, [&](uint32_t former) { return former | bits; });
 }
 
+uint32_t atomic_claim(uint32_t *word, uint32_t value) {
+  return sim::change_word(word, [&](uint32_t former) { return former == 0 ? value : former; });
+}
+
 void store_release(uint32_t *word, uint32_t value) {
   sim::change_word(word, [&](uint32_t /*former*/) { return value; });
 }

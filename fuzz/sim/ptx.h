@@ -74,11 +74,13 @@ Word shuffle_xor(Word value, int lane_mask) {
 
 int uniform(int value);
 uint32_t ballot(bool vote);
+uint32_t match(uint32_t value);
 inline bool any(bool vote) { return ballot(vote) != 0; }
 bool elect_one();
 
 uint32_t atomic_add(uint32_t *word, uint32_t value);
 void atomic_or(uint32_t *word, uint32_t bits);
+uint32_t atomic_claim(uint32_t *word, uint32_t value);
 void store_release(uint32_t *word, uint32_t value);
 void wait_until_equal(const uint32_t *word, uint32_t value);
 

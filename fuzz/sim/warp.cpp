@@ -35,6 +35,17 @@ void finish_ballot(Warp &warp) {
   resume(warp);
 }
 
+void finish_match(Warp &warp) {
+  uint32_t alike[kWarpSize] = {};
+  for_lanes(warp.alive, [&](int lane) {
+    for_lanes(warp.alive, [&](int other) {
+      if (warp.offer<uint32_t>(other) == warp.offer<uint32_t>(lane)) alike[lane] |= 1U << other;
+    });
+  });
+  for_lanes(warp.alive, [&](int lane) { warp.offer<uint32_t>(lane) = alike[lane]; });
+  resume(warp);
+}
+
 void finish_election(Warp &warp) {
   warp.offer<bool>(__builtin_ctz(warp.alive)) = true;
   resume(warp);
@@ -101,6 +112,11 @@ uint32_t ballot(bool vote) {
   uint32_t votes = vote ? 1 : 0;
   sim::meet(sim::finish_ballot, &votes, "ballot");
   return votes;
+}
+
+uint32_t match(uint32_t value) {
+  sim::meet(sim::finish_match, &value, "match");
+  return value;
 }
 
 bool elect_one() {

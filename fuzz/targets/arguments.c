@@ -39,11 +39,13 @@ static ig_status dispatch(igf_entry entry, void *const *parts, bool query, size_
       return query ? ig_attention_backward_workspace(context, attention, grads, bytes)
                    : ig_attention_backward(context, attention, grads);
     case IGF_DROPOUT_MASK:
-      return ig_attention_dropout_mask(context, attention, parts[IGF_KEEP]);
+      return ig_attention_dropout_mask(context, attention, parts[IGF_OUT]);
     case IGF_MERGE:
       return ig_attention_merge(context, parts[IGF_PAIR]);
     case IGF_GATHER:
-      return ig_gather(context, parts[IGF_ROWS]);
+      return query ? ig_gather_workspace(context, parts[IGF_ROWS], bytes) : ig_gather(context, parts[IGF_ROWS]);
+    case IGF_GATHER_DOT:
+      return ig_gather_dot(context, parts[IGF_ROWS], parts[IGF_OUT]);
     default:
       return query ? ig_scatter_add_workspace(context, parts[IGF_ROWS], bytes)
                    : ig_scatter_add(context, parts[IGF_ROWS]);
@@ -52,7 +54,7 @@ static ig_status dispatch(igf_entry entry, void *const *parts, bool query, size_
 
 static ig_status call(const igf_arguments *a, bool query, size_t *bytes) {
   void *parts[IGF_PARTS];
-  for (int i = 0; i < IGF_PARTS; i++) parts[i] = hand_over(&a->parts[i], i != IGF_KEEP);
+  for (int i = 0; i < IGF_PARTS; i++) parts[i] = hand_over(&a->parts[i], i != IGF_OUT);
   const ig_status status = dispatch(a->entry, parts, query, bytes);
   for (int i = 0; i < IGF_PARTS; i++) free(parts[i]);
   igh_say(igf_call(), "%s: %s %s\n", query ? "query" : "call", ig_status_name(status),
@@ -92,7 +94,7 @@ static void describe_operand(const igf_arguments *a, const igf_operand *operand,
 static void describe(const igf_arguments *a, igh_text *text) {
   static const char *const names[IGF_ENTRIES] = {
       "attention_forward", "attention_backward", "attention_dropout_mask", "gather",
-      "scatter_add",       "attention_merge"};
+      "scatter_add",       "attention_merge", "gather_dot"};
   igh_say(text, "ig_%s, backend %d, workspace %+" PRId64 " bytes, seed %" PRIu64 "\n",
           names[a->entry], (int)a->context.backend, a->workspace_surplus, a->seed);
   for (const igf_struct *part = a->parts; part < a->parts + IGF_PARTS; part++) {

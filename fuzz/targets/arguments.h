@@ -11,6 +11,7 @@ typedef enum {
   IGF_GATHER,
   IGF_SCATTER_ADD,
   IGF_MERGE,
+  IGF_GATHER_DOT,
   IGF_ENTRIES
 } igf_entry;
 
@@ -19,7 +20,7 @@ typedef enum {
   IGF_CONTEXT,
   IGF_ATTENTION,
   IGF_GRADS,
-  IGF_KEEP,
+  IGF_OUT,
   IGF_ROWS,
   IGF_PAIR,
   IGF_PARTS
@@ -62,7 +63,7 @@ typedef struct {
   ig_context context;
   ig_attention attention;
   ig_attention_grads grads;
-  ig_tensor keep;
+  ig_tensor out; /* the dropout mask, or the dots */
   ig_rows rows;
   ig_merge merge;
   ig_tensor workspace, faults;
@@ -79,7 +80,7 @@ typedef struct {
 } igf_arguments;
 
 static inline bool igf_has_workspace(igf_entry entry) {
-  return entry != IGF_DROPOUT_MASK && entry != IGF_GATHER && entry != IGF_MERGE;
+  return entry != IGF_DROPOUT_MASK && entry != IGF_GATHER_DOT && entry != IGF_MERGE;
 }
 
 /* Fills zeroed arguments, all but the pointers to memory and the workspace's size. */

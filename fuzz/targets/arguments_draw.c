@@ -42,7 +42,7 @@ static int64_t plus_one(int64_t size) { return (int64_t)((uint64_t)size + 1); }
 static void draw_options(igf_input *input, igf_arguments *a, int64_t sequences) {
   ig_attention *t = &a->attention;
   const int64_t seq_q = t->q.shape[1];
-  const int64_t seq_k = a->keep.shape[3];
+  const int64_t seq_k = a->out.shape[3];
   const int64_t heads = t->q.shape[2];
   if (igf_one_in(input, 3)) t->sink = ig_tensor1(NULL, IG_F32, heads);
   if (igf_one_in(input, 3)) t->bias = ig_tensor4(NULL, t->q.dtype, 1, heads, seq_q, seq_k);
@@ -77,9 +77,9 @@ static void draw_pages(igf_input *input, igf_arguments *a, int64_t sequences) {
   const int64_t slots = small_size(input, a);
   const int64_t heads = t->k.shape[2];
   t->max_seqlen_k = t->k.shape[1];
-  if (t->max_seqlen_k == 0) a->keep.shape[3] = (int64_t)((uint64_t)slots * (uint64_t)page_rows);
-  a->keep =
-      ig_tensor4(NULL, IG_U8, sequences, a->keep.shape[1], a->keep.shape[2], a->keep.shape[3]);
+  if (t->max_seqlen_k == 0) a->out.shape[3] = (int64_t)((uint64_t)slots * (uint64_t)page_rows);
+  a->out =
+      ig_tensor4(NULL, IG_U8, sequences, a->out.shape[1], a->out.shape[2], a->out.shape[3]);
   t->k = a->grads.dk = ig_tensor4(NULL, t->k.dtype, pages, page_rows, heads, t->k.shape[3]);
   t->v = a->grads.dv = ig_tensor4(NULL, t->v.dtype, pages, page_rows, heads, t->v.shape[3]);
   t->page_table = ig_tensor2(NULL, index_type(input), sequences, slots);
@@ -116,7 +116,7 @@ static void draw_attention(igf_input *input, igf_arguments *a) {
   t->mask = (ig_mask)igf_between(input, IG_MASK_NONE, IG_MASK_WINDOW);
   t->align = (ig_align)igf_between(input, IG_ALIGN_BOTTOM_RIGHT, IG_ALIGN_TOP_LEFT);
   a->grads.accumulate = igf_one_in(input, 3);
-  a->keep = ig_tensor4(NULL, IG_U8, sequences, heads, seq_q, seq_k);
+  a->out = ig_tensor4(NULL, IG_U8, sequences, heads, seq_q, seq_k);
   if (packed) {
     t->cu_seqlens_q = t->cu_seqlens_k = ig_tensor1(NULL, index_type(input), plus_one(sequences));
   }
@@ -132,8 +132,15 @@ static void draw_rows(igf_input *input, igf_arguments *a) {
   ig_rows *t = &a->rows;
   t->table = ig_tensor2(NULL, float_type(input), rows, width);
   t->values = ig_tensor2(NULL, float_type(input), count, width);
-  t->ids = igf_one_in(input, 3) ? ig_tensor2(NULL, id_type, count, width)
-                                : ig_tensor1(NULL, id_type, count);
+  t->ids = ig_tensor1(NULL, id_type, count);
+  a->out = ig_tensor1(NULL, IG_F32, count);
+  if (igf_one_in(input, 2)) {
+    t->values.shape[0] = small_size(input, a);
+    t->offsets = ig_tensor1(NULL, index_type(input), (int64_t)((uint64_t)t->values.shape[0] + 1));
+    t->bag_mean = igf_one_in(input, 2);
+  } else if (a->entry != IGF_GATHER_DOT && igf_one_in(input, 2)) {
+    t->ids = ig_tensor2(NULL, id_type, count, width);
+  }
   if (igf_one_in(input, 2)) t->weights = ig_tensor1(NULL, IG_F32, count);
   t->has_padding_id = igf_one_in(input, 3);
   t->mean = igf_one_in(input, 3);
@@ -172,7 +179,7 @@ static void list_attention(igf_arguments *a) {
   READ(attention.seqlens_q), READ(attention.seqlens_k), READ(attention.rng);
   READ(attention.page_table), READ(attention.left_pad_q), READ(attention.left_pad_k);
   READ(attention.key_ranges);
-  if (a->entry == IGF_DROPOUT_MASK) WRITTEN(keep, true);
+  if (a->entry == IGF_DROPOUT_MASK) WRITTEN(out, true);
   if (a->entry != IGF_BACKWARD) return;
   READ(grads.d_o), READ(grads.d_lse);
   WRITTEN(grads.dq, true), WRITTEN(grads.dk, true), WRITTEN(grads.dv, true);
@@ -182,7 +189,8 @@ static void list_attention(igf_arguments *a) {
 static void list_rows(igf_arguments *a) {
   WRITTEN(rows.table, a->entry == IGF_SCATTER_ADD);
   WRITTEN(rows.values, a->entry == IGF_GATHER);
-  READ(rows.ids), READ(rows.weights), READ(rows.rng);
+  READ(rows.ids), READ(rows.weights), READ(rows.rng), READ(rows.offsets);
+  if (a->entry == IGF_GATHER_DOT) WRITTEN(out, true);
 }
 
 static void list_merge(igf_arguments *a) {
@@ -196,12 +204,12 @@ static void list_parts(igf_arguments *a, bool of_rows) {
   a->parts[IGF_CONTEXT] = PART(context, true);
   a->parts[IGF_ATTENTION] = PART(attention, a->entry < IGF_GATHER);
   a->parts[IGF_GRADS] = PART(grads, a->entry == IGF_BACKWARD);
-  a->parts[IGF_KEEP] = PART(keep, a->entry == IGF_DROPOUT_MASK);
+  a->parts[IGF_OUT] = PART(out, a->entry == IGF_DROPOUT_MASK || a->entry == IGF_GATHER_DOT);
   a->parts[IGF_ROWS] = PART(rows, of_rows);
   a->parts[IGF_PAIR] = PART(merge, a->entry == IGF_MERGE);
 #undef PART
   for (int part = 0; part < IGF_PARTS; part++) {
-    if (part != IGF_KEEP) *(size_t *)a->parts[part].fields = a->parts[part].bytes;
+    if (part != IGF_OUT) *(size_t *)a->parts[part].fields = a->parts[part].bytes;
   }
 }
 
@@ -255,7 +263,7 @@ static void damage_scalar(igf_input *input, igf_arguments *a) {
 }
 
 static void damage_size(igf_input *input, igf_struct *part, const igf_arguments *a) {
-  if (part == &a->parts[IGF_KEEP]) return;
+  if (part == &a->parts[IGF_OUT]) return;
   const int64_t bytes = (int64_t)part->bytes;
   const int64_t kind = igf_between(input, 0, 3);
   int64_t size = 8 * igf_between(input, 0, bytes / 8);
@@ -304,7 +312,7 @@ static void cut_short_structs(igf_arguments *a) {
   for (int i = 0; i < IGF_PARTS; i++) {
     const igf_struct *part = &a->parts[i];
     const size_t size = *(const size_t *)part->fields;
-    if (i == IGF_KEEP || size < sizeof size || size >= part->bytes) continue;
+    if (i == IGF_OUT || size < sizeof size || size >= part->bytes) continue;
     memset((char *)part->fields + size, 0, part->bytes - size);
   }
   if (a->context.size < offsetof(ig_context, faults) + sizeof(void *)) a->faults.ndim = 0;
@@ -321,7 +329,7 @@ void igf_draw_arguments(igf_input *input, igf_arguments *a) {
   if (igf_has_workspace(a->entry)) a->workspace = ig_tensor1(NULL, IG_U8, 0);
   if (!igf_one_in(input, 4)) a->faults = ig_tensor1(NULL, IG_I32, 1);
   WRITTEN(workspace, true), WRITTEN(faults, true);
-  const bool of_rows = a->entry == IGF_GATHER || a->entry == IGF_SCATTER_ADD;
+  const bool of_rows = a->entry >= IGF_GATHER && a->entry != IGF_MERGE;
   list_parts(a, of_rows);
   if (a->entry == IGF_MERGE) {
     list_merge(a);
@@ -337,4 +345,6 @@ void igf_draw_arguments(igf_input *input, igf_arguments *a) {
   }
   a->context.stream = NULL; /* the library cannot tell a bad one */
   cut_short_structs(a);
+  /* Without bags a gather ignores its workspace, which may then overlap anything. */
+  if (a->entry == IGF_GATHER && a->rows.offsets.ndim == 0) a->workspace.ndim = 0;
 }

@@ -1,4 +1,4 @@
-/* Gather and scatter-add. A call must agree with the reference, and a second one, in other storage
+/* Gather, scatter-add and the dots. A call must agree with the reference, and a second one, in other storage
  * and under another schedule, must give the same bits. */
 #include "fuzz/harness/rows.h"
 
@@ -9,12 +9,18 @@
 
 /* The edges of docs/scatter.md: a leaf, a node above leaves, and the rows of one and two passes. */
 enum { LEAF = 64, NODE = LEAF * 256, ONE_PASS = 1 << 9, TWO_PASSES = 1 << 18 };
-enum { BLOCK_THREADS = 1024, MOST_ELEMENTS = 1 << 14 };
+/* The most ids in one launch, the most bags that a block checks, and the least wide digits. */
+enum { ONE_LAUNCH = 8192, FEW_BAGS = 16384, WIDE_DIGITS = 65536 };
+enum { BLOCK_THREADS = 1024, MOST_ELEMENTS = 1 << 14, WIDE_ROW = 256 };
+
+static const ig_dtype id_types[] = {IG_I32, IG_I64};
 
 static int64_t near(igf_input *input, int64_t edge) { return edge + igf_between(input, -1, 1); }
 
 static int64_t draw_count(igf_input *input) {
-  if (igf_one_in(input, 96)) return near(input, NODE + LEAF * igf_between(input, 0, 1));
+  if (igf_one_in(input, 256)) return near(input, WIDE_DIGITS);
+  if (igf_one_in(input, 32)) return near(input, NODE + LEAF * igf_between(input, 0, 1));
+  if (igf_one_in(input, 16)) return near(input, ONE_LAUNCH + LEAF * igf_between(input, 0, 40));
   if (igf_one_in(input, 12)) return near(input, BLOCK_THREADS * igf_between(input, 1, 9));
   return igf_extent(input, 0, 400);
 }
@@ -41,8 +47,15 @@ static int64_t bad_id(const igh_rows_spec *spec, int64_t kind) {
   return kind % 12 >= 6 && spec->id_type == IG_I64 ? wide[kind % 6] : narrow[kind % 6];
 }
 
-static igh_rows_spec draw_problem(igf_input *input) {
-  static const ig_dtype id_types[] = {IG_I32, IG_I64};
+static void draw_bags(igf_input *input, igh_rows_spec *spec) {
+  spec->bagging = (igh_bagging)igf_between(input, IGH_EVEN_BAGS, IGH_BAGGINGS - 1);
+  spec->bags = igf_extent(input, 0, igf_one_in(input, 2) ? 6 : 200);
+  if (igf_one_in(input, 8)) spec->bags = spec->count / igf_between(input, 1, LEAF + 1);
+  if (spec->width <= 8 && igf_one_in(input, 16)) spec->bags = near(input, FEW_BAGS);
+  spec->bag_mean = igf_one_in(input, 2);
+}
+
+static igh_rows_spec draw_problem(igf_input *input, igh_rows_operation operation) {
   igh_rows_spec spec = {.seed = igf_bits(input, 2)};
   spec.count = draw_count(input);
   spec.rows = draw_rows(input);
@@ -51,7 +64,13 @@ static igh_rows_spec draw_problem(igf_input *input) {
   spec.values_type = IGF_PICK(input, igh_float_types);
   spec.id_type = IGF_PICK(input, id_types);
   spec.spread = (igh_spread)igf_between(input, 0, IGH_SPREADS - 1);
-  spec.per_element = igf_one_in(input, 5);
+  if (igf_one_in(input, 2)) {
+    draw_bags(input, &spec);
+    /* Few rows of values leave room for wide ones, under many ids too. */
+    if (spec.rows + spec.bags < 100 && spec.count < 2 * NODE && igf_one_in(input, 16)) spec.width = WIDE_ROW;
+  } else {
+    spec.per_element = operation != IGH_GATHER_DOT && igf_one_in(input, 3);
+  }
   spec.weighted = igf_one_in(input, 2);
   spec.mean = igf_one_in(input, 3);
   spec.overwrite = igf_one_in(input, 3);
@@ -70,16 +89,21 @@ static void draw_storage(igf_input *input, igh_rows_operation operation, bool fi
                          igh_rows_spec *spec) {
   const unsigned read = first ? 0 : IGF_DISTINCT;
   const unsigned aligned = igf_one_in(input, 2) ? IGF_ALIGNED_ROWS : 0;
-  const bool gather = operation == IGH_GATHER;
   const ig_tensor table = ig_tensor2(NULL, spec->table_type, spec->rows, spec->width);
-  const ig_tensor values = ig_tensor2(NULL, spec->values_type, spec->count, spec->width);
+  const ig_tensor values = ig_tensor2(NULL, spec->values_type, spec->bagging ? spec->bags : spec->count, spec->width);
   const ig_tensor list = ig_tensor1(NULL, IG_F32, spec->count);
-  spec->table_layout = igf_layout(input, &table, aligned | (gather ? read : IGF_DISTINCT));
-  spec->values_layout = igf_layout(input, &values, aligned | (gather ? IGF_DISTINCT : read));
+  spec->table_layout = igf_layout(input, &table, aligned | (operation == IGH_SCATTER_ADD ? IGF_DISTINCT : read));
+  spec->values_layout = igf_layout(input, &values, aligned | (operation == IGH_GATHER ? IGF_DISTINCT : read));
   spec->ids_layout = igf_layout(input, spec->per_element ? &values : &list, read);
   spec->weights_layout = igf_layout(input, &list, read);
   const ig_tensor pair = ig_tensor1(NULL, IG_I64, 2);
   spec->rng_layout = igf_layout(input, &pair, read);
+  if (operation == IGH_GATHER_DOT) spec->dots_layout = igf_layout(input, &list, IGF_DISTINCT);
+  if (spec->bagging) {
+    const ig_tensor offsets = ig_tensor1(NULL, IG_I64, spec->bags + 1);
+    spec->offsets_layout = igf_layout(input, &offsets, read);
+    if (first) spec->offsets_type = IGF_PICK(input, id_types);
+  }
   if (first && spec->per_element && igf_one_in(input, 4)) spec->ids_layout.broadcast = 2;
   spec->backend = igf_one_in(input, 8) ? IG_CUDA_PORTABLE : IG_CUDA;
   spec->max_sms = (int32_t)igf_between(input, 0, 3);
@@ -98,6 +122,20 @@ static void plant_ids(igf_input *input, igh_rows *run) {
   }
 }
 
+/* Each is bad, or makes a neighbour bad, or merely moves a border. */
+static void plant_offsets(igf_input *input, igh_rows *run) {
+  if (!run->offsets.count || !igf_one_in(input, 4)) return;
+  for (int64_t left = igf_between(input, 1, 2); left > 0; left--) {
+    const int64_t at = run->spec.bags - igf_extent(input, 0, run->spec.bags);
+    const int64_t former = (int64_t)igh_tensor_get(&run->offsets, at);
+    const int64_t beyond = run->spec.offsets_type == IG_I64 ? (INT64_C(1) << 32) + former : INT32_MAX;
+    const int64_t offsets[] = {-1, 0, former / 2, run->spec.count, run->spec.count + 1, beyond};
+    const int64_t offset = IGF_PICK(input, offsets);
+    igh_tensor_set(&run->offsets, at, (double)offset);
+    igh_say(igf_call(), "  offset %lld is %lld\n", (long long)at, (long long)offset);
+  }
+}
+
 static double id_of(const igh_rows *run, int64_t element) {
   return igh_tensor_get(&run->ids, run->spec.per_element ? element : element / run->spec.width);
 }
@@ -107,7 +145,13 @@ static bool is_skipped(const igh_rows_spec *spec, double id) {
          (spec->has_padding_id && id == (double)spec->padding_id);
 }
 
-static void poison_skipped_values(igh_rows *run) {
+static void poison_skipped_inputs(igh_rows *run, igh_rows_operation operation) {
+  const igh_rows_spec *spec = &run->spec;
+  if (spec->ids_layout.broadcast) return;
+  for (int64_t i = 0; spec->bagging && !spec->weights_layout.broadcast && i < run->weights.count; i++) {
+    if (is_skipped(spec, igh_tensor_get(&run->ids, i))) igh_tensor_set(&run->weights, i, NAN);
+  }
+  if (operation == IGH_GATHER || spec->bagging || spec->values_layout.broadcast) return;
   for (int64_t i = 0; i < run->values.count; i++) {
     if (is_skipped(&run->spec, id_of(run, i))) igh_tensor_set(&run->values, i, NAN);
   }
@@ -131,11 +175,15 @@ static void forget_odd_rows(igh_tensor *table) {
 }
 
 /* The worst case, which equal terms come near: half an epsilon for each rounding on the way. */
-static double allowed_epsilons(igh_rows_operation operation, int64_t count) {
-  if (operation == IGH_GATHER) return 0.5;
-  const int64_t in_leaf = count < LEAF ? count : LEAF;
-  const int64_t in_strands = count / LEAF / 4;
-  return (double)(in_leaf + in_strands + 6) / 2;
+static double allowed_epsilons(igh_rows_operation operation, const igh_rows_spec *spec) {
+  if (operation == IGH_GATHER && !spec->bagging) return 0.5;
+  if (operation == IGH_GATHER_DOT) {
+    const int64_t in_lane = 8 + spec->width / 32;
+    return (double)(in_lane + 6) / 2;
+  }
+  const int64_t in_leaf = spec->count < LEAF ? spec->count : LEAF;
+  const int64_t in_strands = spec->count / LEAF / 4;
+  return (double)(in_leaf + in_strands + 6 + spec->bag_mean) / 2;
 }
 
 static void introduce(igf_input *input, const char *title, const igh_rows *run) {
@@ -151,8 +199,9 @@ static void introduce(igf_input *input, const char *title, const igh_rows *run) 
 
 static igh_rows draw_second(igf_input *input, igh_rows_operation operation, const igh_rows *first) {
   igh_rows_spec spec = first->spec;
-  if (spec.width > 0 && igf_one_in(input, 8)) spec.per_element = true;
-  if (igf_one_in(input, 2)) spec.id_type = IG_I64;
+  const bool may_expand = spec.width > 0 && !spec.bagging && operation != IGH_GATHER_DOT;
+  if (may_expand && igf_one_in(input, 4)) spec.per_element = true;
+  if (igf_one_in(input, 2)) spec.id_type = spec.offsets_type = IG_I64;
   draw_storage(input, operation, false, &spec);
   return igh_rows_copy(first, spec);
 }
@@ -160,8 +209,8 @@ static igh_rows draw_second(igf_input *input, igh_rows_operation operation, cons
 static void print_bits(const char *call, igh_rows *run, igh_rows_operation operation) {
   igh_text report = {0};
   if (igh_rows_run(run, operation, &report)) {
-    igf_print_bits(call, operation == IGH_GATHER ? "values" : "table",
-                   igh_rows_output(run, operation));
+    static const char *const outputs[IGH_ROWS_OPERATIONS] = {"table", "values", "dots"};
+    igf_print_bits(call, outputs[operation], igh_rows_output(run, operation));
     igf_print_bits(call, "faults", &run->faults);
   } else if (ig_last_error()[0]) {
     igf_print_refusal(call);
@@ -171,12 +220,7 @@ static void print_bits(const char *call, igh_rows *run, igh_rows_operation opera
 }
 
 static void print_reference_bits(const igh_rows *run, igh_rows_operation operation) {
-  igh_rows_spec spec = run->spec;
-  spec.backend = IG_CPU;
-  /* Only the device's memory can hold the longest strides. */
-  spec.table_layout = spec.values_layout = spec.ids_layout = spec.weights_layout = spec.rng_layout =
-      (igh_layout){0};
-  igh_rows reference = igh_rows_copy(run, spec);
+  igh_rows reference = igh_rows_copy(run, igh_rows_on_cpu(run->spec));
   print_bits("reference", &reference, operation);
   igh_rows_free(&reference);
 }
@@ -186,7 +230,7 @@ static void check_first(igh_rows *first, igh_rows_operation operation) {
   if (igf_prints_bits()) {
     print_reference_bits(first, operation);
     print_bits("first call", first, operation);
-  } else if (!igh_rows_check(first, operation, allowed_epsilons(operation, first->spec.count),
+  } else if (!igh_rows_check(first, operation, allowed_epsilons(operation, &first->spec),
                              &report)) {
     igf_fail(report.data);
   }
@@ -210,17 +254,18 @@ static void check_second(igh_rows *second, igh_rows *first, igh_rows_operation o
 }
 
 void igf_target(igf_input *input) {
-  const igh_rows_operation operation = igf_one_in(input, 3) ? IGH_GATHER : IGH_SCATTER_ADD;
+  static const char *const names[IGH_ROWS_OPERATIONS] = {"ig_scatter_add", "ig_gather", "ig_gather_dot"};
+  static const igh_rows_operation operations[] = {IGH_SCATTER_ADD, IGH_GATHER, IGH_SCATTER_ADD, IGH_GATHER, IGH_SCATTER_ADD, IGH_GATHER_DOT};
+  const igh_rows_operation operation = IGF_PICK(input, operations);
   const bool scatter = operation == IGH_SCATTER_ADD;
-  igh_rows_spec spec = draw_problem(input);
+  igh_rows_spec spec = draw_problem(input, operation);
   draw_storage(input, operation, true, &spec);
   igh_rows first = igh_rows_new(spec);
-  introduce(input, scatter ? "ig_scatter_add" : "ig_gather", &first);
+  introduce(input, names[operation], &first);
   plant_ids(input, &first);
-  if (igf_one_in(input, 4)) igh_tensor_set(&first.faults, 0, IG_FAULT_BAD_LENGTH);
-  if (scatter && !spec.values_layout.broadcast && !spec.ids_layout.broadcast) {
-    poison_skipped_values(&first);
-  }
+  plant_offsets(input, &first);
+  if (igf_one_in(input, 4)) igh_tensor_set(&first.faults, 0, IG_FAULT_LARGE_LSE);
+  poison_skipped_inputs(&first, operation);
   igh_rows_upload(&first); /* settles the mirrors of broadcast tensors */
   igh_rows second = draw_second(input, operation, &first);
 

@@ -1,8 +1,9 @@
-/* What gather.c gives the kernels of gather_kernels.cu. */
+/* What gather.c gives the kernels beside it. */
 #ifndef IG_FWD_GATHER_GATHER_H
 #define IG_FWD_GATHER_GATHER_H
 
-#include "core/rows/access.h"
+#include "core/rows/bags.h"
+#include "core/rows/tree.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -16,9 +17,20 @@ typedef struct {
   int64_t teams;
 } ig_gather_params;
 
-#define IG_DECLARE_GATHER(Table, Value) \
-  extern const ig_kernel ig_gather_scalar_##Table##_##Value, ig_gather_vector_##Table##_##Value;
-IG_ROW_TYPE_PAIRS(IG_DECLARE_GATHER)
+typedef struct {
+  ig_tree tree;
+  ig_bag_check check;
+} ig_bag_sums_params;
+
+typedef struct {
+  ig_rows_problem problem;
+  ig_bag_check check;
+  ig_tensor dots;
+} ig_dots_params;
+
+IG_ROW_TYPE_PAIRS(IG_DECLARE_ROW_KERNELS, ig_gather)
+IG_ROW_TYPE_PAIRS(IG_DECLARE_ROW_KERNELS, ig_bag_sums)
+IG_ROW_TYPE_PAIRS(IG_DECLARE_ROW_KERNELS, ig_dots)
 
 #ifdef __cplusplus
 }

@@ -1,4 +1,4 @@
-/* Gather, sm_80 and later.
+/* Gather without bags, sm_80 and later.
  * Math:    values[i] = weights[i] * table[ids[i]], in f32; zeros for an id outside the table.
  * Threads: a thread keeps one packet of columns, and its team takes every `teams`-th row. */
 #include "core/rows/access.cuh"
@@ -7,7 +7,6 @@
 namespace ig::rows {
 namespace {
 
-constexpr int kThreads = 1024;
 constexpr int kBatch = 4; /* rows that a thread has in flight */
 
 /* Returns whether it met a bad id. */
@@ -49,25 +48,29 @@ IG_DEVICE bool gather_batch(const ig_gather_params &params, int64_t first_row, i
   return saw_bad_id;
 }
 
-template <typename Table, typename Value, int N>
-IG_DEVICE void gather(const ig_gather_params &params) {
-  bool saw_bad_id = false;
-  for (int64_t task = grid_thread_index(kThreads); task < params.teams * params.packets;
-       task += int64_t{ptx::block_count()} * kThreads) {
-    const int64_t column = task % params.packets * N;
-    IG_NO_UNROLL
-    for (int64_t row = task / params.packets; row < params.problem.count;
-         row += kBatch * params.teams) {
-      saw_bad_id |= gather_batch<Table, Value, N>(params, row, column);
+struct Kernel {
+  using Params = ig_gather_params;
+  static constexpr int kThreads = IG_ROWS_THREADS;
+  static constexpr int kSharedBytes = 0;
+
+  template <typename Table, typename Value, int N>
+  static IG_DEVICE void run(const Params &params) {
+    bool saw_bad_id = false;
+    for (int64_t task = grid_thread_index(kThreads); task < params.teams * params.packets;
+         task += int64_t{ptx::block_count()} * kThreads) {
+      const int64_t column = task % params.packets * N;
+      IG_NO_UNROLL
+      for (int64_t row = task / params.packets; row < params.problem.count;
+           row += kBatch * params.teams) {
+        saw_bad_id |= gather_batch<Table, Value, N>(params, row, column);
+      }
     }
+    report_bad_ids(params.faults, saw_bad_id);
   }
-  report_bad_ids(params.faults, saw_bad_id);
-}
+};
 
 }  // namespace
 
-#define IG_DEFINE_GATHER(Table, Value) \
-  IG_ROW_KERNELS(ig_gather, ig_gather_params, kThreads, gather, Table, Value);
-IG_ROW_TYPE_PAIRS(IG_DEFINE_GATHER)
+IG_ROW_TYPE_PAIRS(IG_ROW_KERNELS, ig_gather)
 
 }  // namespace ig::rows

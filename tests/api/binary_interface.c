@@ -116,7 +116,9 @@ Test(binary_interface, ig_rows_keeps_its_layout) {
   FIELD(ig_rows, 352, uint64_t, seed);
   FIELD(ig_rows, 360, uint64_t, offset);
   FIELD(ig_rows, 368, ig_tensor, rng);
-  cr_expect_eq(sizeof(ig_rows), 448);
+  FIELD(ig_rows, 448, bool, bag_mean);
+  FIELD(ig_rows, 456, ig_tensor, offsets);
+  cr_expect_eq(sizeof(ig_rows), 536);
 }
 
 Test(binary_interface, ig_canvas_keeps_its_layout) {
@@ -181,6 +183,8 @@ Test(binary_interface, functions_keep_their_types) {
   FUNCTION(ig_status, ig_attention_dropout_mask, context, attention, const ig_tensor *);
   FUNCTION(ig_status, ig_attention_merge, context, const ig_merge *);
   FUNCTION(ig_status, ig_gather, context, const ig_rows *);
+  FUNCTION(ig_status, ig_gather_workspace, context, const ig_rows *, size_t *);
+  FUNCTION(ig_status, ig_gather_dot, context, const ig_rows *, const ig_tensor *);
   FUNCTION(ig_status, ig_scatter_add_workspace, context, const ig_rows *, size_t *);
   FUNCTION(ig_status, ig_scatter_add, context, const ig_rows *);
   FUNCTION(ig_status, ig_document_ranges, const ig_tensor *, bool, const ig_tensor *);

@@ -46,7 +46,8 @@ static arguments make(int64_t batch, int64_t seq_q, int64_t seq_k) {
                  .rows = {.size = sizeof(ig_rows),
                           .table = allocated(ig_tensor2(NULL, IG_F32, TABLE_ROWS, WIDTH)),
                           .ids = counting(IDS, 2),
-                          .values = allocated(ig_tensor2(NULL, IG_F32, IDS, WIDTH))}};
+                          .values = allocated(ig_tensor2(NULL, IG_F32, IDS, WIDTH))},
+.dots = allocated(ig_tensor1(NULL, IG_F32, IDS))};
   a.grads = (ig_attention_grads){.size = sizeof(ig_attention_grads),
                                  .d_o = allocated(a.attention.o),
                                  .dq = allocated(a.attention.q),
@@ -87,6 +88,7 @@ arguments full_arguments(void) {
   a.grads.d_sink = allocated(attention->sink);
   a.grads.d_bias = allocated(attention->bias);
   a.rows.weights = allocated(ig_tensor1(NULL, IG_F32, IDS));
+  a.rows.offsets = counting(IDS + 1, 1);
   return a;
 }
 
@@ -112,6 +114,8 @@ ig_status call(entry which, const arguments *given) {
       return ig_attention_dropout_mask(context, &given->attention, &given->keep);
     case GATHER:
       return ig_gather(context, &given->rows);
+    case GATHER_DOT:
+      return ig_gather_dot(context, &given->rows, &given->dots);
     default:
       return ig_scatter_add(context, &given->rows);
   }
@@ -124,6 +128,8 @@ ig_status query(entry which, const arguments *given, size_t *bytes) {
       return ig_attention_forward_workspace(context, &given->attention, bytes);
     case BACKWARD:
       return ig_attention_backward_workspace(context, &given->attention, &given->grads, bytes);
+    case GATHER:
+      return ig_gather_workspace(context, &given->rows, bytes);
     case SCATTER_ADD:
       return ig_scatter_add_workspace(context, &given->rows, bytes);
     default:

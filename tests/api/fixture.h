@@ -10,7 +10,7 @@ enum { BATCH = 2, SEQ_Q = 3, SEQ_K = 5, HEADS_Q = 4, HEADS_K = 2, DIM = 8, DIM_V
 enum { PAGES = BATCH * SEQ_K };
 enum { TABLE_ROWS = 7, IDS = 3, WIDTH = 4 };
 
-typedef enum { FORWARD, BACKWARD, DROPOUT_MASK, GATHER, SCATTER_ADD, ENTRY_COUNT } entry;
+typedef enum { FORWARD, BACKWARD, DROPOUT_MASK, GATHER, SCATTER_ADD, GATHER_DOT, ENTRY_COUNT } entry;
 
 typedef struct {
   ig_context context;
@@ -18,6 +18,7 @@ typedef struct {
   ig_attention_grads grads;
   ig_tensor keep;
   ig_rows rows;
+  ig_tensor dots;
 } arguments;
 
 /* The first four start afresh, so only the latest arguments are usable. */

@@ -36,6 +36,35 @@ Test(rows, ids_are_per_row_or_per_element) {
   INVALID(plain_arguments, GATHER, a.rows.ids.ndim = 0, "rows.ids.ndim is 0");
 }
 
+Test(rows, bags_have_a_row_of_values_each_and_an_id_for_each_entry) {
+  for (entry which = GATHER; which <= GATHER_DOT; which++) {
+    ACCEPTED(full_arguments, which, (a.rows.offsets.shape[0] = 2, a.rows.values.shape[0] = 1));
+    ACCEPTED(full_arguments, which, (a.rows.offsets.shape[0] = 1, a.rows.values.shape[0] = 0));
+    INVALID(full_arguments, which, a.rows.offsets.shape[0] = 2,
+            "rows.values.shape[0] (bags) is 3; expected 1");
+    INVALID(full_arguments, which, a.rows.offsets.shape[0] = 0, "(bags + 1) is 0");
+    UNSUPPORTED(full_arguments, which, a.rows.offsets.shape[0] = 1LL << 31, "is 2147483648");
+    INVALID(full_arguments, which, a.rows.ids = allocated(ig_tensor2(NULL, IG_I32, IDS, WIDTH)),
+            "rows.ids.ndim is 2; rows.offsets needs 1");
+    INVALID(plain_arguments, which, a.rows.bag_mean = true, "it needs rows.offsets");
+    INVALID(full_arguments, which, memset(&a.rows.bag_mean, 2, 1), "rows.bag_mean is 2");
+  }
+}
+
+Test(rows, there_is_a_dot_for_each_id) {
+  INVALID(plain_arguments, GATHER_DOT, a.dots.shape[0] = 2, "dots.shape[0] (n) is 2; expected 3");
+  INVALID(plain_arguments, GATHER_DOT, a.rows.ids = allocated(ig_tensor2(NULL, IG_I32, IDS, WIDTH)),
+          "ig_gather_dot needs 1");
+  const arguments a = plain_arguments();
+  cr_expect_eq(ig_gather_dot(&a.context, &a.rows, NULL), IG_INVALID_ARGUMENT);
+  cr_expect_not_null(strstr(ig_last_error(), "dots is NULL"));
+}
+
+Test(rows, a_gather_without_bags_and_the_dots_ignore_the_workspace) {
+  ACCEPTED(plain_arguments, GATHER, a.context.workspace = a.rows.values.data);
+  ACCEPTED(full_arguments, GATHER_DOT, a.context.workspace = a.dots.data);
+}
+
 Test(rows, there_are_under_2_to_the_31_ids) {
   UNSUPPORTED(plain_arguments, SCATTER_ADD, a.rows.ids.shape[0] = 1LL << 31, "is 2147483648");
   UNSUPPORTED(plain_arguments, SCATTER_ADD,

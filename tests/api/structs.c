@@ -112,7 +112,7 @@ Test(structs, corrupt_words_get_a_status_and_a_reason) {
   static const int64_t words[] = {
       0, 1, -1, 2, 4, 8, 512, 1 << 24, INT32_MAX, 1LL << 32, 1LL << 61, INT64_MAX, INT64_MIN};
   enum { WORDS = sizeof words / sizeof words[0], TRIALS = 100000 };
-  static const entry queried[] = {FORWARD, BACKWARD, SCATTER_ADD};
+  static const entry queried[] = {FORWARD, BACKWARD, GATHER, SCATTER_ADD};
   const arguments valid[] = {full_arguments(), paged_arguments()};
   /* A corrupt size may claim up to 4096 bytes. */
   arguments *a = igh_calloc(1, sizeof *valid + 4096);
@@ -127,7 +127,7 @@ Test(structs, corrupt_words_get_a_status_and_a_reason) {
       memcpy((char *)a + 8 * at, &word, sizeof word);
     }
     size_t bytes = 0;
-    const ig_status status = query(queried[trial % 3], a, &bytes);
+    const ig_status status = query(queried[trial / 8 % 4], a, &bytes);
     if (status > IG_UNSUPPORTED || (status == IG_OK) != (ig_last_error()[0] == '\0')) {
       cr_assert_fail("trial %d: %s with \"%s\"", trial, ig_status_name(status), ig_last_error());
     }

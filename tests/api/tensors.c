@@ -15,7 +15,8 @@ enum {
   B = 1U << BACKWARD,
   M = 1U << DROPOUT_MASK,
   G = 1U << GATHER,
-  S = 1U << SCATTER_ADD
+  S = 1U << SCATTER_ADD,
+  D = 1U << GATHER_DOT
 };
 
 #define FIELD(path, used_by, written_by) \
@@ -51,10 +52,12 @@ static const field fields[] = {INPUT(q),
                                FIELD(grads.d_sink, B, B),
                                FIELD(grads.d_bias, B, B),
                                FIELD(keep, M, M),
-                               FIELD(rows.table, G | S, S),
-                               FIELD(rows.ids, G | S, 0),
-                               FIELD(rows.values, G | S, G),
-                               FIELD(rows.weights, G | S, 0)};
+                               FIELD(rows.table, G | S | D, S),
+                               FIELD(rows.ids, G | S | D, 0),
+                               FIELD(rows.values, G | S | D, G),
+                               FIELD(rows.weights, G | S | D, 0),
+FIELD(rows.offsets, G | S | D, 0),
+FIELD(dots, D, D)};
 
 enum { FIELD_COUNT = sizeof fields / sizeof fields[0] };
 
@@ -154,7 +157,7 @@ static void alias_the_context(entry which, const field *of) {
   arguments a = having(of);
   a.context.faults = tensor_of(&a, of)->data;
   expect_refused(which, &a, IG_INVALID_ARGUMENT, "context.faults");
-  if (!among(F | B | S, which)) return;
+  if (!among(F | B | G | S, which)) return;
   a = having(of);
   tensor_of(&a, of)->data = a.context.workspace;
   expect_refused(which, &a, IG_INVALID_ARGUMENT, "context.workspace");

@@ -45,7 +45,7 @@ enum { IGT_LANES = 32, IGT_THREADS = 128, IGT_ROUNDS = 9 };
 typedef struct {
   uint64_t wide;
   uint32_t thread, lane, block, blocks;
-  uint32_t picked, crossed[IGT_LANES], uniform, ballot, any, ones, leading_zeros;
+  uint32_t picked, crossed[IGT_LANES], uniform, ballot, match, any, ones, leading_zeros;
 } igt_warp_results;
 
 typedef enum {
@@ -62,7 +62,7 @@ typedef enum {
 typedef enum { IGT_WIDEN, IGT_NARROW, IGT_PACK } igt_conversion;
 
 typedef struct {
-  uint32_t next, turn, bits, hash;
+  uint32_t next, turn, bits, hash, claimed, claims;
 } igt_tickets;
 
 /* 32 rows of 16 bytes, and the one whose address each lane gives. */

@@ -19,6 +19,7 @@ IG_DEVICE void probe_warp(const igt_params &params) {
   for (int mask = 0; mask < kWarpSize; mask++) results.crossed[mask] = ptx::shuffle_xor(word, mask);
   results.uniform = ptx::uniform(grid_thread() / kWarpSize);
   results.ballot = ptx::ballot(word % 3 == 0);
+  results.match = ptx::match(word % 7 << 29);
   results.any = ptx::any(word == 0) ? 1 : 0;
   results.ones = ptx::count_ones(word);
   results.leading_zeros = ptx::count_leading_zeros(word);
@@ -107,6 +108,7 @@ IG_DEVICE void probe_tickets(const igt_params &params) {
   const uint32_t ticket = ptx::atomic_add(&state.next, 1);
   ptx::atomic_or(&state.bits, 1U << (ticket % 24));
   ptx::wait_until_equal(&state.turn, ticket);
+  state.claims += ptx::atomic_claim(&state.claimed, ticket + 7) == 0 ? 1 : 0;
   state.hash = IGT_FOLD(state.hash, input<uint32_t>(params)[ticket]);
   ptx::store_release(&state.turn, ticket + 1);
 }

@@ -47,6 +47,10 @@ Test(examples, the_embedding_matches_plain_loops) {
   expect_verdict("embedding", "the lookup and its gradient match");
 }
 
+Test(examples, the_moe_layer_matches_plain_loops) {
+  expect_verdict("moe", "the layer and its gradients match");
+}
+
 Test(examples, a_shared_prompt_matches_a_batch_that_repeats_it) {
   expect_verdict("shared-prompt", "O is equal, and the prompt has the sum of its gradients");
 }

@@ -38,7 +38,7 @@ Test(layout, kernels_must_learn_a_new_float_type) {
   expect_error(ADD_TO_FLOATS KERNEL, "core/device/element.cuh", unhandled);
   expect_error(ADD_TO_FLOATS KERNEL, "core/plan/clear_outside.cu", unhandled);
   expect_error(ADD_TO_FLOATS KERNEL, "core/plan/copy_rows.cu", unhandled);
-  expect_error(ADD_TO_FLOATS KERNEL, "bwd/scatter/fold.cu", unhandled);
+  expect_error(ADD_TO_FLOATS KERNEL, "core/rows/fold.cu", unhandled);
   expect_error(ADD_TO_FLOATS HOST, "core/rows/access.c", unhandled);
 }
 

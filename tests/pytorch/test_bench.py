@@ -1,5 +1,6 @@
 """The benchmark's checks and tables, on rows small enough for the CPU."""
 
+import bags
 import compare
 import peers
 import pytest
@@ -140,6 +141,33 @@ def test_the_scatter_check_passes_isograd_and_fails_a_wrong_element(
 
     with pytest.raises(ArithmeticError, match="table"):
         problem.check(wrong)
+
+
+@pytest.mark.parametrize("dtype", scatter_problem.DTYPES)
+@pytest.mark.parametrize("which", bags.PASSES)
+def test_the_check_of_bags_passes_isograd_and_fails_a_wrong_element(library, device, which, dtype):
+    problem = bags.Problem(bags.Job("small", 300, 2000, 8, 500, 16, "zipf", dtype), device)
+    call = problem.isograd(library, which)
+    problem.check(which, call)
+    assert problem.floor_microseconds(which) > 0
+
+    def wrong():
+        call()
+        problem.results[which].view(-1)[0] += 1
+
+    with pytest.raises(ArithmeticError, match=which):
+        problem.check(which, wrong)
+
+
+@pytest.mark.parametrize("which", bags.PASSES)
+def test_the_peers_of_bags_do_the_same_job(library, device, which):
+    problem = bags.Problem(bags.Job("small", 300, 2000, 8, 500, 16, "uniform", "f32"), device)
+    problem.isograd(library, which)()
+    ours = problem.results[which].flatten()
+    for peer in problem.peers(which).values():
+        result = peer()
+        theirs = (result[0] if isinstance(result, tuple) else result).flatten()
+        torch.testing.assert_close(theirs, ours[: len(theirs)], atol=1e-4, rtol=1e-4)
 
 
 def test_an_option_is_set_against_its_base_row_or_the_fastest_peer(library):

@@ -42,6 +42,46 @@ Test(rows_large, hot_and_uniform_ids_by_element) {
       (igh_rows_spec){.rows = 999, .count = 20000, .width = 50, .per_element = true});
 }
 
+static void check_bags(igh_rows_spec spec) {
+  spec.weighted = spec.overwrite = spec.has_padding_id = true;
+  for (igh_rows_operation operation = 0; operation < IGH_ROWS_OPERATIONS; operation++) {
+    igh_rows test = igh_rows_new(spec);
+    igt_check_rows(&test, operation);
+    igh_rows_free(&test);
+  }
+}
+
+Test(rows_large, one_bag_of_a_million_among_a_million_empty_ones) {
+  check_bags((igh_rows_spec){.rows = 5000,
+                             .count = 1 << 20,
+                             .width = 8,
+                             .spread = IGH_ZIPF,
+                             .bagging = IGH_ONE_BAG,
+                             .bags = 1 << 20,
+                             .bag_mean = true});
+}
+
+/* The larger case goes through its columns by strips. */
+Test(rows_large, wide_bags_of_every_kind) {
+  for (igh_bagging bagging = IGH_EVEN_BAGS; bagging < IGH_BAGGINGS; bagging++) {
+    const int64_t count = bagging % 2 ? 40000 : 8000;
+    check_bags((igh_rows_spec){.rows = count / 4,
+                               .count = count,
+                               .width = 520,
+                               .table_type = IG_BF16,
+                               .bagging = bagging,
+                               .bags = count / 8,
+                               .bag_mean = bagging > IGH_RAGGED_BAGS});
+  }
+}
+
+Test(rows_large, one_launch_on_a_full_gpu) {
+  const int64_t widths[] = {1, 3, 64, 768, 1301};
+  for (size_t i = 0; i < sizeof widths / sizeof widths[0]; i++) {
+    check_every_spread((igh_rows_spec){.rows = 3000, .count = 8192, .width = widths[i]});
+  }
+}
+
 Test(rows_large, an_f32_sum_does_not_stall_at_2_to_the_24) {
   igh_rows test = igh_rows_new((igh_rows_spec){
       .rows = 1, .count = 1 << 25, .width = 1, .id_type = IG_I32, .overwrite = true});
@@ -54,7 +94,7 @@ Test(rows_large, an_f32_sum_does_not_stall_at_2_to_the_24) {
 /* Nothing waits between the calls, so a stage that started too early would show. */
 Test(rows_large, queued_calls_give_the_same_bits_on_few_multiprocessors_and_on_all) {
   igh_rows_spec spec = {.rows = 50257, .width = 64, .spread = IGH_ZIPF};
-  for (spec.count = 16384; spec.count <= 65536; spec.count *= 4) {
+  for (spec.count = 4096; spec.count <= 65536; spec.count *= 4) {
     igh_rows tests[2];
     for (int i = 0; i < 2; i++) {
       spec.max_sms = i * 7;

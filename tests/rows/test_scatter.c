@@ -37,6 +37,13 @@ Test(scatter, every_number_of_sort_passes_matches_the_reference) {
   }
 }
 
+Test(scatter, many_ids_sort_by_wider_digits) {
+  const int64_t rows[] = {1023, 1024, (1 << 20) - 1, 1 << 20};
+  for (size_t i = 0; i < sizeof rows / sizeof rows[0]; i++) {
+    check((igh_rows_spec){.rows = rows[i], .count = 65536, .width = 1, .spread = IGH_SOME_BAD});
+  }
+}
+
 Test(scatter, bad_ids_are_skipped_and_reported) {
   const double ids[] = {1, -1, 4, 0x1p32 + 1, 1};
   igh_rows test = ones_into_zeros((igh_rows_spec){.rows = 4, .count = 5, .width = 8});
@@ -103,6 +110,30 @@ Test(scatter, broadcast_inputs_match_the_reference) {
     check(spec);
     cr_assert_not_null(strstr(ig_last_kernels(), axes == 1 ? "by element" : "by row"));
   }
+}
+
+/* With few ids it reads them all, and with many it searches the sorted ones. */
+Test(scatter, overwriting_wide_rows_clears_those_that_no_id_names) {
+  const int64_t counts[] = {400, 9000, 16500};
+  for (size_t i = 0; i < sizeof counts / sizeof counts[0]; i++) {
+    check((igh_rows_spec){.rows = 1500,
+                          .count = counts[i],
+                          .width = 128,
+                          .spread = i == 0 ? IGH_SOME_BAD : IGH_ZIPF,
+                          .overwrite = true,
+                          .has_padding_id = true,
+                          .padding_id = 2,
+                          .table_layout.pad = {4},
+                          .max_sms = 1 + (int)i % 2});
+  }
+}
+
+Test(scatter, one_launch_holds_as_many_rows_as_ids) {
+  igh_rows test = igh_rows_new((igh_rows_spec){.rows = 1 << 19, .count = 8192, .width = 1, .max_sms = 1});
+  for (int64_t i = 0; i < 8192; i++) igh_tensor_set(&test.ids, i, (double)(i * 64));
+  igt_check_scatter(&test);
+  cr_expect_not_null(strstr(ig_last_kernels(), "one launch"));
+  igh_rows_free(&test);
 }
 
 Test(scatter, a_row_may_be_wider_than_the_grid) {

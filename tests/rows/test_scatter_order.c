@@ -1,6 +1,5 @@
 /* Scatter-add's bits follow a row's own entries, in their order, and nothing else. */
 #include <criterion/criterion.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,27 +8,16 @@
 
 TestSuite(scatter_order, .init = igt_need_device);
 
-enum { LEAF = 64, FAN = 256, STRANDS = 4 };
-
-/* The order that docs/scatter.md states. */
 static float documented_sum(const igh_rows *test, int64_t row, int64_t column) {
-  float *sums = igh_calloc(test->spec.count / LEAF + 1, sizeof(float));
-  int64_t rank = 0;
+  igt_term *terms = igh_calloc(test->spec.count, sizeof *terms);
+  int64_t count = 0;
   for (int64_t i = 0; i < test->spec.count; i++) {
     if (igh_tensor_get(&test->ids, i) != (double)row) continue;
-    const float value = (float)igh_tensor_get(&test->values, i * test->spec.width + column);
-    float *leaf = &sums[rank++ / LEAF];
-    *leaf = fmaf((float)igh_tensor_get(&test->weights, i), value, *leaf);
+    terms[count++] = (igt_term){(float)igh_tensor_get(&test->weights, i),
+                                (float)igh_tensor_get(&test->values, i * test->spec.width + column)};
   }
-  for (int64_t left = (rank + LEAF - 1) / LEAF; left > 1; left = (left + FAN - 1) / FAN) {
-    for (int64_t first = 0; first < left; first += FAN) {
-      float strands[STRANDS] = {0};
-      for (int64_t i = first; i < left && i < first + FAN; i++) strands[i % STRANDS] += sums[i];
-      sums[first / FAN] = (strands[0] + strands[1]) + (strands[2] + strands[3]);
-    }
-  }
-  const float sum = sums[0];
-  free(sums);
+  const float sum = igt_documented_sum(terms, count);
+  free(terms);
   return sum;
 }
 
@@ -45,9 +33,8 @@ static void deal_ids(igh_rows *test, const int64_t *lengths, igh_random random) 
   }
 }
 
-Test(scatter_order, each_row_is_summed_by_the_documented_tree) {
-  const int64_t lengths[] = {1, 63, 64, 65, 0, 128, 129, 16383, 16384, 16385, 2, 32768, 32833, 65};
-  igh_rows_spec spec = {.rows = sizeof lengths / sizeof lengths[0], .width = 4, .weighted = true};
+static void expect_documented_sums(const int64_t *lengths, int64_t rows) {
+  igh_rows_spec spec = {.rows = rows, .width = 4, .weighted = true};
   for (int64_t row = 0; row < spec.rows; row++) spec.count += lengths[row];
   igh_rows want = igh_rows_new(spec);
   deal_ids(&want, lengths, (igh_random){5});
@@ -66,14 +53,29 @@ Test(scatter_order, each_row_is_summed_by_the_documented_tree) {
   igh_rows_free(&want);
 }
 
+Test(scatter_order, each_row_is_summed_by_the_documented_tree) {
+  const int64_t lengths[] = {1, 63, 64, 65, 0, 128, 129, 16383, 16384, 16385, 2, 32768, 32833, 65};
+  expect_documented_sums(lengths, sizeof lengths / sizeof lengths[0]);
+}
+
+Test(scatter_order, one_launch_keeps_to_the_documented_tree) {
+  const int64_t lengths[] = {1, 63, 64, 65, 0, 128, 129, 7001, 2, 739};
+  expect_documented_sums(lengths, sizeof lengths / sizeof lengths[0]);
+  cr_expect_not_null(strstr(ig_last_kernels(), "one launch"));
+}
+
 /* Ids by element always take the sort. */
-static void expect_bits_of_ids_by_element(igh_rows_spec spec, bool short_path) {
+static void expect_bits_of_ids_by_element(igh_rows_spec spec) {
   igh_rows by_row = igh_rows_new(spec);
   spec.per_element = true;
   igh_rows by_element = igh_rows_copy(&by_row, spec);
   igt_scatter(&by_row);
-  cr_expect_eq(strstr(ig_last_kernels(), "short path") != NULL, short_path, "%d rows, %d ids: %s",
-               (int)spec.rows, (int)spec.count, ig_last_kernels());
+  const bool one_launch = spec.count <= 8192;
+  /* Two blocks take 8 classes at most. */
+  const bool short_path = !one_launch && spec.count <= 16384 && spec.rows <= 4096;
+  cr_expect((strstr(ig_last_kernels(), "one launch") != NULL) == one_launch &&
+                (strstr(ig_last_kernels(), "short path") != NULL) == short_path,
+            "%d rows, %d ids: %s", (int)spec.rows, (int)spec.count, ig_last_kernels());
   igt_scatter(&by_element);
   igt_assert_same_bits(&by_row.table, &by_element.table, &by_element);
   cr_expect_eq(igh_rows_faults(&by_row), igh_rows_faults(&by_element));
@@ -81,19 +83,19 @@ static void expect_bits_of_ids_by_element(igh_rows_spec spec, bool short_path) {
   igh_rows_free(&by_element);
 }
 
-Test(scatter_order, the_short_path_the_sort_and_ids_by_element_give_the_same_bits) {
-  const int64_t counts[] = {1, 1023, 1025, 8193, 16384, 16385};
-  const int64_t rows[] = {1, 3, 1024, 1025, 4096, 4097}; /* two blocks take 8 classes at most */
-  for (int i = 0; i < 36; i++) {
-    const igh_rows_spec spec = {.rows = rows[i / 6],
-                                .count = counts[i % 6],
+Test(scatter_order, every_path_and_ids_by_element_give_the_same_bits) {
+  const int64_t counts[] = {1, 1023, 1025, 8192, 8193, 16384, 16385};
+  const int64_t rows[] = {1, 3, 1024, 1025, 4096, 4097};
+  for (int i = 0; i < 42; i++) {
+    const igh_rows_spec spec = {.rows = rows[i / 7],
+                                .count = counts[i % 7],
                                 .width = 2,
                                 .spread = (igh_spread)((i + i / 12) % IGH_SPREADS),
                                 .weighted = true,
                                 .mean = i % 5 == 0,
-                                .has_padding_id = i % 7 == 0,
+                                .has_padding_id = i % 6 == 0,
                                 .max_sms = 2};
-    expect_bits_of_ids_by_element(spec, spec.count <= 16384 && spec.rows <= 4096);
+    expect_bits_of_ids_by_element(spec);
   }
 }
 
@@ -137,5 +139,6 @@ Test(scatter_order, a_graph_replays_with_new_ids_and_seed) {
   const igh_memory *memory = igh_memory_of(IG_CUDA);
   if (memory->capture_begin == NULL) cr_skip_test("this device has no graphs");
   check_replays(memory, 5000);
+  check_replays(memory, 10000);
   check_replays(memory, 20000);
 }

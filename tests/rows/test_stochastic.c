@@ -34,7 +34,7 @@ static float documented(const igh_rows *test, int64_t element, float sum) {
 /* Multiples of 2^-10 sum exactly in any order. Zipf ids give roots at two levels of the tree. */
 static void check_draws(igh_rows_spec spec) {
   enum { ROWS = 20, WIDTH = 24 };
-  spec.rows = ROWS, spec.width = WIDTH, spec.count = 600, spec.spread = IGH_ZIPF;
+  spec.rows = ROWS, spec.width = WIDTH, spec.spread = IGH_ZIPF;
   igh_rows test = rounded_by_chance(spec);
   igt_fill(&test.table, 3);
   float sums[ROWS * WIDTH];
@@ -55,6 +55,7 @@ static void check_draws(igh_rows_spec spec) {
 Test(stochastic, every_path_draws_from_curand_as_documented) {
   for (int kind = 0; kind < 36; kind++) {
     check_draws((igh_rows_spec){.backend = backends[kind % 2],
+.count = kind % 18 < 12 && kind % 4 == 0 ? 8200 : 600,
                                 .values_type = igh_float_types[kind / 2 % 3],
                                 .table_layout.misalign = kind / 6 % 3 == 1,
                                 .per_element = kind / 6 % 3 == 2,

@@ -16,7 +16,7 @@ DTYPES = {
 }
 MASKS = {"none": 0, "causal": 1, "window": 2}
 BACKENDS = {"cuda": 0, "cpu": 1, "portable": 2}
-WITH_WORKSPACE = ("ig_attention_forward", "ig_attention_backward", "ig_scatter_add")
+WITH_WORKSPACE = ("ig_attention_forward", "ig_attention_backward", "ig_gather", "ig_scatter_add")
 
 
 def _fields(kind: type, names: str) -> list[tuple[str, type]]:
@@ -91,6 +91,8 @@ class Rows(ctypes.Structure):
         ("stochastic_rounding", c_bool),
         *_fields(c_uint64, "seed offset"),
         ("rng", Tensor),
+        ("bag_mean", c_bool),
+        ("offsets", Tensor),
     )
 
 
