@@ -122,8 +122,8 @@ ig_status ig_reference_scatter_add(const ig_context *context, const ig_rows_prob
                                    size_t *query) {
   ig_workspace layout = {0};
   ig_workspace_add(&layout, (uint64_t)problem->count, 2 * sizeof(uint32_t));
-  const size_t sources =
-      ig_workspace_add(&layout, ig_has_bags(problem) ? (uint64_t)problem->count : 0, sizeof(source));
+  const size_t sources = ig_workspace_add(
+      &layout, ig_has_bags(problem) ? (uint64_t)problem->count : 0, sizeof(source));
   char *workspace = NULL;
   IG_TRY(ig_workspace_claim(&layout, context, query, &workspace));
   if (query != NULL) return IG_OK;

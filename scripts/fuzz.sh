@@ -96,7 +96,7 @@ command_coverage() {
   done
   llvm-profdata merge --output="$folder/corpora.profdata" "$scratch"/*.profraw
   local arguments=("$folder/libisograd.so" -instr-profile="$folder/corpora.profdata"
-    "$root/fwd" "$root/bwd")
+    "$root/fwd" "$root/bwd" "$root/core/rows")
   llvm-cov report -show-region-summary=false -show-branch-summary=false "${arguments[@]}"
   llvm-cov show -show-instantiations=false "${arguments[@]}" >"$folder/lines.txt"
   say "each line's count is in $folder/lines.txt"

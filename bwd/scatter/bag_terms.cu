@@ -6,12 +6,7 @@ namespace ig::rows {
 namespace {
 
 IG_DEVICE void write_term(const ig_bag_terms_params &params, const BagEntry &entry) {
-  const int64_t id = entry.is_summed ? entry.id : -1;
-  if (params.ids.dtype == IG_I64) {
-    static_cast<int64_t *>(params.ids.data)[entry.index] = id;
-  } else {
-    static_cast<int32_t *>(params.ids.data)[entry.index] = static_cast<int32_t>(id);
-  }
+  store_id(params.ids, entry.index, entry.is_summed ? entry.id : -1);
   const float weight =
       entry.divisor > 1 ? entry.weight / static_cast<float>(entry.divisor) : entry.weight;
   params.terms[entry.index] = {entry.bag, weight};
@@ -28,7 +23,7 @@ IG_DEVICE void list_terms(const ig_bag_terms_params &params) {
 
 }  // namespace
 
-IG_KERNEL(ig_scatter_bag_terms, ig_bag_terms_params, IG_ROWS_THREADS, 1, sizeof(BagShared<IG_ROWS_THREADS>),
-          list_terms);
+IG_KERNEL(ig_scatter_bag_terms, ig_bag_terms_params, IG_ROWS_THREADS, 1,
+          sizeof(BagShared<IG_ROWS_THREADS>), list_terms);
 
 }  // namespace ig::rows

@@ -35,7 +35,9 @@ struct Named {
 };
 
 IG_DEVICE bool is_among_sorted(const ig_scatter_params &params, uint64_t row) {
-  const auto id_at = [&](uint32_t index) { return params.entries[index] >> params.format.id_shift; };
+  const auto id_at = [&](uint32_t index) {
+    return params.entries[index] >> params.format.id_shift;
+  };
   uint32_t index = 0;
   for (uint32_t left = params.format.count; left > 1; left -= left / 2) {
     if (id_at(index + left / 2) <= row) index += left / 2;
@@ -43,7 +45,8 @@ IG_DEVICE bool is_among_sorted(const ig_scatter_params &params, uint64_t row) {
   return id_at(index) == row;
 }
 
-/* By the whole block, for up to kThreads rows. It searches sorted entries, or else reads all ids. */
+/* By the whole block, for up to kThreads rows. It searches sorted entries, or else reads all ids.
+ */
 IG_DEVICE void find_named(const ig_scatter_params &params, int64_t first, int count, Named &named) {
   const ig_rows_problem &problem = params.tree.problem;
   const int thread = ptx::thread_index();

@@ -7,14 +7,15 @@
 
 namespace ig::rows {
 
-/* For under 2^16 entries, and digits of `bits` bits, up to kMostBits. Each warp calls clear and then count; after a barrier a thread for each
- * digit calls settle; after another, rank may be used. */
+/* For under 2^16 entries, and digits of `bits` bits, up to kMostBits. Each warp calls clear and
+ * then count; after a barrier a thread for each digit calls settle; after another, rank may be
+ * used. */
 template <int kMostBits>
 class DigitRanks {
  public:
   IG_DEVICE void clear(int bits) {
     using Zeros = Vector<uint32_t, 4>;
-    auto *own = reinterpret_cast<Zeros *>(counts_[warp_index()]);
+    auto *own = reinterpret_cast<Zeros *>(pairs_[warp_index()]);
     IG_UNROLL for (int i = 0; i < (1 << kMostBits) / 8; i += kWarpSize) {
       if (8 * i < 1 << bits) own[i + thread_lane()] = {};
     }
@@ -23,48 +24,50 @@ class DigitRanks {
 
   /* Returns how many of the warp's earlier entries have this digit, which is in range. */
   IG_DEVICE uint32_t count(uint32_t digit, bool present) {
-    uint32_t alike = ptx::ballot(present);
-    if (alike == 0) return 0;
-    /* A hot id fills whole rounds. */
-#ifdef X_MATCH
-    alike &= ptx::match(digit);
-    if (false) {
-#else
-    if (ptx::any(digit != ptx::shuffle(digit, 0))) {
-#endif
-      IG_UNROLL for (int bit = 0; bit < kMostBits; bit++) {
-        const bool set = (digit >> bit & 1) != 0;
-        const uint32_t lanes = ptx::ballot(set);
-        alike &= set ? lanes : ~lanes;
-      }
+    const uint32_t lanes = ptx::ballot(present);
+    if (lanes == 0) return 0;
+    uint32_t &pair = pairs_[warp_index()][digit / 2];
+    const uint32_t before = half(pair, digit);
+    /* A hot id fills whole rounds, and its atomics would take turns. */
+    const bool mixed = ptx::any(digit != ptx::shuffle(digit, 0));
+    ptx::sync_warp();
+    if (mixed ? present : thread_lane() == 0) {
+      ptx::atomic_add(&pair, (mixed ? 1U : ptx::count_ones(lanes)) << shift_of(digit));
     }
-    const uint32_t ahead = ptx::count_ones(alike & earlier_lanes());
-    uint16_t &seen = counts_[warp_index()][digit];
-    const uint32_t earlier = seen;
     ptx::sync_warp();
-    if (present && ahead == 0) seen = static_cast<uint16_t>(earlier + ptx::count_ones(alike));
-    ptx::sync_warp();
-    return earlier + ahead;
+    /* A match takes a step for each value, so it gets only the digits that repeat. */
+    const bool repeats = present && half(pair, digit) > before + 1;
+    const uint32_t alike = ptx::match(repeats ? digit : UINT32_MAX);
+    return before + (repeats ? ptx::count_ones(alike & earlier_lanes()) : 0);
   }
 
-  /* Returns how many of the block's entries have this digit. */
-  IG_DEVICE uint32_t settle(int digit) {
-    uint32_t total = 0;
-    IG_UNROLL for (auto &warp : counts_) {
-      const uint32_t own = warp[digit];
-      warp[digit] = static_cast<uint16_t>(total);
-      total += own;
+  /* Returns how many of the block's entries have this digit. An even thread does its odd
+   * neighbour's work too, so a whole warp calls it. */
+  IG_DEVICE uint32_t settle(int digit, bool in_range) {
+    uint32_t totals = 0;
+    if (in_range && digit % 2 == 0) {
+      IG_UNROLL for (auto &warp : pairs_) {
+        const uint32_t own = warp[digit / 2];
+        warp[digit / 2] = totals;
+        totals += own;
+      }
     }
-    return total;
+    return half(ptx::shuffle(totals, thread_lane() & ~1), digit);
   }
 
   /* Among the block's entries with this digit; `in_warp` is what count gave. */
   IG_DEVICE uint32_t rank(uint32_t digit, uint32_t in_warp) const {
-    return counts_[warp_index()][digit] + in_warp;
+    return half(pairs_[warp_index()][digit / 2], digit) + in_warp;
   }
 
  private:
-  alignas(IG_VECTOR_BYTES) uint16_t counts_[IG_ROWS_THREADS / kWarpSize][1 << kMostBits];
+  static IG_DEVICE uint32_t shift_of(uint32_t digit) { return digit % 2 * 16; }
+  static IG_DEVICE uint32_t half(uint32_t pair, uint32_t digit) {
+    return pair >> shift_of(digit) & 0xffff;
+  }
+
+  /* Each word has the counts of two digits. */
+  alignas(IG_VECTOR_BYTES) uint32_t pairs_[IG_ROWS_THREADS / kWarpSize][(1 << kMostBits) / 2];
 };
 
 }  // namespace ig::rows

@@ -3,6 +3,8 @@
  *         of an id is one digit, so one pass brings each row's entries together.
  * Order:  classes ascend, then digits, then places in `ids`. Skipped entries come last. */
 #include "bwd/scatter/digits.cuh"
+#include "bwd/scatter/entries.cuh"
+#include "bwd/scatter/keys.cuh"
 #include "bwd/scatter/scatter.h"
 #include "core/rows/tree.cuh"
 
@@ -11,7 +13,6 @@ namespace {
 
 constexpr int kThreads = IG_ROWS_THREADS;
 constexpr int kRounds = IG_GROUP_MOST_IDS / kThreads;
-constexpr uint32_t kSkipped = UINT32_MAX;
 
 constexpr int kDigitBits = IG_GROUP_DIGIT_BITS;
 constexpr int kDigits = 1 << kDigitBits;
@@ -36,37 +37,6 @@ struct Shared {
 };
 static_assert(sizeof(Shared) <= 99 * size_t{1024}, "the least that a GPU gives a block");
 
-template <typename Id>
-IG_DEVICE void read_ids(const ig_scatter_group_params &params, const Deal &deal,
-                        uint32_t (&keys)[kRounds]) {
-  const ig_rows_problem &problem = params.job.problem;
-  const int64_t stride = problem.args.ids.strides[0];
-  const uint32_t last = lesser(deal.index(deal.rounds), params.job.format.count) - 1;
-  const auto *data = static_cast<const Id *>(problem.args.ids.data);
-  Id ids[kRounds];
-  IG_UNROLL for (uint32_t k = 0; k < kRounds; k++) ids[k] =
-      data[lesser(deal.index(k), last) * stride];
-  const int64_t padding_id = problem.args.padding_id;
-  const bool pads = problem.args.has_padding_id && is_in_table(problem, padding_id);
-  const uint32_t padding = pads ? static_cast<uint32_t>(padding_id) : kSkipped;
-  IG_UNROLL for (uint32_t k = 0; k < kRounds; k++) {
-    keys[k] = is_in_table(problem, ids[k]) ? static_cast<uint32_t>(ids[k]) : kSkipped;
-    if (keys[k] == padding) keys[k] = kSkipped;
-    if (deal.index(k) > last) keys[k] = kSkipped;
-  }
-}
-
-/* The blocks share this, unlike the rest. */
-IG_DEVICE void check_ids(const ig_scatter_group_params &params) {
-  const ig_rows_problem &problem = params.job.problem;
-  bool saw_bad_id = false;
-  for (int64_t index = grid_thread_index(kThreads); index < problem.count;
-       index += int64_t{ptx::block_count()} * kThreads) {
-    saw_bad_id |= is_bad(problem, load_integer(problem.args.ids, index));
-  }
-  report_bad_ids(params.job.faults, saw_bad_id);
-}
-
 /* Lists the warp's entries of a class, in order, and returns how many there are. It also counts
  * the block's entries of lower classes and of all, which a barrier must then publish. */
 IG_DEVICE uint32_t list_members(const ig_scatter_group_params &params, const Deal &deal,
@@ -83,7 +53,7 @@ IG_DEVICE uint32_t list_members(const ig_scatter_group_params &params, const Dea
     Member &place = members[listed + ptx::count_ones(own & earlier_lanes())];
     if (its_class == own_class) place = member;
     listed += ptx::count_ones(own);
-    tallies += (its_class < own_class ? 1 : 0) + (keys[k] != kSkipped ? 0x10000 : 0);
+    tallies += (its_class < own_class ? 1 : 0) + (keys[k] != kNoKey ? 0x10000 : 0);
   }
   tallies = shared.scan.over_threads(tallies).total;
   if (ptx::thread_index() == 0) {
@@ -105,7 +75,7 @@ IG_DEVICE void place_members(const ig_scatter_group_params &params, uint32_t lis
                    << Member::kRankShift;
   }
   ptx::sync_block();
-  const uint32_t total = thread < kDigits ? shared.ranks.settle(thread) : 0;
+  const uint32_t total = shared.ranks.settle(thread, thread < kDigits);
   const uint32_t start = shared.in_lower_classes + shared.scan.over_threads(total).before;
   if (thread < kDigits) shared.starts[thread] = static_cast<uint16_t>(start);
   ptx::sync_block();
@@ -120,15 +90,6 @@ IG_DEVICE void place_members(const ig_scatter_group_params &params, uint32_t lis
   ptx::sync_warp();
 }
 
-/* The memory is idle meanwhile, so the first of the values start on their way into L2. */
-IG_DEVICE void prefetch_values(const ig_scatter_group_params &params) {
-  const auto *values = static_cast<const char *>(params.job.problem.args.values.data);
-  for (int row = ptx::thread_index() * ptx::block_count() + ptx::block_index();
-       row < params.prefetched_rows; row += ptx::block_count() * kThreads) {
-    ptx::prefetch(values + row * params.row_step_bytes, params.row_bytes);
-  }
-}
-
 IG_DEVICE void group(const ig_scatter_group_params &params) {
   follow_previous_kernel();
   const ig_sort_job &job = params.job;
@@ -136,14 +97,10 @@ IG_DEVICE void group(const ig_scatter_group_params &params) {
   IG_NO_UNROLL for (int own = ptx::block_index(); own >> params.class_bits == 0;
                     own += ptx::block_count()) {
     uint32_t keys[kRounds];
-    if (job.problem.args.ids.dtype == IG_I64) {
-      read_ids<int64_t>(params, deal, keys);
-    } else {
-      read_ids<int32_t>(params, deal, keys);
-    }
+    load_keys(job.problem, deal, keys);
     if (own == ptx::block_index()) {
-      prefetch_values(params);
-      check_ids(params);
+      prefetch_values(job);
+      check_ids(job.problem, job.faults, ptx::thread_index(), kThreads);
     }
     place_members(params, list_members(params, deal, keys, own), own);
   }

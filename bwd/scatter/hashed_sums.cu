@@ -6,17 +6,15 @@
 namespace ig::rows {
 namespace {
 
-constexpr int kBlockThreads = X_THREADS;
-
-constexpr uint32_t kStaged = 3072;
+constexpr int kBlockThreads = 512;
 
 struct Shared {
   TwoNumbers list[IG_ONE_LAUNCH_IDS];
   union {
     HashShared<kBlockThreads> hashing;
     struct {
-      Term terms[kStaged];
-      uint32_t ids[kStaged];
+      Staged entries;
+      uint32_t ids[IG_STAGED_ENTRIES];
     } staged;
   };
 };
@@ -30,7 +28,7 @@ struct HashedEntries {
   const ClassHasher<kBlockThreads> &hasher;
   uint32_t first; /* the class's first entry */
 
-  static IG_DEVICE Term *terms() { return ptx::shared_memory<Shared>().staged.terms; }
+  static IG_DEVICE Staged &staged() { return ptx::shared_memory<Shared>().staged.entries; }
 
   IG_DEVICE void stage(Run run) const {
     auto &shared = ptx::shared_memory<Shared>();
@@ -38,7 +36,7 @@ struct HashedEntries {
       const TwoNumbers listed = shared.list[run.begin - first + at];
       const uint32_t id = hasher.id_at(listed.low());
       const Term term = term_of(params, listed.low());
-      terms()[at] = {term.source, term.weight, Mark{listed.high()}};
+      staged().terms[at] = {term.source, term.weight, Mark{listed.high()}};
       shared.staged.ids[at] = id;
     }
   }
@@ -47,6 +45,14 @@ struct HashedEntries {
     return {ptx::shared_memory<Shared>().staged.ids[index], 0, divisor_of(params.tree, mark)};
   }
 };
+
+template <typename Element, int N>
+IG_DEVICE void prefetch_slab(const ig_tensor &matrix, int64_t row, Slab slab) {
+  constexpr int kInLine = 128 / sizeof(Packet<Element, N>);
+  const auto *first = &packet_at<Element, N>(matrix, row, slab.begin * N);
+  ptx::prefetch_near(first);
+  if (N > 1 && slab.end - slab.begin > kInLine) ptx::prefetch_near(first + kInLine);
+}
 
 struct Kernel {
   using Params = ig_scatter_params;
@@ -61,20 +67,16 @@ struct Kernel {
     const Slab slab = Slab::of(tree, ptx::block_index() % tree.slabs);
     /* The memory is idle while the entries are ranked, so their rows start on their way. */
     const auto prefetch = [&](uint32_t position, uint32_t id) {
-#ifndef X_NO_PREFETCH
       if (slab.begin == slab.end) return;
-      if (params.bag_terms == nullptr) {
-        ptx::prefetch_near(&packet_at<Value, N>(tree.from, position, slab.begin * N));
-      }
-      if (tree.adds) ptx::prefetch_near(&packet_at<Table, N>(tree.to, id, slab.begin * N));
-#endif
+      if (params.bag_terms == nullptr) prefetch_slab<Value, N>(tree.from, position, slab);
+      if (tree.adds) prefetch_slab<Table, N>(tree.to, id, slab);
     };
     const ClassHasher hasher(tree.problem, ptx::block_count() / tree.slabs, shared.hashing,
                              shared.list);
     const Run own = hasher.list_class(ptx::block_index() / tree.slabs, params.faults, prefetch);
     HashedEntries entries = {params, hasher, own.begin};
     Leaves<Table, Value, N, HashedEntries> leaves(tree, entries, slab);
-    own.for_parts<kStaged - (1 << IG_TREE_LEAF_BITS)>([&](Run chunk) { leaves.sum(chunk, own.begin); });
+    own.for_parts<IG_LONGEST_CHUNK>([&](Run chunk) { leaves.sum(chunk, own.begin); });
   }
 };
 

@@ -6,20 +6,18 @@
 #include "core/base/report.h"
 #include "core/base/tensor.h"
 
-#ifndef X_CHUNK
-#define X_CHUNK 256
-#endif
-#ifndef X_STRIP
-#define X_STRIP 8
-#endif
 /* Entries for each team. With more, a block's chunks would not mix hot rows and single ones, which
  * move three times the bytes. */
-enum { TEAM_ENTRIES = X_CHUNK };
+enum { TEAM_ENTRIES = 64 };
 /* The short path. A block goes through all the ids once for each of its classes. */
-enum { USUAL_CLASSES = 128, MOST_CLASSES_A_BLOCK = 4, PREFETCHED_BYTES = 24 << 20 };
+enum { USUAL_CLASSES = 128, MOST_CLASSES_A_BLOCK = 4 };
+enum { PREFETCHED_BYTES = 24 << 20, PIECE_BYTES = 4096 };
 /* The entries of a bag read its row far apart in time. So all blocks go through the columns by
- * strips, of which all the bags together have about this much, which stays in L2. */
-enum { CACHED_BYTES = X_STRIP << 20, LEAST_STRIP_BYTES = 256 };
+ * strips, of which all the bags together have about this much for each multiprocessor, which stays
+ * in L2. */
+enum { CACHED_BYTES = 32 << 10, LEAST_STRIP_BYTES = 256 };
+/* When strips are slow enough, and lone entries likely enough, to give those a launch. */
+enum { LEAST_STRIPS = 4, MOST_ENTRIES_A_ROW = 2 };
 /* When it pays to find the rows that no id names, and to clear only those. */
 enum { MOST_ROWS_AN_ID = 4, LEAST_SPARED_BYTES = 512 };
 
@@ -46,7 +44,8 @@ static void reserve(scatter_plan *plan, ig_workspace *layout) {
   if (!ig_has_bags(problem)) return;
   const uint64_t count = (uint64_t)problem->count;
   plan->verdicts = ig_workspace_add(layout, IG_MOST_CHECKERS, sizeof(uint32_t));
-  plan->bag_ids = ig_workspace_add(layout, count, (uint64_t)ig_dtype_bytes(problem->args.ids.dtype));
+  plan->bag_ids =
+      ig_workspace_add(layout, count, (uint64_t)ig_dtype_bytes(problem->args.ids.dtype));
   plan->bag_terms = ig_workspace_add(layout, count, sizeof(ig_bag_term));
 }
 
@@ -107,6 +106,7 @@ static ig_status clear_table(scatter_plan *plan) {
 
 /* How many of an id's low bits choose its block on the short path; -1 if that path will not do. */
 static int count_class_bits(const ig_device *device, const ig_sort_job *job) {
+  _Static_assert((int)IG_GROUP_MOST_IDS <= IG_SHORT_SORT, "its entries never hold values");
   if (job->format.per_element || job->format.count > IG_GROUP_MOST_IDS) return -1;
   int bits = 0;
   while ((2 << bits) <= device->sms && (2 << bits) <= USUAL_CLASSES) bits++;
@@ -116,20 +116,28 @@ static int count_class_bits(const ig_device *device, const ig_sort_job *job) {
   return bits;
 }
 
-static ig_status group(scatter_plan *plan, const ig_sort_job *job, int class_bits) {
-  ig_scatter_group_params params = {.job = *job,
-                                    .entries = (uint64_t *)(plan->workspace + plan->sort.sorted),
-                                    .class_bits = class_bits};
-  const ig_tensor *values = &job->problem.args.values;
+/* With `in_part`, it takes the first rows of values that are too many for L2. */
+static ig_prefetch choose_prefetch(const ig_tensor *values, bool in_part) {
   const int bytes = ig_dtype_bytes(values->dtype);
-  const int64_t width = job->problem.width;
-  if (width > 0 && width <= PREFETCHED_BYTES / bytes &&
-      ig_rows_hold_vectors(values, IG_VECTOR_BYTES / bytes)) {
-    params.row_bytes = (int)width * bytes;
-    const int most_rows = PREFETCHED_BYTES / params.row_bytes;
-    params.prefetched_rows = most_rows < values->shape[0] ? most_rows : (int)values->shape[0];
-    params.row_step_bytes = values->strides[0] * bytes;
+  const int64_t width = values->shape[1];
+  if (width == 0 || width > PREFETCHED_BYTES / bytes) return (ig_prefetch){0};
+  const int row_bytes = (int)width * bytes;
+  int rows = PREFETCHED_BYTES / row_bytes;
+  if (!in_part && values->shape[0] > rows / 2) return (ig_prefetch){0};
+  if (values->shape[0] < rows) rows = (int)values->shape[0];
+  if (values->strides[0] == width && (width == 1 || values->strides[1] == 1) &&
+      (uintptr_t)values->data % IG_VECTOR_BYTES == 0) {
+    return (ig_prefetch){rows * row_bytes / PIECE_BYTES, PIECE_BYTES, PIECE_BYTES};
   }
+  if (!ig_rows_hold_vectors(values, IG_VECTOR_BYTES / bytes)) return (ig_prefetch){0};
+  return (ig_prefetch){rows, row_bytes, values->strides[0] * bytes};
+}
+
+static ig_status group(scatter_plan *plan, const ig_sort_job *job, int class_bits) {
+  const ig_scatter_group_params params = {
+      .job = *job,
+      .entries = (uint64_t *)(plan->workspace + plan->sort.sorted),
+      .class_bits = class_bits};
   ig_note_kernels("short path");
   return ig_launch_blocks(&plan->chain, &ig_scatter_group, (int64_t)1 << class_bits, &params);
 }
@@ -138,39 +146,60 @@ static ig_status group(scatter_plan *plan, const ig_sort_job *job, int class_bit
  * of them, unless it has to search them. */
 static ig_status order_and_clear(scatter_plan *plan) {
   ig_scatter_params *params = &plan->params;
-  const ig_sort_job job = {params->tree.problem, params->format, params->faults,
-                           params->tree.node_counts};
+  ig_sort_job job = {.problem = params->tree.problem,
+                     .format = params->format,
+                     .faults = params->faults,
+                     .node_counts = params->tree.node_counts};
   const bool searches = clears_unnamed_rows_alone(plan) && job.format.count > IG_GROUP_MOST_IDS;
   if (!searches) IG_TRY(clear_table(plan));
   const int class_bits = count_class_bits(plan->chain.device, &job);
+  job.prefetch = choose_prefetch(&job.problem.args.values, class_bits >= 0);
   IG_TRY(class_bits >= 0 ? group(plan, &job, class_bits)
                          : ig_sort_entries(&plan->chain, &job, plan->workspace, &plan->sort));
   params->entries = (const uint64_t *)(plan->workspace + plan->sort.sorted);
+  if (job.format.holds_values) {
+    ig_tensor *from = &params->tree.from;
+    from->data = plan->workspace + plan->sort.sorted;
+    from->strides[0] = (int64_t)sizeof(uint64_t) / ig_dtype_bytes(from->dtype);
+  }
   return searches ? clear_table(plan) : IG_OK;
 }
 
-static int choose_strip(const ig_tree *tree) {
+static int choose_strip(const ig_device *device, const ig_tree *tree) {
   const ig_rows_problem *problem = &tree->problem;
   if (!ig_has_bags(problem) || problem->bags >= problem->count) return IG_LONGEST_STRIP;
   const int64_t packet_bytes = tree->columns / tree->packets * ig_dtype_bytes(tree->from.dtype);
   int packets = IG_LONGEST_STRIP;
   while (packets * packet_bytes > LEAST_STRIP_BYTES &&
-         packets * packet_bytes * problem->bags > CACHED_BYTES) {
+         packets * packet_bytes * problem->bags > (int64_t)CACHED_BYTES * device->sms) {
     packets /= 2;
   }
   return packets;
 }
 
-static ig_status sum_sorted(scatter_plan *plan) {
+static ig_status launch_leaves(scatter_plan *plan, ig_entries_taken takes, int strip_packets) {
   ig_tree *tree = &plan->params.tree;
   const ig_kernel *kernel = sorted_kernels[plan->access.type_pair][plan->access.vectors];
-  tree->strip_packets = choose_strip(tree);
+  plan->params.takes = takes;
+  tree->strip_packets = strip_packets;
   const int64_t packets = tree->packets < tree->strip_packets ? tree->packets : tree->strip_packets;
   int64_t longest = ig_count_groups(kernel->threads, packets) * TEAM_ENTRIES;
   if (longest > IG_LONGEST_CHUNK) longest = IG_LONGEST_CHUNK;
   const int blocks = ig_limit_blocks(plan->chain.device, tree->count);
   plan->params.chunks = (uint32_t)(ig_count_groups(tree->count, blocks * longest) * blocks);
-  IG_TRY(ig_launch_blocks(&plan->chain, kernel, blocks, &plan->params));
+  return ig_launch_blocks(&plan->chain, kernel, blocks, &plan->params);
+}
+
+static ig_status sum_sorted(scatter_plan *plan) {
+  const ig_tree *tree = &plan->params.tree;
+  const int strip = choose_strip(plan->chain.device, tree);
+  const bool lone_apart = strip < IG_LONGEST_STRIP && tree->packets >= LEAST_STRIPS * strip &&
+                          tree->count / MOST_ENTRIES_A_ROW <= tree->problem.table_rows;
+  IG_TRY(launch_leaves(plan, lone_apart ? IG_SHARED_ROWS : IG_ALL_ENTRIES, strip));
+  if (lone_apart) {
+    ig_note_kernels("lone entries apart");
+    IG_TRY(launch_leaves(plan, IG_LONE_ENTRIES, IG_LONGEST_STRIP));
+  }
   return ig_tree_fold(&plan->chain, tree);
 }
 

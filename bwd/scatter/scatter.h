@@ -30,9 +30,10 @@ typedef struct {
   ig_sort_job job;
   uint64_t *entries; /* out */
   int class_bits;
-  int prefetched_rows, row_bytes; /* of `values` */
-  int64_t row_step_bytes;
 } ig_scatter_group_params;
+
+/* A lone entry is the only one of its row. */
+typedef enum { IG_ALL_ENTRIES, IG_SHARED_ROWS, IG_LONE_ENTRIES } ig_entries_taken;
 
 typedef struct {
   ig_tree tree;
@@ -42,6 +43,7 @@ typedef struct {
   const uint64_t *entries;
   ig_entry_format format;
   uint32_t chunks;
+  ig_entries_taken takes;
 } ig_scatter_params;
 
 typedef struct {

@@ -1,25 +1,31 @@
 /* One pass of a stable radix sort, sm_80 and later.
- * Blocks: each owns a run of entries. None waits for another.
- * Count:  how often each digit occurs in the block's run.
- * Scan:   how often it occurs in the earlier blocks, and in all.
+ * Blocks: they take tiles of the entries in turn, so that what they store at one time lies side by
+ *         side, and fills its sectors. None waits for another.
+ * Count:  how often each digit occurs in a tile.
+ * Scan:   how often it occurs in the earlier tiles, and in all.
  * Place:  an entry goes after all those with a lower digit, and after the earlier ones with its
  *         own. A chunk is first ordered in shared memory, so that neighbours are stored together.
  * Atomics only count, so timing changes nothing. */
 #include "bwd/scatter/digits.cuh"
-#include "bwd/scatter/sort.h"
+#include "bwd/scatter/entries.cuh"
 #include "core/rows/tree.cuh"
 
 namespace ig::rows {
 namespace {
 
 constexpr int kThreads = IG_ROWS_THREADS;
+constexpr int kWarps = kThreads / kWarpSize;
 constexpr int kDigits = IG_SORT_DIGITS;
 static_assert(kDigits == kThreads, "a thread stands for each digit");
-constexpr int kBatch = 8; /* entries that a thread has in flight */
-constexpr uint32_t kChunk = kBatch * kThreads;
+constexpr uint32_t kChunk = IG_SORT_CHUNK;
+constexpr int kBatch = kChunk / kThreads; /* entries that a thread has in flight */
 
 struct Counts {
   uint32_t of_digit[kDigits];
+};
+
+struct ScanShared {
+  uint32_t sums[kWarps][kWarpSize + 1]; /* a column lies in every bank */
 };
 
 struct PlaceShared {
@@ -27,164 +33,173 @@ struct PlaceShared {
     DigitRanks<IG_SORT_DIGIT_BITS> ranks;
     uint64_t ordered[kChunk];
   };
-  Counts earlier, later; /* than the block's run, which counts as later */
+  Counts earlier, later; /* than the block's tile, which counts as later */
   Counts starts;         /* in the chunk */
   Counts shifts;         /* from there to the output */
-  BlockScan<kThreads> scan;
+  BlockScan<kThreads> scan_of_all, scan_of_chunk;
 };
-
-/* Loads entries first, first + step and so on; those at or past `end` repeat the last one.
- * Returns whether it met a bad id. */
-template <bool kFromIds>
-IG_DEVICE bool load_entries(const ig_sort_pass &pass, uint32_t first, uint32_t step, uint32_t end,
-                            uint64_t (&entries)[kBatch]) {
-  bool saw_bad_id = false;
-  if constexpr (kFromIds) {
-    const ig_rows_problem &problem = pass.job.problem;
-    const ig_entry_format &format = pass.job.format;
-    const auto rows = static_cast<uint32_t>(problem.count);
-    int64_t offsets[kBatch];
-    IG_UNROLL
-    for (int k = 0; k < kBatch; k++) {
-      const uint32_t index = lesser(first + k * step, end - 1);
-      entries[k] = index;
-      offsets[k] = index * problem.args.ids.strides[0];
-    }
-    if (format.per_element) {
-      IG_UNROLL
-      for (int k = 0; k < kBatch; k++) {
-        const uint32_t column = static_cast<uint32_t>(entries[k]) / rows;
-        const uint32_t row = static_cast<uint32_t>(entries[k]) % rows;
-        entries[k] = uint64_t{column} << format.column_shift | row;
-        offsets[k] = row * problem.args.ids.strides[0] + column * problem.args.ids.strides[1];
-      }
-    }
-    int64_t ids[kBatch];
-    load_ids(problem.args.ids, offsets, ids);
-    IG_UNROLL
-    for (int k = 0; k < kBatch; k++) {
-      saw_bad_id |= is_bad(problem, ids[k]);
-      const bool kept = is_summed(problem, ids[k]);
-      entries[k] |= static_cast<uint64_t>(kept ? ids[k] : problem.table_rows) << format.id_shift;
-    }
-  } else {
-    IG_UNROLL
-    for (int k = 0; k < kBatch; k++) entries[k] = pass.from[lesser(first + k * step, end - 1)];
-  }
-  return saw_bad_id;
-}
 
 IG_DEVICE uint32_t digit_of(const ig_sort_pass &pass, uint64_t entry) {
   return static_cast<uint32_t>(entry >> pass.shift) & ((1U << pass.bits) - 1);
 }
 
-/* Adds entries first, first + step and so on, up to `end`. */
-template <bool kFromIds>
-IG_DEVICE void count_digits(const ig_sort_pass &pass, uint32_t first, uint32_t step, uint32_t end,
+template <bool kFromIds, int kRounds>
+IG_DEVICE void count_rounds(const ig_sort_pass &pass, uint32_t first, uint32_t end,
                             Counts &counts) {
-  IG_NO_UNROLL
-  for (; first < end; first += kBatch * step) {
-    uint64_t entries[kBatch];
-    load_entries<kFromIds>(pass, first, step, end, entries);
-    IG_UNROLL
-    for (int k = 0; k < kBatch; k++) {
-      if (first + k * step < end) ptx::atomic_add(&counts.of_digit[digit_of(pass, entries[k])], 1);
+  uint64_t entries[kRounds];
+  load_entries<kFromIds, false>(pass, Rounds{first, kThreads, end}, entries);
+  IG_UNROLL for (int k = 0; k < kRounds; k++) {
+    if (first + k * kThreads < end)
+      ptx::atomic_add(&counts.of_digit[digit_of(pass, entries[k])], 1);
+  }
+}
+
+/* By the whole block. */
+template <bool kFromIds>
+IG_DEVICE void count_digits(const ig_sort_pass &pass, Run run, Counts &counts) {
+  IG_NO_UNROLL for (uint32_t first = run.begin; first < run.end; first += kChunk) {
+    if (run.end - first <= kThreads) {
+      count_rounds<kFromIds, 1>(pass, first + ptx::thread_index(), run.end, counts);
+    } else {
+      count_rounds<kFromIds, kBatch>(pass, first + ptx::thread_index(), run.end, counts);
     }
   }
 }
 
 IG_DEVICE bool has_digit(const ig_sort_pass &pass) { return ptx::thread_index() >> pass.bits == 0; }
 
-IG_DEVICE Run block_run(const ig_sort_pass &pass) {
-  const uint32_t begin = ptx::block_index() * pass.block_entries;
-  return {begin, lesser(begin + pass.block_entries, pass.job.format.count)};
+IG_DEVICE Run tile_run(const ig_sort_pass &pass, int tile) {
+  const uint32_t begin = tile * pass.tile_entries;
+  return {begin, lesser(begin + pass.tile_entries, pass.job.format.count)};
+}
+
+IG_DEVICE uint32_t &tile_count(const ig_sort_pass &pass, int tile, int digit) {
+  return pass.tile_counts[(tile << pass.bits) + digit];
+}
+
+/* Starts a tile's first chunk towards L2, while the block works on the one before. */
+template <bool kFromIds>
+IG_DEVICE void prefetch_tile(const ig_sort_pass &pass, int tile) {
+  if (tile >= pass.tiles || (kFromIds && pass.job.format.per_element)) return;
+  const Run run = tile_run(pass, tile);
+  const uint32_t index = lesser(run.begin + ptx::thread_index() * kBatch, run.end - 1);
+  if constexpr (kFromIds) {
+    const ig_tensor &ids = pass.job.problem.args.ids;
+    const int64_t stride = ids.strides[0] * (ids.dtype == IG_I64 ? 2 : 1);
+    ptx::prefetch_near(static_cast<const uint32_t *>(ids.data) + index * stride);
+  } else {
+    ptx::prefetch_near(pass.from + index);
+  }
 }
 
 template <bool kFromIds>
 IG_DEVICE void count(const ig_sort_pass &pass) {
   auto &counts = ptx::shared_memory<Counts>();
   const int thread = ptx::thread_index();
-  counts.of_digit[thread] = 0;
-  ptx::sync_block();
   follow_previous_kernel();
-  const Run run = block_run(pass);
-  count_digits<kFromIds>(pass, run.begin + thread, kThreads, run.end, counts);
-  ptx::sync_block();
-  if (has_digit(pass)) {
-    pass.block_counts[thread * IG_SORT_MOST_BLOCKS + ptx::block_index()] = counts.of_digit[thread];
-  }
-}
-
-/* A warp takes a digit. */
-IG_DEVICE void scan(const ig_sort_pass &pass) {
-  constexpr int kEach = IG_SORT_MOST_BLOCKS / kWarpSize;
-  follow_previous_kernel();
-  for (int digit = grid_thread_index(IG_SORT_SCAN_THREADS) / kWarpSize; digit >> pass.bits == 0;
-       digit += ptx::block_count() * (IG_SORT_SCAN_THREADS / kWarpSize)) {
-    auto &own = reinterpret_cast<Vector<uint32_t, kEach> *>(
-        pass.block_counts)[digit * kWarpSize + thread_lane()];
-    Vector<uint32_t, kEach> counts = own;
-    uint32_t sum = 0;
-    IG_UNROLL for (int k = 0; k < kEach; k++) {
-      const uint32_t seen = thread_lane() * kEach + k < pass.blocks ? counts.at[k] : 0;
-      counts.at[k] = sum;
-      sum += seen;
-    }
-    const uint32_t through = sum_through_lane(sum);
-    IG_UNROLL for (uint32_t &earlier : counts.at) earlier += through - sum;
-    own = counts;
-    if (thread_lane() == kWarpSize - 1)
-      pass.block_counts[(IG_SORT_MOST_BLOCKS << pass.bits) + digit] = through;
-  }
-}
-
-/* Where the block's first entry goes whose digit is this thread's index. */
-template <bool kFromIds>
-IG_DEVICE uint32_t first_place(const ig_sort_pass &pass, PlaceShared &shared) {
-  const int thread = ptx::thread_index();
-  uint32_t earlier = 0;
-  uint32_t total = 0;
-  if (pass.block_counts == nullptr) {
-    const uint32_t begin = block_run(pass).begin;
-    count_digits<kFromIds>(pass, thread, kThreads, begin, shared.earlier);
-    count_digits<kFromIds>(pass, begin + thread, kThreads, pass.job.format.count, shared.later);
+  IG_NO_UNROLL for (int tile = ptx::block_index(); tile < pass.tiles; tile += ptx::block_count()) {
+    counts.of_digit[thread] = 0;
     ptx::sync_block();
-    earlier = shared.earlier.of_digit[thread];
-    total = earlier + shared.later.of_digit[thread];
-  } else if (has_digit(pass)) {
-    earlier = pass.block_counts[thread * IG_SORT_MOST_BLOCKS + ptx::block_index()];
-    total = pass.block_counts[(IG_SORT_MOST_BLOCKS << pass.bits) + thread];
+    prefetch_tile<kFromIds>(pass, tile + ptx::block_count());
+    count_digits<kFromIds>(pass, tile_run(pass, tile), counts);
+    ptx::sync_block();
+    if (has_digit(pass)) tile_count(pass, tile, thread) = counts.of_digit[thread];
   }
-  return shared.scan.over_threads(total).before + earlier;
 }
 
-/* Returns whether it met a bad id. `next` is the next free place of this thread's digit. */
+/* A lane takes a digit, and a warp up to kEach tiles. */
+template <int kEach>
+IG_DEVICE void scan_digits(const ig_sort_pass &pass) {
+  static_assert(IG_SORT_SCAN_DIGITS == kWarpSize && kWarps == kWarpSize);
+  auto &sums = ptx::shared_memory<ScanShared>().sums;
+  const Run own = Run{0, static_cast<uint32_t>(pass.tiles)}.part(warp_index(), kWarps);
+  const int lane = thread_lane();
+  follow_previous_kernel();
+  IG_NO_UNROLL
+  for (int first = ptx::block_index() * kWarpSize; first >> pass.bits == 0;
+       first += ptx::block_count() * kWarpSize) {
+    const int digit = first + lane;
+    const bool exists = digit >> pass.bits == 0;
+    const int tiles = exists ? static_cast<int>(own.length()) : 0;
+    const auto first_tile = static_cast<int>(own.begin);
+    uint32_t seen[kEach];
+    IG_UNROLL for (int k = 0; k < kEach; k++) seen[k] =
+        k < tiles ? tile_count(pass, first_tile + k, digit) : 0;
+    uint32_t sum = 0;
+    IG_UNROLL for (const uint32_t count : seen) sum += count;
+    sums[warp_index()][lane] = sum;
+    ptx::sync_block();
+    sums[lane][warp_index()] = sum_through_lane(sums[lane][warp_index()]);
+    ptx::sync_block();
+    uint32_t earlier = sums[warp_index()][lane] - sum;
+    IG_UNROLL for (int k = 0; k < kEach; k++) {
+      if (k < tiles) tile_count(pass, first_tile + k, digit) = earlier;
+      earlier += seen[k];
+    }
+    if (exists && warp_index() == kWarps - 1) tile_count(pass, pass.tiles, digit) = earlier;
+  }
+}
+
+IG_DEVICE void scan(const ig_sort_pass &pass) {
+  constexpr int kFew = 4;
+  if (pass.tiles <= kFew * kWarps) {
+    scan_digits<kFew>(pass);
+  } else {
+    scan_digits<IG_SORT_MOST_TILES / kWarps>(pass);
+  }
+}
+
+/* How often a digit occurs before some entry, and in all. */
+struct Tally {
+  uint32_t earlier, total;
+};
+
+/* Of the digit that is this thread's index, at the start of a tile. */
 template <bool kFromIds>
-IG_DEVICE bool place_chunk(const ig_sort_pass &pass, PlaceShared &shared, Run chunk,
-                           uint32_t &next) {
+IG_DEVICE Tally find_tally(const ig_sort_pass &pass, int tile, PlaceShared &shared) {
+  const int thread = ptx::thread_index();
+  if (pass.tile_counts != nullptr) {
+    if (!has_digit(pass)) return {};
+    return {tile_count(pass, tile, thread), tile_count(pass, pass.tiles, thread)};
+  }
+  shared.earlier.of_digit[thread] = shared.later.of_digit[thread] = 0;
+  ptx::sync_block();
+  const uint32_t begin = tile_run(pass, tile).begin;
+  count_digits<kFromIds>(pass, Run{0, begin}, shared.earlier);
+  count_digits<kFromIds>(pass, Run{begin, pass.job.format.count}, shared.later);
+  ptx::sync_block();
+  const uint32_t earlier = shared.earlier.of_digit[thread];
+  return {earlier, earlier + shared.later.of_digit[thread]};
+}
+
+/* Returns whether it met a bad id. It moves `tally` on to the end of the chunk. */
+template <bool kFromIds, int kRounds>
+IG_DEVICE bool place_chunk(const ig_sort_pass &pass, PlaceShared &shared, Run chunk, Tally &tally) {
   const int thread = ptx::thread_index();
   const Deal deal = Deal::of<kThreads>(chunk.begin, chunk.end - chunk.begin);
   const uint32_t end = lesser(chunk.end, deal.index(deal.rounds));
-  uint64_t entries[kBatch];
-  const bool saw_bad_id = load_entries<kFromIds>(pass, deal.first, kWarpSize, end, entries);
+  uint64_t entries[kRounds];
+  const bool saw_bad_id =
+      load_entries<kFromIds, true>(pass, Rounds{deal.first, kWarpSize, end}, entries);
   shared.ranks.clear(pass.bits);
-  uint32_t places[kBatch];
-  IG_UNROLL for (int k = 0; k < kBatch; k++) {
+  uint32_t places[kRounds];
+  IG_UNROLL for (int k = 0; k < kRounds; k++) {
     places[k] = shared.ranks.count(digit_of(pass, entries[k]), deal.index(k) < end);
   }
-  ptx::sync_block();
-  const uint32_t total = has_digit(pass) ? shared.ranks.settle(thread) : 0;
-  const uint32_t start = shared.scan.over_threads(total).before;
+  /* This has the barrier that settling needs. */
+  const uint32_t next = shared.scan_of_all.over_threads(tally.total).before + tally.earlier;
+  const uint32_t total = shared.ranks.settle(thread, has_digit(pass));
+  const uint32_t start = shared.scan_of_chunk.over_threads(total).before;
   shared.starts.of_digit[thread] = start;
   shared.shifts.of_digit[thread] = next - start;
-  next += total;
+  tally.earlier += total;
   ptx::sync_block();
-  IG_UNROLL for (int k = 0; k < kBatch; k++) {
+  IG_UNROLL for (int k = 0; k < kRounds; k++) {
     const uint32_t digit = digit_of(pass, entries[k]);
     places[k] = shared.starts.of_digit[digit] + shared.ranks.rank(digit, places[k]);
   }
   ptx::sync_block();
-  IG_UNROLL for (int k = 0; k < kBatch; k++) {
+  IG_UNROLL for (int k = 0; k < kRounds; k++) {
     if (deal.index(k) < end) shared.ordered[places[k]] = entries[k];
   }
   ptx::sync_block();
@@ -199,16 +214,20 @@ IG_DEVICE bool place_chunk(const ig_sort_pass &pass, PlaceShared &shared, Run ch
 template <bool kFromIds>
 IG_DEVICE void place(const ig_sort_pass &pass) {
   auto &shared = ptx::shared_memory<PlaceShared>();
-  const int thread = ptx::thread_index();
-  shared.earlier.of_digit[thread] = shared.later.of_digit[thread] = 0;
-  ptx::sync_block();
+  /* A prefetch changes nothing, so it need not wait for the launch before. */
+  if constexpr (kFromIds) prefetch_values(pass.job);
   follow_previous_kernel();
-  uint32_t next = first_place<kFromIds>(pass, shared);
-  const Run run = block_run(pass);
   bool saw_bad_id = false;
-  IG_NO_UNROLL for (uint32_t first = run.begin; first < run.end; first += kChunk) {
-    saw_bad_id |=
-        place_chunk<kFromIds>(pass, shared, {first, lesser(first + kChunk, run.end)}, next);
+  IG_NO_UNROLL for (int tile = ptx::block_index(); tile < pass.tiles; tile += ptx::block_count()) {
+    Tally tally = find_tally<kFromIds>(pass, tile, shared);
+    prefetch_tile<kFromIds>(pass, tile + ptx::block_count());
+    const Run run = tile_run(pass, tile);
+    IG_NO_UNROLL for (uint32_t first = run.begin; first < run.end; first += kChunk) {
+      const Run chunk = {first, lesser(first + kChunk, run.end)};
+      saw_bad_id |= chunk.length() <= kThreads
+                        ? place_chunk<kFromIds, 1>(pass, shared, chunk, tally)
+                        : place_chunk<kFromIds, kBatch>(pass, shared, chunk, tally);
+    }
   }
   if constexpr (kFromIds) {
     report_bad_ids(pass.job.faults, saw_bad_id);
@@ -220,7 +239,7 @@ IG_DEVICE void place(const ig_sort_pass &pass) {
 
 IG_KERNEL(ig_sort_count_ids, ig_sort_pass, kThreads, 1, sizeof(Counts), count<true>);
 IG_KERNEL(ig_sort_count_entries, ig_sort_pass, kThreads, 1, sizeof(Counts), count<false>);
-IG_KERNEL(ig_sort_scan, ig_sort_pass, IG_SORT_SCAN_THREADS, 1, 0, scan);
+IG_KERNEL(ig_sort_scan, ig_sort_pass, kThreads, 1, sizeof(ScanShared), scan);
 IG_KERNEL(ig_sort_place_ids, ig_sort_pass, kThreads, 1, sizeof(PlaceShared), place<true>);
 IG_KERNEL(ig_sort_place_entries, ig_sort_pass, kThreads, 1, sizeof(PlaceShared), place<false>);
 

@@ -10,9 +10,10 @@ namespace ig::rows {
 /* For the entry at `position` in the ids. */
 IG_DEVICE Term term_of(const ig_scatter_params &params, uint32_t position) {
   const ig_tree &tree = params.tree;
-  const ig_bag_term term = params.bag_terms != nullptr
-                               ? params.bag_terms[position]
-                               : ig_bag_term{position, load_weight(tree.problem.args.weights, position)};
+  const ig_bag_term term =
+      params.bag_terms != nullptr
+          ? params.bag_terms[position]
+          : ig_bag_term{position, load_weight(tree.problem.args.weights, position)};
   return {term.bag * tree.from.strides[0], term.weight, {}};
 }
 

@@ -49,7 +49,8 @@ static ig_status check_bags(ig_call *call, ig_rows_problem *problem) {
   }
   problem->bags = args->offsets.shape[0] - 1;
   if (problem->bags < 0) {
-    return ig_fail(IG_INVALID_ARGUMENT, "rows.offsets.shape[0] (bags + 1) is 0; expected 1 or more");
+    return ig_fail(IG_INVALID_ARGUMENT,
+                   "rows.offsets.shape[0] (bags + 1) is 0; expected 1 or more");
   }
   IG_TRY(ig_check_limit("rows.offsets.shape[0] (bags + 1)", problem->bags + 1, INT32_MAX));
   return require_id_per_row(problem, "rows.offsets");
@@ -57,9 +58,13 @@ static ig_status check_bags(ig_call *call, ig_rows_problem *problem) {
 
 static ig_status check_rows(ig_call *call, const ig_rows *rows, ig_access table_access,
                             ig_access values_access, ig_rows_problem *problem) {
-  static const size_t tensors[] = {offsetof(ig_rows, table),  offsetof(ig_rows, ids),
-                                   offsetof(ig_rows, values), offsetof(ig_rows, weights),
-                                   offsetof(ig_rows, rng),    offsetof(ig_rows, offsets), 0};
+  static const size_t tensors[] = {offsetof(ig_rows, table),
+                                   offsetof(ig_rows, ids),
+                                   offsetof(ig_rows, values),
+                                   offsetof(ig_rows, weights),
+                                   offsetof(ig_rows, rng),
+                                   offsetof(ig_rows, offsets),
+                                   0};
   static const ig_struct_layout layout = {"rows", sizeof(ig_rows), tensors};
   ig_rows *args = &problem->args;
   IG_TRY(ig_copy_struct(&layout, rows, args));
@@ -101,6 +106,7 @@ ig_status ig_check_gather_dot(ig_call *call, const ig_rows *rows, const ig_tenso
   IG_TRY(require_id_per_row(problem, "ig_gather_dot"));
   if (dots == NULL) return ig_fail(IG_INVALID_ARGUMENT, "dots is NULL; expected a tensor");
   *checked_dots = *dots;
-  const ig_tensor_rule rule = {"dots", IG_TYPE(IG_F32), IG_WRITTEN, .axes = {{"n", problem->count}}};
+  const ig_tensor_rule rule = {"dots", IG_TYPE(IG_F32), IG_WRITTEN,
+                               .axes = {{"n", problem->count}}};
   return ig_check_tensor(call, checked_dots, &rule);
 }

@@ -132,7 +132,9 @@ IG_DEVICE bool any(bool vote) { return __any_sync(kAllLanes, vote) != 0; }
 IG_DEVICE uint32_t atomic_add(uint32_t *word, uint32_t value) { return atomicAdd(word, value); }
 IG_DEVICE void atomic_or(uint32_t *word, uint32_t bits) { atomicOr(word, bits); }
 /* Stores `value` if the word is 0, and returns what the word was. */
-IG_DEVICE uint32_t atomic_claim(uint32_t *word, uint32_t value) { return atomicCAS(word, 0, value); }
+IG_DEVICE uint32_t atomic_claim(uint32_t *word, uint32_t value) {
+  return atomicCAS(word, 0, value);
+}
 
 IG_DEVICE void store_release(uint32_t *word, uint32_t value) {
   asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory");

@@ -8,9 +8,6 @@
 
 namespace ig::rows {
 
-#ifndef X_THREADS
-#define X_THREADS 512
-#endif
 using F32 = float;
 
 /* Elements in a packet of a vector kernel. */
@@ -68,6 +65,15 @@ IG_DEVICE int64_t load_integer(const ig_tensor &list, int64_t index) {
   int64_t loaded[1];
   load_ids(list, {index * list.strides[0]}, loaded);
   return loaded[0];
+}
+
+/* Into a list without gaps. */
+IG_DEVICE void store_id(const ig_tensor &ids, uint32_t index, int64_t id) {
+  if (ids.dtype == IG_I64) {
+    static_cast<int64_t *>(ids.data)[index] = id;
+  } else {
+    static_cast<int32_t *>(ids.data)[index] = static_cast<int32_t>(id);
+  }
 }
 
 IG_DEVICE float load_weight(const ig_tensor &weights, int64_t row) {

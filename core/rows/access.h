@@ -11,7 +11,7 @@ extern "C" {
 #endif
 
 enum { IG_VECTOR_BYTES = 16, IG_ROWS_THREADS = 1024 };
-enum { IG_STAGED_ENTRIES = 4096 }; /* that a block describes in shared memory at a time */
+enum { IG_STAGED_ENTRIES = 3072 }; /* that a block describes in shared memory at a time */
 
 /* X(name, table's type, values' type), in the order of ig_row_access.type_pair. */
 // clang-format off

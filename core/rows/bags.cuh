@@ -25,7 +25,8 @@ IG_DEVICE uint32_t first_bad_bag(const ig_rows_problem &problem, Run bags, uint3
     }
     load_ids(offsets, places, bounds);
     IG_UNROLL for (int i = 0; i < 2 * kBatch; i += 2) {
-      const bool good = 0 <= bounds[i] && bounds[i] <= bounds[i + 1] && bounds[i + 1] <= problem.count;
+      const bool good =
+          0 <= bounds[i] && bounds[i] <= bounds[i + 1] && bounds[i + 1] <= problem.count;
       if (!good) found = lesser(found, bag(i / 2));
     }
   }
@@ -60,7 +61,8 @@ struct BagEntry {
 template <int kThreads>
 class Bags {
  public:
-  IG_DEVICE Bags(const ig_rows_problem &problem, const ig_bag_check &check, BagShared<kThreads> &shared)
+  IG_DEVICE Bags(const ig_rows_problem &problem, const ig_bag_check &check,
+                 BagShared<kThreads> &shared)
       : problem_(problem), faults_(check.faults), shared_(shared) {
     good_ = static_cast<uint32_t>(problem.bags);
     covered_ = {0, good_};
@@ -85,7 +87,7 @@ class Bags {
   }
 
   /* Calls visit(BagEntry) for up to IG_STAGED_ENTRIES, and reports bad ids. A barrier must come
-   * between two calls. */
+   * between two calls, and their runs are those of Run::for_parts, in which each warp moves on. */
   template <typename Visit>
   IG_DEVICE void locate(Run run, const Visit &visit) {
     const Deal deal = Deal::of<kThreads>(run.begin, run.length());
@@ -121,22 +123,26 @@ class Bags {
     return static_cast<const uint32_t *>(offsets.data)[bag * stride];
   }
 
-  /* The bag of a covered entry: a search with a probe in each lane. */
-  IG_DEVICE uint32_t find(uint32_t entry) const {
-    uint32_t bag = 0;
-    IG_NO_UNROLL for (uint32_t left = good_; left > 1;) {
-      const uint32_t step = (left + kWarpSize - 1) / kWarpSize;
-      const uint32_t ahead = thread_lane() * step;
-      const uint32_t begun = ptx::ballot(ahead < left && offset(bag + ahead) <= entry);
-      const uint32_t passed = (ptx::count_ones(begun) - 1) * step;
-      bag += passed;
-      left = lesser(step, left - passed);
+  /* The bag of a covered entry, which is not before `bag`. The lanes probe bags `step` apart, a
+   * power of 32. The step grows until a probe is past the entry, and then shrinks. */
+  IG_DEVICE uint32_t find(uint32_t entry, uint32_t bag, uint32_t step) const {
+    constexpr uint32_t kLongestStep = 1 << 25;
+    IG_NO_UNROLL for (bool bounded = false; step > 0;) {
+      const uint32_t probe = bag + thread_lane() * step;
+      const uint32_t begun = ptx::ballot(probe < good_ && offset(probe) <= entry);
+      bag += (ptx::count_ones(begun) - 1) * step;
+      bounded |= begun != UINT32_MAX;
+      step = bounded ? step / kWarpSize : lesser(step * kWarpSize, kLongestStep);
     }
     return bag;
   }
 
+  IG_DEVICE uint32_t find(uint32_t entry) const {
+    return find(entry, 0, 1U << lesser((31 - ptx::count_leading_zeros(good_)) / 5 * 5, 25));
+  }
+
   /* Fills in the ids, weights, bags and spans of a warp's entries. */
-  IG_DEVICE void read(const Deal &deal, Run own, BagEntry (&entries)[kRounds]) const {
+  IG_DEVICE void read(const Deal &deal, Run own, BagEntry (&entries)[kRounds]) {
     int64_t places[kRounds];
     int64_t ids[kRounds];
     IG_UNROLL for (int k = 0; k < kRounds; k++) {
@@ -150,8 +156,9 @@ class Bags {
 
     const Run inside = {greater(own.begin, covered_.begin), lesser(own.end, covered_.end)};
     if (!has_offsets() || inside.begin >= inside.end) return;
-    const uint32_t low = find(inside.begin);
-    const uint32_t high = find(inside.end - 1);
+    const uint32_t low = passed_ > 0 ? find(inside.begin, passed_, kWarpSize) : find(inside.begin);
+    const uint32_t high = find(inside.end - 1, low, 1);
+    passed_ = low;
     IG_UNROLL for (BagEntry &entry : entries) entry.bag = low;
     IG_NO_UNROLL
     for (uint32_t step = 1U << (32 - ptx::count_leading_zeros(high - low)) >> 1; step > 0;
@@ -171,8 +178,7 @@ class Bags {
   IG_DEVICE uint32_t count_whole(Run span) {
     if (span.begin == counted_.begin && span.end == counted_.end) return count_;
     uint32_t own = 0;
-    for (uint32_t index = span.begin + ptx::thread_index(); index < span.end;
-         index += kThreads) {
+    for (uint32_t index = span.begin + ptx::thread_index(); index < span.end; index += kThreads) {
       own += load_integer(problem_.args.ids, index) != problem_.args.padding_id ? 1 : 0;
     }
     counted_ = span;
@@ -194,7 +200,8 @@ class Bags {
       return &shared_.divisors[greater(entry.span.begin, run.begin) - run.begin];
     };
     IG_UNROLL for (const BagEntry &entry : entries) {
-      if (entry.span.length() > 0 && !is_padding(problem_, entry.id)) ptx::atomic_add(tally(entry), 1);
+      if (entry.span.length() > 0 && !is_padding(problem_, entry.id))
+        ptx::atomic_add(tally(entry), 1);
     }
     ptx::sync_block();
     IG_UNROLL for (BagEntry &entry : entries) entry.divisor = *tally(entry);
@@ -211,7 +218,8 @@ class Bags {
   uint32_t *const faults_;
   BagShared<kThreads> &shared_;
   uint32_t good_;
-  Run covered_; /* the entries of the good bags */
+  Run covered_;         /* the entries of the good bags */
+  uint32_t passed_ = 0; /* the first bag that this warp located last time */
   Run counted_ = {};
   uint32_t count_ = 0;
 };

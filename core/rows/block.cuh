@@ -8,6 +8,7 @@ namespace ig::rows {
 
 IG_DEVICE int warp_index() { return ptx::thread_index() / kWarpSize; }
 IG_DEVICE uint32_t earlier_lanes() { return (1U << thread_lane()) - 1; }
+IG_DEVICE uint32_t first_lane(uint32_t lanes) { return ptx::count_ones(~lanes & (lanes - 1)); }
 
 /* The sum of `value` over this lane and the earlier ones. */
 IG_DEVICE uint32_t sum_through_lane(uint32_t value) {
@@ -47,7 +48,9 @@ class BlockScan {
     return {warps.before + through - value, warps.total};
   }
 
-  IG_DEVICE uint32_t least(uint32_t value) { return warp_least(exchange(warp_least(value), UINT32_MAX)); }
+  IG_DEVICE uint32_t least(uint32_t value) {
+    return warp_least(exchange(warp_least(value), UINT32_MAX));
+  }
 
  private:
   static constexpr int kWarps = kThreads / kWarpSize;

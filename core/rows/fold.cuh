@@ -56,7 +56,8 @@ IG_DEVICE void fold_node(const ig_tree &tree, int level, const ig_tree_node &nod
   const bool finishes = column < tree.columns;
   /* This load is in flight beside the children's. */
   Packet<To, 1> former = {};
-  if (finishes && tree.adds && mark.ends_root(level)) former = writer.packet<To, 1>(node.place, column);
+  if (finishes && tree.adds && mark.ends_root(level))
+    former = writer.packet<To, 1>(node.place, column);
 
   float sums[IG_FOLD_PACKET] = {kEmptySum, kEmptySum, kEmptySum, kEmptySum};
   if (packet_column < tree.columns) sum_strand<kBatch>(tree, level, node, packet_column, sums);

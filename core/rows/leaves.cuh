@@ -1,34 +1,42 @@
 /* The leaves of the tree, where the rows are read. A block first describes a chunk of entries in
  * shared memory, a thread for each entry, so narrow rows read their ids as cheaply as wide ones.
- * Threads: a team takes the leaves that end in a window of the chunk, and a thread one packet of
- *          their columns. It loads a batch of rows, with the former sums that those entries
- *          complete, before it adds any; so short segments and long ones both keep loads in flight.
- * Order:   sum = fma(weight, value, sum) in f32, by ascending rank. Chunks, windows and packets do
- *          not affect it.
+ * Threads: a thread takes one packet of a leaf's columns, and loads a batch of rows before it adds
+ *          any. Of short leaves it takes several at once, so that they too keep loads in flight.
+ * Order:   sum = fma(weight, value, sum) in f32, by ascending rank. Chunks and packets do not
+ *          affect it.
  *
  * `Entries` says where the entries come from. It has:
- *   kThreads, kBatch    the block's threads, and the entries that each has in flight
+ *   kThreads            the block's threads
  *   kScatters           whether sums may be added to `to`, or rounded by chance
- *   stage(Run)          by the whole block: describes those entries, from terms()[0] on
- *   place(index, Mark)  where the sum goes whose last entry is terms()[index] */
+ *   kMayFold            whether the block may have whole segments, and fold them itself
+ *   staged()            the block's Staged
+ *   stage(Run)          by the whole block: describes those entries, from staged().terms[0] on
+ *   place(index, Mark)  where the sum goes whose last entry is staged().terms[index] */
 #ifndef IG_CORE_ROWS_LEAVES_CUH
 #define IG_CORE_ROWS_LEAVES_CUH
 
 #include "core/rows/fold.cuh"
 
-#ifndef X_BATCH
-#define X_BATCH (N > 1 && kThreads == 1024 ? 4 : 8)
-#endif
 namespace ig::rows {
 
 struct alignas(IG_VECTOR_BYTES) Term {
-  static constexpr int64_t kNoSource = INT64_MIN;
+  static constexpr int64_t kNoSource = INT64_MIN; /* in a bag of a gather: it adds nothing */
 
   int64_t source; /* the offset of its row in `from` */
   float weight;
   Mark mark;
 
   static IG_DEVICE Term nothing(Mark mark) { return {kNoSource, 0.0F, mark}; }
+};
+
+constexpr int kLongBatch = 8;
+
+/* In shared memory. */
+struct Staged {
+  Term terms[IG_STAGED_ENTRIES + kLongBatch]; /* a batch may look past the last */
+  /* The last terms of the leaves, in any order: short ones in front, long ones at the back. */
+  uint16_t ends[IG_STAGED_ENTRIES];
+  uint32_t leaves; /* how many: the short in the low half, and the long in the high */
 };
 
 /* The packets of a row that one block sums. */
@@ -50,13 +58,30 @@ class Leaves {
   /* By the whole block: the leaves that end in `chunk`. None of them begins before `earliest`. */
   IG_DEVICE void sum(Run chunk, uint32_t earliest) {
     first_ = chunk.begin - lesser(chunk.begin - earliest, (1U << IG_TREE_LEAF_BITS) - 1);
+    if (ptx::thread_index() == 0) Entries::staged().leaves = 0;
     entries_.stage(Run{first_, chunk.end});
     ptx::sync_block();
     const Run staged = {chunk.begin - first_, chunk.end - first_};
-    if (!tree_.one_launch) list_nodes(staged);
-    IG_NO_UNROLL for (int64_t at = slab_.begin; at < slab_.end; at += tree_.strip_packets) {
-      sum_strip(staged, at, lesser<int64_t>(tree_.strip_packets, slab_.end - at));
+    /* While threads are to spare, each leaf is better off with its own, and needs no list. */
+    const bool crowded = staged.length() * (slab_.end - slab_.begin) > kThreads;
+    listed_ = crowded || !Entries::kMayFold || !tree_.one_launch;
+    Run shorts = {};
+    Run longs = staged;
+    if (listed_) {
+      list_leaves(staged, crowded);
+      ptx::sync_block();
+      shorts = {0, Entries::staged().leaves % kLongLeaf};
+      longs = {IG_STAGED_ENTRIES - Entries::staged().leaves / kLongLeaf, IG_STAGED_ENTRIES};
     }
+    IG_NO_UNROLL
+    for (int64_t at = slab_.begin; at < slab_.end && shorts.length() + longs.length() > 0;
+         at += tree_.strip_packets) {
+      const auto packets =
+          static_cast<uint32_t>(lesser<int64_t>(tree_.strip_packets, slab_.end - at));
+      sum_leaves<1, kLongBatch>(longs, at, packets);
+      sum_leaves<kShortTogether, kShortLength>(shorts, at, packets);
+    }
+    ptx::sync_warp();
     ptx::sync_block();
     if constexpr (Entries::kMayFold) {
       if (tree_.one_launch && tree_.level_count > 1) fold_nodes(staged);
@@ -65,26 +90,43 @@ class Leaves {
 
  private:
   static constexpr int kThreads = Entries::kThreads;
-  static constexpr int kBatch = X_BATCH;
-  /* Long enough to hide a window's start, and short enough that the teams end together. */
-  static constexpr uint32_t kLongestWindow = 128;
+  static constexpr int kShortLength = 2;
+  static constexpr int kShortTogether = 2048 / kThreads;
+  static constexpr uint32_t kLongLeaf = 1 << 16; /* counts one in Staged::leaves */
+
+  static IG_DEVICE Mark mark_at(uint32_t index) { return Entries::staged().terms[index].mark; }
 
   IG_DEVICE ig_tree_node node_at(uint32_t index) const {
-    const Mark mark = entries_.terms()[index].mark;
+    const Mark mark = mark_at(index);
     return {entries_.place(index, mark), first_ + index, mark.word};
   }
 
-  /* For the launches that follow. */
-  IG_DEVICE void list_nodes(Run staged) const {
+  IG_DEVICE void list_leaves(Run staged, bool crowded) const {
     IG_NO_UNROLL
-    for (uint32_t index = staged.begin + ptx::thread_index(); index < staged.end;
-         index += kThreads) {
-      const Mark mark = entries_.terms()[index].mark;
-      IG_NO_UNROLL for (int level = 1; level < tree_.level_count && mark.ends_node(level); level++) {
-        tree_.levels[level].nodes[ptx::atomic_add(&tree_.node_counts[level], 1)] = node_at(index);
-      }
+    for (uint32_t first = staged.begin + warp_index() * kWarpSize; first < staged.end;
+         first += kThreads) {
+      const uint32_t index = first + thread_lane();
+      const Mark mark = index < staged.end ? mark_at(index) : Mark{};
+      const bool is_short = crowded && mark.offset_in_node(0) < kShortLength;
+      const uint32_t shorts = ptx::ballot(mark.ends_leaf() && is_short);
+      const uint32_t longs = ptx::ballot(mark.ends_leaf() && !is_short);
+      uint32_t before = ptx::count_ones(shorts) + ptx::count_ones(longs) * kLongLeaf;
+      if (thread_lane() == 0) before = ptx::atomic_add(&Entries::staged().leaves, before);
+      before = ptx::shuffle(before, 0);
+      if (!mark.ends_leaf()) continue;
+      const uint32_t ahead = ptx::count_ones((is_short ? shorts : longs) & earlier_lanes());
+      const uint32_t place = is_short ? before % kLongLeaf + ahead
+                                      : IG_STAGED_ENTRIES - 1 - before / kLongLeaf - ahead;
+      Entries::staged().ends[place] = static_cast<uint16_t>(index);
+      if (!mark.is_in_first_node(0) && !tree_.one_launch) list_nodes(index, mark);
     }
-    ptx::sync_warp();
+  }
+
+  /* For the launches that follow. */
+  IG_DEVICE void list_nodes(uint32_t index, Mark mark) const {
+    IG_NO_UNROLL for (int level = 1; level < tree_.level_count && mark.ends_node(level); level++) {
+      tree_.levels[level].nodes[ptx::atomic_add(&tree_.node_counts[level], 1)] = node_at(index);
+    }
   }
 
   /* One launch has one level above the leaves, whose nodes end more than a warp's width apart. */
@@ -94,10 +136,9 @@ class Leaves {
     for (uint32_t first = staged.begin + warp_index() * kWarpSize; first < staged.end;
          first += kThreads) {
       const uint32_t index = first + thread_lane();
-      const uint32_t ends =
-          ptx::ballot(index < staged.end && entries_.terms()[index].mark.ends_node(1));
+      const uint32_t ends = ptx::ballot(index < staged.end && mark_at(index).ends_node(1));
       if (ends == 0) continue;
-      const ig_tree_node node = node_at(first + ptx::count_ones(ends - 1));
+      const ig_tree_node node = node_at(first + first_lane(ends));
       IG_NO_UNROLL
       for (int64_t column = slab_.begin * N; column < slab_.end * N; column += IG_FOLD_COLUMNS) {
         fold_node<To, 4>(tree_, 1, node, column);
@@ -106,66 +147,87 @@ class Leaves {
     ptx::sync_block();
   }
 
-  /* Where the leaf begins that is still open before entry `index`. */
-  IG_DEVICE uint32_t open_leaf(uint32_t index) const {
-    if (index == 0) return 0;
-    const Mark before = entries_.terms()[index - 1].mark;
-    return before.ends_leaf() ? index : index - 1 - before.offset_in_node(0);
+  /* `listed` is a run of Staged::ends, or of the terms if there is no list. A thread takes
+   * kTogether leaves at a time. */
+  template <int kTogether, int kBatch>
+  IG_DEVICE void sum_leaves(Run listed, int64_t first_packet, uint32_t packets) const {
+    const uint32_t teams = (listed.length() + kTogether - 1) / kTogether;
+    if (static_cast<uint32_t>(ptx::thread_index()) >= teams * packets) return;
+    const RootWriter writer(tree_);
+    const uint32_t team_step = kThreads / packets;
+    uint32_t team = ptx::thread_index() / packets;
+    uint32_t packet = ptx::thread_index() % packets;
+    IG_NO_UNROLL while (team < teams) {
+      sum_packet<kTogether, kBatch>(writer, Run{listed.begin + team, listed.end}, teams,
+                                    (first_packet + packet) * N);
+      packet += kThreads - team_step * packets;
+      team += team_step + (packet >= packets ? 1 : 0);
+      if (packet >= packets) packet -= packets;
+    }
   }
 
-  IG_DEVICE void sum_strip(Run staged, int64_t first_packet, uint32_t packets) const {
-    const uint32_t turns = (staged.length() * packets - 1) / (kThreads * kLongestWindow) + 1;
-    const uint32_t teams = greater(turns * kThreads / packets, 1U);
-    /* With an odd length, the teams of a warp read different banks. */
-    const uint32_t length = ((staged.length() - 1) / teams + 1) | (packets < 8 ? 1 : 0);
-    const RootWriter writer(tree_);
-    IG_NO_UNROLL for (uint32_t task = ptx::thread_index();; task += kThreads) {
-      const uint32_t window = staged.begin + task / packets * length;
-      if (window >= staged.end) break;
-      const int64_t column = (first_packet + task % packets) * N;
-      const uint32_t end = open_leaf(lesser(window + length, staged.end));
-      float sums[N];
-      IG_UNROLL for (float &sum : sums) sum = kEmptySum;
-      IG_NO_UNROLL for (uint32_t first = open_leaf(window); first < end; first += kBatch) {
-        add_batch(writer, Run{first, end}, column, sums);
+  /* Of the first of those leaves, and of the next ones `step` apart. Several fit one batch. */
+  template <int kTogether, int kBatch>
+  IG_DEVICE void sum_packet(const RootWriter &writer, Run listed, uint32_t step,
+                            int64_t column) const {
+    Run left[kTogether] = {};
+    Packet<To, N> formers[kTogether] = {};
+    float sums[kTogether][N];
+    IG_UNROLL for (uint32_t i = 0; i < kTogether; i++) {
+      IG_UNROLL for (float &sum : sums[i]) sum = kEmptySum;
+      if (i > 0 && i * step >= listed.length()) continue;
+      const uint32_t at = listed.begin + i * step;
+      const bool direct = kTogether == 1 && !listed_;
+      const uint32_t last = direct ? at : Entries::staged().ends[at];
+      const Mark mark = mark_at(last);
+      if (direct && !mark.ends_leaf()) return;
+      left[i] = {last - mark.offset_in_node(0), last + 1};
+      if (Entries::kScatters && tree_.adds && mark.ends_root(0)) {
+        formers[i] = writer.packet<To, N>(entries_.place(last, mark), column);
       }
     }
-    ptx::sync_warp();
+    IG_NO_UNROLL for (;; left[0].begin += kBatch) {
+      add_batch<kTogether, kBatch>(left, column, sums);
+      if (kTogether > 1 || left[0].length() <= kBatch) break;
+    }
+    IG_UNROLL for (int i = 0; i < kTogether; i++) {
+      if (left[i].end == 0) break;
+      const uint32_t last = left[i].end - 1;
+      const Mark mark = mark_at(last);
+      if (mark.ends_root(0)) {
+        writer.write<Entries::kScatters>(entries_.place(last, mark), column, sums[i], formers[i]);
+      } else {
+        store_partial(partial_sum(tree_, 0, first_ + last, mark) + column, sums[i]);
+      }
+    }
   }
 
-  /* Adds the first entries of `left`. */
-  IG_DEVICE void add_batch(const RootWriter &writer, Run left, int64_t column,
-                           float (&sums)[N]) const {
-    const Term *terms = entries_.terms() + left.begin;
+  /* Adds the first entries of each run. */
+  template <int kTogether, int kBatch>
+  IG_DEVICE void add_batch(const Run (&left)[kTogether], int64_t column,
+                           float (&sums)[kTogether][N]) const {
+    const Term *terms = Entries::staged().terms;
     const From *from =
         static_cast<const From *>(tree_.from.data) + column * (N > 1 ? 1 : tree_.from.strides[1]);
-    const int count = static_cast<int>(left.length());
-    Packet<From, N> values[kBatch] = {};
-    Packet<To, N> formers[kBatch] = {};
-    IG_UNROLL for (int k = 0; k < kBatch; k++) {
-      const Term term = terms[lesser(k, count - 1)];
-      if (k < count && term.source != Term::kNoSource) {
-        values[k] = *reinterpret_cast<const Packet<From, N> *>(from + term.source);
-      }
-      if (Entries::kScatters && k < count && tree_.adds && term.mark.ends_root(0)) {
-        formers[k] = writer.packet<To, N>(entries_.place(left.begin + k, term.mark), column);
+    Packet<From, N> values[kTogether][kBatch] = {};
+    IG_UNROLL for (int i = 0; i < kTogether; i++) {
+      IG_UNROLL for (uint32_t k = 0; k < kBatch; k++) {
+        const int64_t source = terms[left[i].begin + k].source;
+        if (k < left[i].length() && (Entries::kScatters || source != Term::kNoSource)) {
+          values[i][k] = *reinterpret_cast<const Packet<From, N> *>(from + source);
+        }
       }
     }
-    /* Weights and marks are read again: the registers are full of loads. */
+    /* The weights are read only now: the registers are full of loads. */
     ptx::forget_memory();
-    IG_UNROLL for (int k = 0; k < kBatch; k++) {
-      if (k == count) break;
-      const float weight = terms[k].weight;
-      const Mark mark = terms[k].mark;
-      IG_UNROLL for (int j = 0; j < N; j++) sums[j] = ptx::fma(weight, values[k].get(j), sums[j]);
-      if (!mark.ends_leaf()) continue;
-      if (mark.ends_root(0)) {
-        const ig_tree_place place = entries_.place(left.begin + k, mark);
-        writer.write<Entries::kScatters>(place, column, sums, formers[k]);
-      } else {
-        store_partial(partial_sum(tree_, 0, first_ + left.begin + k, mark) + column, sums);
+    IG_UNROLL for (int i = 0; i < kTogether; i++) {
+      IG_UNROLL for (uint32_t k = 0; k < kBatch; k++) {
+        if (k >= left[i].length()) continue;
+        const float weight = terms[left[i].begin + k].weight;
+        IG_UNROLL for (int j = 0; j < N; j++) {
+          sums[i][j] = ptx::fma(weight, values[i][k].get(j), sums[i][j]);
+        }
       }
-      IG_UNROLL for (float &sum : sums) sum = kEmptySum;
     }
   }
 
@@ -181,7 +243,8 @@ class Leaves {
   const ig_tree &tree_;
   Entries &entries_;
   const Slab slab_;
-  uint32_t first_ = 0; /* the entry that terms()[0] describes */
+  uint32_t first_ = 0; /* the entry that terms[0] describes */
+  bool listed_ = true;
 };
 
 }  // namespace ig::rows

@@ -5,10 +5,7 @@
 
 enum { WARP_SIZE = 32 };
 /* Each slab's blocks read the ids again, and a narrower one would split a line of the cache. */
-#ifndef X_SLAB
-#define X_SLAB 128
-#endif
-enum { LEAST_SLAB_BYTES = X_SLAB, LEAST_BLOCKS_A_SLAB = 4, LEAST_ITEMS_A_BLOCK = 8 };
+enum { LEAST_SLAB_BYTES = 256, LEAST_BLOCKS_A_SLAB = 4, LEAST_ITEMS_A_BLOCK = 8 };
 
 static int64_t span_of(int level) {
   return (int64_t)1 << (IG_TREE_LEAF_BITS + level * IG_TREE_FAN_BITS);
@@ -56,8 +53,8 @@ int ig_tree_in_one_launch(ig_tree *tree, const ig_device *device, int64_t items)
   _Static_assert(LEAST_SLAB_BYTES / sizeof(float) % IG_FOLD_COLUMNS == 0, "a fold stays in a slab");
   tree->one_launch = true;
   if (tree->packets > 0) {
-    const int64_t least = LEAST_SLAB_BYTES / ig_dtype_bytes(tree->from.dtype) /
-                          (tree->columns / tree->packets);
+    const int64_t least =
+        LEAST_SLAB_BYTES / ig_dtype_bytes(tree->from.dtype) / (tree->columns / tree->packets);
     const int64_t most_slabs = ig_count_groups(device->sms, LEAST_BLOCKS_A_SLAB);
     tree->slab_packets = ig_count_groups(tree->packets, least * most_slabs) * least;
     tree->slabs = (int)ig_count_groups(tree->packets, tree->slab_packets);

@@ -40,8 +40,7 @@ struct Mark {
 /* Where the node that starts at entry `begin` leaves its sum. Only a segment longer than a
  * span has such nodes, so each aligned span of entries holds the start of at most one node that
  * opens a segment and one that continues a segment. */
-IG_DEVICE float *partial_sum(const ig_tree &tree, int level, uint32_t begin,
-                             bool opens_segment) {
+IG_DEVICE float *partial_sum(const ig_tree &tree, int level, uint32_t begin, bool opens_segment) {
   const uint32_t slot = 2 * (begin >> span_bits(level)) + (opens_segment ? 1 : 0);
   return tree.levels[level].partials + slot * tree.pitch;
 }

@@ -46,7 +46,9 @@ class Problem:
         self.job = job
         dtype = DTYPES[job.dtype]
         self.ids = draw_ids(job.ids, job.rows, job.spread, device).int()
-        self.offsets = (torch.arange(job.bags + 1, device=device) * job.each).clamp(max=job.ids).int()
+        self.offsets = (
+            (torch.arange(job.bags + 1, device=device) * job.each).clamp(max=job.ids).int()
+        )
         self.bag_of = torch.arange(job.ids, device=device) // job.each
         self.weights = torch.rand(job.ids, device=device)
         self.table = torch.randn(job.rows, job.width, dtype=dtype, device=device)
@@ -58,7 +60,11 @@ class Problem:
         """Each row that a pass needs moves once, and the backward writes the whole table."""
         job = self.job
         named, filled = len(torch.unique(self.ids)), job.ids // job.each
-        rows = {"forward": named + job.bags, "backward": job.rows + filled, "weights": named + filled}
+        rows = {
+            "forward": named + job.bags,
+            "backward": job.rows + filled,
+            "weights": named + filled,
+        }
         lists = self.ids.nbytes + self.weights.nbytes + self.offsets.nbytes
         return float(rows[which] * self.table[0].nbytes + lists) / FLOOR_BYTES_A_MICROSECOND
 
@@ -111,7 +117,11 @@ class Problem:
 
         def product() -> torch.Tensor:
             out = weights.view(filled, 1, job.each) @ gathered()
-            return out if filled == job.bags else out.new_zeros(self.d_out.shape)[:filled].copy_(out[:, 0])
+            return (
+                out
+                if filled == job.bags
+                else out.new_zeros(self.d_out.shape)[:filled].copy_(out[:, 0])
+            )
 
         def added() -> torch.Tensor:
             terms = (weights.view(filled, job.each, 1) * d_out).flatten(0, 1)

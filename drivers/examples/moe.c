@@ -90,7 +90,8 @@ int main(void) {
       error += fabs(y[i] - gain * x[i]) + fabs(d_x[i] - gain * d_y[i]);
       dot += x[i] * d_y[i];
     }
-    for (int i = offsets[t]; i < offsets[t + 1]; i++) error += fabs(d_gates[i] - scale[slot[i]] * dot);
+    for (int i = offsets[t]; i < offsets[t + 1]; i++)
+      error += fabs(d_gates[i] - scale[slot[i]] * dot);
     if (!(error < 1e-3)) errx(1, "token %d is wrong", t);
   }
   puts("the layer and its gradients match plain loops");

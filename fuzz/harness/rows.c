@@ -29,8 +29,8 @@ ig_rows igh_rows_args(const igh_rows *run) {
                    .seed = run->spec.seed,
                    .offset = ~run->spec.seed,
                    .rng = run->rng.view,
-.bag_mean = run->spec.bag_mean,
-.offsets = run->offsets.view};
+                   .bag_mean = run->spec.bag_mean,
+                   .offsets = run->offsets.view};
 }
 
 ig_context igh_rows_context(igh_rows *run, igh_rows_operation operation) {
@@ -42,8 +42,9 @@ ig_context igh_rows_context(igh_rows *run, igh_rows_operation operation) {
   const ig_rows args = igh_rows_args(run);
   /* These promise to need none. */
   if (operation == IGH_GATHER_DOT || (operation == IGH_GATHER && !spec->bagging)) return context;
-  const ig_status status = (operation == IGH_GATHER ? ig_gather_workspace : ig_scatter_add_workspace)(
-      &context, &args, &context.workspace_bytes);
+  const ig_status status =
+      (operation == IGH_GATHER ? ig_gather_workspace : ig_scatter_add_workspace)(
+          &context, &args, &context.workspace_bytes);
   if (status != IG_OK) return context;
   igh_workspace_free(&run->workspace);
   run->workspace =
@@ -53,7 +54,8 @@ ig_context igh_rows_context(igh_rows *run, igh_rows_operation operation) {
   return context;
 }
 
-ig_status igh_rows_call(const igh_rows *run, igh_rows_operation operation, const ig_context *context) {
+ig_status igh_rows_call(const igh_rows *run, igh_rows_operation operation,
+                        const ig_context *context) {
   const ig_rows args = igh_rows_args(run);
   if (operation == IGH_GATHER_DOT) return ig_gather_dot(context, &args, &run->dots.view);
   return (operation == IGH_GATHER ? ig_gather : ig_scatter_add)(context, &args);

@@ -7,10 +7,22 @@
 #include "fuzz/harness/text.h"
 #include "fuzz/harness/workspace.h"
 
-typedef enum { IGH_SCATTER_ADD, IGH_GATHER, IGH_GATHER_DOT, IGH_ROWS_OPERATIONS } igh_rows_operation;
+typedef enum {
+  IGH_SCATTER_ADD,
+  IGH_GATHER,
+  IGH_GATHER_DOT,
+  IGH_ROWS_OPERATIONS
+} igh_rows_operation;
 typedef enum { IGH_UNIFORM, IGH_ZIPF, IGH_ONE_ID, IGH_SOME_BAD, IGH_SPREADS } igh_spread;
 /* With one bag the others are empty. Ragged and skewed ones may leave entries out at both ends. */
-typedef enum { IGH_NO_BAGS, IGH_EVEN_BAGS, IGH_RAGGED_BAGS, IGH_SKEWED_BAGS, IGH_ONE_BAG, IGH_BAGGINGS } igh_bagging;
+typedef enum {
+  IGH_NO_BAGS,
+  IGH_EVEN_BAGS,
+  IGH_RAGGED_BAGS,
+  IGH_SKEWED_BAGS,
+  IGH_ONE_BAG,
+  IGH_BAGGINGS
+} igh_bagging;
 
 enum { IGH_FLOAT_TYPES = 3 };
 extern const ig_dtype igh_float_types[IGH_FLOAT_TYPES];
@@ -62,7 +74,8 @@ ig_rows igh_rows_args(const igh_rows *run);
 /* With a new workspace, or none if the query is refused. */
 ig_context igh_rows_context(igh_rows *run, igh_rows_operation operation);
 /* The call itself, with the tensors of `run`. */
-ig_status igh_rows_call(const igh_rows *run, igh_rows_operation operation, const ig_context *context);
+ig_status igh_rows_call(const igh_rows *run, igh_rows_operation operation,
+                        const ig_context *context);
 /* Waits and downloads. Guards, gaps and inputs must be unchanged. */
 bool igh_rows_collect(igh_rows *run, igh_rows_operation operation, igh_text *report);
 

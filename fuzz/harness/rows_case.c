@@ -23,7 +23,8 @@ static igh_rows allocate(igh_rows_spec spec) {
                   .table = igh_tensor_new(spec.backend, table, &spec.table_layout),
                   .ids = igh_tensor_new(spec.backend, ids, &spec.ids_layout),
                   .values = igh_tensor_new(spec.backend, values, &spec.values_layout),
-                  .dots = igh_tensor_new(spec.backend, ig_tensor1(NULL, dots_type, spec.count), &spec.dots_layout),
+                  .dots = igh_tensor_new(spec.backend, ig_tensor1(NULL, dots_type, spec.count),
+                                         &spec.dots_layout),
                   .faults = igh_tensor_new(spec.backend, ig_tensor1(NULL, IG_I32, 1), NULL)};
   if (spec.weighted) {
     run.weights =
@@ -33,7 +34,8 @@ static igh_rows allocate(igh_rows_spec spec) {
     run.rng = igh_tensor_new(spec.backend, ig_tensor1(NULL, IG_I64, 2), &spec.rng_layout);
   }
   if (spec.bagging) {
-    run.offsets = igh_tensor_new(spec.backend, ig_tensor1(NULL, spec.offsets_type, spec.bags + 1), &spec.offsets_layout);
+    run.offsets = igh_tensor_new(spec.backend, ig_tensor1(NULL, spec.offsets_type, spec.bags + 1),
+                                 &spec.offsets_layout);
   }
   igh_tensor_set(&run.faults, 0, 0);
   return run;
@@ -122,8 +124,8 @@ igh_rows_spec igh_rows_on_cpu(igh_rows_spec spec) {
 }
 
 void igh_rows_free(igh_rows *run) {
-  igh_tensor *tensors[] = {&run->table,   &run->ids, &run->values,
-                           &run->weights, &run->rng, &run->offsets, &run->dots, &run->faults};
+  igh_tensor *tensors[] = {&run->table, &run->ids,     &run->values, &run->weights,
+                           &run->rng,   &run->offsets, &run->dots,   &run->faults};
   for (size_t i = 0; i < sizeof tensors / sizeof tensors[0]; i++) igh_tensor_free(tensors[i]);
   igh_workspace_free(&run->workspace);
 }
@@ -142,7 +144,9 @@ void igh_rows_describe(const igh_rows *run, igh_text *text) {
   const igh_rows_spec *spec = &run->spec;
   igh_say(text, "  %s ids, seed %" PRIu64 "%s%s", spreads[spec->spread], spec->seed,
           spec->mean ? ", mean" : "", spec->overwrite ? ", overwrite" : "");
-  if (spec->bagging) igh_say(text, ", bags of kind %d%s", (int)spec->bagging, spec->bag_mean ? " and their means" : "");
+  if (spec->bagging)
+    igh_say(text, ", bags of kind %d%s", (int)spec->bagging,
+            spec->bag_mean ? " and their means" : "");
   if (spec->stochastic_rounding) igh_say(text, ", stochastic rounding");
   if (spec->has_padding_id) igh_say(text, ", padding_id %" PRId64, spec->padding_id);
   igh_say(text, "\n  backend %d, max_sms %d%s, workspace dirt %d and offset %zu\n",

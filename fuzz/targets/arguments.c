@@ -43,7 +43,8 @@ static ig_status dispatch(igf_entry entry, void *const *parts, bool query, size_
     case IGF_MERGE:
       return ig_attention_merge(context, parts[IGF_PAIR]);
     case IGF_GATHER:
-      return query ? ig_gather_workspace(context, parts[IGF_ROWS], bytes) : ig_gather(context, parts[IGF_ROWS]);
+      return query ? ig_gather_workspace(context, parts[IGF_ROWS], bytes)
+                   : ig_gather(context, parts[IGF_ROWS]);
     case IGF_GATHER_DOT:
       return ig_gather_dot(context, parts[IGF_ROWS], parts[IGF_OUT]);
     default:
@@ -93,8 +94,8 @@ static void describe_operand(const igf_arguments *a, const igf_operand *operand,
 
 static void describe(const igf_arguments *a, igh_text *text) {
   static const char *const names[IGF_ENTRIES] = {
-      "attention_forward", "attention_backward", "attention_dropout_mask", "gather",
-      "scatter_add",       "attention_merge", "gather_dot"};
+      "attention_forward", "attention_backward", "attention_dropout_mask", "gather", "scatter_add",
+      "attention_merge",   "gather_dot"};
   igh_say(text, "ig_%s, backend %d, workspace %+" PRId64 " bytes, seed %" PRIu64 "\n",
           names[a->entry], (int)a->context.backend, a->workspace_surplus, a->seed);
   for (const igf_struct *part = a->parts; part < a->parts + IGF_PARTS; part++) {

@@ -78,8 +78,7 @@ static void draw_pages(igf_input *input, igf_arguments *a, int64_t sequences) {
   const int64_t heads = t->k.shape[2];
   t->max_seqlen_k = t->k.shape[1];
   if (t->max_seqlen_k == 0) a->out.shape[3] = (int64_t)((uint64_t)slots * (uint64_t)page_rows);
-  a->out =
-      ig_tensor4(NULL, IG_U8, sequences, a->out.shape[1], a->out.shape[2], a->out.shape[3]);
+  a->out = ig_tensor4(NULL, IG_U8, sequences, a->out.shape[1], a->out.shape[2], a->out.shape[3]);
   t->k = a->grads.dk = ig_tensor4(NULL, t->k.dtype, pages, page_rows, heads, t->k.shape[3]);
   t->v = a->grads.dv = ig_tensor4(NULL, t->v.dtype, pages, page_rows, heads, t->v.shape[3]);
   t->page_table = ig_tensor2(NULL, index_type(input), sequences, slots);

@@ -1,5 +1,5 @@
-/* Gather, scatter-add and the dots. A call must agree with the reference, and a second one, in other storage
- * and under another schedule, must give the same bits. */
+/* Gather, scatter-add and the dots. A call must agree with the reference, and a second one, in
+ * other storage and under another schedule, must give the same bits. */
 #include "fuzz/harness/rows.h"
 
 #include <math.h>
@@ -55,6 +55,15 @@ static void draw_bags(igf_input *input, igh_rows_spec *spec) {
   spec->bag_mean = igf_one_in(input, 2);
 }
 
+/* The least problem in which lone entries get a launch, on up to three multiprocessors. */
+static void widen_for_lone_entries(igf_input *input, igh_rows_spec *spec) {
+  spec->count = ONE_LAUNCH + igf_between(input, 1, LEAF);
+  spec->rows = spec->count / 2 + igf_between(input, 0, LEAF);
+  spec->bags = igf_between(input, 200, 400);
+  spec->width = WIDE_ROW;
+  spec->values_type = IG_F32;
+}
+
 static igh_rows_spec draw_problem(igf_input *input, igh_rows_operation operation) {
   igh_rows_spec spec = {.seed = igf_bits(input, 2)};
   spec.count = draw_count(input);
@@ -67,7 +76,10 @@ static igh_rows_spec draw_problem(igf_input *input, igh_rows_operation operation
   if (igf_one_in(input, 2)) {
     draw_bags(input, &spec);
     /* Few rows of values leave room for wide ones, under many ids too. */
-    if (spec.rows + spec.bags < 100 && spec.count < 2 * NODE && igf_one_in(input, 16)) spec.width = WIDE_ROW;
+    if (spec.rows + spec.bags < 100 && spec.count < 2 * NODE && igf_one_in(input, 16))
+      spec.width = WIDE_ROW;
+    if (operation == IGH_SCATTER_ADD && igf_one_in(input, 128))
+      widen_for_lone_entries(input, &spec);
   } else {
     spec.per_element = operation != IGH_GATHER_DOT && igf_one_in(input, 3);
   }
@@ -90,10 +102,13 @@ static void draw_storage(igf_input *input, igh_rows_operation operation, bool fi
   const unsigned read = first ? 0 : IGF_DISTINCT;
   const unsigned aligned = igf_one_in(input, 2) ? IGF_ALIGNED_ROWS : 0;
   const ig_tensor table = ig_tensor2(NULL, spec->table_type, spec->rows, spec->width);
-  const ig_tensor values = ig_tensor2(NULL, spec->values_type, spec->bagging ? spec->bags : spec->count, spec->width);
+  const ig_tensor values =
+      ig_tensor2(NULL, spec->values_type, spec->bagging ? spec->bags : spec->count, spec->width);
   const ig_tensor list = ig_tensor1(NULL, IG_F32, spec->count);
-  spec->table_layout = igf_layout(input, &table, aligned | (operation == IGH_SCATTER_ADD ? IGF_DISTINCT : read));
-  spec->values_layout = igf_layout(input, &values, aligned | (operation == IGH_GATHER ? IGF_DISTINCT : read));
+  spec->table_layout =
+      igf_layout(input, &table, aligned | (operation == IGH_SCATTER_ADD ? IGF_DISTINCT : read));
+  spec->values_layout =
+      igf_layout(input, &values, aligned | (operation == IGH_GATHER ? IGF_DISTINCT : read));
   spec->ids_layout = igf_layout(input, spec->per_element ? &values : &list, read);
   spec->weights_layout = igf_layout(input, &list, read);
   const ig_tensor pair = ig_tensor1(NULL, IG_I64, 2);
@@ -128,7 +143,8 @@ static void plant_offsets(igf_input *input, igh_rows *run) {
   for (int64_t left = igf_between(input, 1, 2); left > 0; left--) {
     const int64_t at = run->spec.bags - igf_extent(input, 0, run->spec.bags);
     const int64_t former = (int64_t)igh_tensor_get(&run->offsets, at);
-    const int64_t beyond = run->spec.offsets_type == IG_I64 ? (INT64_C(1) << 32) + former : INT32_MAX;
+    const int64_t beyond =
+        run->spec.offsets_type == IG_I64 ? (INT64_C(1) << 32) + former : INT32_MAX;
     const int64_t offsets[] = {-1, 0, former / 2, run->spec.count, run->spec.count + 1, beyond};
     const int64_t offset = IGF_PICK(input, offsets);
     igh_tensor_set(&run->offsets, at, (double)offset);
@@ -148,7 +164,8 @@ static bool is_skipped(const igh_rows_spec *spec, double id) {
 static void poison_skipped_inputs(igh_rows *run, igh_rows_operation operation) {
   const igh_rows_spec *spec = &run->spec;
   if (spec->ids_layout.broadcast) return;
-  for (int64_t i = 0; spec->bagging && !spec->weights_layout.broadcast && i < run->weights.count; i++) {
+  for (int64_t i = 0; spec->bagging && !spec->weights_layout.broadcast && i < run->weights.count;
+       i++) {
     if (is_skipped(spec, igh_tensor_get(&run->ids, i))) igh_tensor_set(&run->weights, i, NAN);
   }
   if (operation == IGH_GATHER || spec->bagging || spec->values_layout.broadcast) return;
@@ -254,8 +271,10 @@ static void check_second(igh_rows *second, igh_rows *first, igh_rows_operation o
 }
 
 void igf_target(igf_input *input) {
-  static const char *const names[IGH_ROWS_OPERATIONS] = {"ig_scatter_add", "ig_gather", "ig_gather_dot"};
-  static const igh_rows_operation operations[] = {IGH_SCATTER_ADD, IGH_GATHER, IGH_SCATTER_ADD, IGH_GATHER, IGH_SCATTER_ADD, IGH_GATHER_DOT};
+  static const char *const names[IGH_ROWS_OPERATIONS] = {"ig_scatter_add", "ig_gather",
+                                                         "ig_gather_dot"};
+  static const igh_rows_operation operations[] = {IGH_SCATTER_ADD, IGH_GATHER,      IGH_SCATTER_ADD,
+                                                  IGH_GATHER,      IGH_SCATTER_ADD, IGH_GATHER_DOT};
   const igh_rows_operation operation = IGF_PICK(input, operations);
   const bool scatter = operation == IGH_SCATTER_ADD;
   igh_rows_spec spec = draw_problem(input, operation);

@@ -7,10 +7,10 @@
 namespace ig::rows {
 namespace {
 
-constexpr int kBlockThreads = X_THREADS;
+constexpr int kBlockThreads = IG_ROWS_THREADS;
 
 struct Shared {
-  Term terms[IG_STAGED_ENTRIES];
+  Staged staged;
   uint32_t bags[IG_STAGED_ENTRIES];
   BagShared<kBlockThreads> located;
 };
@@ -23,7 +23,7 @@ struct BagEntries {
   const ig_tree &tree;
   Bags<kBlockThreads> &bags;
 
-  static IG_DEVICE Term *terms() { return ptx::shared_memory<Shared>().terms; }
+  static IG_DEVICE Staged &staged() { return ptx::shared_memory<Shared>().staged; }
 
   IG_DEVICE void stage(Run run) const {
     bags.locate(run, [&](const BagEntry &entry) {
@@ -31,9 +31,9 @@ struct BagEntries {
       if (entry.span.length() > 0) {
         mark = Mark::of(entry.index - entry.span.begin, entry.index + 1 == entry.span.end);
       }
-      terms()[entry.index - run.begin] = entry.is_summed
-                                             ? Term{entry.id * tree.from.strides[0], entry.weight, mark}
-                                             : Term::nothing(mark);
+      staged().terms[entry.index - run.begin] =
+          entry.is_summed ? Term{entry.id * tree.from.strides[0], entry.weight, mark}
+                          : Term::nothing(mark);
       ptx::shared_memory<Shared>().bags[entry.index - run.begin] = entry.bag;
     });
   }
@@ -44,7 +44,8 @@ struct BagEntries {
   }
 };
 
-/* No entry leads to these. A warp looks at 32 bags, and its lanes share the packets of their rows. */
+/* No entry leads to these. A warp looks at 32 bags, and its lanes share the packets of their rows.
+ */
 template <typename Value, int N>
 IG_DEVICE void clear_empty_bags(const ig_tree &tree, const Bags<kBlockThreads> &bags) {
   const Run own = block_part(tree.problem.bags).part(warp_index(), kBlockThreads / kWarpSize);
@@ -57,7 +58,8 @@ IG_DEVICE void clear_empty_bags(const ig_tree &tree, const Bags<kBlockThreads> &
     for (int which = thread_lane() / team; which < kWarpSize && empty >> which != 0;
          which += kWarpSize / team) {
       if ((empty >> which & 1) == 0) continue;
-      IG_NO_UNROLL for (int64_t packet = thread_lane() % team; packet < tree.packets; packet += team) {
+      IG_NO_UNROLL for (int64_t packet = thread_lane() % team; packet < tree.packets;
+                        packet += team) {
         packet_at<Value, N>(tree.to, first + which, packet * N) = {};
       }
     }
@@ -75,7 +77,8 @@ struct Kernel {
     const ig_tree &tree = params.tree;
     Bags bags(tree.problem, params.check, ptx::shared_memory<Shared>().located);
     clear_empty_bags<Value, N>(tree, bags);
-    Run own = Run{0, tree.count}.part(ptx::block_index() / tree.slabs, ptx::block_count() / tree.slabs);
+    Run own =
+        Run{0, tree.count}.part(ptx::block_index() / tree.slabs, ptx::block_count() / tree.slabs);
     if (tree.one_launch) own = {bags.bag_begin(own.begin), bags.bag_begin(own.end)};
     BagEntries entries = {tree, bags};
     Leaves<Value, Table, N, BagEntries> leaves(tree, entries,

@@ -10,7 +10,7 @@
 namespace ig::rows {
 namespace {
 
-constexpr int kBlockThreads = X_THREADS;
+constexpr int kBlockThreads = 512;
 
 /* The offsets of an entry's two rows. */
 struct alignas(IG_VECTOR_BYTES) Pair {
@@ -30,34 +30,44 @@ class Dots {
     while (lanes_ < kWarpSize && int64_t{lanes_} * kGroup < params.problem.width) lanes_ *= 2;
   }
 
-  /* For the staged entries. */
+  /* For the staged entries. Few of them get a team each, with more of its columns in flight. */
   IG_DEVICE void write(Run run) const {
-    const uint32_t warp_entries = kWarpSize / lanes_ * kBatch;
+    if (run.length() * lanes_ <= 2 * kBlockThreads) {
+      write_by<1, kBatch>(run);
+    } else {
+      write_by<kBatch, 1>(run);
+    }
+  }
+
+ private:
+  static constexpr int kGroup = kVectorElements<Table, Value>;
+  static constexpr int kBatch = 8; /* pairs of packets that a thread has in flight */
+
+  template <int kEntries, int kGroups>
+  IG_DEVICE void write_by(Run run) const {
+    const uint32_t warp_entries = kWarpSize / lanes_ * kEntries;
     IG_NO_UNROLL
     for (uint32_t start = warp_index() * warp_entries; start < run.length();
          start += kBlockThreads / kWarpSize * warp_entries) {
-      const uint32_t first = start + thread_lane() / lanes_ * kBatch;
-      const int count = clamp(static_cast<int>(run.length() - first), 0, kBatch);
-      float sums[kBatch] = {};
+      const uint32_t first = start + thread_lane() / lanes_ * kEntries;
+      const int count = clamp(static_cast<int>(run.length() - first), 0, kEntries);
+      float sums[kEntries] = {};
+      constexpr int kAtOnce = N > 1 ? kGroups : 1;
       IG_NO_UNROLL
       for (int64_t column = int64_t{lane()} * kGroup; column < params_.problem.width;
-           column += int64_t{lanes_} * kGroup) {
-        add_group(first, count, column, sums);
+           column += int64_t{lanes_} * kGroup * kAtOnce) {
+        add_groups<kEntries, kAtOnce>(first, count, column, sums);
       }
       IG_NO_UNROLL for (int gap = 1; gap < lanes_; gap *= 2) {
         IG_UNROLL for (float &sum : sums) sum += ptx::shuffle_xor(sum, gap);
       }
       IG_NO_UNROLL for (int own = lane(); own < count; own += lanes_) {
         float sum = sums[0];
-        IG_UNROLL for (int k = 1; k < kBatch; k++) sum = own == k ? sums[k] : sum;
+        IG_UNROLL for (int k = 1; k < kEntries; k++) sum = own == k ? sums[k] : sum;
         store(run, first + own, sum);
       }
     }
   }
-
- private:
-  static constexpr int kGroup = kVectorElements<Table, Value>;
-  static constexpr int kBatch = kBlockThreads == 512 ? 8 : 4; /* entries that a team has in flight */
 
   IG_DEVICE int lane() const { return thread_lane() & (lanes_ - 1); }
 
@@ -65,25 +75,33 @@ class Dots {
   static IG_DEVICE Packet<Element, N> load(const ig_tensor &matrix, int64_t row_offset,
                                            int64_t column) {
     const int64_t offset = row_offset + (N > 1 ? column : column * matrix.strides[1]);
-    return *reinterpret_cast<const Packet<Element, N> *>(static_cast<Element *>(matrix.data) + offset);
+    return *reinterpret_cast<const Packet<Element, N> *>(static_cast<Element *>(matrix.data) +
+                                                         offset);
   }
 
-  IG_DEVICE void add_group(uint32_t first, int count, int64_t begin, float (&sums)[kBatch]) const {
+  /* Slot k of the batch is the k-th entry, or else this lane's k-th group of one entry. */
+  template <int kEntries, int kGroups>
+  IG_DEVICE void add_groups(uint32_t first, int count, int64_t begin,
+                            float (&sums)[kEntries]) const {
+    constexpr int kSlots = kEntries * kGroups;
     const ig_rows &args = params_.problem.args;
     const int64_t end = N > 1 ? begin + kGroup : lesser(begin + kGroup, params_.problem.width);
-    IG_NO_UNROLL for (int64_t column = begin; column < end; column += N) {
-      Packet<Table, N> rows[kBatch] = {};
-      Packet<Value, N> values[kBatch] = {};
-      IG_UNROLL for (int k = 0; k < kBatch; k++) {
-        const Pair pair = ptx::shared_memory<Shared>().pairs[k < count ? first + k : 0];
-        if (k >= count || pair.in_table == Pair::kSkipped) continue;
-        rows[k] = load<Table>(args.table, pair.in_table, column);
-        values[k] = load<Value>(args.values, pair.in_values, column);
+    IG_NO_UNROLL for (int64_t start = begin; start < end; start += N) {
+      const auto column = [&](int k) { return start + k / kEntries * (kWarpSize * kGroup); };
+      const auto fits = [&](int k) { return k < kEntries || column(k) < params_.problem.width; };
+      Packet<Table, N> rows[kSlots] = {};
+      Packet<Value, N> values[kSlots] = {};
+      IG_UNROLL for (int k = 0; k < kSlots; k++) {
+        const int entry = k % kEntries;
+        const Pair pair = ptx::shared_memory<Shared>().pairs[entry < count ? first + entry : 0];
+        if (entry >= count || pair.in_table == Pair::kSkipped || !fits(k)) continue;
+        rows[k] = load<Table>(args.table, pair.in_table, column(k));
+        values[k] = load<Value>(args.values, pair.in_values, column(k));
       }
-      IG_UNROLL for (int k = 0; k < kBatch; k++) {
-        IG_UNROLL for (int j = 0; j < N; j++) {
-          sums[k] = ptx::fma(rows[k].get(j), values[k].get(j), sums[k]);
-        }
+      IG_UNROLL for (int k = 0; k < kSlots; k++) {
+        float &sum = sums[k % kEntries];
+        if (!fits(k)) break;
+        IG_UNROLL for (int j = 0; j < N; j++) sum = ptx::fma(rows[k].get(j), values[k].get(j), sum);
       }
     }
   }

@@ -47,7 +47,7 @@ static arguments make(int64_t batch, int64_t seq_q, int64_t seq_k) {
                           .table = allocated(ig_tensor2(NULL, IG_F32, TABLE_ROWS, WIDTH)),
                           .ids = counting(IDS, 2),
                           .values = allocated(ig_tensor2(NULL, IG_F32, IDS, WIDTH))},
-.dots = allocated(ig_tensor1(NULL, IG_F32, IDS))};
+                 .dots = allocated(ig_tensor1(NULL, IG_F32, IDS))};
   a.grads = (ig_attention_grads){.size = sizeof(ig_attention_grads),
                                  .d_o = allocated(a.attention.o),
                                  .dq = allocated(a.attention.q),

@@ -10,7 +10,15 @@ enum { BATCH = 2, SEQ_Q = 3, SEQ_K = 5, HEADS_Q = 4, HEADS_K = 2, DIM = 8, DIM_V
 enum { PAGES = BATCH * SEQ_K };
 enum { TABLE_ROWS = 7, IDS = 3, WIDTH = 4 };
 
-typedef enum { FORWARD, BACKWARD, DROPOUT_MASK, GATHER, SCATTER_ADD, GATHER_DOT, ENTRY_COUNT } entry;
+typedef enum {
+  FORWARD,
+  BACKWARD,
+  DROPOUT_MASK,
+  GATHER,
+  SCATTER_ADD,
+  GATHER_DOT,
+  ENTRY_COUNT
+} entry;
 
 typedef struct {
   ig_context context;

@@ -91,8 +91,12 @@ static ig_status gather_of(const void *rows) { return ig_gather(&a.context, rows
 static ig_status scatter_add_of(const void *rows) { return ig_scatter_add(&a.context, rows); }
 
 Test(older_callers, shorter_rows_give_the_same_bits) {
-  const size_t sizes[] = {offsetof(ig_rows, weights), offsetof(ig_rows, has_padding_id),
-                          offsetof(ig_rows, stochastic_rounding), offsetof(ig_rows, rng), offsetof(ig_rows, bag_mean), offsetof(ig_rows, offsets)};
+  const size_t sizes[] = {offsetof(ig_rows, weights),
+                          offsetof(ig_rows, has_padding_id),
+                          offsetof(ig_rows, stochastic_rounding),
+                          offsetof(ig_rows, rng),
+                          offsetof(ig_rows, bag_mean),
+                          offsetof(ig_rows, offsets)};
   for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
     expect_same_when_cut(gather_of, &a.rows, sizes[i], a.rows.values);
     expect_same_when_cut(scatter_add_of, &a.rows, sizes[i], a.rows.table);

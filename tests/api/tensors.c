@@ -56,8 +56,8 @@ static const field fields[] = {INPUT(q),
                                FIELD(rows.ids, G | S | D, 0),
                                FIELD(rows.values, G | S | D, G),
                                FIELD(rows.weights, G | S | D, 0),
-FIELD(rows.offsets, G | S | D, 0),
-FIELD(dots, D, D)};
+                               FIELD(rows.offsets, G | S | D, 0),
+                               FIELD(dots, D, D)};
 
 enum { FIELD_COUNT = sizeof fields / sizeof fields[0] };
 

@@ -45,7 +45,7 @@ enum { IGT_LANES = 32, IGT_THREADS = 128, IGT_ROUNDS = 9 };
 typedef struct {
   uint64_t wide;
   uint32_t thread, lane, block, blocks;
-  uint32_t picked, crossed[IGT_LANES], uniform, ballot, match, any, ones, leading_zeros;
+  uint32_t picked, crossed[IGT_LANES], uniform, ballot, matches[2], any, ones, leading_zeros;
 } igt_warp_results;
 
 typedef enum {

@@ -19,7 +19,8 @@ IG_DEVICE void probe_warp(const igt_params &params) {
   for (int mask = 0; mask < kWarpSize; mask++) results.crossed[mask] = ptx::shuffle_xor(word, mask);
   results.uniform = ptx::uniform(grid_thread() / kWarpSize);
   results.ballot = ptx::ballot(word % 3 == 0);
-  results.match = ptx::match(word % 7 << 29);
+  results.matches[0] = ptx::match(word % 7 << 29);
+  results.matches[1] = ptx::match(word);
   results.any = ptx::any(word == 0) ? 1 : 0;
   results.ones = ptx::count_ones(word);
   results.leading_zeros = ptx::count_leading_zeros(word);

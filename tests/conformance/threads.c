@@ -24,7 +24,8 @@ static igt_warp_results warp_results(const uint32_t *words, uint32_t thread) {
   for (uint32_t i = 0; i < IGT_LANES; i++) {
     results.crossed[i] = warp[lane ^ i];
     results.ballot |= (uint32_t)(warp[i] % 3 == 0) << i;
-    results.match |= (uint32_t)(warp[i] % 7 == warp[lane] % 7) << i;
+    results.matches[0] |= (uint32_t)(warp[i] % 7 == warp[lane] % 7) << i;
+    results.matches[1] |= (uint32_t)(warp[i] == warp[lane]) << i;
     results.any |= warp[i] == 0;
     results.ones += warp[lane] >> i & 1;
     results.leading_zeros += warp[lane] >> i == 0;
@@ -58,7 +59,11 @@ IGT_CHECK(named_barriers_pass_a_turn_round, IGT_ANY_GPU) {
 IGT_CHECK(tickets_order_the_blocks, IGT_ANY_GPU) {
   uint32_t words[300];
   igt_randomise(words, sizeof words, 3);
-  igt_tickets want = {.next = IGT_COUNT(words), .turn = IGT_COUNT(words), .bits = 0xffffff, .claimed = 7, .claims = 1};
+  igt_tickets want = {.next = IGT_COUNT(words),
+                      .turn = IGT_COUNT(words),
+                      .bits = 0xffffff,
+                      .claimed = 7,
+                      .claims = 1};
   for (int i = 0; i < IGT_COUNT(words); i++) want.hash = IGT_FOLD(want.hash, words[i]);
   const igt_tickets before = {0};
   igt_expect(WORD_PROBE(tickets, words, want, .blocks = IGT_COUNT(words), .before = &before),

@@ -4,6 +4,7 @@ import bags
 import compare
 import peers
 import pytest
+import torch
 import scatter_problem
 import targets
 from patterns import Pattern

@@ -75,7 +75,9 @@ def bags_in_f64(tensors, options, sign=lambda tensor: tensor):
     out = summed(table, weights)
     if "bag_mean" in options:
         out = out / summed(torch.ones_like(table[:, :1]), None).clamp(min=1)
-    return out.detach(), *torch.autograd.grad(out, (table, weights), sign(tensors["values"].double()))
+    return out.detach(), *torch.autograd.grad(
+        out, (table, weights), sign(tensors["values"].double())
+    )
 
 
 @pytest.mark.parametrize("options", BAG_MIXES.values(), ids=BAG_MIXES)

@@ -94,7 +94,8 @@ Test(bags, a_bad_offset_empties_its_bag_and_the_later_ones) {
 
 /* Beyond 16,384 bags a kernel ahead checks them. The dots keep its verdicts in their own memory. */
 Test(bags, bad_offsets_are_found_at_every_size) {
-  const int64_t sizes[][2] = {{0, 5}, {300, 40}, {9000, 700}, {0, 17000}, {2, 17000}, {9000, 17000}};
+  const int64_t sizes[][2] = {{0, 5},     {300, 40},  {9000, 700},
+                              {0, 17000}, {2, 17000}, {9000, 17000}};
   for (int kind = 0; kind < 6 * IGH_ROWS_OPERATIONS; kind++) {
     const int64_t bags = sizes[kind % 6][1];
     igh_rows test = igh_rows_new((igh_rows_spec){.rows = 9,
@@ -191,6 +192,31 @@ Test(bags, a_scatter_add_has_the_bits_of_one_with_each_row_repeated) {
     igt_assert_same_bits(&repeated.table, &bagged.table, &bagged);
     igh_rows_free(&repeated);
     igh_rows_free(&bagged);
+  }
+}
+
+Test(bags, lone_entries_of_wide_bags_keep_their_bits) {
+  for (igh_spread spread = 0; spread < IGH_SPREADS; spread++) {
+    igh_rows_spec spec = {.count = 8300 + spread % 2 * 8300 / 2,
+                          .width = 256,
+                          .spread = spread,
+                          .weighted = true,
+                          .has_padding_id = true,
+                          .overwrite = spread % 2 == 0,
+                          .bagging = IGH_RAGGED_BAGS,
+                          .bags = 100,
+                          .max_sms = 1};
+    spec.rows = spec.count / 2;
+    igh_rows apart = igh_rows_new(spec);
+    spec.max_sms = 0;
+    igh_rows together = igh_rows_copy(&apart, spec);
+    igt_check_scatter(&apart);
+    cr_expect_not_null(strstr(ig_last_kernels(), "lone entries"), "%s", ig_last_kernels());
+    igt_scatter(&together);
+    cr_expect_null(strstr(ig_last_kernels(), "lone entries"), "%s", ig_last_kernels());
+    igt_assert_same_bits(&together.table, &apart.table, &apart);
+    igh_rows_free(&apart);
+    igh_rows_free(&together);
   }
 }
 

@@ -29,6 +29,9 @@ Test(rows_large, hot_and_uniform_ids_in_wide_rows) {
 Test(rows_large, hot_and_uniform_ids_in_narrow_rows) {
   check_every_spread((igh_rows_spec){.rows = 50000, .count = 1 << 17, .width = 1});
   check_every_spread((igh_rows_spec){.rows = 100000, .count = 1200000, .width = 4});
+  /* Each tile of the sort then has two chunks. */
+  check_every_spread(
+      (igh_rows_spec){.rows = 3000, .count = 9000000, .width = 1, .values_type = IG_BF16});
 }
 
 Test(rows_large, the_short_path_on_a_full_gpu) {
@@ -73,6 +76,11 @@ Test(rows_large, wide_bags_of_every_kind) {
                                .bags = count / 8,
                                .bag_mean = bagging > IGH_RAGGED_BAGS});
   }
+}
+
+Test(rows_large, most_entries_of_wide_bags_are_lone) {
+  check_bags((igh_rows_spec){
+      .rows = 60000, .count = 20000, .width = 1032, .bagging = IGH_RAGGED_BAGS, .bags = 6000});
 }
 
 Test(rows_large, one_launch_on_a_full_gpu) {

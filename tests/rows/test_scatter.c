@@ -129,7 +129,8 @@ Test(scatter, overwriting_wide_rows_clears_those_that_no_id_names) {
 }
 
 Test(scatter, one_launch_holds_as_many_rows_as_ids) {
-  igh_rows test = igh_rows_new((igh_rows_spec){.rows = 1 << 19, .count = 8192, .width = 1, .max_sms = 1});
+  igh_rows test =
+      igh_rows_new((igh_rows_spec){.rows = 1 << 19, .count = 8192, .width = 1, .max_sms = 1});
   for (int64_t i = 0; i < 8192; i++) igh_tensor_set(&test.ids, i, (double)(i * 64));
   igt_check_scatter(&test);
   cr_expect_not_null(strstr(ig_last_kernels(), "one launch"));

@@ -13,8 +13,9 @@ static float documented_sum(const igh_rows *test, int64_t row, int64_t column) {
   int64_t count = 0;
   for (int64_t i = 0; i < test->spec.count; i++) {
     if (igh_tensor_get(&test->ids, i) != (double)row) continue;
-    terms[count++] = (igt_term){(float)igh_tensor_get(&test->weights, i),
-                                (float)igh_tensor_get(&test->values, i * test->spec.width + column)};
+    terms[count++] =
+        (igt_term){(float)igh_tensor_get(&test->weights, i),
+                   (float)igh_tensor_get(&test->values, i * test->spec.width + column)};
   }
   const float sum = igt_documented_sum(terms, count);
   free(terms);
@@ -81,6 +82,27 @@ static void expect_bits_of_ids_by_element(igh_rows_spec spec) {
   cr_expect_eq(igh_rows_faults(&by_row), igh_rows_faults(&by_element));
   igh_rows_free(&by_row);
   igh_rows_free(&by_element);
+}
+
+/* Without weights, the sort of one column moves the values themselves. */
+Test(scatter_order, weights_of_one_change_no_bit_of_a_single_column) {
+  for (ig_dtype type = IG_F32; type <= IG_BF16; type++) {
+    igh_rows_spec spec = {.rows = 3000,
+                          .count = 20000,
+                          .width = 1,
+                          .values_type = type,
+                          .spread = IGH_ZIPF,
+                          .weighted = true};
+    igh_rows weighted = igh_rows_new(spec);
+    igt_fill(&weighted.weights, 1);
+    spec.weighted = false;
+    igh_rows plain = igh_rows_copy(&weighted, spec);
+    igt_scatter(&weighted);
+    igt_scatter(&plain);
+    igt_assert_same_bits(&weighted.table, &plain.table, &plain);
+    igh_rows_free(&weighted);
+    igh_rows_free(&plain);
+  }
 }
 
 Test(scatter_order, every_path_and_ids_by_element_give_the_same_bits) {

@@ -55,7 +55,7 @@ static void check_draws(igh_rows_spec spec) {
 Test(stochastic, every_path_draws_from_curand_as_documented) {
   for (int kind = 0; kind < 36; kind++) {
     check_draws((igh_rows_spec){.backend = backends[kind % 2],
-.count = kind % 18 < 12 && kind % 4 == 0 ? 8200 : 600,
+                                .count = kind % 18 < 12 && kind % 4 == 0 ? 8200 : 600,
                                 .values_type = igh_float_types[kind / 2 % 3],
                                 .table_layout.misalign = kind / 6 % 3 == 1,
                                 .per_element = kind / 6 % 3 == 2,
