@@ -57,7 +57,9 @@ static void draw_bags(igf_input *input, igh_rows_spec *spec) {
 
 /* The least problem in which lone entries get a launch, on up to three multiprocessors. */
 static void widen_for_lone_entries(igf_input *input, igh_rows_spec *spec) {
-  spec->count = ONE_LAUNCH + igf_between(input, 1, LEAF);
+  const int64_t beyond = igf_between(input, 1, LEAF);
+  /* Past a node, the rows to clear are found by a search. */
+  spec->count = (beyond % 2 == 0 ? ONE_LAUNCH : NODE) + beyond;
   spec->rows = spec->count / 2 + igf_between(input, 0, LEAF);
   spec->bags = igf_between(input, 200, 400);
   spec->width = WIDE_ROW;
