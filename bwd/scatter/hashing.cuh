@@ -90,7 +90,10 @@ class ClassHasher {
 
   /* The high word is the class, and the low word spreads a class over the slots. Multiples of the
    * golden ratio spread runs of ids evenly. */
-  IG_DEVICE uint64_t hash(uint32_t id) const { return uint64_t{id * 0x9e3779b1U} * classes_; }
+  IG_DEVICE uint64_t hash(uint32_t id) const {
+    const uint32_t mixed = id * 0x9e3779b1U;
+    return uint64_t{mixed} * classes_;
+  }
 
   template <int kMostRounds>
   IG_DEVICE Run find_members(uint32_t own_class) const {

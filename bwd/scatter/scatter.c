@@ -193,7 +193,7 @@ static ig_status launch_leaves(scatter_plan *plan, ig_entries_taken takes, int s
 static ig_status sum_sorted(scatter_plan *plan) {
   const ig_tree *tree = &plan->params.tree;
   const int strip = choose_strip(plan->chain.device, tree);
-  const bool lone_apart = strip < IG_LONGEST_STRIP && tree->packets >= LEAST_STRIPS * strip &&
+  const bool lone_apart = strip < IG_LONGEST_STRIP && tree->packets / strip >= LEAST_STRIPS &&
                           tree->count / MOST_ENTRIES_A_ROW <= tree->problem.table_rows;
   IG_TRY(launch_leaves(plan, lone_apart ? IG_SHARED_ROWS : IG_ALL_ENTRIES, strip));
   if (lone_apart) {

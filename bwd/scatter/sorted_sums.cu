@@ -68,7 +68,7 @@ class SortedEntries {
     uint64_t entries[kRounds];
     uint64_t nexts[kRounds];
     IG_UNROLL for (int k = 0; k < kRounds; k++) {
-      entries[k] = k * kWarpSize < left ? own[k * kWarpSize] : 0;
+      entries[k] = k * kWarpSize < left ? own[int64_t{k} * kWarpSize] : 0;
       nexts[k] = k * kWarpSize + 1 < left ? own[k * kWarpSize + 1] : 0;
     }
     uint32_t open_segment = find_segment_begin(deal.warp_begin());

@@ -78,7 +78,7 @@ static igh_rows_spec draw_problem(igf_input *input, igh_rows_operation operation
   if (igf_one_in(input, 2)) {
     draw_bags(input, &spec);
     /* Few rows of values leave room for wide ones, under many ids too. */
-    if (spec.rows + spec.bags < 100 && spec.count < 2 * NODE && igf_one_in(input, 16))
+    if (spec.rows + spec.bags < 100 && spec.count / 2 < NODE && igf_one_in(input, 16))
       spec.width = WIDE_ROW;
     if (operation == IGH_SCATTER_ADD && igf_one_in(input, 128))
       widen_for_lone_entries(input, &spec);

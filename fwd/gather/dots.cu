@@ -33,7 +33,7 @@ class Dots {
   /* For the staged entries. Few of them get a team each, with more of its columns in flight. */
   IG_DEVICE void write(Run run) const {
     if (run.length() * lanes_ <= 2 * kBlockThreads) {
-      write_by<1, kBatch>(run);
+      write_by<1, (N > 1 ? kBatch : 1)>(run);
     } else {
       write_by<kBatch, 1>(run);
     }
@@ -52,11 +52,11 @@ class Dots {
       const uint32_t first = start + thread_lane() / lanes_ * kEntries;
       const int count = clamp(static_cast<int>(run.length() - first), 0, kEntries);
       float sums[kEntries] = {};
-      constexpr int kAtOnce = N > 1 ? kGroups : 1;
+
       IG_NO_UNROLL
       for (int64_t column = int64_t{lane()} * kGroup; column < params_.problem.width;
-           column += int64_t{lanes_} * kGroup * kAtOnce) {
-        add_groups<kEntries, kAtOnce>(first, count, column, sums);
+           column += int64_t{lanes_} * kGroup * kGroups) {
+        add_groups<kEntries, kGroups>(first, count, column, sums);
       }
       IG_NO_UNROLL for (int gap = 1; gap < lanes_; gap *= 2) {
         IG_UNROLL for (float &sum : sums) sum += ptx::shuffle_xor(sum, gap);
@@ -87,7 +87,7 @@ class Dots {
     const ig_rows &args = params_.problem.args;
     const int64_t end = N > 1 ? begin + kGroup : lesser(begin + kGroup, params_.problem.width);
     IG_NO_UNROLL for (int64_t start = begin; start < end; start += N) {
-      const auto column = [&](int k) { return start + k / kEntries * (kWarpSize * kGroup); };
+      const auto column = [&](int k) { return start + int64_t{k / kEntries} * kWarpSize * kGroup; };
       const auto fits = [&](int k) { return k < kEntries || column(k) < params_.problem.width; };
       Packet<Table, N> rows[kSlots] = {};
       Packet<Value, N> values[kSlots] = {};

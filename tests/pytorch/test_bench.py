@@ -4,9 +4,9 @@ import bags
 import compare
 import peers
 import pytest
-import torch
 import scatter_problem
 import targets
+import torch
 from patterns import Pattern
 from plan import DIRECTIONS, Row, Target
 from problem import Problem
