@@ -93,9 +93,9 @@ IG_DEVICE void place_members(const ig_scatter_group_params &params, uint32_t lis
 IG_DEVICE void group(const ig_scatter_group_params &params) {
   follow_previous_kernel();
   const ig_sort_job &job = params.job;
-  const Deal deal = Deal::of<kThreads>(0, job.format.count);
   IG_NO_UNROLL for (int own = ptx::block_index(); own >> params.class_bits == 0;
                     own += ptx::block_count()) {
+    const Deal deal = Deal::of<kThreads>(0, job.format.count);
     uint32_t keys[kRounds];
     load_keys(job.problem, deal, keys);
     if (own == ptx::block_index()) {

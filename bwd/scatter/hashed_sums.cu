@@ -76,7 +76,7 @@ struct Kernel {
     const Run own = hasher.list_class(ptx::block_index() / tree.slabs, params.faults, prefetch);
     HashedEntries entries = {params, hasher, own.begin};
     Leaves<Table, Value, N, HashedEntries> leaves(tree, entries, slab);
-    own.for_parts<IG_LONGEST_CHUNK>([&](Run chunk) { leaves.sum(chunk, own.begin); });
+    leaves.sum(own, own.begin);
   }
 };
 

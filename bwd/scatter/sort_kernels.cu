@@ -107,8 +107,8 @@ IG_DEVICE void count(const ig_sort_pass &pass) {
   }
 }
 
-/* A lane takes a digit, and a warp up to kEach tiles. */
-template <int kEach>
+/* A lane takes a digit, and a warp a run of the tiles, kTiles at a time. */
+template <int kTiles>
 IG_DEVICE void scan_digits(const ig_sort_pass &pass) {
   static_assert(IG_SORT_SCAN_DIGITS == kWarpSize && kWarps == kWarpSize);
   auto &sums = ptx::shared_memory<ScanShared>().sums;
@@ -120,21 +120,30 @@ IG_DEVICE void scan_digits(const ig_sort_pass &pass) {
        first += ptx::block_count() * kWarpSize) {
     const int digit = first + lane;
     const bool exists = digit >> pass.bits == 0;
-    const int tiles = exists ? static_cast<int>(own.length()) : 0;
-    const auto first_tile = static_cast<int>(own.begin);
-    uint32_t seen[kEach];
-    IG_UNROLL for (int k = 0; k < kEach; k++) seen[k] =
-        k < tiles ? tile_count(pass, first_tile + k, digit) : 0;
+    const auto begin = static_cast<int>(own.begin);
+    const int end = exists ? static_cast<int>(own.end) : begin;
+    uint32_t seen[kTiles] = {};
+    const auto load = [&](int tile) {
+      IG_UNROLL for (int k = 0; k < kTiles; k++) {
+        seen[k] = tile + k < end ? tile_count(pass, tile + k, digit) : 0;
+      }
+    };
     uint32_t sum = 0;
-    IG_UNROLL for (const uint32_t count : seen) sum += count;
+    IG_NO_UNROLL for (int tile = begin; tile < end; tile += kTiles) {
+      load(tile);
+      IG_UNROLL for (const uint32_t count : seen) sum += count;
+    }
     sums[warp_index()][lane] = sum;
     ptx::sync_block();
     sums[lane][warp_index()] = sum_through_lane(sums[lane][warp_index()]);
     ptx::sync_block();
     uint32_t earlier = sums[warp_index()][lane] - sum;
-    IG_UNROLL for (int k = 0; k < kEach; k++) {
-      if (k < tiles) tile_count(pass, first_tile + k, digit) = earlier;
-      earlier += seen[k];
+    IG_NO_UNROLL for (int tile = begin; tile < end; tile += kTiles) {
+      if (end - begin > kTiles) load(tile);
+      IG_UNROLL for (int k = 0; k < kTiles; k++) {
+        if (tile + k < end) tile_count(pass, tile + k, digit) = earlier;
+        earlier += seen[k];
+      }
     }
     if (exists && warp_index() == kWarps - 1) tile_count(pass, pass.tiles, digit) = earlier;
   }
@@ -142,10 +151,11 @@ IG_DEVICE void scan_digits(const ig_sort_pass &pass) {
 
 IG_DEVICE void scan(const ig_sort_pass &pass) {
   constexpr int kFew = 4;
+  constexpr int kMany = 12;
   if (pass.tiles <= kFew * kWarps) {
     scan_digits<kFew>(pass);
   } else {
-    scan_digits<IG_SORT_MOST_TILES / kWarps>(pass);
+    scan_digits<kMany>(pass);
   }
 }
 
@@ -175,7 +185,7 @@ IG_DEVICE Tally find_tally(const ig_sort_pass &pass, int tile, PlaceShared &shar
 /* Returns whether it met a bad id. It moves `tally` on to the end of the chunk. */
 template <bool kFromIds, int kRounds>
 IG_DEVICE bool place_chunk(const ig_sort_pass &pass, PlaceShared &shared, Run chunk, Tally &tally) {
-  const int thread = ptx::thread_index();
+  const int thread = ptx::fresh_thread_index();
   const Deal deal = Deal::of<kThreads>(chunk.begin, chunk.end - chunk.begin);
   const uint32_t end = lesser(chunk.end, deal.index(deal.rounds));
   uint64_t entries[kRounds];

@@ -54,7 +54,7 @@ class SortedEntries {
   }
   static IG_DEVICE Mark lone() { return Mark::of(0, true); }
   IG_DEVICE bool share_segment(uint64_t entry, uint64_t other) const {
-    return (entry ^ other) <= low_bits(format_.column_shift);
+    return (entry ^ other) >> format_.column_shift == 0;
   }
 
   template <int kRounds>
@@ -154,10 +154,7 @@ struct Kernel {
     const ig_tree &tree = params.tree;
     SortedEntries entries(params);
     Leaves<Table, Value, N, SortedEntries> leaves(tree, entries, Slab::of(tree, 0));
-    IG_NO_UNROLL
-    for (uint32_t chunk = ptx::block_index(); chunk < params.chunks; chunk += ptx::block_count()) {
-      leaves.sum(Run{0, tree.count}.part(chunk, params.chunks), 0);
-    }
+    leaves.sum(Run{0, tree.count}, params.chunks, ptx::block_index(), ptx::block_count(), 0);
   }
 };
 

@@ -35,6 +35,13 @@ IG_DEVICE int fresh_lane_index() {
   return lane & (kWarpSize - 1);
 }
 
+/* The same for the thread's index. */
+IG_DEVICE int fresh_thread_index() {
+  int thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  return thread;
+}
+
 /* Returns the value, but hides from the compiler where it came from. It then cannot move, merge or
  * precompute what depends on it. */
 IG_DEVICE int64_t opaque(int64_t value) {

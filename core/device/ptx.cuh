@@ -24,6 +24,11 @@ constexpr bool kAccumulatorMustBeSet = true;
 #else
 constexpr bool kAccumulatorMustBeSet = false;
 #endif
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
+constexpr bool kIsBeforeHopper = true;
+#else
+constexpr bool kIsBeforeHopper = false;
+#endif
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
 constexpr bool kIsBlackwell = true;
 #else

@@ -40,11 +40,21 @@ IG_DEVICE uint32_t &verdict_at(const ig_rows_problem &problem, const ig_bag_chec
   return check.verdicts[(entries.part(copy, check.copies).begin + checker) * check.stride];
 }
 
+/* What a warp keeps while it sums. Its registers are then full of loads. */
+struct BagCursor {
+  uint32_t good;   /* the bags before the first bad one */
+  Run covered;     /* their entries */
+  uint32_t passed; /* the first bag that the warp located last time */
+};
+
 template <int kThreads>
 struct BagShared {
+  BagCursor cursors[kThreads / kWarpSize];
   uint32_t divisors[IG_STAGED_ENTRIES]; /* of the entries located last */
   BlockScan<kThreads> scan;
   Run edges[2]; /* the bags of the first and the last of them */
+  Run counted;  /* the bag that was counted whole last */
+  uint32_t count;
 };
 
 struct BagEntry {
@@ -64,26 +74,30 @@ class Bags {
   IG_DEVICE Bags(const ig_rows_problem &problem, const ig_bag_check &check,
                  BagShared<kThreads> &shared)
       : problem_(problem), faults_(check.faults), shared_(shared) {
-    good_ = static_cast<uint32_t>(problem.bags);
-    covered_ = {0, good_};
-    if (!has_offsets()) return;
-    if (check.checkers == 0) {
-      good_ = first_bad_bag<kThreads>(problem, Run{0, good_}, faults_);
-    } else if (ptx::thread_index() < check.checkers) {
-      const int copy = check.copies > 1 ? ptx::block_index() : 0;
-      good_ = verdict_at(problem, check, copy, ptx::thread_index());
+    auto good = static_cast<uint32_t>(problem.bags);
+    Run covered = {0, good};
+    if (has_offsets()) {
+      if (check.checkers == 0) {
+        good = first_bad_bag<kThreads>(problem, covered, faults_);
+      } else if (ptx::thread_index() < check.checkers) {
+        const int copy = check.copies > 1 ? ptx::block_index() : 0;
+        good = verdict_at(problem, check, copy, ptx::thread_index());
+      }
+      good = shared.scan.least(good);
+      covered = good > 0 ? Run{offset(0), offset(good)} : Run{0, 0};
     }
-    good_ = shared.scan.least(good_);
-    covered_ = good_ > 0 ? Run{offset(0), offset(good_)} : Run{0, 0};
+    if (ptx::thread_index() == 0) shared.counted = {}, shared.count = 0;
+    if (thread_lane() == 0) cursor() = {good, covered, 0};
+    ptx::sync_warp();
   }
 
   IG_DEVICE bool is_empty(uint32_t bag) const {
-    return bag >= good_ || offset(bag) == offset(bag + 1);
+    return bag >= cursor().good || offset(bag) == offset(bag + 1);
   }
 
   /* By a whole warp: the first entry of the bag that holds this one, if any does. */
   IG_DEVICE uint32_t bag_begin(uint32_t entry) const {
-    return covered_.holds(entry) ? offset(find(entry)) : entry;
+    return cursor().covered.holds(entry) ? offset(find(entry)) : entry;
   }
 
   /* Calls visit(BagEntry) for up to IG_STAGED_ENTRIES, and reports bad ids. A barrier must come
@@ -114,6 +128,8 @@ class Bags {
  private:
   static constexpr int kRounds = IG_STAGED_ENTRIES / kThreads;
 
+  IG_DEVICE BagCursor &cursor() const { return shared_.cursors[warp_index()]; }
+
   IG_DEVICE bool has_offsets() const { return problem_.args.offsets.ndim != 0; }
 
   /* A good bag's offsets fit their low words. */
@@ -127,9 +143,10 @@ class Bags {
    * power of 32. The step grows until a probe is past the entry, and then shrinks. */
   IG_DEVICE uint32_t find(uint32_t entry, uint32_t bag, uint32_t step) const {
     constexpr uint32_t kLongestStep = 1 << 25;
+    const uint32_t good = cursor().good;
     IG_NO_UNROLL for (bool bounded = false; step > 0;) {
       const uint32_t probe = bag + thread_lane() * step;
-      const uint32_t begun = ptx::ballot(probe < good_ && offset(probe) <= entry);
+      const uint32_t begun = ptx::ballot(probe < good && offset(probe) <= entry);
       bag += (ptx::count_ones(begun) - 1) * step;
       bounded |= begun != UINT32_MAX;
       step = bounded ? step / kWarpSize : lesser(step * kWarpSize, kLongestStep);
@@ -138,7 +155,7 @@ class Bags {
   }
 
   IG_DEVICE uint32_t find(uint32_t entry) const {
-    return find(entry, 0, 1U << lesser((31 - ptx::count_leading_zeros(good_)) / 5 * 5, 25));
+    return find(entry, 0, 1U << lesser((31 - ptx::count_leading_zeros(cursor().good)) / 5 * 5, 25));
   }
 
   /* Fills in the ids, weights, bags and spans of a warp's entries. */
@@ -154,11 +171,13 @@ class Bags {
     load_ids(problem_.args.ids, places, ids);
     IG_UNROLL for (int k = 0; k < kRounds; k++) entries[k].id = ids[k];
 
-    const Run inside = {greater(own.begin, covered_.begin), lesser(own.end, covered_.end)};
+    const auto [good, covered, passed] = cursor();
+    const Run inside = {greater(own.begin, covered.begin), lesser(own.end, covered.end)};
     if (!has_offsets() || inside.begin >= inside.end) return;
-    const uint32_t low = passed_ > 0 ? find(inside.begin, passed_, kWarpSize) : find(inside.begin);
+    const uint32_t low = passed > 0 ? find(inside.begin, passed, kWarpSize) : find(inside.begin);
     const uint32_t high = find(inside.end - 1, low, 1);
-    passed_ = low;
+    ptx::sync_warp();
+    if (thread_lane() == 0) cursor().passed = low;
     IG_UNROLL for (BagEntry &entry : entries) entry.bag = low;
     IG_NO_UNROLL
     for (uint32_t step = 1U << (32 - ptx::count_leading_zeros(high - low)) >> 1; step > 0;
@@ -176,15 +195,28 @@ class Bags {
 
   /* A block that stays within one long bag counts it once. */
   IG_DEVICE uint32_t count_whole(Run span) {
-    if (span.begin == counted_.begin && span.end == counted_.end) return count_;
+    if (span.begin == shared_.counted.begin && span.end == shared_.counted.end)
+      return shared_.count;
+    constexpr int kBatch = 4;
     uint32_t own = 0;
-    for (uint32_t index = span.begin + ptx::thread_index(); index < span.end; index += kThreads) {
-      own += load_integer(problem_.args.ids, index) != problem_.args.padding_id ? 1 : 0;
+    IG_NO_UNROLL
+    for (uint32_t first = span.begin + ptx::thread_index(); first < span.end;
+         first += kBatch * kThreads) {
+      int64_t places[kBatch];
+      int64_t ids[kBatch];
+      IG_UNROLL for (int k = 0; k < kBatch; k++) {
+        places[k] = lesser(first + k * kThreads, span.end - 1) * problem_.args.ids.strides[0];
+      }
+      load_ids(problem_.args.ids, places, ids);
+      IG_UNROLL for (int k = 0; k < kBatch; k++) {
+        own += first + k * kThreads < span.end && ids[k] != problem_.args.padding_id ? 1 : 0;
+      }
     }
-    counted_ = span;
-    count_ = shared_.scan.over_threads(own).total;
+    /* Slower warps may still be reading the last count, until the scan's barrier. */
+    const uint32_t count = shared_.scan.over_threads(own).total;
+    if (ptx::thread_index() == 0) shared_.counted = span, shared_.count = count;
     ptx::sync_block();
-    return count_;
+    return count;
   }
 
   /* Each bag is tallied at its first entry, but for the two that may reach beyond the run. */
@@ -217,11 +249,6 @@ class Bags {
   const ig_rows_problem &problem_;
   uint32_t *const faults_;
   BagShared<kThreads> &shared_;
-  uint32_t good_;
-  Run covered_;         /* the entries of the good bags */
-  uint32_t passed_ = 0; /* the first bag that this warp located last time */
-  Run counted_ = {};
-  uint32_t count_ = 0;
 };
 
 }  // namespace ig::rows

@@ -12,7 +12,7 @@ IG_DEVICE uint32_t first_lane(uint32_t lanes) { return ptx::count_ones(~lanes & 
 
 /* The sum of `value` over this lane and the earlier ones. */
 IG_DEVICE uint32_t sum_through_lane(uint32_t value) {
-  const int lane = thread_lane();
+  const int lane = ptx::fresh_lane_index();
   IG_UNROLL for (int gap = 1; gap < kWarpSize; gap *= 2) {
     const uint32_t below = ptx::shuffle(value, (lane + kWarpSize - gap) % kWarpSize);
     if (lane >= gap) value += below;
@@ -72,7 +72,8 @@ struct Deal {
   template <int kThreads>
   static IG_DEVICE Deal of(uint32_t begin, uint32_t count) {
     const uint32_t rounds = (count + kThreads - 1) / kThreads;
-    return {rounds, begin + warp_index() * rounds * kWarpSize + thread_lane()};
+    const uint32_t thread = ptx::fresh_thread_index();
+    return {rounds, begin + thread / kWarpSize * rounds * kWarpSize + thread % kWarpSize};
   }
 
   IG_DEVICE uint32_t index(uint32_t round) const { return first + round * kWarpSize; }

@@ -48,7 +48,8 @@ template <typename To, int kBatch>
 IG_DEVICE void fold_node(const ig_tree &tree, int level, const ig_tree_node &node,
                          int64_t first_column) {
   static_assert(kStrands == IG_FOLD_PACKET, "each strand finishes one column of a packet");
-  const RootWriter writer(tree);
+  const ig_dropout_stream stream = RootWriter::stream_of(tree);
+  const RootWriter writer(tree, stream);
   const Mark mark{node.mark};
   const int strand = thread_lane() / kStrandLanes;
   const int64_t packet_column = first_column + int64_t{thread_lane() % kStrandLanes} * kStrands;

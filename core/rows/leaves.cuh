@@ -31,14 +31,6 @@ struct alignas(IG_VECTOR_BYTES) Term {
 
 constexpr int kLongBatch = 8;
 
-/* In shared memory. */
-struct Staged {
-  Term terms[IG_STAGED_ENTRIES + kLongBatch]; /* a batch may look past the last */
-  /* The last terms of the leaves, in any order: short ones in front, long ones at the back. */
-  uint16_t ends[IG_STAGED_ENTRIES];
-  uint32_t leaves; /* how many: the short in the low half, and the long in the high */
-};
-
 /* The packets of a row that one block sums. */
 struct Slab {
   int64_t begin, end;
@@ -49,62 +41,111 @@ struct Slab {
   }
 };
 
+/* What all the threads of a block have to remember while their loads are in flight. */
+struct Progress {
+  Slab slab;
+  ig_dropout_stream stream;
+  Run all; /* the entries that the block takes parts of */
+  uint32_t parts;
+  uint32_t first; /* the entry that terms[0] describes */
+  Run chunk;      /* the terms at which a leaf may end */
+  bool crowded, listed;
+};
+
+/* In shared memory. */
+struct Staged {
+  Term terms[IG_STAGED_ENTRIES + kLongBatch]; /* a batch may look past the last */
+  /* The last terms of the leaves, in any order: short ones in front, long ones at the back. */
+  uint16_t ends[IG_STAGED_ENTRIES];
+  uint32_t leaves;   /* how many: the short in the low half, and the long in the high */
+  Progress progress; /* of a block that has no registers to spare */
+};
+
 template <typename To, typename From, int N, typename Entries>
 class Leaves {
  public:
   IG_DEVICE Leaves(const ig_tree &tree, Entries &entries, Slab slab)
-      : tree_(tree), entries_(entries), slab_(slab) {}
+      : tree_(tree), entries_(entries) {
+    if (!keeps_progress()) return;
+    progress().slab = slab;
+    if (Entries::kScatters) progress().stream = RootWriter::stream_of(tree);
+  }
 
-  /* By the whole block: the leaves that end in `chunk`. None of them begins before `earliest`. */
-  IG_DEVICE void sum(Run chunk, uint32_t earliest) {
-    first_ = chunk.begin - lesser(chunk.begin - earliest, (1U << IG_TREE_LEAF_BITS) - 1);
-    if (ptx::thread_index() == 0) Entries::staged().leaves = 0;
-    entries_.stage(Run{first_, chunk.end});
-    ptx::sync_block();
-    const Run staged = {chunk.begin - first_, chunk.end - first_};
-    /* While threads are to spare, each leaf is better off with its own, and needs no list. */
-    const bool crowded = staged.length() * (slab_.end - slab_.begin) > kThreads;
-    listed_ = crowded || !Entries::kMayFold || !tree_.one_launch;
-    Run shorts = {};
-    Run longs = staged;
-    if (listed_) {
-      list_leaves(staged, crowded);
-      ptx::sync_block();
-      shorts = {0, Entries::staged().leaves % kLongLeaf};
-      longs = {IG_STAGED_ENTRIES - Entries::staged().leaves / kLongLeaf, IG_STAGED_ENTRIES};
+  /* By the whole block: the leaves that end in every `step`-th of the even parts of `all`, from
+   * `part` on. None of them begins before `earliest`. */
+  IG_DEVICE void sum(Run all, uint32_t parts, uint32_t part, uint32_t step,
+                     uint32_t earliest) const {
+    if (keeps_progress()) progress().all = all, progress().parts = parts;
+    IG_NO_UNROLL for (; part < parts; part += step) {
+      sum_chunk(parts > 1 ? all.part(part, parts) : all, earliest);
+      all = progress().all, parts = progress().parts;
     }
-    IG_NO_UNROLL
-    for (int64_t at = slab_.begin; at < slab_.end && shorts.length() + longs.length() > 0;
-         at += tree_.strip_packets) {
-      const auto packets =
-          static_cast<uint32_t>(lesser<int64_t>(tree_.strip_packets, slab_.end - at));
-      sum_leaves<1, kLongBatch>(longs, at, packets);
-      sum_leaves<kShortTogether, kShortLength>(shorts, at, packets);
-    }
-    ptx::sync_warp();
-    ptx::sync_block();
-    if constexpr (Entries::kMayFold) {
-      if (tree_.one_launch && tree_.level_count > 1) fold_nodes(staged);
-    }
+  }
+
+  IG_DEVICE void sum(Run own, uint32_t earliest) const {
+    sum(own, (own.length() + IG_LONGEST_CHUNK - 1) / IG_LONGEST_CHUNK, 0, 1, earliest);
   }
 
  private:
   static constexpr int kThreads = Entries::kThreads;
+  static constexpr bool kSparesRegisters = kThreads < IG_ROWS_THREADS;
   static constexpr int kShortLength = 2;
   static constexpr int kShortTogether = 2048 / kThreads;
   static constexpr uint32_t kLongLeaf = 1 << 16; /* counts one in Staged::leaves */
 
+  IG_DEVICE Progress &progress() const {
+    return kSparesRegisters ? own_progress_ : Entries::staged().progress;
+  }
+  static IG_DEVICE bool keeps_progress() { return kSparesRegisters || ptx::thread_index() == 0; }
+
+  IG_DEVICE void sum_chunk(Run chunk, uint32_t earliest) const {
+    const uint32_t first =
+        chunk.begin - lesser(chunk.begin - earliest, (1U << IG_TREE_LEAF_BITS) - 1);
+    if (ptx::thread_index() == 0) Entries::staged().leaves = 0;
+    if (keeps_progress()) {
+      progress().first = first;
+      progress().chunk = {chunk.begin - first, chunk.end - first};
+      /* While threads are to spare, each leaf is better off with its own, and needs no list. */
+      progress().crowded = chunk.length() * (slab().end - slab().begin) > kThreads;
+      progress().listed = progress().crowded || !tree_.one_launch;
+    }
+    entries_.stage(Run{first, chunk.end});
+    ptx::sync_block();
+    if (is_listed()) {
+      list_leaves(progress().chunk, progress().crowded);
+      ptx::sync_block();
+    }
+    IG_NO_UNROLL
+    for (uint32_t strip = 0;
+         first_packet(strip) < slab().end && shorts().length() + longs().length() > 0; strip++) {
+      sum_long_leaves(strip);
+      sum_short_leaves(strip);
+    }
+    ptx::sync_warp();
+    ptx::sync_block();
+    if constexpr (Entries::kMayFold) {
+      if (tree_.one_launch && tree_.level_count > 1) fold_nodes(progress().chunk);
+    }
+  }
+
+  IG_DEVICE const Slab &slab() const { return progress().slab; }
+  IG_DEVICE bool is_listed() const { return !Entries::kMayFold || progress().listed; }
+  static IG_DEVICE Run shorts() { return {0, Entries::staged().leaves % kLongLeaf}; }
+  IG_DEVICE Run longs() const {
+    if (!is_listed()) return progress().chunk;
+    return {IG_STAGED_ENTRIES - Entries::staged().leaves / kLongLeaf, IG_STAGED_ENTRIES};
+  }
   static IG_DEVICE Mark mark_at(uint32_t index) { return Entries::staged().terms[index].mark; }
 
   IG_DEVICE ig_tree_node node_at(uint32_t index) const {
     const Mark mark = mark_at(index);
-    return {entries_.place(index, mark), first_ + index, mark.word};
+    return {entries_.place(index, mark), progress().first + index, mark.word};
   }
 
   IG_DEVICE void list_leaves(Run staged, bool crowded) const {
     IG_NO_UNROLL
-    for (uint32_t first = staged.begin + warp_index() * kWarpSize; first < staged.end;
-         first += kThreads) {
+    for (uint32_t first = staged.begin + ptx::fresh_thread_index() / kWarpSize * kWarpSize;
+         first < staged.end; first += kThreads) {
       const uint32_t index = first + thread_lane();
       const Mark mark = index < staged.end ? mark_at(index) : Mark{};
       const bool is_short = crowded && mark.offset_in_node(0) < kShortLength;
@@ -133,43 +174,66 @@ class Leaves {
   IG_DEVICE void fold_nodes(Run staged) const {
     static_assert(IG_ONE_LAUNCH_IDS <= 1 << (IG_TREE_LEAF_BITS + IG_TREE_FAN_BITS));
     IG_NO_UNROLL
-    for (uint32_t first = staged.begin + warp_index() * kWarpSize; first < staged.end;
-         first += kThreads) {
+    for (uint32_t first = staged.begin + ptx::fresh_thread_index() / kWarpSize * kWarpSize;
+         first < staged.end; first += kThreads) {
       const uint32_t index = first + thread_lane();
       const uint32_t ends = ptx::ballot(index < staged.end && mark_at(index).ends_node(1));
       if (ends == 0) continue;
       const ig_tree_node node = node_at(first + first_lane(ends));
       IG_NO_UNROLL
-      for (int64_t column = slab_.begin * N; column < slab_.end * N; column += IG_FOLD_COLUMNS) {
+      for (int64_t column = slab().begin * N; column < slab().end * N; column += IG_FOLD_COLUMNS) {
         fold_node<To, 4>(tree_, 1, node, column);
       }
     }
     ptx::sync_block();
   }
 
-  /* `listed` is a run of Staged::ends, or of the terms if there is no list. A thread takes
-   * kTogether leaves at a time. */
-  template <int kTogether, int kBatch>
-  IG_DEVICE void sum_leaves(Run listed, int64_t first_packet, uint32_t packets) const {
-    const uint32_t teams = (listed.length() + kTogether - 1) / kTogether;
-    if (static_cast<uint32_t>(ptx::thread_index()) >= teams * packets) return;
-    const RootWriter writer(tree_);
+  IG_DEVICE int64_t first_packet(uint32_t strip) const {
+    return slab().begin + int64_t{strip} * tree_.strip_packets;
+  }
+
+  IG_DEVICE uint32_t packets_of(uint32_t strip) const {
+    return static_cast<uint32_t>(
+        lesser<int64_t>(tree_.strip_packets, slab().end - first_packet(strip)));
+  }
+
+  /* Only the item stays in a register while a batch is in flight. */
+  IG_DEVICE void sum_long_leaves(uint32_t strip) const {
+    /* Before Hopper, eight sums and a table's former values leave no room for a whole batch. */
+    constexpr int kBatch = ptx::kIsBeforeHopper && Entries::kScatters && N == 8 ? 6 : kLongBatch;
+    IG_NO_UNROLL for (uint32_t item = ptx::fresh_thread_index();; item += kThreads) {
+      const Run listed = longs();
+      const uint32_t packets = packets_of(strip);
+      if (item >= listed.length() * packets) break;
+      sum_packet<1, kBatch>(Run{listed.begin + item / packets, listed.end}, 0,
+                            (first_packet(strip) + item % packets) * N);
+    }
+  }
+
+  /* A thread takes several at a time, and has no time for a division. */
+  IG_DEVICE void sum_short_leaves(uint32_t strip) const {
+    const uint32_t count = shorts().length();
+    const uint32_t teams = (count + kShortTogether - 1) / kShortTogether;
+    const uint32_t packets = packets_of(strip);
+    const uint32_t thread = ptx::fresh_thread_index();
+    if (thread >= teams * packets) return;
     const uint32_t team_step = kThreads / packets;
-    uint32_t team = ptx::thread_index() / packets;
-    uint32_t packet = ptx::thread_index() % packets;
+    uint32_t team = thread / packets;
+    uint32_t packet = thread % packets;
     IG_NO_UNROLL while (team < teams) {
-      sum_packet<kTogether, kBatch>(writer, Run{listed.begin + team, listed.end}, teams,
-                                    (first_packet + packet) * N);
+      sum_packet<kShortTogether, kShortLength>(Run{team, count}, teams,
+                                               (first_packet(strip) + packet) * N);
       packet += kThreads - team_step * packets;
       team += team_step + (packet >= packets ? 1 : 0);
       if (packet >= packets) packet -= packets;
     }
   }
 
-  /* Of the first of those leaves, and of the next ones `step` apart. Several fit one batch. */
+  /* `listed` is a run of Staged::ends, or of the terms if there is no list. This sums a packet of
+   * its first leaf, and of the next ones `step` apart. Several fit one batch. */
   template <int kTogether, int kBatch>
-  IG_DEVICE void sum_packet(const RootWriter &writer, Run listed, uint32_t step,
-                            int64_t column) const {
+  IG_DEVICE void sum_packet(Run listed, uint32_t step, int64_t column) const {
+    const RootWriter writer(tree_, progress().stream);
     Run left[kTogether] = {};
     Packet<To, N> formers[kTogether] = {};
     float sums[kTogether][N];
@@ -177,7 +241,7 @@ class Leaves {
       IG_UNROLL for (float &sum : sums[i]) sum = kEmptySum;
       if (i > 0 && i * step >= listed.length()) continue;
       const uint32_t at = listed.begin + i * step;
-      const bool direct = kTogether == 1 && !listed_;
+      const bool direct = kTogether == 1 && !is_listed();
       const uint32_t last = direct ? at : Entries::staged().ends[at];
       const Mark mark = mark_at(last);
       if (direct && !mark.ends_leaf()) return;
@@ -197,7 +261,7 @@ class Leaves {
       if (mark.ends_root(0)) {
         writer.write<Entries::kScatters>(entries_.place(last, mark), column, sums[i], formers[i]);
       } else {
-        store_partial(partial_sum(tree_, 0, first_ + last, mark) + column, sums[i]);
+        store_partial(partial_sum(tree_, 0, progress().first + last, mark) + column, sums[i]);
       }
     }
   }
@@ -242,9 +306,7 @@ class Leaves {
 
   const ig_tree &tree_;
   Entries &entries_;
-  const Slab slab_;
-  uint32_t first_ = 0; /* the entry that terms[0] describes */
-  bool listed_ = true;
+  mutable Progress own_progress_ = {};
 };
 
 }  // namespace ig::rows

@@ -53,9 +53,12 @@ IG_DEVICE float *partial_sum(const ig_tree &tree, int level, uint32_t last, Mark
 /* Writes the sums of roots. */
 class RootWriter {
  public:
-  IG_DEVICE explicit RootWriter(const ig_tree &tree) : tree_(tree) {
-    if (tree.by_chance) stream_ = ig_rounding_stream_of(&tree.problem.args);
+  static IG_DEVICE ig_dropout_stream stream_of(const ig_tree &tree) {
+    return tree.by_chance ? ig_rounding_stream_of(&tree.problem.args) : ig_dropout_stream{};
   }
+
+  IG_DEVICE RootWriter(const ig_tree &tree, const ig_dropout_stream &stream)
+      : tree_(tree), stream_(stream) {}
 
   /* `column` is a multiple of N, and counts from the place's. */
   template <typename To, int N>
@@ -90,7 +93,7 @@ class RootWriter {
   }
 
   const ig_tree &tree_;
-  ig_dropout_stream stream_ = {};
+  const ig_dropout_stream &stream_;
 };
 
 /* By a whole grid, ahead of the leaves. */

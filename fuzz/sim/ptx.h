@@ -37,6 +37,7 @@ namespace ig::ptx {
 
 int thread_index();
 int fresh_lane_index();
+inline int fresh_thread_index() { return thread_index(); }
 inline int64_t opaque(int64_t value) { return value; }
 inline void forget_memory() {}
 template <typename Variable>

@@ -83,7 +83,7 @@ struct Kernel {
     BagEntries entries = {tree, bags};
     Leaves<Value, Table, N, BagEntries> leaves(tree, entries,
                                                Slab::of(tree, ptx::block_index() % tree.slabs));
-    own.for_parts<IG_LONGEST_CHUNK>([&](Run chunk) { leaves.sum(chunk, 0); });
+    leaves.sum(own, 0);
   }
 };
 
