@@ -1,4 +1,4 @@
-# What pip builds: the shared library, with kernels if there is a CUDA Toolkit.
+# What pip builds: the shared library, with kernels if there is a CUDA Toolkit, and its binding.
 cmake_minimum_required(VERSION 3.25)
 project(isograd_pytorch LANGUAGES C CXX)
 
@@ -13,3 +13,4 @@ endif()
 # EXCLUDE_FROM_ALL keeps the library's own install rules out of the wheel.
 add_subdirectory(../.. library EXCLUDE_FROM_ALL)
 install(PROGRAMS $<TARGET_FILE:isograd> DESTINATION isograd RENAME libisograd.so)
+add_subdirectory(binding)

@@ -2,6 +2,7 @@ import inspect
 from functools import partial
 from itertools import pairwise
 
+import isograd
 import pytest
 import torch
 from common import (
@@ -15,7 +16,7 @@ from common import (
     random,
     small_inputs,
 )
-from isograd import flash_attn_func, flash_attn_varlen_func
+from isograd import document_ranges, flash_attn_func, flash_attn_varlen_func
 
 SLOPES = torch.tensor([[0.5, 0.25, 0.1, 0.02], [0.3, 0.2, 0.05, 0.01]])
 OPTIONS = {
@@ -141,6 +142,64 @@ def test_autocast_lowers_q_k_and_v_alone(device, low):
     assert_same(got, differentiate(by_hand, inputs))
 
 
+def test_the_packed_forms_give_the_same_bits(device, dtype):
+    offsets = torch.tensor([0, 30, 60], device=device)
+    options, lengths = (0.0, 0.2, True, (9, 0), 3.0), (offsets, offsets, 30, 30)
+    sinks = {"sinks": torch.randn(2, device=device)}
+    forms = [
+        lambda x: isograd.flash_attn_qkvpacked_func(x, *options, **sinks),
+        lambda x: isograd.flash_attn_kvpacked_func(x[:, :, 0], x[:, :, 1:], *options, **sinks),
+        lambda x: isograd.flash_attn_varlen_qkvpacked_func(
+            x.flatten(0, 1), offsets, 30, *options, **sinks
+        ).unflatten(0, (2, 30)),
+        lambda x: isograd.flash_attn_varlen_kvpacked_func(
+            x.flatten(0, 1)[:, 0], x.flatten(0, 1)[:, 1:], *lengths, *options, **sinks
+        ).unflatten(0, (2, 30)),
+    ]
+    inputs = random(dtype, device, x=(2, 30, 3, 2, 64))
+    expected = differentiate(lambda x: flash_attn_func(*x.unbind(2), *options, **sinks), inputs)
+    for form in forms:
+        assert_same(differentiate(form, inputs), expected)
+
+
+def hiding(seen):
+    return torch.zeros(seen.shape).masked_fill(~seen, HIDDEN)
+
+
+@pytest.mark.parametrize("shape", [(2, 4, 70, 90), (70, 90), (2, 1, 1, 90), (4, 70, 1)], ids=str)
+def test_a_boolean_mask_follows_the_formula(device, dtype, shape):
+    seen = torch.rand(shape) < 0.6
+    inputs = random(dtype, device, q=(2, 70, 4, 64), k=(2, 90, 2, 64), v=(2, 90, 2, 64))
+    ours = partial(flash_attn_func, causal=True, mask=seen.to(device))
+    assert_follows(ours, partial(plain_attention, causal=True, bias=hiding(seen)), inputs)
+
+
+@pytest.mark.parametrize("size", [64, (16, 40)], ids=str)
+def test_a_block_mask_follows_the_formula(device, dtype, size):
+    block_q, block_k = size if isinstance(size, tuple) else (size, size)
+    blocks = torch.rand(4, -(-150 // block_q), -(-170 // block_k)) < 0.6
+    seen = blocks.repeat_interleave(block_q, 1).repeat_interleave(block_k, 2)[:, :150, :170]
+    inputs = random(dtype, device, q=(1, 150, 4, 64), k=(1, 170, 2, 64), v=(1, 170, 2, 64))
+    ours = partial(flash_attn_func, block_mask=blocks.to(device), block_size=size)
+    assert_follows(ours, partial(plain_attention, bias=hiding(seen)), inputs)
+
+
+def test_key_ranges_follow_the_formula(device, dtype):
+    bounds = torch.randint(-5, 80, (2, 1, 90, 4))
+    bounds[..., 0, :2] = torch.tensor([-(2**40), 2**40])
+    r, i = bounds[:, :, None].unbind(-1), torch.arange(70)[:, None]
+    seen = (r[0] <= i) & (i < r[1]) | (r[2] <= i) & (i < r[3])
+    inputs = random(dtype, device, q=(2, 70, 4, 64), k=(2, 90, 2, 64), v=(2, 90, 2, 64))
+    ours = partial(flash_attn_func, key_ranges=bounds.to(device))
+    assert_follows(ours, partial(plain_attention, bias=hiding(seen)), inputs)
+
+
+def test_a_document_is_a_run_of_one_number(device):
+    ranges = document_ranges(torch.tensor([[7, 7, 2, 7, 7], [1, 1, 1, 1, 1]], device=device))
+    assert ranges.tolist() == [[[[0, 2], [0, 2], [2, 3], [3, 5], [3, 5]]], [[[0, 5]] * 5]]
+    assert document_ranges(torch.tensor([3, 4], device=device)).tolist() == [[[[0, 1], [1, 2]]]]
+
+
 def test_the_arguments_are_flash_attentions():
     def positional(function):
         parameters = inspect.signature(function).parameters.values()
@@ -153,3 +212,13 @@ def test_the_arguments_are_flash_attentions():
     lengths = "cu_seqlens_q cu_seqlens_k max_seqlen_q max_seqlen_k"
     assert positional(flash_attn_func) == f"q k v {tail}"
     assert positional(flash_attn_varlen_func) == f"q k v {lengths} {tail} block_table"
+    assert positional(isograd.flash_attn_qkvpacked_func) == f"qkv {tail}"
+    assert positional(isograd.flash_attn_kvpacked_func) == f"q kv {tail}"
+    packed = isograd.flash_attn_varlen_qkvpacked_func
+    assert positional(packed) == f"qkv cu_seqlens max_seqlen {tail}"
+    assert positional(isograd.flash_attn_varlen_kvpacked_func) == f"q kv {lengths} {tail}"
+    assert positional(isograd.flash_attn_with_kvcache) == (
+        "q k_cache v_cache k v rotary_cos rotary_sin cache_seqlens cache_batch_idx cache_leftpad "
+        "block_table softmax_scale causal window_size softcap rotary_interleaved alibi_slopes "
+        "num_splits return_softmax_lse"
+    )

@@ -46,6 +46,36 @@ def test_opcheck_accepts_the_embedding(device, dtype):
     torch.library.opcheck(torch.ops.isograd.embedding_backward, (values.detach(), ids, 9, 2, True))
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("layout", [attention_ops.HEADS_FIRST, attention_ops.HEADS_FIRST_INPUTS])
+def test_opcheck_accepts_heads_first_attention_with_lengths(device, layout, transposed):
+    q, k, v, *_ = (x.detach() for x in small_inputs(torch.float32, device).values())
+    operands = [x.transpose(1, 2) for x in (q, k, v)]
+    operands = [(x if transposed else x.contiguous()).requires_grad_() for x in operands]
+    problem = make_problem(*operands, 0.0, None, True, (-1, -1), 0.0, None, None, None)
+    lengths = torch.tensor([30, 7], device=device)
+    storage = attention_ops.Storage(layout, seqlens_k=lengths, left_pad_k=40 - lengths)
+    torch.library.opcheck(attention_ops.forward, (*problem, *storage))
+    constants = [field.detach() if torch.is_tensor(field) else field for field in problem]
+    o, lse = attention_ops.forward(*constants, *storage)
+    results = (o, lse, torch.randn_like(o), None, [True, True, True, False, False])
+    torch.library.opcheck(attention_ops.backward, (*constants, *results, *storage))
+
+
+def test_opcheck_accepts_bags_and_sums(device):
+    shapes = {"table": (9, 16), "values": (3, 16), "weights": 30, "addends": (30, 16)}
+    table, values, weights, addends = random(torch.float32, device, **shapes).values()
+    ids, offsets = (
+        torch.randint(9, (30,), device=device),
+        torch.tensor([0, 4, 4, 30], device=device),
+    )
+    ops = torch.ops.isograd
+    torch.library.opcheck(ops.embedding, (table, ids, 2, False, weights, offsets, True))
+    torch.library.opcheck(ops.embedding_backward, (values, ids, 9, 2, False, weights, offsets))
+    torch.library.opcheck(ops.gather_dot, (table, ids, values, 2, False, None, offsets))
+    torch.library.opcheck(ops.scatter_add, (table, ids, addends, 0.5))
+
+
 def test_inductor_keeps_every_bit(device):
     ids = torch.randint(50, (40,), device=device)
     offsets = torch.tensor([0, 13, 40], dtype=torch.int32, device=device)

@@ -6,6 +6,7 @@ import torch
 from common import small_inputs
 from isograd import embedding, flash_attn_func, flash_attn_varlen_func
 
+SEEN = torch.ones(24, 40, dtype=torch.bool)
 BAD_ARGUMENTS = [
     ({"q": torch.zeros(24, 4, 64)}, ValueError, "q has 3 axes"),
     ({"q": torch.zeros(2, 24, 3, 64)}, ValueError, "expected a divisor of heads_q, 3"),
@@ -20,6 +21,17 @@ BAD_ARGUMENTS = [
     ({"alibi_slopes": torch.ones(4, requires_grad=True)}, NotImplementedError, "no gradient"),
     ({"dropout_p": 1.0}, ValueError, "dropout is 1"),
     ({"softcap": float("nan")}, ValueError, "softcap is nan"),
+    (
+        {"mask": torch.zeros(24, 40)},
+        ValueError,
+        "mask is torch.float32; expected a tensor of bools",
+    ),
+    ({"mask": torch.zeros(24, 39).bool()}, ValueError, r"block_mask.shape\[3\].* is 39"),
+    ({"block_mask": torch.ones(3, 5).bool()}, ValueError, "block_size need each other"),
+    ({"block_mask": torch.ones(3, 5).bool(), "block_size": (8, 0)}, ValueError, "block_size is"),
+    ({"block_mask": [[True]], "block_size": 64}, ValueError, "block_mask is a list"),
+    ({"mask": SEEN, "block_mask": SEEN, "block_size": 1}, ValueError, "not both"),
+    ({"key_ranges": torch.zeros(40, 3).int()}, ValueError, r"key_ranges.shape\[3\]"),
 ]
 
 
@@ -43,10 +55,10 @@ def test_a_second_derivative_is_refused():
         dq.sum().backward()
 
 
-def test_a_paged_cache_is_refused():
-    rows, offsets = torch.zeros(6, 1, 8), torch.tensor([0, 6])
-    with pytest.raises(NotImplementedError, match="block_table"):
-        flash_attn_varlen_func(rows, rows, rows, offsets, offsets, 6, 6, block_table=offsets)
+def test_a_result_that_does_not_fit_is_out_of_memory(device):
+    q = torch.zeros(1, 1, 1, 8, device=device).expand(2**20, 2**20, 8, 8)
+    with pytest.raises(torch.OutOfMemoryError, match="isograd could not allocate"):
+        flash_attn_func(q, q, q)
 
 
 @pytest.mark.parametrize("offsets", [[-1, 2, 6], [0, 3, 2], [0, 3, 7], [0, 5, 6], None], ids=str)

@@ -1,112 +1,148 @@
-"""Calls libisograd.so on PyTorch's tensors, stream and allocator."""
+"""Loads the compiled ops, and joins each to autograd, the compiler and torch.func."""
 
 import ctypes
 import os
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
+from torch.utils._pytree import tree_map
 
-from . import structs
+_FOLDER = Path(__file__).parent
+# The binding asks for the library by its soname, and gets the one that is loaded.
+ctypes.CDLL(os.environ.get("ISOGRAD_LIBRARY") or str(_FOLDER / "libisograd.so"))
+BINDING = ctypes.CDLL(str(_FOLDER / "libisograd_torch.so"))
+_KERNELS = torch.library.Library("isograd", "FRAGMENT")
 
-_ERRORS = {1: ValueError, 2: NotImplementedError}  # IG_INVALID_ARGUMENT, IG_UNSUPPORTED
-_OVERRIDES = torch.library.Library("isograd", "FRAGMENT")
-
-
-@cache
-def _load() -> ctypes.CDLL:
-    path = os.environ.get("ISOGRAD_LIBRARY") or Path(__file__).with_name("libisograd.so")
-    library = ctypes.CDLL(str(path))
-    library.ig_last_error.restype = ctypes.c_char_p
-    return library
+Function = Callable[..., Any]
 
 
-def _invoke(name: str, *arguments: ctypes.Structure | ctypes.c_size_t) -> None:
-    library = _load()
-    if status := getattr(library, name)(*map(ctypes.byref, arguments)):
-        raise _ERRORS.get(status, RuntimeError)(f"isograd: {library.ig_last_error().decode()}")
+def wide_type(tensor: torch.Tensor) -> torch.dtype:
+    """The type of the LSE, sinks, slopes and weights that go with a tensor."""
+    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
 
 
-def views(
-    device: torch.device, tensors: Mapping[str, torch.Tensor | None]
-) -> dict[str, structs.Tensor]:
-    """Describe the tensors that are given, after the checks that the library cannot make."""
-    given = {name: tensor for name, tensor in tensors.items() if tensor is not None}
-    for name, tensor in given.items():
-        if tensor.device != device:
-            raise ValueError(f"isograd: {name} is on {tensor.device}; expected {device}")
-        if tensor.dtype not in structs.DTYPES:
-            raise ValueError(f"isograd: {name} is {tensor.dtype}, which no call takes")
-        # The library would take a tensor without axes for an absent one.
-        if not 1 <= tensor.ndim <= 4:
-            raise ValueError(f"isograd: {name} has {tensor.ndim} axes; no call takes that")
-    return {name: structs.view(tensor) for name, tensor in given.items()}
+def autocast(tensor: torch.Tensor) -> torch.Tensor:
+    kind = tensor.device.type
+    eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
+    if eligible and kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind):
+        return tensor.to(torch.get_autocast_dtype(kind))
+    return tensor
 
 
-def call(
-    name: str,
-    device: torch.device,
-    *arguments: ctypes.Structure,
-    fault: Exception | None = None,
-) -> None:
-    """Run a function of the library. `fault` is the error for bad lengths or ids."""
-    context = structs.Context(backend=structs.BACKENDS[device.type])
-    for struct in (context, *arguments):
-        if hasattr(struct, "size"):
-            struct.size = ctypes.sizeof(struct)
-    on_gpu = device.type == "cuda"
-    with torch.cuda.device(device if on_gpu else -1):
-        if on_gpu:
-            context.stream = torch.cuda.current_stream().cuda_stream
-        if name in structs.WITH_WORKSPACE:
-            size = ctypes.c_size_t()
-            _invoke(f"{name}_workspace", context, *arguments, size)
-            workspace = torch.empty(size.value, dtype=torch.uint8, device=device)
-            context.workspace, context.workspace_bytes = workspace.data_ptr(), size.value
-        if fault is not None:
-            faults = torch.zeros((), dtype=torch.int32, device=device)
-            context.faults = faults.data_ptr()
-        _invoke(name, context, *arguments)
-    if fault is None:
-        return
-    if on_gpu:
-        # As for PyTorch's own indices: reading the word here would stall the stream.
-        torch._assert_async(faults == 0, str(fault))
-    elif faults:
-        raise fault
-
-
-def _refuse_tangents(name: str, key: str) -> None:
-    """A custom op drops tangents, which then read as zeros.
-
-    The check is in the dispatcher, where each level of nested torch.func transforms passes it.
-    """
-    differentiable = torch.library.get_kernel(f"isograd::{name}", key)
-
-    def checked(keys: Any, *arguments: Any) -> Any:
-        if forward_ad._current_level >= 0 and any(map(_has_tangent, arguments)):
-            raise NotImplementedError(
-                f"isograd: {name} has no forward-mode derivative (jvp, jacfwd, dual tensors); "
-                "use reverse mode, or PyTorch's own function"
-            )
-        return differentiable.call_boxed(keys, *arguments)
-
-    _OVERRIDES.impl(name, checked, key, with_keyset=True)
-
-
-def _has_tangent(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None
-
-
-def define_op(name: str, schema: str, run: Callable[..., Any], allocate: Callable[..., Any]) -> Any:
-    """Make torch.ops.isograd.NAME. Tracing calls `allocate`, which only makes the outputs."""
-    op = torch.library.custom_op(
-        f"isograd::{name}", run, mutates_args=(), device_types=("cpu", "cuda"), schema=schema
+def is_transformed() -> bool:
+    """Whether a tracer, a function of torch.func or forward mode has to see each op."""
+    return bool(
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch._C._is_tracing()
     )
-    op.register_fake(allocate)
-    for key in ("AutogradCPU", "AutogradCUDA"):
-        _refuse_tangents(name, key)
-    return op
+
+
+def needs_gradients(*arguments: Any) -> bool:
+    return bool(torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments))
+
+
+def named_error(error: OverflowError | MemoryError) -> Exception:
+    """The error that a compiled op means, but has no way to name."""
+    kind = NotImplementedError if isinstance(error, OverflowError) else torch.OutOfMemoryError
+    return kind(*error.args)
+
+
+def run_kernel(op: Any, *arguments: Any) -> Any:
+    """Call an op past autograd."""
+    try:
+        with torch._C._AutoDispatchBelowAutograd():
+            return op._op(*arguments)
+    except (OverflowError, MemoryError) as error:
+        raise named_error(error) from None
+
+
+def _refuse_tangents(name: str, arguments: tuple[Any, ...]) -> None:
+    """An op would drop them, and they would then read as zeros."""
+    if forward_ad._current_level >= 0 and any(
+        isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None
+        for value in arguments
+    ):
+        raise NotImplementedError(
+            f"isograd: {name} has no forward-mode derivative (jvp, jacfwd, dual tensors); "
+            "use reverse mode, or PyTorch's own function"
+        )
+
+
+def _run_each(op: Any, info: Any, axes: tuple[Any, ...], *arguments: Any) -> tuple[Any, Any]:
+    """The rule for vmap."""
+
+    def member(index: int) -> Any:
+        pairs = zip(arguments, axes, strict=True)
+        return op(*(x.select(axis, index) if isinstance(axis, int) else x for x, axis in pairs))
+
+    results = tree_map(lambda *parts: torch.stack(parts), *map(member, range(info.batch_size)))
+    return results, tree_map(lambda _: 0, results)
+
+
+def _make_node(name: str, op: Any, save: Function | None, differentiate: Function | None) -> Any:
+    """Give a function that runs the op, and records it for autograd."""
+
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        if torch._C._are_functorch_transforms_active():
+            # The levels outside this one have to see the op too.
+            with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
+                results = run_kernel(op, *arguments)
+        else:
+            results = run_kernel(op, *arguments)
+        if save is not None:
+            save(ctx, arguments, results)
+        return tuple(results) if isinstance(results, list) else results
+
+    def backward(ctx: Any, *d_results: Any) -> tuple[Any, ...]:
+        if differentiate is None:
+            raise RuntimeError(f"isograd: {name} has no autograd formula, so no second derivative")
+        gradients = differentiate(ctx, *d_results)
+        return (*gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients)))
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    node: Any = type(f"Isograd{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
+    # Function.apply would only look for transforms, which takes as long as a small call.
+    return super(torch.autograd.Function, node).apply
+
+
+def define_op(
+    name: str,
+    allocate: Function,
+    save: Function | None = None,
+    differentiate: Function | None = None,
+) -> Function:
+    """Complete torch.ops.isograd.NAME, and give a function that calls it by the shortest way.
+
+    Tracing calls `allocate`, which only makes the results. `differentiate` gives the gradients of
+    the first arguments. The last arguments may be missing where they have their defaults.
+    """
+    op = getattr(torch.ops.isograd, name).default
+    record = _make_node(name, op, save, differentiate)
+    gives_list = isinstance(op._schema.returns[0].type, torch.ListType)
+
+    def autograd_kernel(*arguments: Any) -> Any:
+        _refuse_tangents(name, arguments)
+        if not needs_gradients(*arguments):
+            return run_kernel(op, *arguments)
+        with enable_single_level_autograd_function():
+            results = record(*arguments)
+        return list(results) if gives_list else results
+
+    def call(*arguments: Any) -> Any:
+        if is_transformed():
+            return op(*arguments)
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
+            return record(*arguments)
+        return run_kernel(op, *arguments)
+
+    torch.library.register_fake(op, allocate, lib=_KERNELS)
+    torch.library.register_vmap(op, partial(_run_each, op), lib=_KERNELS)
+    _KERNELS.impl(op, torch._disable_dynamo(autograd_kernel), "Autograd")
+    return call

@@ -1,67 +1,24 @@
-"""An embedding: gather forward, and scatter-add backward."""
-
-from typing import Any
+"""Embeddings, bags and the MoE combine: a gather forward, and a scatter-add backward."""
 
 import torch
 
-from . import library, structs
+from . import sharded
+from .library import wide_type
+from .problem import require_axes
+from .rows_ops import Entries, gather
 
 
-def _new_values(table: torch.Tensor, ids: torch.Tensor, *_: Any) -> torch.Tensor:
-    return table.new_empty(*ids.shape, table.shape[1])
-
-
-def _describe(
-    table: torch.Tensor, ids: torch.Tensor, values: torch.Tensor, **options: int
-) -> structs.Rows:
-    tensors = {"table": table, "ids": ids, "values": values}
-    return structs.Rows(**library.views(table.device, tensors), **options)
-
-
-def _gather(table: torch.Tensor, ids: torch.Tensor, *_: Any) -> torch.Tensor:
-    values = _new_values(table, ids)
-    fault = IndexError(f"isograd: an id is outside the embedding's {table.shape[0]} rows")
-    library.call("ig_gather", table.device, _describe(table, ids, values), fault=fault)
-    return values
-
-
-def _new_table(values: torch.Tensor, _: torch.Tensor, rows: int, *__: Any) -> torch.Tensor:
-    return values.new_empty(rows, values.shape[1])
-
-
-def _scatter_add(
-    values: torch.Tensor, ids: torch.Tensor, rows: int, padding_id: int, mean: bool
-) -> torch.Tensor:
-    table = _new_table(values, ids, rows)
-    options = {"has_padding_id": padding_id >= 0, "padding_id": padding_id, "mean": mean}
-    described = _describe(table, ids, values, overwrite=True, **options)
-    library.call("ig_scatter_add", table.device, described)
-    return table
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
-    table, ids, *options = inputs
-    ctx.save_for_backward(ids)
-    ctx.numbers = (table.shape[0], *options)
-
-
-def _differentiate(ctx: Any, d_values: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    return backward(d_values, *ctx.saved_tensors, *ctx.numbers), None, None, None
-
-
-forward = library.define_op(
-    "embedding",
-    "(Tensor table, Tensor ids, SymInt padding_id, bool mean) -> Tensor",
-    _gather,
-    _new_values,
-)
-forward.register_autograd(_differentiate, setup_context=_save)
-backward = library.define_op(
-    "embedding_backward",
-    "(Tensor values, Tensor ids, SymInt rows, SymInt padding_id, bool mean) -> Tensor",
-    _scatter_add,
-    _new_table,
-)
+def _padding_id(
+    weight: torch.Tensor, padding_idx: int | None, max_norm: float | None, sparse: bool
+) -> int:
+    """It also makes the checks that an embedding and a bag share."""
+    if max_norm is not None or sparse:
+        raise NotImplementedError("isograd: an embedding supports neither max_norm nor sparse")
+    require_axes("rows, width", weight=weight)
+    rows: int = weight.shape[0]
+    if padding_idx is not None and not -rows <= padding_idx < rows:
+        raise ValueError(f"isograd: padding_idx is {padding_idx}; the weight has {rows} rows")
+    return -1 if padding_idx is None else padding_idx % rows
 
 
 def embedding(
@@ -74,16 +31,10 @@ def embedding(
     sparse: bool = False,
 ) -> torch.Tensor:
     """torch.nn.functional.embedding, whose gradient is summed in a fixed order and rounded once."""
-    if max_norm is not None or sparse:
-        raise NotImplementedError("isograd: an embedding supports neither max_norm nor sparse")
-    if weight.ndim != 2:
-        raise ValueError(f"isograd: weight has {weight.ndim} axes; expected [rows, width]")
-    rows, width = weight.shape
-    if padding_idx is not None and not -rows <= padding_idx < rows:
-        raise ValueError(f"isograd: padding_idx is {padding_idx}; the weight has {rows} rows")
-    padding_id = -1 if padding_idx is None else padding_idx % rows
-    values = forward(weight, input.reshape(-1), padding_id, scale_grad_by_freq)
-    return values.view(*input.shape, width)
+    entries = Entries(_padding_id(weight, padding_idx, max_norm, sparse), scale_grad_by_freq)
+    if sharded.is_sharded(weight):
+        return sharded.embed(input, weight, entries)
+    return gather(weight, input.reshape(-1), *entries).view(*input.shape, weight.shape[1])
 
 
 class Embedding(torch.nn.Embedding):  # type: ignore[misc]  # torch is untyped for the linter
@@ -92,3 +43,83 @@ class Embedding(torch.nn.Embedding):  # type: ignore[misc]  # torch is untyped f
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         options = (self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse)
         return embedding(input, self.weight, self.padding_idx, *options)
+
+
+def _even_offsets(ids: torch.Tensor) -> torch.Tensor:
+    bags, size = ids.shape
+    if size == 0:
+        return torch.zeros(bags + 1, dtype=torch.int64, device=ids.device)
+    return torch.arange(0, bags * size + 1, size, device=ids.device)
+
+
+def _flat_weights(
+    name: str, weights: torch.Tensor | None, ids: torch.Tensor, table: torch.Tensor
+) -> torch.Tensor | None:
+    if weights is None:
+        return None
+    if weights.shape != ids.shape:
+        raise ValueError(f"isograd: {name} is {tuple(weights.shape)}; expected {tuple(ids.shape)}")
+    return weights.reshape(-1).to(wide_type(table))
+
+
+def embedding_bag(
+    input: torch.Tensor,
+    weight: torch.Tensor,
+    offsets: torch.Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: torch.Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> torch.Tensor:
+    """torch.nn.functional.embedding_bag. A mean may have `per_sample_weights` too."""
+    padding_id = _padding_id(weight, padding_idx, max_norm, sparse)
+    if mode not in ("sum", "mean"):
+        kind = NotImplementedError if mode == "max" else ValueError
+        raise kind(f"isograd: mode is {mode!r}; expected 'sum' or 'mean'")
+    if input.is_nested or sharded.is_sharded(weight):
+        raise NotImplementedError("isograd: embedding_bag takes no nested tensor or DTensor")
+    if offsets is None:
+        require_axes("bags, entries", input=input)
+        offsets = _even_offsets(input)
+    else:
+        require_axes("entries", input=input)
+        require_axes("bags", offsets=offsets)
+        if not include_last_offset:
+            offsets = torch.cat([offsets, offsets.new_full((1,), input.shape[0])])
+    weights = _flat_weights("per_sample_weights", per_sample_weights, input, weight)
+    entries = Entries(padding_id, scale_grad_by_freq, weights, offsets, mode == "mean")
+    return gather(weight, input.reshape(-1), *entries)
+
+
+class EmbeddingBag(torch.nn.EmbeddingBag):  # type: ignore[misc]  # torch is untyped for the linter
+    """torch.nn.EmbeddingBag on `embedding_bag`."""
+
+    def forward(
+        self,
+        input: torch.Tensor,
+        offsets: torch.Tensor | None = None,
+        per_sample_weights: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        options = (self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse)
+        last = (per_sample_weights, self.include_last_offset, self.padding_idx)
+        return embedding_bag(input, self.weight, offsets, *options, *last)
+
+
+def moe_combine(
+    outputs: torch.Tensor, slots: torch.Tensor, weights: torch.Tensor | None = None
+) -> torch.Tensor:
+    """Sum each token's rows of the experts' `outputs`, [rows, width], times its `weights`.
+
+    `slots` and `weights` are [..., choices], and the result is [..., width]. A slot names a row, or
+    is -1 for a choice that was dropped. The outputs and the weights get gradients.
+    """
+    require_axes("rows, width", outputs=outputs)
+    if slots.ndim < 2:
+        raise ValueError(f"isograd: slots has {slots.ndim} axes; expected [tokens, choices]")
+    factors = _flat_weights("weights", weights, slots, outputs)
+    entries = Entries(-1, False, factors, _even_offsets(slots.flatten(0, -2)), signed_padding=True)
+    return gather(outputs, slots.reshape(-1), *entries).view(*slots.shape[:-1], outputs.shape[1])

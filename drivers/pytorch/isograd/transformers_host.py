@@ -8,7 +8,7 @@ from transformers import PreTrainedModel
 
 from . import transformers_source as source
 
-# Arguments of some models, and of paged generation, that would change the result.
+# Arguments of some models that would change the result.
 _REFUSED = ("block_indices", "block_table", "cache", "head_mask", "indices")
 # Attention serves these, or they mean nothing to it.
 _KNOWN = frozenset(

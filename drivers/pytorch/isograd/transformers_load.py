@@ -12,14 +12,17 @@ from functools import cache, partial, wraps
 from typing import Any
 
 import torch
-from transformers import PreTrainedModel
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 
 from . import transformers_source as source
+from .transformers_attention import attention_forward
 from .transformers_host import describe, offsets_reach_attention, refusal
-from .transformers_mask import Mask
+from .transformers_mask import Mask, make_mask, tag_mask_functions
 from .transformers_packing import KEYWORD, Packing, documents_of
+from .transformers_paged import keep_attention, paged_attention_forward
 
 NAME = "isograd"
+PAGED_NAME = f"paged|{NAME}"
 _CROSS_INPUTS = ("encoder_hidden_states", "encoder_outputs", "decoder_input_ids")
 
 
@@ -80,14 +83,14 @@ def _read_inputs(
         return None
     is_padding = isinstance(mask, torch.Tensor) and mask.ndim == 2
     has_4d_mask, documents = mask is not None and not is_padding, None
+    inputs = given.get("input_ids")
+    inputs = given.get("inputs_embeds") if inputs is None else inputs
+    batch, tokens = (1, None) if inputs is None or inputs.ndim < 2 else inputs.shape[:2]
     if positions is not None and offsets is None:
         if crosses or positions.ndim != 2 or isinstance(mask, Mask | dict):
             return None
         if not has_4d_mask:
-            documents = documents_of(positions, mask)
-    inputs = given.get("input_ids")
-    inputs = given.get("inputs_embeds") if inputs is None else inputs
-    tokens = None if inputs is None or inputs.ndim < 2 else inputs.shape[1]
+            documents = documents_of(positions, mask, batch)
     return arguments, options | {KEYWORD: Packing(documents, offsets, tokens, has_4d_mask)}
 
 
@@ -109,7 +112,7 @@ def _warn_of_own_attention(model: PreTrainedModel) -> None:
 
 def _admit(model: PreTrainedModel) -> None:
     stacks = [module for module in model.modules() if isinstance(module, PreTrainedModel)]
-    if not any(map(_is_ours, stacks)):
+    if not any(stack.config._attn_implementation in (NAME, PAGED_NAME) for stack in stacks):
         return
     describe(model)
     for stack in stacks:
@@ -141,7 +144,16 @@ def _before_layers(model: PreTrainedModel, chosen: str) -> None:
 
 
 @cache
-def install() -> None:
+def _install() -> None:
+    tag_mask_functions()
+    keep_attention(NAME, PAGED_NAME)
     _follow("get_correct_attn_implementation", _before_layers)
     _follow("post_init", lambda model, _: _admit(model))
     _follow("set_attn_implementation", lambda model, _: _admit(model))
+
+
+def register() -> None:
+    AttentionInterface.register(NAME, attention_forward)
+    AttentionInterface.register(PAGED_NAME, paged_attention_forward)
+    AttentionMaskInterface.register(NAME, make_mask)
+    _install()

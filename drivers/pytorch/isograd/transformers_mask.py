@@ -1,59 +1,16 @@
 """transformers' mask interface. Common masks are described, and only the others are written out."""
 
-import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import wraps
 from typing import Any
 
 import torch
-from transformers.masking_utils import (
-    bidirectional_mask_function,
-    causal_mask_function,
-    prepare_padding_mask,
-    sdpa_mask,
-)
-from transformers.utils.import_utils import is_tracing
+from transformers import masking_utils
+from transformers.masking_utils import bidirectional_mask_function, causal_mask_function, sdpa_mask
 
+from .transformers_band import Band, Documents, add_padding, documents_from, if_any, moved
 
-@dataclass(frozen=True)
-class Band:
-    """The keys that each query sees: a band that ends at the last key, less what else is hidden."""
-
-    causal: bool = False
-    window: tuple[int, int] = (-1, -1)
-    visible: torch.Tensor | None = None  # bool [batch, 1, seq_q or 1, seq_k]
-    documents: torch.Tensor | None = None  # [batch, seq]: equal within a document
-    used: torch.Tensor | None = None  # bool [batch, seq_k]: not padding
-    blind: torch.Tensor | None = None  # bool [batch, seq_q or 1]: the query sees no key
-    chunked: bool = False  # into blocks that are counted from the start of a row
-
-    def hides_nothing(self) -> bool:
-        limited = self.causal or self.window != (-1, -1)
-        return not limited and self.visible is None and self.documents is None
-
-    def to(self, device: torch.device) -> "Band":
-        tensors = (self.visible, self.documents, self.used, self.blind)
-        visible, documents, used, blind = (None if t is None else t.to(device) for t in tensors)
-        return Band(self.causal, self.window, visible, documents, used, blind, self.chunked)
-
-    def additive(self, shape: Sequence[int], dtype: torch.dtype, device: Any) -> torch.Tensor:
-        """The mask of eager attention: 0 where a key is seen, and the least number elsewhere."""
-        queries, keys = shape[2:]
-        places = torch.arange(keys - queries, keys, device=device)
-        ahead = torch.arange(keys, device=device) - places[:, None]
-        left, right = self.window[0], 0 if self.causal else self.window[1]
-        seen = ((ahead >= -left) | (left < 0)) & ((ahead <= right) | (right < 0))
-        if self.visible is not None:
-            seen = seen & self.visible
-        if self.documents is not None:
-            seen = seen & same_document(self.documents)
-        zeros = torch.zeros(shape, dtype=dtype, device=device)
-        return zeros.masked_fill(~seen, torch.finfo(dtype).min)
-
-
-def same_document(documents: torch.Tensor) -> torch.Tensor:
-    return documents[:, None, :, None] == documents[:, None, None, :]
-
+MaskFunction = Callable[..., Any]
 
 # Models and the compiler ask for these. One that is missing here only costs time.
 _PROPERTIES = (
@@ -83,6 +40,7 @@ class Mask(torch.Tensor):  # type: ignore[misc]  # torch is untyped for the lint
     """
 
     band: Band
+    sizes: tuple[int, ...]  # its shape, without the way through __torch_function__
     written: torch.Tensor | None
 
     def write_out(self) -> torch.Tensor:
@@ -101,11 +59,12 @@ class Mask(torch.Tensor):  # type: ignore[misc]  # torch is untyped for the lint
                 return function(*arguments, **options)
         if function in _HAND_ON and isinstance(mask := arguments[0], Mask) and mask.written is None:
             probe = torch.empty(0, dtype=mask.dtype, device=mask.device)
-            moved = function(probe, *written(arguments[1:]), **options)
-            if (moved.dtype, moved.device) == (mask.dtype, mask.device) and "copy" not in options:
+            target = function(probe, *written(arguments[1:]), **options)
+            if (target.dtype, target.device) == (mask.dtype, mask.device) and "copy" not in options:
                 return mask
-            if moved.is_floating_point():
-                return _as_mask(mask.band.to(moved.device), mask.shape, moved.dtype, moved.device)
+            if target.is_floating_point():
+                band = moved(mask.band, target.device)
+                return _as_mask(band, mask.sizes, target.dtype, target.device)
         return function(*written(arguments), **{k: written(v) for k, v in options.items()})
 
 
@@ -122,38 +81,81 @@ def _as_mask(band: Band, shape: Sequence[int], dtype: torch.dtype, device: Any) 
     if not torch.compiler.is_dynamo_compiling() and type(elements) is not torch.Tensor:
         return band.additive(shape, dtype, device)  # A tracer's tensor cannot change its class.
     mask = elements.as_subclass(Mask)
-    mask.band, mask.written = band, None
+    mask.band, mask.sizes, mask.written = band, tuple(shape), None
     return mask
 
 
-def _documents_of(mask_function: Callable[..., Any]) -> torch.Tensor | None:
-    """The tensor in `and_masks(..., packed_sequence_mask_function(tensor))`."""
-    if getattr(mask_function, "__name__", None) != "and_mask":
+def tag_mask_functions() -> None:
+    """Let a function of `and_masks` show its parts. The compiler cannot look into a closure."""
+    join = masking_utils.and_masks
+
+    @wraps(join)
+    def and_masks(*parts: MaskFunction) -> Any:
+        joined = join(*parts)
+        joined.isograd_parts = parts
+        return joined
+
+    masking_utils.and_masks = and_masks
+
+
+_JOINED = masking_utils.and_masks().__code__
+_KINDS = {
+    "causal": causal_mask_function.__code__,
+    "both ways": bidirectional_mask_function.__code__,
+    "window": masking_utils.sliding_window_overlay(1).__code__,
+    "window both ways": masking_utils.sliding_window_bidirectional_overlay(1).__code__,
+    "documents": masking_utils.packed_sequence_mask_function(None).__code__,
+}
+
+
+def _parts_of(function: MaskFunction) -> list[tuple[str, MaskFunction]]:
+    """Each function that has to allow a score, and its kind."""
+    code = getattr(function, "__code__", None)
+    parts = getattr(function, "isograd_parts", None) if code is _JOINED else None
+    if parts is not None:
+        return [found for part in parts for found in _parts_of(part)]
+    kinds = [kind for kind, known in _KINDS.items() if code is known]
+    return [(kinds[0] if kinds else "unknown", function)]
+
+
+def _documents_of(same: MaskFunction, batch: int, tokens: int, device: Any) -> Documents:
+    """transformers' documents are runs, so each starts where a token does not see the last one."""
+    rows, places = torch.arange(batch, device=device), torch.arange(tokens, device=device)
+    continues = same(rows[:, None], None, places[None], (places[None] - 1).clamp(min=0))
+    return documents_from((~continues).cumsum(1))
+
+
+def _describe(
+    function: MaskFunction,
+    size: int | None,
+    shape: Sequence[int],
+    first_query: int | torch.Tensor,
+    device: Any,
+) -> Band | None:
+    """None for a mask that is no band. `first_query` counts from the first key."""
+    batch, _, queries, keys = shape
+    parts = _parts_of(function)
+    kinds = [kind for kind, _ in parts]
+    if kinds == ["both ways"]:
+        return Band()
+    # A static cache ends in unused keys, and may keep its place on the device.
+    end, filled = first_query + queries, None
+    if isinstance(end, torch.Tensor):
+        filled = end.reshape(())
+    elif end > keys or end < queries:
         return None
-    last = inspect.getclosurevars(mask_function).nonlocals["mask_functions"][-1]
-    return inspect.getclosurevars(last).nonlocals.get("packed_sequence_mask")
-
-
-def _used_keys(padding: torch.Tensor | None, count: int, first: int) -> torch.Tensor | None:
-    if padding is None:
-        return None
-    keys = prepare_padding_mask(padding, count, first)[:, first : first + count].bool()
-    return keys if is_tracing(keys) or not keys.all() else None
-
-
-def _if_any(blind: torch.Tensor) -> torch.Tensor | None:
-    return blind if is_tracing(blind) or blind.any() else None
-
-
-def _blind_queries(used: torch.Tensor, window: tuple[int, int], queries: int) -> torch.Tensor:
-    """Those whose window holds only padding."""
-    if window == (-1, -1):
-        return ~used.any(1, keepdim=True)
-    keys, (left, right) = used.shape[1], window
-    before = torch.nn.functional.pad(used.cumsum(1), (1, 0))
-    places = torch.arange(keys - queries, keys, device=used.device)
-    first = (places - left).clamp(min=0) if left >= 0 else torch.zeros_like(places)
-    return before[:, (places + right + 1).clamp(0, keys)] == before[:, first]
+    elif end < keys:
+        filled = torch.full((), end, device=device)
+    if kinds == ["window both ways", "both ways"] and size is not None and filled is None:
+        return Band(False, (size, size))
+    documents = None
+    if kinds[-1] == "documents" and filled is None and queries == keys:
+        kinds, documents = kinds[:-1], _documents_of(parts[-1][1], batch, keys, device)
+    if kinds == ["causal"]:
+        return Band(True, (-1, 0), documents=documents, filled=filled)
+    if kinds == ["window", "causal"] and size is not None:
+        return Band(True, (size - 1, 0), documents=documents, filled=filled)
+    return None
 
 
 def make_mask(
@@ -162,7 +164,7 @@ def make_mask(
     kv_length: int,
     q_offset: int | torch.Tensor = 0,
     kv_offset: int = 0,
-    mask_function: Callable[..., Any] = causal_mask_function,
+    mask_function: MaskFunction = causal_mask_function,
     attention_mask: torch.Tensor | None = None,
     local_size: int | None = None,
     allow_is_causal_skip: bool = True,
@@ -173,46 +175,26 @@ def make_mask(
     device: torch.device | str = "cpu",
     **kwargs: Any,
 ) -> torch.Tensor:
-    """It is never None, which would leave a layer to guess whether it is causal, and its window.
-
-    The two `allow` flags are transformers' word that a function with a `local_size` is a window.
-    """
+    """It is never None, which would leave a layer to guess whether it is causal, and its window."""
     shape = (batch_size, 1, q_length, kv_length)
     dtype = dtype if dtype.is_floating_point else torch.float32
-    # A static cache ends in unused keys, or keeps its place on the device.
-    aligned = not isinstance(q_offset, torch.Tensor) and (
-        q_offset + q_length == kv_offset + kv_length
-    )
-    chunked = local_size is not None and local_size == getattr(config, "attention_chunk_size", None)
-    causal, window, documents = True, None, None
-    if use_vmap or (attention_mask is not None and attention_mask.ndim != 2):
-        window = None  # The model brought a function or a tensor of its own.
-    elif mask_function is bidirectional_mask_function:
-        causal, window = False, (-1, -1)
-    elif aligned and mask_function is causal_mask_function:
-        window = (-1, 0)
-    elif aligned and local_size is not None and allow_is_bidirectional_skip:
-        causal, window = False, (local_size, local_size)
-    elif aligned and not chunked:
-        documents = None if is_tracing() else _documents_of(mask_function)
-        if documents is not None or (local_size is not None and allow_is_causal_skip):
-            window = (-1 if local_size is None else local_size - 1, 0)
+    # Otherwise the model brought a function or a tensor of its own.
+    if not use_vmap and (attention_mask is None or attention_mask.ndim == 2):
+        band = _describe(mask_function, local_size, shape, q_offset - kv_offset, device)
+        if band is not None:
+            padding = None if attention_mask is None else attention_mask.bool()
+            add_padding(band, padding, shape, kv_offset, device)
+            return _as_mask(band, shape, dtype, device)
 
-    if window is not None:
-        used = _used_keys(attention_mask, kv_length, kv_offset)
-        band = Band(causal, window, documents=documents)
-        if used is not None:
-            blind = _if_any(_blind_queries(used, window, q_length))
-            band = Band(causal, window, used[:, None, None], documents, used, blind)
-        return _as_mask(band, shape, dtype, device)
     sizes = (batch_size, q_length, kv_length, q_offset, kv_offset)
     options = {"allow_is_causal_skip": False, "use_vmap": use_vmap, "device": device}
     visible = sdpa_mask(*sizes, mask_function, attention_mask, **options, **kwargs)
     is_square = attention_mask is not None and attention_mask.shape == (batch_size, q_length)
+    chunked = local_size is not None and local_size == getattr(config, "attention_chunk_size", None)
     in_chunks = chunked and local_size is not None and kv_length > local_size
     # Without padding or a function of the model's own, each query sees at least itself.
     may_be_blind = attention_mask is not None or use_vmap
-    blind = _if_any(~visible[:, 0].any(-1)) if may_be_blind else None
+    blind = if_any(~visible[:, 0].any(-1)) if may_be_blind else None
     used = attention_mask if is_square else None
     band = Band(visible=visible, used=used, blind=blind, chunked=in_chunks)
     return _as_mask(band, shape, dtype, device)

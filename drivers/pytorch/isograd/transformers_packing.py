@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from transformers.utils.import_utils import is_tracing
 
+from .transformers_band import Band, Documents, documents_from, same_document
 from .transformers_host import Host, refusal, refusal_text
-from .transformers_mask import Band, same_document
 
 KEYWORD = "isograd_packing"
 _ONE_BY_ONE = "Give each document a row of its own"
@@ -21,13 +21,13 @@ class Packing:
     from one that the model has edited, or the text from an image's patches.
     """
 
-    documents: torch.Tensor | None = None  # [batch or 1, seq], from the positions
+    documents: Documents | None = None  # from the positions
     offsets: torch.Tensor | None = None  # the caller's cu_seq_lens_q
     tokens: int | None = None  # in each row of the caller's input
     has_4d_mask: bool = False
 
 
-def documents_of(positions: Any, used: torch.Tensor | None) -> torch.Tensor | None:
+def documents_of(positions: Any, used: torch.Tensor | None, batch: int) -> Documents | None:
     """Number the documents of each row, or give None if there is one. It may synchronise.
 
     A document starts where the positions return to the row's least. A position that only repeats
@@ -47,20 +47,15 @@ def documents_of(positions: Any, used: torch.Tensor | None) -> torch.Tensor | No
     has_risen = (used & (positions > least)).cumsum(1) > 0
     returns = (is_least & has_risen).any(1, keepdim=True)
     starts = is_least & (returns | ((least == 0) & has_risen[:, -1:])) & (used.cumsum(1) > 1)
-    return starts.cumsum(1) if is_tracing(starts) or starts.any() else None
-
-
-def offsets_of(documents: torch.Tensor) -> torch.Tensor | None:
-    """cu_seqlens over the flattened batch, or None if each row is one document. It synchronises."""
-    starts = documents.diff(prepend=documents[:, :1] - 1).flatten().nonzero()[:, 0]
-    if len(starts) == len(documents):
+    if not is_tracing(starts) and not starts.any():
         return None
-    return torch.nn.functional.pad(starts, (0, 1), value=documents.numel())
+    return documents_from(starts.cumsum(1).expand(batch if len(starts) == 1 else -1, -1))
 
 
-def documents_at(offsets: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-    places = torch.arange(rows.shape[0] * rows.shape[1], device=rows.device)
-    return torch.bucketize(places, offsets, right=True).view(rows.shape[:2])
+def documents_at(offsets: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
+    batch, _, rows, _ = query.shape
+    places = torch.arange(batch * rows, device=query.device)
+    return torch.bucketize(places, offsets, right=True).view(batch, rows)
 
 
 def _require(holds: torch.Tensor, model: str, cause: str) -> None:
@@ -79,9 +74,9 @@ def _refuse_if_packed(model: str, documents: torch.Tensor, cause: str) -> None:
 def require_parted(
     host: Host,
     mask: torch.Tensor,
-    documents: torch.Tensor | None,
+    documents: Documents | None,
     by_offsets: bool,
-    q: torch.Tensor,
+    query: torch.Tensor,
     kwargs: dict[str, Any],
 ) -> None:
     """A mask that the model has edited must part the documents already.
@@ -91,12 +86,13 @@ def require_parted(
     packing = kwargs.get(KEYWORD)
     if packing is None or packing.has_4d_mask:
         return
-    if by_offsets and mask.shape[3] == q.shape[1]:
-        documents = documents_at(kwargs["cu_seq_lens_q"], q)
-    if documents is not None:
+    ids = None if documents is None else documents.ids
+    if by_offsets and mask.shape[3] == query.shape[2]:
+        ids = documents_at(kwargs["cu_seq_lens_q"], query)
+    if ids is not None:
         hidden = ~mask if mask.dtype == torch.bool else mask <= torch.finfo(mask.dtype).min / 2
         cause = "it builds a mask of its own that joins the documents"
-        _require((hidden | same_document(documents)).all(), host.model, cause)
+        _require((hidden | same_document(ids)).all(), host.model, cause)
 
 
 def _obstacle(host: Host, band: Band, has_cache: bool, kwargs: dict[str, Any]) -> str | None:
@@ -116,23 +112,23 @@ def find_documents(
     host: Host,
     band: Band | None,
     causal: bool,
-    q: torch.Tensor,
-    k: torch.Tensor,
+    query: torch.Tensor,
+    has_cache: bool,
     kwargs: dict[str, Any],
-) -> tuple[torch.Tensor | None, bool]:
+) -> tuple[Documents | None, bool]:
     """The documents of one attention call, and whether `cu_seq_lens_q` gives them instead.
 
     `band` is None for a mask that did not come straight from the mask interface.
     """
     packing, offsets = kwargs.get(KEYWORD), kwargs.get("cu_seq_lens_q")
-    rows, has_cache = q.shape[1], q.shape[1] != k.shape[1]
+    batch, _, rows, _ = query.shape
     if offsets is not None:
         tokens = packing.tokens if packing is not None and packing.offsets is offsets else None
         if not causal and tokens is not None and tokens != rows:
             return None, False  # The text's offsets have reached a layer that sees no text.
         own_keys = kwargs.get("cu_seq_lens_k") is not None and band is not None
         if cause := _obstacle(host, band or Band(), has_cache and not own_keys, kwargs):
-            _refuse_if_packed(host.model, documents_at(offsets, q), cause)
+            _refuse_if_packed(host.model, documents_at(offsets, query), cause)
         return None, True
 
     positions = kwargs.get("position_ids")
@@ -143,12 +139,14 @@ def find_documents(
     elif packing is not None:
         documents = packing.documents
     elif band is not None and causal and not has_cache:
-        documents = documents_of(positions, band.used)
+        documents = documents_of(positions, band.used, batch)
     else:
         documents = None
-    if documents is None or documents.shape[1] != rows:
+    if documents is None or documents.ids.shape[1] != rows:
         return None, False
     if cause := _obstacle(host, band or Band(), has_cache, kwargs):
-        _refuse_if_packed(host.model, documents, cause)
+        _refuse_if_packed(host.model, documents.ids, cause)
         return None, False
-    return documents.to(q.device).expand(q.shape[:2]), False
+    if documents.ids.shape[0] != batch:
+        documents = documents_from(documents.ids.expand(batch, rows))
+    return documents, False
