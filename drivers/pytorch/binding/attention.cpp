@@ -1,5 +1,5 @@
 // The attention ops. attention_ops.py says what their arguments mean, and gives them gradients.
-#include <stdexcept>
+#include <algorithm>
 #include <vector>
 
 #include "call.h"
@@ -123,7 +123,8 @@ void forward(StableIValue *values, uint64_t /*arguments*/, uint64_t /*results*/)
   if (may_fault) call.watch_faults();
   call.run_with_workspace(ig_attention_forward_workspace, ig_attention_forward, attention);
   if (may_fault)
-    call.check_faults<std::invalid_argument>(
+    call.check_faults(
+        Error::kValue,
         has_cache ? "isograd: a sequence's length or left padding does not fit its room, or "
                     "block_table or cache_batch_idx names a place outside the cache"
                   : "isograd: cu_seqlens_q and cu_seqlens_k must not be negative, decrease, pass "

@@ -4,7 +4,6 @@
 #include <torch/csrc/stable/ops.h>
 
 #include <algorithm>
-#include <new>
 #include <stdexcept>
 #include <utility>
 
@@ -12,20 +11,6 @@ namespace isograd {
 namespace {
 
 constexpr int kMostAxes = 4;
-
-// PyTorch makes a MemoryError of this, with its text. Tools that search for a batch size read that.
-class OutOfMemory : public std::bad_alloc {
- public:
-  explicit OutOfMemory(bool on_gpu) : on_gpu_(on_gpu) {}
-
-  const char *what() const noexcept override {
-    return on_gpu_ ? "CUDA out of memory. isograd could not allocate a result or a workspace"
-                   : "isograd could not allocate a result or a workspace";
-  }
-
- private:
-  bool on_gpu_;
-};
 
 std::string name_of(const torch::stable::Device &device) {
   if (device.is_cuda()) return "cuda:" + std::to_string(device.index());
@@ -62,8 +47,8 @@ ig_dtype dtype_of(const char *name, ScalarType type) {
     case ScalarType::Byte:
       return IG_U8;
     default:
-      throw std::invalid_argument(std::string("isograd: ") + name + " is " + name_of(type) +
-                                  ", which no call takes");
+      fail(Error::kValue,
+           std::string("isograd: ") + name + " is " + name_of(type) + ", which no call takes");
   }
 }
 
@@ -87,6 +72,13 @@ StableIValue dispatch(const char *name, const char *overload, const Values &...v
 }
 
 }  // namespace
+
+void fail(Error error, const std::string &message) {
+  if (error == Error::kValue) throw std::invalid_argument(message + " [ValueError]");
+  if (error == Error::kIndex) throw std::out_of_range(message + " [IndexError]");
+  throw std::runtime_error(
+      message + (error == Error::kOutOfMemory ? " [OutOfMemoryError]" : " [NotImplementedError]"));
+}
 
 ig_tensor transposed(ig_tensor tensor) {
   if (tensor.ndim != kMostAxes) return tensor;
@@ -114,13 +106,13 @@ Call::Call(const Tensor &first)
 ig_tensor Call::describe(const char *name, const Tensor &tensor, const void *data,
                          ScalarType type) const {
   if (const auto device = tensor.device(); device != device_)
-    throw std::invalid_argument(std::string("isograd: ") + name + " is on " + name_of(device) +
-                                "; expected " + name_of(device_));
+    fail(Error::kValue, std::string("isograd: ") + name + " is on " + name_of(device) +
+                            "; expected " + name_of(device_));
   const auto axes = static_cast<int32_t>(tensor.dim());
   // The library would take a tensor without axes for an absent one.
   if (axes < 1 || axes > kMostAxes)
-    throw std::invalid_argument(std::string("isograd: ") + name + " has " + std::to_string(axes) +
-                                " axes; no call takes that");
+    fail(Error::kValue, std::string("isograd: ") + name + " has " + std::to_string(axes) +
+                            " axes; no call takes that");
   ig_tensor view{.data = const_cast<void *>(data), .dtype = dtype_of(name, type), .ndim = axes};
   std::copy_n(tensor.sizes().data(), axes, view.shape);
   std::copy_n(tensor.strides().data(), axes, view.strides);
@@ -159,15 +151,17 @@ Tensor Call::empty(torch::headeronly::IntHeaderOnlyArrayRef shape, ScalarType ty
                                static_cast<int32_t>(boxed(type)),
                                static_cast<int32_t>(boxed(device_.type())), device_.index(),
                                &handle) != AOTI_TORCH_SUCCESS)
-    throw OutOfMemory(device_.is_cuda());
+    // Tools that search for a batch size look for the first words.
+    fail(Error::kOutOfMemory, std::string(device_.is_cuda() ? "CUDA out of memory. " : "") +
+                                  "isograd could not allocate a result or a workspace");
   return Tensor(handle);
 }
 
 void Call::require(ig_status status) {
   if (status == IG_OK) return;
   const std::string message = std::string("isograd: ") + ig_last_error();
-  if (status == IG_INVALID_ARGUMENT) throw std::invalid_argument(message);
-  if (status == IG_UNSUPPORTED) throw std::overflow_error(message);
+  if (status == IG_INVALID_ARGUMENT) fail(Error::kValue, message);
+  if (status == IG_UNSUPPORTED) fail(Error::kNotImplemented, message);
   throw std::runtime_error(message);
 }
 
@@ -183,13 +177,15 @@ void Call::watch_faults() {
   context_.faults = static_cast<uint32_t *>(faults_->mutable_data_ptr());
 }
 
-bool Call::has_faulted(const std::string &message) const {
-  if (!faults_) return false;
-  if (!device_.is_cuda()) return *context_.faults != 0;
+void Call::check_faults(Error error, const std::string &message) const {
+  if (!faults_) return;
+  if (!device_.is_cuda()) {
+    if (*context_.faults != 0) fail(error, message);
+    return;
+  }
   // As for PyTorch's own indices: reading the word here would stall the stream.
   StableIValue is_clean = dispatch("aten::logical_not", "", *faults_);
   dispatch("aten::_assert_async", "msg", Stack(&is_clean).take<Tensor>(), message);
-  return false;
 }
 
 }  // namespace isograd

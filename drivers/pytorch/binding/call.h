@@ -53,11 +53,12 @@ bool is_transposed(const Tensor &tensor);
 // The type of an LSE, or of the gradient of weights.
 ScalarType wide_type(const Tensor &tensor);
 
+// An op cannot choose its Python exception. So a message ends with the name of the one that it
+// means, which library.py then raises. In a compiled graph, PyTorch's own choice stands.
+enum class Error { kValue, kIndex, kNotImplemented, kOutOfMemory };
+[[noreturn]] void fail(Error error, const std::string &message);
+
 // One call of the library, on the device of its first tensor.
-//
-// PyTorch turns invalid_argument into ValueError, and out_of_range into IndexError. No standard
-// exception becomes NotImplementedError, so overflow_error stands for that, and library.py mends
-// it.
 class Call {
  public:
   explicit Call(const Tensor &first);
@@ -86,18 +87,13 @@ class Call {
 
   // Bad lengths and ids are seen only by the kernels. Watch before the run, and check after it.
   void watch_faults();
-
-  template <class Error>
-  void check_faults(const std::string &message) const {
-    if (has_faulted(message)) throw Error(message);
-  }
+  void check_faults(Error error, const std::string &message) const;
 
  private:
   static void require(ig_status status);
   ig_tensor describe(const char *name, const Tensor &tensor, const void *data,
                      ScalarType type) const;
   void allocate_workspace();
-  bool has_faulted(const std::string &message) const;
 
   torch::stable::Device device_;
   std::optional<torch::stable::accelerator::DeviceGuard> guard_;

@@ -1,5 +1,5 @@
 // Attention with no option but a causal mask and a scale. plain.py says why it has ops of its own.
-#include <stdexcept>
+#include <vector>
 
 #include "call.h"
 
@@ -58,7 +58,7 @@ void forward(StableIValue *values, uint64_t /*arguments*/, uint64_t results) {
   const auto gives_mask = stack.take<bool>();
   const auto scale = stack.take<std::optional<double>>();
   if (bias || dropout != 0 || gives_mask || scale == 0)
-    throw std::invalid_argument("isograd: this op takes no bias, dropout or scale of 0");
+    fail(Error::kValue, "isograd: this op takes no bias, dropout or scale of 0");
   Call call(operands.q);
   ig_attention attention = describe(call, operands, true, causal, scale);
   const auto [batch, rows, heads, dim] = attention.q.shape;

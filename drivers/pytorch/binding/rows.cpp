@@ -1,7 +1,7 @@
 // The ops on rows. rows_ops.py says what their arguments mean, and gives them gradients.
 #include <torch/csrc/stable/ops.h>
 
-#include <stdexcept>
+#include <algorithm>
 
 #include "call.h"
 
@@ -46,9 +46,10 @@ void gather(StableIValue *values, uint64_t /*arguments*/, uint64_t /*results*/) 
   rows.values = call.output("values", result);
   call.watch_faults();
   call.run_with_workspace(ig_gather_workspace, ig_gather, rows);
-  call.check_faults<std::out_of_range>(
+  call.check_faults(
+      Error::kIndex,
       "isograd: an id is outside the embedding's " + std::to_string(rows.table.shape[0]) + " rows" +
-      (entries.offsets ? ", or an offset is negative, decreases or passes the last id" : ""));
+          (entries.offsets ? ", or an offset is negative, decreases or passes the last id" : ""));
   values[0] = boxed(result);
 }
 
@@ -106,8 +107,7 @@ void scatter_add(StableIValue *values, uint64_t /*arguments*/, uint64_t /*result
   }
   call.watch_faults();
   call.run_with_workspace(ig_scatter_add_workspace, ig_scatter_add, rows);
-  call.check_faults<std::out_of_range>(
-      "isograd: an index is negative, or past the end of its axis");
+  call.check_faults(Error::kIndex, "isograd: an index is negative, or past the end of its axis");
   if (!kInPlace) values[0] = boxed(table);
 }
 

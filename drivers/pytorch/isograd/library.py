@@ -18,6 +18,9 @@ ctypes.CDLL(os.environ.get("ISOGRAD_LIBRARY") or str(_FOLDER / "libisograd.so"))
 BINDING = ctypes.CDLL(str(_FOLDER / "libisograd_torch.so"))
 _KERNELS = torch.library.Library("isograd", "FRAGMENT")
 
+_KINDS = (ValueError, IndexError, NotImplementedError, torch.OutOfMemoryError)
+_ERRORS = {kind.__name__: kind for kind in _KINDS}
+
 Function = Callable[..., Any]
 
 
@@ -48,10 +51,11 @@ def needs_gradients(*arguments: Any) -> bool:
     return bool(torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments))
 
 
-def named_error(error: OverflowError | MemoryError) -> Exception:
-    """The error that a compiled op means, but has no way to name."""
-    kind = NotImplementedError if isinstance(error, OverflowError) else torch.OutOfMemoryError
-    return kind(*error.args)
+def raise_as_named(error: Exception) -> None:
+    """Raise the exception whose name ends the message of a compiled op, if one does."""
+    message, _, name = str(error).rpartition(" [")
+    if kind := _ERRORS.get(name.removesuffix("]")):
+        raise kind(message) from None
 
 
 def run_kernel(op: Any, *arguments: Any) -> Any:
@@ -59,8 +63,9 @@ def run_kernel(op: Any, *arguments: Any) -> Any:
     try:
         with torch._C._AutoDispatchBelowAutograd():
             return op._op(*arguments)
-    except (OverflowError, MemoryError) as error:
-        raise named_error(error) from None
+    except Exception as error:
+        raise_as_named(error)
+        raise
 
 
 def _refuse_tangents(name: str, arguments: tuple[Any, ...]) -> None:
@@ -86,8 +91,10 @@ def _run_each(op: Any, info: Any, axes: tuple[Any, ...], *arguments: Any) -> tup
     return results, tree_map(lambda _: 0, results)
 
 
-def _make_node(name: str, op: Any, save: Function | None, differentiate: Function | None) -> Any:
-    """Give a function that runs the op, and records it for autograd."""
+def _make_nodes(
+    name: str, op: Any, save: Function | None, differentiate: Function | None
+) -> tuple[Function, Function]:
+    """Functions that run the op and record it: for autograd, and for one level of torch.func."""
 
     def forward(ctx: Any, *arguments: Any) -> Any:
         if torch._C._are_functorch_transforms_active():
@@ -107,9 +114,11 @@ def _make_node(name: str, op: Any, save: Function | None, differentiate: Functio
         return (*gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients)))
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    node: Any = type(f"Isograd{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
+    title = f"Isograd{name.title().replace('_', '')}"
+    node: Any = type(title, (torch.autograd.Function,), methods)
+    level: Any = type(title, (torch.autograd.function._SingleLevelFunction,), methods)
     # Function.apply would only look for transforms, which takes as long as a small call.
-    return super(torch.autograd.Function, node).apply
+    return super(torch.autograd.Function, node).apply, level.apply
 
 
 def define_op(
@@ -124,14 +133,17 @@ def define_op(
     the first arguments. The last arguments may be missing where they have their defaults.
     """
     op = getattr(torch.ops.isograd, name).default
-    record = _make_node(name, op, save, differentiate)
+    record, record_level = _make_nodes(name, op, save, differentiate)
     gives_list = isinstance(op._schema.returns[0].type, torch.ListType)
 
     def autograd_kernel(*arguments: Any) -> Any:
         _refuse_tangents(name, arguments)
         if not needs_gradients(*arguments):
             return run_kernel(op, *arguments)
-        with enable_single_level_autograd_function():
+        if torch._C._are_functorch_transforms_active():
+            with enable_single_level_autograd_function():
+                results = record_level(*arguments)
+        else:
             results = record(*arguments)
         return list(results) if gives_list else results
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .attention_ops import new_like
-from .library import BINDING, autocast, is_transformed, named_error
+from .library import BINDING, autocast, is_transformed, raise_as_named
 
 _FUSED = "_scaled_dot_product_fused_attention_overrideable"
 _SCHEMAS = {
@@ -88,5 +88,6 @@ def attend(
             return _train(q, k, v, None, 0.0, causal, scale=scale)[0]
         q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
         return _train(q, k, v, None, 0.0, causal, scale=scale)[0].transpose(1, 2)
-    except (OverflowError, MemoryError) as error:
-        raise named_error(error) from None
+    except Exception as error:
+        raise_as_named(error)
+        raise

@@ -12,7 +12,8 @@ from .transformers_band import Band, Documents, add_padding, documents_from, if_
 
 MaskFunction = Callable[..., Any]
 
-# Models and the compiler ask for these. One that is missing here only costs time.
+# Models and the compiler ask for these. One that is missing here only costs time, and later
+# releases of PyTorch lack some.
 _PROPERTIES = (
     "shape ndim dtype device layout is_cuda is_cpu is_meta is_sparse is_nested is_quantized "
     "is_mkldnn is_leaf requires_grad grad grad_fn names _base _version"
@@ -22,7 +23,7 @@ _METHODS = (
     "is_contiguous is_conj is_neg is_inference untyped_storage _is_view"
 )
 _READ_NO_ELEMENT = (
-    *(getattr(torch.Tensor, name).__get__ for name in _PROPERTIES.split()),
+    *(getattr(torch.Tensor, n).__get__ for n in _PROPERTIES.split() if hasattr(torch.Tensor, n)),
     *(getattr(torch.Tensor, name) for name in _METHODS.split()),
     torch.Tensor.requires_grad.__set__,
     torch.is_floating_point,
