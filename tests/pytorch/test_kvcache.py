@@ -108,6 +108,7 @@ TABLE = torch.tensor([[0], [1]])
         ({"cache_seqlens": 3, "cache_leftpad": torch.tensor([4, 0])}, ValueError, "its room"),
         ({"block_table": TABLE + 1}, ValueError, "outside the cache"),
         ({"block_table": TABLE, "cache_batch_idx": TABLE[:, 0]}, ValueError, "not both"),
+        ({"cache_seqlens": torch.tensor([3])}, ValueError, r"cache_seqlens is \(1,\)"),
         ({"k": NEW}, ValueError, "need each other"),
         ({"k": NEW, "v": NEW}, ValueError, "need cache_seqlens"),
         ({"k": NEW, "v": NEW[:, :, :1], "cache_seqlens": 0}, ValueError, r"v is \(2, 2, 1, 64\)"),

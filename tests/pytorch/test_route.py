@@ -8,6 +8,7 @@ from common import assert_same, differentiate, random
 from models import TOKENS, make_model, token_ids
 from torch._inductor.utils import run_and_get_code
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 ENTRIES = 4096
 
@@ -34,10 +35,13 @@ def sums(x, ids):
         "scatter_reduce": lambda: x.scatter_reduce(0, wide, ones, "sum", include_self=False),
         "mean": lambda: (x * 1).scatter_reduce_(0, wide, ones, "mean"),
         "gather": lambda: x.gather(0, wide),
+        "narrow": lambda: x.gather(0, wide[:, :1]),
+        "constant": lambda: x * torch.zeros_like(x).index_add_(0, ids, ones),
     }
 
 
 NAMES = {"index_select": "index_add", "gather": "scatter_add", "mean": "scatter_reduce"}
+NAMES |= {"narrow": "scatter_add", "constant": "index_add"}
 
 
 def both_passes(function, x):
@@ -132,6 +136,98 @@ def test_what_is_left_runs_as_before_and_is_named(device):
     assert len(caught) == len(routing.left) == 4 and not routing.taken
     for words in ("HandWrittenAttention: it computes", "mode is 'max'", "'prod'", "the limits are"):
         assert words in str(routing)
+
+
+def test_a_compiled_call_past_a_limit_is_left_too(device):
+    def run(wide, z, ids):
+        return functional.scaled_dot_product_attention(wide, wide, wide), z.index_add(0, ids, z)
+
+    z = torch.randn(3, dtype=torch.complex64, device=device)
+    inputs = (torch.randn(4, 600, device=device), z, torch.arange(3, device=device))
+    expected = run(*inputs)
+    with isograd.route(devices=[device]) as routing, pytest.warns(match="could not take over"):
+        got = torch.compile(run, fullgraph=True, backend="aot_eager")(*inputs)
+    torch.testing.assert_close(got, expected)
+    assert {"attention", "index_add"} <= routing.left.keys() and not routing.taken
+
+
+def test_empty_indices_and_strides_are_as_in_pytorch(device):
+    x, none = torch.randn(4, 3, device=device).T, torch.zeros(0, 4, device=device).long()
+
+    def run():
+        leaf, ids = x.clone().requires_grad_(), torch.arange(3, device=device)
+        return [
+            x.scatter_add(0, none, x),
+            x.scatter_reduce(0, none, x, "mean"),
+            isograd.scatter_add_(x.clone(), 0, none, x),
+            *torch.autograd.grad(leaf.gather(0, none).sum(), leaf),
+            x.index_add(0, ids, x),
+            x.scatter_add(0, ids[:, None], x),
+        ]
+
+    expected = run()
+    with isograd.route(devices=[device]):
+        torch.testing.assert_close(run(), expected, check_stride=True)
+
+
+def test_a_count_of_ids_may_depend_on_data(device):
+    def function(x):
+        ids = (x[:, 0] > 0).nonzero()
+        picked = x.gather(0, ids.expand(-1, 4)) + x[ids[:, 0]]
+        return x.index_add(0, ids[:, 0], picked)
+
+    inputs = random(torch.float32, device, x=(9, 4))
+    expected = differentiate(function, inputs)
+    with isograd.route(devices=[device]) as routing:
+        got = differentiate(torch.compile(function, fullgraph=True, backend="aot_eager"), inputs)
+    torch.testing.assert_close(got, expected)
+    assert routing.taken == {"index_add", "index_put", "scatter_add"}
+
+
+def test_the_math_backend_keeps_its_second_derivative(device):
+    def penalty(x):
+        with sdpa_kernel(SDPBackend.MATH):
+            out = functional.scaled_dot_product_attention(x, x, x)
+        return torch.autograd.grad(out.square().sum(), x, create_graph=True)[0]
+
+    inputs = random(torch.float32, device, x=(1, 2, 5, 8))
+    expected = differentiate(penalty, inputs)
+    with isograd.route(devices=[device]), pytest.warns(match="math backend"):
+        assert_same(differentiate(penalty, inputs), expected)
+
+
+class Weighing(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.heads = torch.nn.MultiheadAttention(8, 2)
+
+    def forward(self, x):
+        return self.heads(x, x, x)
+
+
+def test_attention_that_passes_the_dispatcher_by_is_named(device):
+    sizes = {"vocab_size": 9, "n_embd": 8, "n_layer": 1, "n_head": 2, "rotary_dim": 2}
+    gptj = transformers.GPTJModel(transformers.GPTJConfig(**sizes))
+    watched = make_model("llama", "eager", output_attentions=True)
+    block = Block().to(device).eval()
+    with pytest.warns(match="could not take over"):
+        routing = isograd.route(torch.nn.ModuleList([Weighing(), gptj, watched]), devices=[device])
+        with routing, torch.no_grad():
+            block(torch.zeros(1, 3, device=device).long())
+            assert len(watched(token_ids(1, 4)).attentions) == 2
+    named = {"Weighing", "GPTJAttention", "LlamaModel", "_transformer_encoder_layer_fwd.default"}
+    assert named <= routing.left.keys()
+
+
+def test_every_stack_is_switched_until_the_last_routing_closes():
+    config = transformers.T5Config(d_model=8, d_ff=8, num_layers=1, vocab_size=64)
+    model = transformers.AutoModelForSeq2SeqLM.from_config(config, attn_implementation="eager")
+    parts = (model, model.encoder, model.decoder)
+    routings = [isograd.route(model), isograd.route(model)]
+    for routing in routings:
+        assert [part.config._attn_implementation for part in parts] == ["isograd"] * 3
+        routing.close()
+    assert [part.config._attn_implementation for part in parts] == ["eager"] * 3
 
 
 def test_a_wrong_call_gets_pytorchs_error(device):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 from operator import mul
+from typing import Any
 
 import torch
 
@@ -12,6 +13,15 @@ from .library import is_transformed, needs_gradients, run_kernel
 
 def _product(sizes: Sequence[int]) -> int:
     return reduce(mul, sizes, 1)
+
+
+def surely(condition: Any) -> bool:
+    """False where a graph's data would decide it."""
+    if type(condition) is bool and not torch.compiler.is_compiling():
+        return condition
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # This import takes a second.
+
+    return guard_or_false(condition)  # type: ignore[no-any-return]
 
 
 def _add_along(
@@ -40,7 +50,8 @@ def _add_along(
             ids = torch.where((ids >= 0) & (ids < rows), ids + starts, -1)
     ids = ids.flatten() if ids.shape[2] == 1 else ids.flatten(0, 1)
 
-    if in_place and not is_transformed() and not needs_gradients(input, source):
+    is_real = type(table) is type(values) is type(ids) is torch.Tensor and not is_transformed()
+    if in_place and is_real and not needs_gradients(input, source):
         run_kernel(torch.ops.isograd.scatter_add_into.default, table, ids, values, alpha)
         if table.data_ptr() == input.data_ptr():
             torch.autograd.graph.increment_version(input)
@@ -48,7 +59,7 @@ def _add_along(
     else:
         table = rows_ops.scatter_add(table, ids, values, alpha)
     result = (table.T if across else table).reshape(input.shape)
-    return input.copy_(result) if in_place else result
+    return input.copy_(result) if in_place else result.contiguous()
 
 
 def _axis(input: torch.Tensor, dim: int, source: torch.Tensor) -> int:
@@ -105,7 +116,7 @@ def index_add_(
 
 def _shared(index: torch.Tensor, axes: range) -> torch.Tensor:
     """Cut the axes down to 1, if the index was only expanded along them all."""
-    if all(index.shape[axis] == 1 or index.stride(axis) == 0 for axis in axes):
+    if all(surely(index.shape[axis] == 1) or surely(index.stride(axis) == 0) for axis in axes):
         for axis in axes:
             index = index.narrow(axis, 0, 1)
     return index
@@ -114,7 +125,7 @@ def _shared(index: torch.Tensor, axes: range) -> torch.Tensor:
 def _scatter_add(
     input: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tensor, in_place: bool
 ) -> torch.Tensor:
-    if _is_exact(input) or index.numel() == 0:
+    if _is_exact(input) or surely(index.numel() == 0):
         return (input.scatter_add_ if in_place else input.scatter_add)(dim, index, src)
     dim = _axis(input, dim, src)
     if 0 in (input.ndim, index.ndim, src.ndim):
@@ -122,7 +133,7 @@ def _scatter_add(
         result = _scatter_add(table, dim, index, src, in_place)
         return input if in_place else result.view(input.shape)
     if index.ndim != input.ndim or any(
-        size > src.shape[axis] or (axis != dim and size > input.shape[axis])
+        surely(size > src.shape[axis]) or (axis != dim and surely(size > input.shape[axis]))
         for axis, size in enumerate(index.shape)
     ):
         shapes = f"{tuple(index.shape)}, input {tuple(input.shape)} and src {tuple(src.shape)}"
@@ -133,7 +144,7 @@ def _scatter_add(
         src = src[tuple(slice(size) for size in index.shape)]
     reached = (*index.shape[:dim], input.shape[dim], *index.shape[dim + 1 :])
     if input.shape != reached:
-        result = input if in_place else input.clone()
+        result = input if in_place else input.clone(memory_format=torch.contiguous_format)
         _scatter_add(result[tuple(slice(size) for size in reached)], dim, index, src, True)
         return result
     index = _shared(_shared(index, range(dim)), range(dim + 1, index.ndim))

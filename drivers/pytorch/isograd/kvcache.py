@@ -88,6 +88,9 @@ def flash_attn_with_kvcache(
     ends = cache_seqlens
     if ends is None and table is not None:
         ends = table.shape[-1] * page_rows
+    for name, tensor in (("cache_seqlens", ends), ("cache_leftpad", cache_leftpad)):
+        if isinstance(tensor, torch.Tensor) and tensor.shape != (batch,):
+            raise ValueError(f"isograd: {name} is {tuple(tensor.shape)}; expected ({batch},)")
     if ends is not None and not isinstance(ends, torch.Tensor):
         ends = torch.full((batch,), ends, dtype=torch.int32, device=q.device)
     if k is not None and v is not None and ends is not None:

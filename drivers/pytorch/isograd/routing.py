@@ -1,20 +1,16 @@
 """One call that routes a program's attention, embeddings and indexed sums to isograd."""
 
-import inspect
-import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
 import torch
 
-from . import routing_kernels
+from . import routing_kernels, routing_layers
 
 _CACHE_TAG = "+isograd"
-_OTHER_KERNELS = re.compile("flex_attention|flash_attn.*|memory_efficient_attention")
 
 
 class Routing:
@@ -103,44 +99,6 @@ def _compiled_frames() -> int:
     return getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0)
 
 
-def _own_attention(kind: type) -> str | None:
-    """Why a layer's attention will never reach the dispatcher as one op, judging by its code."""
-    forward = inspect.unwrap(kind.forward)  # type: ignore[attr-defined]
-    names = set(forward.__code__.co_names) if inspect.isfunction(forward) else set()
-    if kernel := next(filter(_OTHER_KERNELS.fullmatch, sorted(names)), None):
-        is_ours = "isograd" in names or "isograd" in repr(
-            getattr(forward.__globals__.get(kernel), "__module__", None)
-        )
-        return None if is_ours else f"it calls {kernel}"
-    by_hand = names & {"softmax", "Softmax"} and "scaled_dot_product_attention" not in names
-    if by_hand and re.search("Attention|Attn", kind.__name__):
-        return "it computes its attention itself"
-    return None
-
-
-def _transformers_models(module: torch.nn.Module) -> Iterator[Any]:
-    """The outermost ones. A wrapper such as DistributedDataParallel may hold them."""
-    if isinstance(module, sys.modules["transformers"].PreTrainedModel):
-        yield module
-    else:
-        for child in module.children():
-            yield from _transformers_models(child)
-
-
-def _switch_attention(model: torch.nn.Module, routing: Routing) -> None:
-    """Through transformers' own interface, masks arrive as lengths and not as tensors."""
-    from .transformers_load import NAME, register
-
-    for part in _transformers_models(model):
-        register()
-        configs = {"": part.config} | {n: getattr(part.config, n) for n in part.config.sub_configs}
-        before = {n: c._attn_implementation for n, c in configs.items() if c is not None}
-        part.set_attn_implementation(NAME)
-        routing._undo.callback(part.set_attn_implementation, before)
-        if part.config._attn_implementation == NAME:
-            routing._note("attention", None)
-
-
 def route(model: torch.nn.Module | None = None, *, devices: Sequence[str] | None = None) -> Routing:
     """Run PyTorch's attention, embedding gradients and indexed sums on isograd, compiled or not.
 
@@ -166,10 +124,7 @@ def route(model: torch.nn.Module | None = None, *, devices: Sequence[str] | None
         _DISPATCHER.add(routing)
         routing._undo.callback(_DISPATCHER.remove, routing)
         if model is not None:
-            if "transformers" in sys.modules:
-                _switch_attention(model, routing)
-            for kind in dict.fromkeys(map(type, model.modules())):
-                if reason := _own_attention(kind):
-                    routing._note(kind.__name__, reason)
+            for name, reason in routing_layers.take_over(model, routing._undo):
+                routing._note(name, reason)
         on_failure.pop_all()
     return routing

@@ -12,6 +12,8 @@ from .problem import compiler_may_recompute
 from .sdpa import scaled_dot_product_attention
 
 aten = torch.ops.aten
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+_MOST_DIM, _MOST_DIM_V = 576, 512
 # It is told an op's name, and why that was left to PyTorch, or None.
 Listener = Callable[[str, str | None], None]
 
@@ -20,14 +22,38 @@ def _is_traced(tensor: torch.Tensor) -> bool:
     return type(tensor) is not torch.Tensor and is_fake(tensor)
 
 
-def _attention(query: torch.Tensor, *arguments: Any, **options: Any) -> torch.Tensor:
-    has_dropout = len(arguments) > 3 and arguments[3]
-    if has_dropout and compiler_may_recompute() and _is_traced(query):
-        raise NotImplementedError(
-            "under a memory budget the compiler could draw its dropout twice; "
-            "call isograd.scaled_dot_product_attention instead"
-        )
-    return scaled_dot_product_attention(query, *arguments, **options)
+def _require_served(tensor: torch.Tensor) -> None:
+    """The library would refuse too, but in a compiled graph that is too late to leave the call."""
+    if tensor.dtype not in _FLOATS and not (tensor.dtype == torch.float64 and tensor.is_cpu):
+        raise NotImplementedError(f"it gets {tensor.dtype} on {tensor.device.type}")
+
+
+def _attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    **options: Any,
+) -> torch.Tensor:
+    flags = torch.backends.cuda
+    if not (
+        flags.flash_sdp_enabled() or flags.mem_efficient_sdp_enabled() or flags.cudnn_sdp_enabled()
+    ):
+        raise NotImplementedError("the program asks for PyTorch's math backend")
+    if _is_traced(query):
+        if not (0 < query.shape[-1] <= _MOST_DIM and 0 < value.shape[-1] <= _MOST_DIM_V):
+            raise NotImplementedError(f"the limits are dim {_MOST_DIM}, and {_MOST_DIM_V} for V")
+        if dropout_p >= 1:
+            raise NotImplementedError("its dropout is 1")
+        if dropout_p and compiler_may_recompute():
+            raise NotImplementedError(
+                "under a memory budget the compiler could draw its dropout twice; "
+                "call isograd.scaled_dot_product_attention instead"
+            )
+    arguments = (query, key, value, attn_mask, dropout_p, is_causal)
+    return scaled_dot_product_attention(*arguments, **options)
 
 
 def _embedding_backward(
@@ -51,20 +77,28 @@ def _embedding_bag(
     return out, *(offsets.new_empty(0) for _ in range(3))
 
 
-def _index_put(
-    input: torch.Tensor, indices: list[Any], values: torch.Tensor, accumulate: bool = False
-) -> Any:
-    kinds = [index.dtype in (torch.bool, torch.uint8) for index in indices if index is not None]
-    if not accumulate or all(kinds):  # A mask names no element twice.
-        return NotImplemented
-    if any(kinds):
+def _are_masks(indices: list[Any]) -> list[bool]:
+    return [index.dtype in (torch.bool, torch.uint8) for index in indices if index is not None]
+
+
+def _accumulates(_: Any, indices: list[Any], __: Any, accumulate: bool = False) -> bool:
+    return accumulate and not all(_are_masks(indices))  # A mask names no element twice.
+
+
+def _index_put(input: torch.Tensor, indices: list[Any], values: torch.Tensor, _: bool) -> Any:
+    if any(_are_masks(indices)):
         raise NotImplementedError("it mixes masks with integer indices")
     return indexed.index_accumulate(input, indices, values)
 
 
 def _index_put_(input: torch.Tensor, *arguments: Any) -> Any:
-    result = _index_put(input, *arguments)
-    return result if result is NotImplemented else input.copy_(result)
+    return input.copy_(_index_put(input, *arguments))
+
+
+def _scatters_sums(
+    input: Any, dim: int, index: torch.Tensor, src: Any, reduce: str = "sum", **_: Any
+) -> bool:
+    return reduce not in ("amin", "amax") and not indexed.surely(index.numel() == 0)
 
 
 def _scatter_reduce(in_place: bool) -> Callable[..., Any]:
@@ -76,8 +110,6 @@ def _scatter_reduce(in_place: bool) -> Callable[..., Any]:
         reduce: str,
         include_self: bool = True,
     ) -> Any:
-        if reduce in ("amin", "amax"):
-            return NotImplemented
         if reduce not in ("sum", "add", "mean"):
             raise NotImplementedError(f"its reduction is {reduce!r}")
         start = input if include_self else input.scatter(dim, index, 0)
@@ -96,11 +128,12 @@ def _no_stand_in(*_: Any, **__: Any) -> Any:
 
 
 class StandIn(NamedTuple):
-    """`run` gives NotImplemented for a call that repeats as it is."""
+    """`applies` is false of a call that repeats as it is."""
 
     op: Any
     name: str
     run: Callable[..., Any]
+    applies: Callable[..., bool] = lambda *_, **__: True
     # PyTorch builds such an op from others, and has no gradient for the op itself.
     is_composite: bool = False
     only_compiled: bool = False
@@ -110,25 +143,28 @@ _FUSED = (
     aten._scaled_dot_product_flash_attention,
     aten._scaled_dot_product_efficient_attention,
     aten._scaled_dot_product_cudnn_attention,
+    aten._scaled_dot_product_flash_attention_for_cpu,
+    aten._native_multi_head_attention,
+    aten._transformer_encoder_layer_fwd,
     aten._flash_attention_forward,
     aten._efficient_attention_forward,
 )
 STAND_INS = (
-    StandIn(aten.scaled_dot_product_attention.default, "attention", _attention, True),
+    StandIn(aten.scaled_dot_product_attention.default, "attention", _attention, is_composite=True),
     StandIn(aten.embedding_dense_backward.default, "embedding", _embedding_backward),
-    StandIn(aten.embedding_bag.default, "embedding_bag", _embedding_bag, True),
-    StandIn(aten.embedding_bag.padding_idx, "embedding_bag", _embedding_bag, True),
+    StandIn(aten.embedding_bag.default, "embedding_bag", _embedding_bag, is_composite=True),
+    StandIn(aten.embedding_bag.padding_idx, "embedding_bag", _embedding_bag, is_composite=True),
     StandIn(aten.index_add.default, "index_add", indexed.index_add),
     StandIn(aten.index_add_.default, "index_add", indexed.index_add_),
-    StandIn(aten.scatter_add.default, "scatter_add", indexed.scatter_add),
-    StandIn(aten.scatter_add_.default, "scatter_add", indexed.scatter_add_),
-    StandIn(aten.scatter_reduce.two, "scatter_reduce", _scatter_reduce(False)),
-    StandIn(aten.scatter_reduce_.two, "scatter_reduce", _scatter_reduce(True)),
-    StandIn(aten.scatter.reduce, "scatter", _scatter_reduce(False)),
-    StandIn(aten.scatter_.reduce, "scatter", _scatter_reduce(True)),
+    StandIn(aten.scatter_add.default, "scatter_add", indexed.scatter_add, _scatters_sums),
+    StandIn(aten.scatter_add_.default, "scatter_add", indexed.scatter_add_, _scatters_sums),
+    StandIn(aten.scatter_reduce.two, "scatter_reduce", _scatter_reduce(False), _scatters_sums),
+    StandIn(aten.scatter_reduce_.two, "scatter_reduce", _scatter_reduce(True), _scatters_sums),
+    StandIn(aten.scatter.reduce, "scatter", _scatter_reduce(False), _scatters_sums),
+    StandIn(aten.scatter_.reduce, "scatter", _scatter_reduce(True), _scatters_sums),
     # Uncompiled, PyTorch sorts these indices, and repeats.
-    StandIn(aten.index_put.default, "index_put", _index_put, only_compiled=True),
-    StandIn(aten.index_put_.default, "index_put", _index_put_, only_compiled=True),
+    StandIn(aten.index_put.default, "index_put", _index_put, _accumulates, only_compiled=True),
+    StandIn(aten.index_put_.default, "index_put", _index_put_, _accumulates, only_compiled=True),
     *(
         StandIn(op, op.__name__, _no_stand_in)
         for op in (
@@ -149,19 +185,20 @@ def _make_kernel(stand_in: StandIn, key: str, listener: Listener) -> Callable[..
 
     def kernel(keys: Any, first: torch.Tensor, *arguments: Any, **options: Any) -> Any:
         is_inexact = first.is_floating_point() or first.is_complex()
-        if is_inexact and (not only_traced or _is_traced(first)):
+        is_ours = is_inexact and (not only_traced or _is_traced(first))
+        if is_ours and stand_in.applies(first, *arguments, **options):
             try:
                 if only_traced and sharded.is_sharded(first):
                     raise NotImplementedError("it is compiled, and gets a DTensor")
+                _require_served(first)
                 result = stand_in.run(first, *arguments, **options)
             except (ValueError, NotImplementedError) as error:
                 # If the call is wrong, PyTorch says so in its own words.
                 result = original.call_boxed(keys, first, *arguments, **options)
                 listener(stand_in.name, str(error).removeprefix("isograd: "))
                 return result
-            if result is not NotImplemented:
-                listener(stand_in.name, None)
-                return result
+            listener(stand_in.name, None)
+            return result
         return original.call_boxed(keys, first, *arguments, **options)
 
     return torch._disable_dynamo(kernel)  # type: ignore[no-any-return]
