@@ -1,3 +1,4 @@
+import re
 import threading
 
 import isograd
@@ -11,6 +12,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 ENTRIES = 4096
+ATOMIC = re.compile(r"atomic_add(_vec)?[(<]")
 
 
 @pytest.fixture(autouse=True)
@@ -103,13 +105,14 @@ def test_inductor_keeps_no_atomic_add_and_its_caches_tell_the_difference(device)
     model, ids = Block().to(device), torch.randint(9, (2, 30), device=device)
     model.compile(fullgraph=True)
     expected, code = run_and_get_code(gradients, model, ids)
-    assert "isograd" not in "".join(code)
+    assert "ops.isograd" not in "".join(code)
+    assert device == "cpu" or ATOMIC.search("".join(code))
     with pytest.warns(UserWarning, match="compiled again"):
         routing = isograd.route(model)
     with routing:
         got, code = run_and_get_code(gradients, model, ids)
     assert routing.taken == {"attention", "embedding", "index_put"} and not routing.left
-    assert "atomic_add" not in "".join(code) and "ops.isograd.attention_backward" in "".join(code)
+    assert not ATOMIC.search("".join(code)) and "ops.isograd.attention_backward" in "".join(code)
     torch.testing.assert_close(got, expected)
     with isograd.route(model), torch.compiler.set_stance("fail_on_recompile"):
         assert_same(gradients(model, ids), got)
@@ -295,5 +298,5 @@ def test_a_compiled_step_repeats_every_gradient(device, family):
         first, code = run_and_get_code(step)
         for _ in range(9):
             assert_same(step(), first)
-    assert "atomic_add" not in "".join(code) and not routing.left
+    assert not ATOMIC.search("".join(code)) and not routing.left
     assert model.config._attn_implementation == "sdpa"

@@ -151,3 +151,18 @@ def test_attention_in_generate_has_the_bits_of_training(device, dtype, family, p
             mask = make_mask(1, tokens, tokens, 0, 0, function, local_size=size, device=device)
             whole = [x[row : row + 1, pad:].transpose(1, 2).requires_grad_() for x in (q, k, v)]
             assert_same(out[row, pad:], attention_forward(layer, *whole, mask, **options)[0][0])
+
+
+def test_generate_replays_its_graph_over_a_static_cache(gpu):
+    def generate(attention, **options):
+        model = make_model("llama", attention, gpu, num_hidden_layers=1)
+        used = INPUTS["left"]["attention_mask"].long().to(gpu)
+        options |= {"max_new_tokens": 8, "output_logits": True, "return_dict_in_generate": True}
+        return model.generate(token_ids(2, TOKENS).to(gpu), attention_mask=used, **options).logits
+
+    torch.compiler.reset()
+    torch._dynamo.utils.counters.clear()
+    got = generate("isograd", cache_implementation="static")
+    torch.testing.assert_close(got, generate("eager"), rtol=1e-4, atol=1e-4)
+    counters = torch._dynamo.utils.counters
+    assert counters["stats"]["unique_graphs"] == 1 and not counters["inductor"]["cudagraph_skips"]

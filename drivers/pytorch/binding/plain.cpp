@@ -6,6 +6,9 @@
 namespace isograd {
 namespace {
 
+// PyTorch's op has no argument for the order of the axes, and this dropout means nothing else.
+constexpr double kSeqFirst = -1;
+
 struct Operands {
   Stack &stack;
   Tensor q = stack.take<Tensor>(), k = stack.take<Tensor>(), v = stack.take<Tensor>();
@@ -57,14 +60,15 @@ void forward(StableIValue *values, uint64_t /*arguments*/, uint64_t results) {
   const auto causal = stack.take<bool>();
   const auto gives_mask = stack.take<bool>();
   const auto scale = stack.take<std::optional<double>>();
-  if (bias || dropout != 0 || gives_mask || scale == 0)
+  const bool heads_first = dropout != kSeqFirst;
+  if (bias || (heads_first && dropout != 0) || gives_mask || scale == 0)
     fail(Error::kValue, "isograd: this op takes no bias, dropout or scale of 0");
   Call call(operands.q);
-  ig_attention attention = describe(call, operands, true, causal, scale);
+  ig_attention attention = describe(call, operands, heads_first, causal, scale);
   const auto [batch, rows, heads, dim] = attention.q.shape;
   const Tensor lse = call.empty({batch, heads, rows}, wide_type(operands.q));
   attention.lse = call.output("lse", lse);
-  values[0] = boxed(attend(call, operands.q, true, attention));
+  values[0] = boxed(attend(call, operands.q, heads_first, attention));
   values[1] = boxed(lse);
   // The rest is for packed sequences and dropout: two lengths, amid tensors.
   for (uint64_t place = 2; place < results; place++)
@@ -78,7 +82,8 @@ void backward(StableIValue *values, uint64_t /*arguments*/, uint64_t /*results*/
   stack.skip<Tensor, std::vector<bool>>();
   const auto o = stack.take<Tensor>();
   const auto lse = stack.take<Tensor>();
-  stack.skip<Tensor, Tensor, int64_t, int64_t, double>();
+  stack.skip<Tensor, Tensor, int64_t, int64_t>();
+  const bool heads_first = stack.take<double>() != kSeqFirst;
   const auto causal = stack.take<bool>();
   stack.skip<Tensor, Tensor>();
   const auto scale = stack.take<std::optional<double>>();
@@ -86,15 +91,16 @@ void backward(StableIValue *values, uint64_t /*arguments*/, uint64_t /*results*/
   // Autograd's word for a gradient of zeros is a tensor that is not defined.
   if (d_o.defined()) {
     Call call(operands.q);
-    ig_attention attention = describe(call, operands, true, causal, scale);
-    attention.o = transposed(call.input("o", o));
+    ig_attention attention = describe(call, operands, heads_first, causal, scale);
+    attention.o = in_our_order(call.input("o", o), heads_first);
     attention.lse = call.input("lse", lse);
     const auto gradient = [&](size_t place, const Tensor &of) {
-      gradients.at(place) = call.empty(of.sizes(), of.scalar_type(), is_transposed(of));
-      return transposed(call.output("a gradient", gradients.at(place)));
+      gradients.at(place) =
+          call.empty(of.sizes(), of.scalar_type(), heads_first && is_transposed(of));
+      return in_our_order(call.output("a gradient", gradients.at(place)), heads_first);
     };
     const ig_attention_grads grads{.size = sizeof grads,
-                                   .d_o = transposed(call.input("d_o", d_o)),
+                                   .d_o = in_our_order(call.input("d_o", d_o), heads_first),
                                    .dq = gradient(0, operands.q),
                                    .dk = gradient(1, operands.k),
                                    .dv = gradient(2, operands.v)};

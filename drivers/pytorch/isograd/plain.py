@@ -13,6 +13,7 @@ from .attention_ops import new_like
 from .library import BINDING, autocast, is_transformed, raise_as_named
 
 _FUSED = "_scaled_dot_product_fused_attention_overrideable"
+_SEQ_FIRST = -1.0  # as the op's dropout. Transposing would cost a small call half as much again.
 _SCHEMAS = {
     _FUSED: "(Tensor query, Tensor key, Tensor value, Tensor? attn_bias=None, float dropout_p=0., "
     "bool is_causal=False, bool return_debug_mask=False, *, float? scale=None) -> (Tensor output, "
@@ -35,8 +36,11 @@ def _is_free(name: str, schema: str) -> bool:
     )
 
 
-def _new_gradients(_: torch.Tensor, *operands: Any, **__: Any) -> tuple[Any, ...]:
-    return *(new_like(tensor, tensor.shape[3]) for tensor in operands[:3]), None
+def _new_gradients(*arguments: Any, **_: Any) -> tuple[Any, ...]:
+    operands, dropout = arguments[1:4], arguments[12]
+    if dropout == _SEQ_FIRST:
+        return *(tensor.new_empty(tensor.shape) for tensor in operands), None
+    return *(new_like(tensor, tensor.shape[3]) for tensor in operands), None
 
 
 _infer = torch.ops.isograd.plain_inference.default._op
@@ -49,11 +53,6 @@ if all(_is_free(name, schema) for name, schema in _SCHEMAS.items()):
     # Compiled autograd traces the backward of an eager call.
     _FAKES = torch.library.Library("aten", "IMPL")
     _FAKES.impl(f"{_FUSED}_backward", _new_gradients, "Meta", allow_override=True)
-
-
-def _transposes(q: torch.Tensor, k: torch.Tensor, causal: bool) -> bool:
-    """Whether a seq-first call keeps its mask, and a contiguous O, as a heads-first one."""
-    return bool((not causal or q.shape[1] == k.shape[1]) and q.stride(2) < q.stride(1))
 
 
 def attend(
@@ -77,17 +76,14 @@ def attend(
     ):
         return None
     learns = torch.is_grad_enabled() and torch._C._any_requires_grad(q, k, v)
-    if learns and (_train is None or not (heads_first or _transposes(q, k, causal))):
+    if learns and _train is None:
         return None
     if torch._C._is_any_autocast_enabled():
         q, k, v = autocast(q), autocast(k), autocast(v)
     try:
         if not learns or _train is None:
             return _infer(q, k, v, heads_first, causal, scale)
-        if heads_first:
-            return _train(q, k, v, None, 0.0, causal, scale=scale)[0]
-        q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
-        return _train(q, k, v, None, 0.0, causal, scale=scale)[0].transpose(1, 2)
+        return _train(q, k, v, None, 0.0 if heads_first else _SEQ_FIRST, causal, scale=scale)[0]
     except Exception as error:
         raise_as_named(error)
         raise
