@@ -111,11 +111,27 @@ def test_inductor_keeps_no_atomic_add_and_its_caches_tell_the_difference(device)
         routing = isograd.route(model)
     with routing:
         got, code = run_and_get_code(gradients, model, ids)
-    assert routing.taken == {"attention", "embedding", "index_put"} and not routing.left
+    # Inductor traces an index_add of its own when it first sets up its patterns.
+    assert routing.taken - {"index_add"} == {"attention", "embedding", "index_put"}
+    assert not routing.left
     assert not ATOMIC.search("".join(code)) and "ops.isograd.attention_backward" in "".join(code)
     torch.testing.assert_close(got, expected)
     with isograd.route(model), torch.compiler.set_stance("fail_on_recompile"):
         assert_same(gradients(model, ids), got)
+
+
+def test_the_report_is_the_same_from_the_compilers_caches(device):
+    def function(x):
+        return torch.view_as_complex(x)[ids].real + functional.embedding(ids, x).sum()
+
+    ids, reports = torch.zeros(4, dtype=torch.int64, device=device), []
+    for _ in range(2):
+        torch.compiler.reset()
+        with isograd.route(devices=[device]) as routing, pytest.warns(match="complex64"):
+            both_passes(torch.compile(function, fullgraph=True), torch.ones(3, 2, device=device))
+        reports.append((routing.taken - {"index_add"}, set(routing.left)))
+    assert reports == [({"embedding"}, {"index_put"})] * 2
+    assert torch._functorch.config.enable_autograd_cache
 
 
 class HandWrittenAttention(torch.nn.Module):

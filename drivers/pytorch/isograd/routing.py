@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from functools import partial
 
 import torch
+from torch._functorch import config as autograd_config
 
 from . import routing_kernels, routing_layers
 
@@ -54,15 +55,21 @@ class _Dispatcher:
         self.routings: list[Routing] = []
         self._uninstall: dict[str, Callable[[], None]] = {}
         self._frames_when_routed = 0
+        self._cached_autograd = True
 
     def add(self, routing: Routing) -> None:
         if not self.routings:
             self._drop_unrouted_graphs()
+            # A backward from this cache is never traced, so what it left would go unreported.
+            self._cached_autograd = autograd_config.enable_autograd_cache
+            autograd_config.enable_autograd_cache = False
         self.routings.append(routing)
         self._update()
 
     def remove(self, routing: Routing) -> None:
         self.routings.remove(routing)
+        if not self.routings:
+            autograd_config.enable_autograd_cache = self._cached_autograd
         self._frames_when_routed = _compiled_frames()
         self._update()
 
