@@ -41,7 +41,7 @@ def _isograd(library: ctypes.CDLL, problem: Problem) -> Passes:
     lse = torch.empty((batch, heads, seq), dtype=torch.float32, device=problem.q.device)
     tensors = {"o": torch.full_like(problem.d_o, math.nan), "lse": lse}
     tensors |= {name: getattr(problem, name) for name in ("q", "k", "v", "sink", "bias", "alibi")}
-    tensors |= problem.places
+    tensors |= problem.places | ({} if problem.padding is None else {"bias": problem.padding})
     if problem.pattern:
         tensors |= problem.pattern.fields(row.spelling, problem.q.dtype)
     block = int(row.spelling == "booleans")
@@ -84,11 +84,12 @@ def _sdpa(backend: SDPBackend, problem: Problem, *, deterministic: bool) -> Pass
     q, k, v = (t.transpose(1, 2).requires_grad_() for t in (problem.q, problem.k, problem.v))
     d_o = problem.d_o.transpose(1, 2)
     bias = None if problem.bias is None else problem.bias.detach().requires_grad_()
+    mask = problem.padding if bias is None else bias
 
     def attend(*, training: bool) -> torch.Tensor:
         with sdpa_kernel(backend), torch.set_grad_enabled(training):
             return torch.nn.functional.scaled_dot_product_attention(
-                q, k, v, bias, row.dropout, is_causal=row.causal, enable_gqa=row.hk != row.h
+                q, k, v, mask, row.dropout, is_causal=row.causal, enable_gqa=row.hk != row.h
             )
 
     @cache
@@ -103,10 +104,11 @@ def _sdpa(backend: SDPBackend, problem: Problem, *, deterministic: bool) -> Pass
             raise
 
     # A server decodes without gradients, and a backend may then choose a faster kernel.
-    first_call(training=not row.q)
+    trains = row.cross or not row.q
+    first_call(training=trains)
 
     def forward() -> dict[str, torch.Tensor]:
-        return {"O": attend(training=not row.q).detach().transpose(1, 2)}
+        return {"O": attend(training=trains).detach().transpose(1, 2)}
 
     def backward() -> dict[str, torch.Tensor]:
         node = first_call(training=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 DIRECTIONS = ("forward", "backward")
-OPTIONS = ("window", "packed", "sinks", "alibi", "bias", "softcap", "dropout", "pattern")
+OPTIONS = ("window", "packed", "sinks", "alibi", "bias", "softcap", "dropout", "pattern", "padding")
 STORAGE = ("dv", "v", "page", "chunk")
 PLAIN_TO_PEERS = ("q", "data", "spelling")
 WIDEST_FLASH_DIM = 256
@@ -47,6 +47,8 @@ class Row:
     maker: str = ""
     offsets: tuple[int, ...] = ()
     values: tuple[int, ...] = ()
+    cross: bool = False  # Its `q` queries are trained, and not decoded.
+    padding: bool = False  # A bias hides a quarter of the keys in every other sequence.
 
     @classmethod
     def parse(cls, entry: dict[str, Any]) -> "Row":

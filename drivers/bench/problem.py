@@ -47,6 +47,10 @@ class Problem:
             self.q *= SHARP_FACTOR
         self.sink = normal((row.h,), dtype=torch.float32) if row.sinks else None
         self.bias = normal((1, row.h, row.s, row.s)) if row.bias else None
+        self.padding = None
+        if row.padding:
+            self.padding = self.q.new_zeros((row.b, 1, 1, row.s))
+            self.padding[1::2, ..., row.s - row.s // 4 :] = -math.inf
         slopes = [[2 ** (-8 * (head + 1) / row.h) for head in range(row.h)]]
         self.alibi = torch.tensor(slopes, device=device) if row.alibi else None
         self.pattern = Pattern(row, library, device) if row.pattern else None
@@ -129,6 +133,8 @@ class Problem:
                 scores = row.softcap * (scores / row.softcap).tanh()
             if bias is not None:
                 scores = scores + bias[:, rows, :length]
+            if self.padding is not None:
+                scores = scores + self.padding[sequence]
             weights = self._weights(scores, slice(diagonal + first, diagonal + rows.stop), kv_head)
             if row.dropout:
                 weights = weights * keep[:, rows] / (1 - row.dropout)
