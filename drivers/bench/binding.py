@@ -1,6 +1,7 @@
 """The calls of include/isograd.h, through ctypes, planned once so that they can be timed."""
 
 import ctypes
+import sys
 from ctypes import c_size_t
 from pathlib import Path
 
@@ -82,4 +83,15 @@ def load(path: Path) -> ctypes.CDLL:
     """Open libisograd.so."""
     library = ctypes.CDLL(str(path.resolve()))
     library.ig_last_error.restype = library.ig_last_kernels.restype = ctypes.c_char_p
+    return library
+
+
+def load_for_gpu(program: str, path: Path) -> ctypes.CDLL:
+    """Open libisograd.so for `./run bench PROGRAM`, or end that with the reason."""
+    try:
+        library = load(path)
+    except OSError as error:
+        sys.exit(f"{program}.py: {error}; './run bench {program}' builds the library")
+    if not torch.cuda.is_available():
+        sys.exit(f"{program}.py: the benchmark needs an NVIDIA GPU, and PyTorch found none")
     return library

@@ -112,12 +112,7 @@ def main() -> None:
     add("--alone", action="store_true", help="time isograd without its peers")
     add("--library", type=Path, default=binding.BUILD / "libisograd.so", metavar="FILE")
     options = parser.parse_args()
-    try:
-        library = binding.load(options.library)
-    except OSError as error:
-        sys.exit(f"scatter.py: {error}; './run bench scatter' builds the library")
-    if not torch.cuda.is_available():
-        sys.exit("scatter.py: the benchmark needs an NVIDIA GPU, and PyTorch found none")
+    library = binding.load_for_gpu("scatter", options.library)
     # Or the deterministic calls would also fill every tensor that they allocate.
     torch.utils.deterministic.fill_uninitialized_memory = False
 

@@ -12,7 +12,6 @@ from statistics import geometric_mean
 
 import binding
 import compare
-import torch
 from peers import FA3_MODULE, ISOGRAD, Peer, all_peers
 from plan import DIRECTIONS, Row
 from problem import Problem
@@ -117,12 +116,7 @@ def main() -> int:
     options = parser.parse_args(namespace=argparse.Namespace(repeats=9, sustain=0))
     if options.draws < 0:
         parser.error("--draws is at least 0")
-    try:
-        library = binding.load(options.library)
-    except OSError as error:
-        sys.exit(f"shapes.py: {error}; './run bench shapes' builds the library")
-    if not torch.cuda.is_available():
-        sys.exit("shapes.py: the benchmark needs an NVIDIA GPU, and PyTorch found none")
+    library = binding.load_for_gpu("shapes", options.library)
     peers, timer = all_peers(library), Timer(options.repeats, rest_ms=20)
 
     def run(rivals: tuple[str, ...], name: str, row: Row) -> Race:

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "call.h"
+#include "layout.h"
 
 namespace isograd {
 namespace {
@@ -33,26 +34,15 @@ struct Problem {
   "Tensor? left_pad_q=None, Tensor? left_pad_k=None, Tensor? key_ranges=None, "           \
   "Tensor? page_table=None"
 
-enum Layout : int64_t { kSeqFirst, kHeadsFirst, kHeadsFirstInputs };
-
 struct Storage {
   Stack &stack;
-  int64_t layout = stack.take<int64_t>();
+  Layout layout{stack.take<int64_t>()};
   bool top_left = stack.take<bool>(), trusted = stack.take<bool>();
   int64_t block_q = stack.take<int64_t>(), block_k = stack.take<int64_t>();
   int64_t batch_start = stack.take<int64_t>(), head_start = stack.take<int64_t>();
   Optional seqlens_k = stack.take<Optional>();
   Optional left_pad_q = stack.take<Optional>(), left_pad_k = stack.take<Optional>();
   Optional key_ranges = stack.take<Optional>(), page_table = stack.take<Optional>();
-
-  // For Q, K, V and their gradients.
-  ig_tensor operand(ig_tensor tensor) const {
-    return layout == kSeqFirst ? tensor : transposed(tensor);
-  }
-  // For O and its gradient.
-  ig_tensor result(ig_tensor tensor) const {
-    return layout == kHeadsFirst ? transposed(tensor) : tensor;
-  }
 };
 
 // Without a size, the mask has an element for each score, and an axis of 1 stands for all.
@@ -64,9 +54,9 @@ int32_t block_size(int64_t given, int64_t blocks) {
 ig_attention describe(const Call &call, const Problem &problem, const Storage &storage) {
   ig_attention attention{
       .size = sizeof attention,
-      .q = storage.operand(call.input("q", problem.q)),
-      .k = storage.operand(call.input("k", problem.k)),
-      .v = storage.operand(call.input("v", problem.v)),
+      .q = storage.layout.operand(call.input("q", problem.q)),
+      .k = storage.layout.operand(call.input("k", problem.k)),
+      .v = storage.layout.operand(call.input("v", problem.v)),
       .scale = problem.scale,
       .softcap = problem.softcap,
       .align = storage.top_left ? IG_ALIGN_TOP_LEFT : IG_ALIGN_BOTTOM_RIGHT,
@@ -108,15 +98,8 @@ void forward(StableIValue *values, uint64_t /*arguments*/, uint64_t /*results*/)
   const Storage storage{stack};
   Call call(problem.q);
   ig_attention attention = describe(call, problem, storage);
-  const auto [batch, rows, heads, dim] = attention.q.shape;
-  const int64_t dim_v = attention.v.shape[3];
-  const ScalarType type = problem.q.scalar_type();
-  const Tensor o = storage.layout == kHeadsFirst
-                       ? call.empty({batch, heads, rows, dim_v}, type, is_transposed(problem.q))
-                       : call.empty({batch, rows, heads, dim_v}, type);
-  const Tensor lse = call.empty({batch, heads, rows}, wide_type(problem.q));
-  attention.o = storage.result(call.output("o", o));
-  attention.lse = call.output("lse", lse);
+  const Tensor o = storage.layout.add_output(call, problem.q, attention);
+  const Tensor lse = add_lse(call, problem.q, attention);
 
   const bool has_cache = storage.seqlens_k || storage.left_pad_q || storage.left_pad_k;
   const bool may_fault = !storage.trusted && (problem.cu_seqlens_q || has_cache);
@@ -144,21 +127,21 @@ void backward(StableIValue *values, uint64_t /*arguments*/, uint64_t /*results*/
   const Storage storage{stack};
   Call call(problem.q);
   ig_attention attention = describe(call, problem, storage);
-  attention.o = storage.result(call.input("o", o));
+  attention.o = storage.layout.result(call.input("o", o));
   attention.lse = call.input("lse", lse);
 
   std::vector<Tensor> gradients;
   wanted.resize(5);
   const auto gradient = [&](size_t place, const Optional &of, bool is_operand) {
     if (!wanted[place] || !of) return ig_tensor{};
-    const bool transpose = is_operand && storage.layout != kSeqFirst && is_transposed(*of);
-    gradients.push_back(call.empty(of->sizes(), of->scalar_type(), transpose));
+    gradients.push_back(is_operand ? storage.layout.new_gradient(call, *of)
+                                   : call.empty(of->sizes(), of->scalar_type()));
     const ig_tensor view = call.output("a gradient", gradients.back());
-    return is_operand ? storage.operand(view) : view;
+    return is_operand ? storage.layout.operand(view) : view;
   };
   const ig_attention_grads grads{
       .size = sizeof grads,
-      .d_o = storage.result(call.input("d_o", d_o)),
+      .d_o = storage.layout.result(call.input("d_o", d_o)),
       .d_lse = call.input("d_lse", d_lse),
       .dq = gradient(0, problem.q, true),
       .dk = gradient(1, problem.k, true),

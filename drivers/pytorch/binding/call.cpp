@@ -10,8 +10,6 @@
 namespace isograd {
 namespace {
 
-constexpr int kMostAxes = 4;
-
 std::string name_of(const torch::stable::Device &device) {
   if (device.is_cuda()) return "cuda:" + std::to_string(device.index());
   return device.is_cpu() ? "cpu" : "another device";
@@ -78,17 +76,6 @@ void fail(Error error, const std::string &message) {
   if (error == Error::kIndex) throw std::out_of_range(message + " [IndexError]");
   throw std::runtime_error(
       message + (error == Error::kOutOfMemory ? " [OutOfMemoryError]" : " [NotImplementedError]"));
-}
-
-ig_tensor transposed(ig_tensor tensor) {
-  if (tensor.ndim != kMostAxes) return tensor;
-  std::swap(tensor.shape[1], tensor.shape[2]);
-  std::swap(tensor.strides[1], tensor.strides[2]);
-  return tensor;
-}
-
-bool is_transposed(const Tensor &tensor) {
-  return tensor.dim() == kMostAxes && tensor.stride(1) < tensor.stride(2);
 }
 
 ScalarType wide_type(const Tensor &tensor) {

@@ -19,6 +19,8 @@ using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
 using Optional = std::optional<Tensor>;
 
+constexpr int kMostAxes = 4;
+
 // An op's arguments, in its schema's order. A kernel takes them all before it can throw, since it
 // owns them.
 class Stack {
@@ -43,12 +45,6 @@ template <class Value>
 StableIValue boxed(const Value &value) {
   return torch::stable::detail::from(value);
 }
-
-// Exchanges the two middle axes of four, which turns [batch, heads, seq, dim] into our order.
-ig_tensor transposed(ig_tensor tensor);
-
-// A heads-first tensor is often a view of a seq-first one. Results that lie likewise save a copy.
-bool is_transposed(const Tensor &tensor);
 
 // The type of an LSE, or of the gradient of weights.
 ScalarType wide_type(const Tensor &tensor);

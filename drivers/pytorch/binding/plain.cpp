@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "call.h"
+#include "layout.h"
 
 namespace isograd {
 namespace {
@@ -14,29 +15,25 @@ struct Operands {
   Tensor q = stack.take<Tensor>(), k = stack.take<Tensor>(), v = stack.take<Tensor>();
 };
 
-ig_tensor in_our_order(ig_tensor tensor, bool heads_first) {
-  return heads_first ? transposed(tensor) : tensor;
+Layout layout_of(bool heads_first) {
+  return Layout(heads_first ? Layout::kHeadsFirst : Layout::kSeqFirst);
 }
 
 // Each order of the axes has its own functions' alignment: PyTorch's, or FlashAttention's.
 ig_attention describe(const Call &call, const Operands &operands, bool heads_first, bool causal,
                       std::optional<double> scale) {
+  const Layout layout = layout_of(heads_first);
   return {.size = sizeof(ig_attention),
-          .q = in_our_order(call.input("q", operands.q), heads_first),
-          .k = in_our_order(call.input("k", operands.k), heads_first),
-          .v = in_our_order(call.input("v", operands.v), heads_first),
+          .q = layout.operand(call.input("q", operands.q)),
+          .k = layout.operand(call.input("k", operands.k)),
+          .v = layout.operand(call.input("v", operands.v)),
           .scale = scale.value_or(0),
           .mask = causal ? IG_MASK_CAUSAL : IG_MASK_NONE,
           .align = heads_first ? IG_ALIGN_TOP_LEFT : IG_ALIGN_BOTTOM_RIGHT};
 }
 
 Tensor attend(Call &call, const Tensor &q, bool heads_first, ig_attention attention) {
-  const auto [batch, rows, heads, dim] = attention.q.shape;
-  const int64_t dim_v = attention.v.shape[3];
-  Tensor o = heads_first
-                 ? call.empty({batch, heads, rows, dim_v}, q.scalar_type(), is_transposed(q))
-                 : call.empty({batch, rows, heads, dim_v}, q.scalar_type());
-  attention.o = in_our_order(call.output("o", o), heads_first);
+  Tensor o = layout_of(heads_first).add_output(call, q, attention);
   call.run_with_workspace(ig_attention_forward_workspace, ig_attention_forward, attention);
   return o;
 }
@@ -65,9 +62,7 @@ void forward(StableIValue *values, uint64_t /*arguments*/, uint64_t results) {
     fail(Error::kValue, "isograd: this op takes no bias, dropout or scale of 0");
   Call call(operands.q);
   ig_attention attention = describe(call, operands, heads_first, causal, scale);
-  const auto [batch, rows, heads, dim] = attention.q.shape;
-  const Tensor lse = call.empty({batch, heads, rows}, wide_type(operands.q));
-  attention.lse = call.output("lse", lse);
+  const Tensor lse = add_lse(call, operands.q, attention);
   values[0] = boxed(attend(call, operands.q, heads_first, attention));
   values[1] = boxed(lse);
   // The rest is for packed sequences and dropout: two lengths, amid tensors.
@@ -91,16 +86,16 @@ void backward(StableIValue *values, uint64_t /*arguments*/, uint64_t /*results*/
   // Autograd's word for a gradient of zeros is a tensor that is not defined.
   if (d_o.defined()) {
     Call call(operands.q);
+    const Layout layout = layout_of(heads_first);
     ig_attention attention = describe(call, operands, heads_first, causal, scale);
-    attention.o = in_our_order(call.input("o", o), heads_first);
+    attention.o = layout.result(call.input("o", o));
     attention.lse = call.input("lse", lse);
     const auto gradient = [&](size_t place, const Tensor &of) {
-      gradients.at(place) =
-          call.empty(of.sizes(), of.scalar_type(), heads_first && is_transposed(of));
-      return in_our_order(call.output("a gradient", gradients.at(place)), heads_first);
+      gradients.at(place) = layout.new_gradient(call, of);
+      return layout.operand(call.output("a gradient", gradients.at(place)));
     };
     const ig_attention_grads grads{.size = sizeof grads,
-                                   .d_o = in_our_order(call.input("d_o", d_o), heads_first),
+                                   .d_o = layout.result(call.input("d_o", d_o)),
                                    .dq = gradient(0, operands.q),
                                    .dk = gradient(1, operands.k),
                                    .dv = gradient(2, operands.v)};

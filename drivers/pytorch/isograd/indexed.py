@@ -1,18 +1,13 @@
 """PyTorch's indexed sums, as scatter-adds of rows."""
 
 from collections.abc import Sequence
-from functools import reduce
-from operator import mul
+from math import prod
 from typing import Any
 
 import torch
 
 from . import rows_ops
 from .library import is_transformed, needs_gradients, run_kernel
-
-
-def _product(sizes: Sequence[int]) -> int:
-    return reduce(mul, sizes, 1)
 
 
 def surely(condition: Any) -> bool:
@@ -34,9 +29,9 @@ def _add_along(
 ) -> torch.Tensor:
     """Axes count as three: before `dim`, it, and after it. `ids` may have 1 for the outer two."""
     outer, rows, inner = (
-        _product(input.shape[:dim]),
+        prod(input.shape[:dim]),
         input.shape[dim],
-        _product(input.shape[dim + 1 :]),
+        prod(input.shape[dim + 1 :]),
     )
     count = ids.shape[1]
     # Where all the outer axes share the ids, they can serve as the width.
@@ -74,7 +69,7 @@ def _axis(input: torch.Tensor, dim: int, source: torch.Tensor) -> int:
     return dim % axes
 
 
-def _is_exact(input: torch.Tensor) -> bool:
+def is_exact(input: torch.Tensor) -> bool:
     """Integers have one sum in any order."""
     return not (input.is_floating_point() or input.is_complex())
 
@@ -87,7 +82,7 @@ def _index_add(
     alpha: float,
     in_place: bool,
 ) -> torch.Tensor:
-    if _is_exact(input):
+    if is_exact(input):
         return (input.index_add_ if in_place else input.index_add)(dim, index, source, alpha=alpha)
     dim = _axis(input, dim, source)
     if input.ndim == 0:
@@ -97,7 +92,7 @@ def _index_add(
     if index.ndim > 1 or (tuple(source.shape) or (1,)) != expected:
         shapes = f"index is {tuple(index.shape)} and source {tuple(source.shape)}"
         raise ValueError(f"isograd: {shapes}; expected one axis, and {expected}")
-    return _add_along(input, dim, index[None].reshape(1, index.numel(), 1), source, alpha, in_place)
+    return _add_along(input, dim, index.reshape(1, index.numel(), 1), source, alpha, in_place)
 
 
 def index_add(
@@ -125,7 +120,7 @@ def _shared(index: torch.Tensor, axes: range) -> torch.Tensor:
 def _scatter_add(
     input: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tensor, in_place: bool
 ) -> torch.Tensor:
-    if _is_exact(input) or surely(index.numel() == 0):
+    if is_exact(input) or surely(index.numel() == 0):
         return (input.scatter_add_ if in_place else input.scatter_add)(dim, index, src)
     dim = _axis(input, dim, src)
     if 0 in (input.ndim, index.ndim, src.ndim):
@@ -148,7 +143,7 @@ def _scatter_add(
         _scatter_add(result[tuple(slice(size) for size in reached)], dim, index, src, True)
         return result
     index = _shared(_shared(index, range(dim)), range(dim + 1, index.ndim))
-    sizes = (_product(index.shape[:dim]), index.shape[dim], _product(index.shape[dim + 1 :]))
+    sizes = (prod(index.shape[:dim]), index.shape[dim], prod(index.shape[dim + 1 :]))
     return _add_along(input, dim, index.reshape(sizes), src, 1, in_place)
 
 

@@ -150,7 +150,7 @@ def define_op(
     def call(*arguments: Any) -> Any:
         if is_transformed():
             return op(*arguments)
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
+        if needs_gradients(*arguments):
             return record(*arguments)
         return run_kernel(op, *arguments)
 

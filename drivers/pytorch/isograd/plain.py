@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .attention_ops import new_like
-from .library import BINDING, autocast, is_transformed, raise_as_named
+from .library import BINDING, autocast, is_transformed, needs_gradients, raise_as_named
 
 _FUSED = "_scaled_dot_product_fused_attention_overrideable"
 _SEQ_FIRST = -1.0  # as the op's dropout. Transposing would cost a small call half as much again.
@@ -44,7 +44,7 @@ def _new_gradients(*arguments: Any, **_: Any) -> tuple[Any, ...]:
 
 
 _infer = torch.ops.isograd.plain_inference.default._op
-_train = None
+_train: Any = None
 _KERNELS = torch.library.Library("isograd", "FRAGMENT")
 _KERNELS.impl("plain_inference", torch.library.fallthrough_kernel, "Autograd")
 if all(_is_free(name, schema) for name, schema in _SCHEMAS.items()):
@@ -75,13 +75,13 @@ def attend(
         or torch._C._len_torch_dispatch_stack()  # A mode, such as a checkpoint's, knows our op.
     ):
         return None
-    learns = torch.is_grad_enabled() and torch._C._any_requires_grad(q, k, v)
+    learns = needs_gradients(q, k, v)
     if learns and _train is None:
         return None
     if torch._C._is_any_autocast_enabled():
         q, k, v = autocast(q), autocast(k), autocast(v)
     try:
-        if not learns or _train is None:
+        if not learns:
             return _infer(q, k, v, heads_first, causal, scale)
         return _train(q, k, v, None, 0.0 if heads_first else _SEQ_FIRST, causal, scale=scale)[0]
     except Exception as error:

@@ -118,9 +118,8 @@ def route(model: torch.nn.Module | None = None, *, devices: Sequence[str] | None
     """
     if devices is None:
         kinds = {"cuda" if torch.cuda.is_available() else "cpu"}
-        kinds |= (
-            {p.device.type for p in model.parameters()} & {"cpu"} if model is not None else set()
-        )
+        if model is not None and any(parameter.is_cpu for parameter in model.parameters()):
+            kinds.add("cpu")
     else:
         kinds = {devices} if isinstance(devices, str) else set(devices)
     if not kinds <= {"cpu", "cuda"}:

@@ -184,8 +184,7 @@ def _make_kernel(stand_in: StandIn, key: str, listener: Listener) -> Callable[..
     only_traced = key.startswith("Autograd") and not stand_in.is_composite
 
     def kernel(keys: Any, first: torch.Tensor, *arguments: Any, **options: Any) -> Any:
-        is_inexact = first.is_floating_point() or first.is_complex()
-        is_ours = is_inexact and (not only_traced or _is_traced(first))
+        is_ours = not indexed.is_exact(first) and (not only_traced or _is_traced(first))
         if is_ours and stand_in.applies(first, *arguments, **options):
             try:
                 if only_traced and sharded.is_sharded(first):

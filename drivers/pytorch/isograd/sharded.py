@@ -4,6 +4,7 @@ A sharding rule could not tell a rank where its part starts, and dropout depends
 """
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import torch
@@ -92,9 +93,7 @@ def attend(problem: Problem, storage: Storage) -> tuple[torch.Tensor, torch.Tens
         del operand["batch"]
     splits = _splits_of(q, operand)
     sizes = {"batch": q.shape[0], "heads": q.shape[heads_axis]}
-    head_shards = 1
-    for axis, split in enumerate(splits):
-        head_shards *= mesh.size(axis) if split == "heads" else 1
+    head_shards = prod([mesh.size(axis) for axis, split in enumerate(splits) if split == "heads"])
 
     def take_keys(tensor: torch.Tensor) -> torch.Tensor:
         axes = operand if storage.page_table is None else {"heads": heads_axis}

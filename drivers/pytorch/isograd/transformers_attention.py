@@ -56,7 +56,7 @@ def _attend_plainly(
     query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, band: Band, scale: float | None
 ) -> torch.Tensor | None:
     """None unless the band has no window, aligns top-left too, and O would come out seq-first."""
-    if is_transformed():
+    if is_transformed():  # The questions below would become guards of a graph.
         return None
     queries = query.shape[2]
     is_aligned = not band.causal or queries == 1 or queries == key.shape[2]

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.nn.functional import pad
+from transformers.masking_utils import prepare_padding_mask
 from transformers.utils.import_utils import is_tracing
 
 from .problem import document_ranges
@@ -166,10 +167,10 @@ def _restored(lengths: Lengths, dropped: torch.Tensor) -> Lengths:
 
 def _used_keys(band: Band, padding: torch.Tensor, keys: int, dropped: int) -> torch.Tensor | None:
     """None if all are. A mask that ends early hides the rest."""
-    missing = max(dropped + keys - padding.shape[1], 0)
-    if band.filled is None and not missing and not is_tracing(padding) and padding.all():
+    padding = prepare_padding_mask(padding, keys, dropped)
+    if band.filled is None and not is_tracing(padding) and padding.all():
         return None
-    used = pad(padding[:, dropped : dropped + keys], (0, min(missing, keys)))
+    used = padding[:, dropped : dropped + keys]
     if band.filled is None:
         return used
     return used & (torch.arange(keys, device=used.device) < band.filled)
