@@ -1,5 +1,5 @@
 # Attention
-target_sources(isograd_objects PRIVATE backward.c)
+target_sources(isograd_objects PRIVATE backward.c sm90/chains.c)
 ig_add_families(backward)
 ig_add_family_kernels(sm90 sm90/convert_dq.cu)
 
@@ -7,7 +7,11 @@ target_sources(isograd_objects PRIVATE ograd_dot_o/plan.c)
 ig_add_kernels(ograd_dot_o/ograd_dot_o.cu ograd_dot_o/sink_gradient.cu)
 
 target_sources(isograd_objects PRIVATE bias/bias_gradient.c)
-ig_add_kernels(bias/bias_gradient_kernels.cu)
+ig_add_kernels(bias/bias_gradient_kernels.cu bias/narrow_bias_gradient.cu
+               bias/sum_bias_parts.cu)
+
+target_sources(isograd_objects PRIVATE short/plan.c)
+ig_add_kernels(short/short_backward.cu)
 
 target_sources(isograd_objects PRIVATE pages/pages.c)
 ig_add_kernels(pages/clear_gradients.cu pages/gather_pages.cu pages/list_pages.cu

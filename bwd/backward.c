@@ -2,6 +2,8 @@
 #include "bwd/bias/bias_gradient.h"
 #include "bwd/common/family.h"
 #include "bwd/pages/pages.h"
+#include "bwd/short/short.h"
+#include "bwd/sm90/chains.h"
 #include "core/base/backend.h"
 #include "core/base/report.h"
 #include "core/base/tensor.h"
@@ -25,8 +27,15 @@ static ig_status enqueue(ig_attention_plan *plan) {
   IG_TRY(ig_stage_input(plan, &args->v, "v"));
   IG_TRY(ig_stage_input(plan, &grads->d_o, "d_o"));
   ig_stats_table stats = {0};
-  IG_TRY(families[plan->variant->family](plan, &stats));
-  if (ig_present(&grads->d_bias)) IG_TRY(ig_bias_gradient(plan, &stats));
+  ig_bias_parts bias_parts = ig_plan_bias_parts(plan);
+  const ig_short_kernel *for_short = ig_choose_short_backward(plan);
+  if (for_short != NULL) {
+    IG_TRY(ig_backward_short(plan, for_short, &stats, &bias_parts));
+  } else {
+    IG_TRY(families[ig_dq_chains_bind(plan) ? IG_FAMILY_sm90_wide : plan->variant->family](plan,
+                                                                                           &stats));
+  }
+  IG_TRY(ig_bias_gradient(plan, &stats, &bias_parts));
   ig_cleared outputs[IG_MOST_CLEARED] = {{grads->dq, IG_QUERIES}};
   if (paged) {
     IG_TRY(ig_sum_into_pages(plan, &pages));

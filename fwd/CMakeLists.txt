@@ -3,6 +3,10 @@ target_sources(isograd_objects PRIVATE forward.c common/tickets.c)
 ig_add_families(forward)
 ig_add_kernels(common/reset_tickets.cu)
 
+target_sources(isograd_objects PRIVATE short/plan.c)
+ig_add_kernels(short/short_forward.cu)
+ig_add_family_kernels(sm90 short/few_keys_forward.cu)
+
 target_sources(isograd_objects PRIVATE merge/merge.c merge/merge_splits.c)
 ig_add_kernels(merge/merge_kernel.cu merge/merge_splits_kernel.cu)
 

@@ -8,6 +8,7 @@
 #include "core/plan/staging.h"
 #include "fwd/common/family.h"
 #include "fwd/merge/merge_splits.h"
+#include "fwd/short/short.h"
 
 #define FORWARD(family, ...) ig_forward_##family,
 static ig_forward_family *const families[] = {IG_FAMILIES(FORWARD)};
@@ -18,7 +19,12 @@ static bool takes_fast_stores(const ig_tensor *o) {
 }
 
 static ig_status run_family(ig_attention_plan *plan) {
-  IG_TRY(families[plan->variant->family](plan));
+  const ig_short_kernel *for_short = ig_choose_short_forward(plan);
+  if (for_short != NULL) return ig_forward_short(plan, for_short);
+  /* Only the wide family reads K once where it is V too. */
+  const bool is_fitted =
+      !ig_values_are_keys(&plan->problem) && ig_choose_fitted(plan, IG_FAMILY_sm90, NULL);
+  IG_TRY(families[is_fitted ? IG_FAMILY_sm90 : plan->variant->family](plan));
   return ig_merge_splits(plan);
 }
 

@@ -23,10 +23,11 @@ tidy_jobs() {
 }
 
 # The C++ files that the sim preset compiles: the simulator, and a wrapper for each kernel file.
-# A family's variants share their source, so its first stands for all.
+# A family's variants share their source, so its first stands for all. So does its first fitted one.
 cpp_sources() {
   sed -n 's/^ *"file": "\(.*\.cpp\)",\?$/\1/p' build/sim/compile_commands.json |
-    awk -v ORS='\0' '{ family = $0; sub(/_(bf16|f16|f32)_[0-9][^\/]*$/, "", family) } !seen[family]++'
+    awk -v ORS='\0' '{ family = $0; sub(/_(bf16|f16|f32)_[0-9][^\/]*$/, "", family) }
+      !seen[family, /_b?f16_[0-9]+_[0-9]+_/]++'
 }
 
 tidy() { xargs -0 -P "$(nproc)" "$@" 2>&1 | sed '/^[0-9]* warnings\? generated\.$/d'; }

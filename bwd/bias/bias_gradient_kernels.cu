@@ -2,8 +2,8 @@
  * Math:  d_bias = dS = P (dO V^T - D), summed over the axes that the bias broadcasts.
  * Tiles: an item is 64 x 64 elements of d_bias, or 64 of a bias with one row. It computes S and dP
  *        again for each tile of scores that shares them and is not hidden.
- * Order: sequences ascend, within each its query tiles, and within each the heads, in f32. A bias
- *        with one row then adds the tile's 64 rows, ascending. */
+ * Order: in a part, sequences ascend, within each its query tiles, and within each the heads, in
+ * f32. A bias with one row then adds the tile's 64 rows, ascending. */
 #include "bwd/bias/bias_gradient.h"
 #include "bwd/common/score_gradient.cuh"
 #include "core/portable/epilogue.cuh"
@@ -25,14 +25,22 @@ struct Sharer {
 /* One thread goes through an item's sharers, in shared memory, so that they hold no registers. */
 class Sharers {
  public:
-  /* `own.rows` is the bias's batch entry and its rows. */
+  /* `own.rows` is the batch entry of the parts' sums, and its rows. */
   IG_DEVICE void start(const ig_bias_gradient_params &params, const TileOrigin &own,
                        int first_key) {
     own_ = own;
     first_key_ = first_key;
-    head_ = own.head;
+    const ig_bias_parts &parts = params.parts;
+    const int indices[] = {own.rows.batch % parts.batch, own.first_row / kTile, own.head};
+    int part = own.rows.batch / parts.batch;
+    IG_UNROLL for (int axis = IG_AXIS_HEAD; axis >= 0; axis--) {
+      const int first = indices[axis] + part % parts.counts[axis] * parts.runs[axis];
+      runs_[axis] = {first, first + lesser(parts.runs[axis], INT32_MAX - first)};
+      part /= parts.counts[axis];
+    }
+    head_ = runs_[IG_AXIS_HEAD].begin;
     tiles_ = {};
-    find_sequence(params, own.rows.batch);
+    find_sequence(params, runs_[IG_AXIS_BATCH].begin);
   }
 
   IG_DEVICE void take(const ig_bias_gradient_params &params, Sharer &sharer) {
@@ -52,10 +60,6 @@ class Sharers {
   IG_DEVICE int first_key() const { return first_key_; }
 
  private:
-  static IG_DEVICE bool shares(const ig_bias_gradient_params &params, int axis) {
-    return params.d_bias.tensor.shape[axis] == 1;
-  }
-
   /* find_sequence has seen to it that the band shows the item's key tile. */
   IG_DEVICE VisibleKeys keys(const ig_bias_gradient_params &params) const {
     const int tile = first_key_ / kTile;
@@ -65,25 +69,25 @@ class Sharers {
   }
 
   IG_DEVICE void advance(const ig_bias_gradient_params &params) {
-    if (shares(params, IG_AXIS_HEAD) && ++head_ < params.inputs.geometry.heads_q) return;
-    head_ = own_.head;
+    if (++head_ < lesser(runs_[IG_AXIS_HEAD].end, params.inputs.geometry.heads_q)) return;
+    head_ = runs_[IG_AXIS_HEAD].begin;
     if (++tiles_.begin == tiles_.end) find_sequence(params, sequence_.index + 1);
   }
 
   IG_DEVICE void find_sequence(const ig_bias_gradient_params &params, int index) {
     const ig_geometry &geometry = params.inputs.geometry;
-    const int end = shares(params, IG_AXIS_BATCH) ? geometry.sequences : own_.rows.batch + 1;
+    const int end = lesser(runs_[IG_AXIS_BATCH].end, geometry.sequences);
     for (; index < end && tiles_.size() == 0; index++) {
       sequence_ = Sequence::find(geometry, index);
       if (first_key_ >= sequence_.k.count) continue;
-      tiles_ = Mask::of(geometry, sequence_).query_tiles(first_key_ / kTile, kTile, kTile);
-      if (shares(params, IG_AXIS_ROW)) continue;
-      const int tile = own_.first_row / kTile;
-      tiles_ = {tile, tiles_.holds(tile) ? tile + 1 : tile};
+      const Span band = Mask::of(geometry, sequence_).query_tiles(first_key_ / kTile, kTile, kTile);
+      tiles_ = {greater(band.begin, runs_[IG_AXIS_ROW].begin),
+                lesser(band.end, runs_[IG_AXIS_ROW].end)};
     }
   }
 
   TileOrigin own_;
+  Span runs_[IG_AXIS_DIM]; /* the part's sequences, query tiles and heads */
   int first_key_, head_;
   Sequence sequence_;
   Span tiles_; /* the sequence's query tiles that are left */
@@ -120,14 +124,14 @@ struct BiasGradient {
       memory.epilogue.put(accumulator);
       if (own.rows.count == 1) memory.epilogue.fold_rows();
       memory.epilogue.template store<Element>(
-          params.d_bias, {own.rows, own.head, own.first_row + Shape::fragment_row(0)},
+          params.parts.sums, {own.rows, own.head, own.first_row + Shape::fragment_row(0)},
           memory.sharers.first_key());
     }
   }
 
  private:
   static IG_DEVICE void start(const ig_bias_gradient_params &params, Memory &memory, int64_t item) {
-    const int64_t *shape = params.d_bias.tensor.shape;
+    const int64_t *shape = params.parts.sums.tensor.shape;
     const auto rows = static_cast<int>(shape[IG_AXIS_ROW]);
     const int key_tiles = tiles_for(static_cast<int>(shape[IG_AXIS_DIM]), kTile);
     const int query_tiles = tiles_for(rows, kTile);

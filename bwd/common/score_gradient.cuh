@@ -19,17 +19,17 @@ class RowStats {
   IG_DEVICE RowStats(const ig_stats_table &table, const ig_geometry &geometry,
                      const Sequence &sequence, int head, int own_row) {
     const int first_row = own_row + Shape::fragment_row(0) + row_in_warp(lane_index(), 0);
-    large_ =
-        large_lses_of(table, stats_of(table, geometry, sequence, head, first_row)) + first_row % 2;
+    const ig_row_stats *first = stats_of(table, geometry, sequence, head, first_row);
+    const int own = first_row & 1;
+    large_ = large_lses_of(table, first) + own;
     IG_UNROLL for (int fragment = 0; fragment < Shape::kFragments; fragment++) {
       fill(lse_[fragment], kInfinity);
       fill(delta_[fragment], 0);
       IG_UNROLL for (int half = 0; half < 2; half++) {
-        const int row = own_row + Shape::fragment_row(fragment) + row_in_warp(lane_index(), half);
-        if (row >= sequence.q.count) continue;
-        const ig_row_stats *stats = stats_of(table, geometry, sequence, head, row);
-        lse_[fragment][half] = stats->lse[row % 2];
-        delta_[fragment][half] = stats->delta[row % 2];
+        const int further = fragment * IG_WARP_ROWS + row_in_warp(0, half);
+        if (first_row + further >= sequence.q.count) continue;
+        lse_[fragment][half] = first[further / 2].lse[own];
+        delta_[fragment][half] = first[further / 2].delta[own];
       }
     }
   }
@@ -47,6 +47,11 @@ class RowStats {
         lower<kNatural>(scores[fragment][i], own[half_of(i)], terms);
       }
     }
+  }
+
+  /* By a warp with one fragment. */
+  IG_DEVICE bool has_nan() const {
+    return ptx::any(lse_[0][0] != lse_[0][0] || lse_[0][1] != lse_[0][1]);
   }
 
   /* Both call visit(i, statistic) for each of a lane's values in a fragment. */
@@ -105,18 +110,20 @@ enum class Through { logits, softcap };
 
 /* Both take Q K^T in `scores` and call multiply() to get dO V^T into `d_scores`. They leave dS
  * there, and in `scores` P where dropout keeps it. */
-template <typename Shape, typename Multiply, typename ScoreTile, typename Stats>
+template <bool kBiased, typename Shape, typename Multiply, typename ScoreTile, typename Stats>
 IG_DEVICE void take_plain_gradient(typename Shape::Scores &scores, typename Shape::Scores &d_scores,
                                    Multiply multiply, const ScoreTile &score_tile,
                                    const Stats &stats) {
-  stats.template lower_large<false>(scores, score_tile.terms());
+  if constexpr (kBiased) score_tile.make_logits(scores);
+  stats.template lower_large<kBiased>(scores, score_tile.terms());
   /* With no branch after this one, the exponentials overlap the product. */
   score_tile.apply_mask(scores);
   multiply();
   IG_UNROLL for (int fragment = 0; fragment < Shape::kFragments; fragment++) {
     stats.with_lse(fragment, [&](int i, float lse) {
-      scores[fragment][i] =
-          ptx::exp2(ptx::fma(scores[fragment][i], score_tile.terms().scale_log2, -lse));
+      float &score = scores[fragment][i];
+      score = ptx::exp2(kBiased ? (score - lse) * kLog2E
+                                : ptx::fma(score, score_tile.terms().scale_log2, -lse));
     });
     stats.with_delta(fragment, [&](int i, float delta) {
       d_scores[fragment][i] = scores[fragment][i] * (d_scores[fragment][i] - delta);
@@ -160,7 +167,7 @@ IG_DEVICE void take_gradient(Arguments &&...arguments) {
   if constexpr (kTier == IG_TIER_full) {
     take_full_gradient<Through::softcap, Shape>(arguments...);
   } else {
-    take_plain_gradient<Shape>(arguments...);
+    take_plain_gradient<kTier == IG_TIER_biased, Shape>(arguments...);
   }
 }
 

@@ -47,16 +47,16 @@ struct QueryGradient {
                                           item.first_row);
     typename Shape::Accumulator dq = {};
     typename Tiles::Mainloop mainloop(inputs, memory.mainloop, item.first_column);
-    item.for_steps(mainloop, [&](int first_key, bool is_partial) {
-      typename Shape::Scores scores;
-      typename Shape::Scores d_scores;
-      mainloop.dots(scores, IG_SCORE_OPERAND);
-      const ScoreTile<Shape> score_tile(inputs, item.sequence, item.terms, item.first_row,
-                                        first_key, is_partial);
-      backward::take_gradient<kTier, Shape>(
-          scores, d_scores, [&] { mainloop.dots(d_scores, IG_VALUE_OPERAND); }, score_tile, stats);
-      mainloop.add_passing(dq, d_scores, IG_SCORE_OPERAND);
-    });
+    item.for_steps(inputs, mainloop,
+                   [&](const JudgedTile<Shape> &score_tile, bool /*crosses_border*/) {
+                     typename Shape::Scores scores;
+                     typename Shape::Scores d_scores;
+                     mainloop.dots(scores, IG_SCORE_OPERAND);
+                     backward::take_gradient<kTier, Shape>(
+                         scores, d_scores, [&] { mainloop.dots(d_scores, IG_VALUE_OPERAND); },
+                         score_tile, stats);
+                     mainloop.add_passing(dq, d_scores, IG_SCORE_OPERAND);
+                   });
     ptx::sync_block();
     store_gradient<Shape>(memory.epilogue, params.outputs[IG_DQ], item.own(), item.first_column,
                           dq);
@@ -73,6 +73,7 @@ struct KeyGradients {
     TileOrigin own;
     int first_column;
     GroupAscent passing;
+    Span unmasked[kWarps]; /* the query tiles that need no mask, for each warp */
 
     /* False if the sequence has no such tile. */
     IG_DEVICE bool describe(const ig_attention_inputs &inputs, const WorkPlace &place) {
@@ -81,6 +82,13 @@ struct KeyGradients {
       own = {sequence.k, place.head_set, place.tile * kRows};
       passing =
           GroupAscent::of(geometry, sequence, place.head_set, place.tile, kRows, Shape::kStep);
+      constexpr int kWarpRows = kRows / kWarps;
+      IG_NO_UNROLL for (int warp = 0; warp < kWarps; warp++) {
+        const Span tiles =
+            Mask::of(geometry, sequence)
+                .unmasked_query_tiles(own.first_row + warp * kWarpRows, kWarpRows, Shape::kStep);
+        unmasked[warp] = {tiles.begin, lesser(tiles.end, sequence.q.count / Shape::kStep)};
+      }
       return own.first_row < sequence.k.count;
     }
   };
@@ -143,9 +151,11 @@ struct KeyGradients {
       /* Only now has either kind of mainloop passed a barrier in this step, so that no warp still
        * reads the other stage. */
       if (has_next) prepare(stage ^ 1, next.head != current.head);
-      const ScoreTile<Shape> score_tile(inputs, item.sequence, memory.terms[stage],
-                                        item.own.first_row, current.tile * Shape::kStep,
-                                        kHasTable<kTier> && memory.is_partial[stage]);
+      const bool is_partial = kHasTable<kTier> && memory.is_partial[stage];
+      const JudgedTile<Shape> score_tile(
+          {inputs, item.sequence, memory.terms[stage], item.own.first_row,
+           current.tile * Shape::kStep, is_partial},
+          is_partial || !item.unmasked[ptx::thread_index() / kWarpSize].holds(current.tile));
       backward::take_gradient<kTier, Shape>(
           scores, d_scores, [&] { mainloop.dots(d_scores, IG_VALUE_OPERAND); }, score_tile,
           memory.stats[stage]);
@@ -158,7 +168,7 @@ struct KeyGradients {
 template <typename Element, int kDim, ig_tier kTier, int kRows>
 struct Backward {
   using Keys = KeyGradients<Element, kDim, kTier, kRows>;
-  using Queries = QueryGradient<Element, kDim, kTier, kRows>;
+  using Queries = QueryGradient<Element, kDim, kTier, ig_portable_dq_rows(kTier, kRows)>;
 
   struct Memory {
     union {

@@ -10,8 +10,10 @@ ig_status ig_backward_portable(ig_attention_plan *plan, ig_stats_table *stats) {
   const ig_attention_problem *problem = &plan->problem;
   const ig_attention_grads *grads = &problem->grads;
   const ig_chosen_kernel chosen = ig_choose_kernel(plan, IG_PASS_backward, INT32_MAX);
-  const ig_work_rule rules[] = {[IG_QUERIES] = ig_portable_rule(plan, IG_QUERIES, chosen.rows),
-                                [IG_KEYS] = ig_portable_rule(plan, IG_KEYS, chosen.rows)};
+  const ig_work_rule rules[] = {
+      [IG_QUERIES] =
+          ig_portable_rule(plan, IG_QUERIES, ig_portable_dq_rows(chosen.tier, chosen.rows)),
+      [IG_KEYS] = ig_portable_rule(plan, IG_KEYS, chosen.rows)};
   ig_schedule schedules[IG_SIDES];
   IG_TRY(ig_plan_sequences(plan, IG_SIDES, rules, schedules, NULL));
 
@@ -30,7 +32,7 @@ ig_status ig_backward_portable(ig_attention_plan *plan, ig_stats_table *stats) {
   ig_ograd_dot_o_params first = {0};
   IG_TRY(ig_ograd_dot_o(plan, chosen.tier, &params.inputs.tables[IG_QUERIES], &first));
   *stats = params.stats = first.stats;
-  ig_note_variant(plan, chosen.tier);
+  ig_note_variant(plan, &chosen);
   return ig_portable_launch(
       plan, chosen.kernel,
       ig_portable_items(&params.work[IG_QUERIES]) + ig_portable_items(&params.work[IG_KEYS]),

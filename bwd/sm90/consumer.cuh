@@ -11,7 +11,9 @@ namespace ig::backward {
 
 template <typename Element, int kDim, int kRows, ig_tier kTier>
 class Consumer {
-  using Memory = Shared<kDim, kRows>;
+  using Memory = Shared<kInSlabs<kDim>, kRows>;
+  /* Fewer columns leave the registers to hold V, which spares shared memory's bandwidth. */
+  static constexpr bool kHoldsValues = kDim < kInSlabs<kDim>;
   using Scores = float[kRows / 2];
   using QueryGradient = float[kTileValues];
 
@@ -67,7 +69,7 @@ class Consumer {
                               .unmasked_query_tiles(first_key, kWarpgroupRows, kRows);
     const Span tiles = work.query_tiles;
     const auto steps_from = [&](int tile) {
-      return ptx::uniform((tiles.end - clamp(tile, tiles.begin, tiles.end)) * work.heads);
+      return ptx::uniform((tiles.end - clamp(tile, tiles.begin, tiles.end)) * work.part.heads);
     };
     unmasked_steps_ = {steps_from(unmasked.end), steps_from(unmasked.begin)};
   }
@@ -84,6 +86,7 @@ class Consumer {
     shared_.k_pipeline.wait_full(keys_);
     shared_.v_pipeline.wait_full(keys_);
     keys_.advance();
+    if constexpr (kHoldsValues) shared_.v.read(warp_ * IG_WARP_ROWS, values_);
     if (!leads()) ping_pong_.wait();
     shared_.q_pipeline.wait_full(q_);
     start_scores(scores, q_);
@@ -160,8 +163,12 @@ class Consumer {
 
   IG_DEVICE void start_d_weights(Scores &d_weights) {
     shared_.d_o_pipeline.wait_full(d_o_);
-    start_product<Element, kDim>(d_weights, own_keys(shared_.v),
-                                 operand<Major::k>(shared_.d_o[d_o_.stage]));
+    const auto d_o = operand<Major::k>(shared_.d_o[d_o_.stage]);
+    if constexpr (kHoldsValues) {
+      start_product<Element, kDim>(d_weights, values_, d_o, d_o); /* it has no rest */
+    } else {
+      start_product<Element, kDim>(d_weights, own_keys(shared_.v), d_o);
+    }
   }
 
   /* `step & 1` picks the buffer of dS. Callers add the consumer's index, so in step n consumer 0
@@ -319,6 +326,7 @@ class Consumer {
   Span unmasked_steps_;
   bool has_large_rows_;
   Packed<kRows> weights_, d_scores_;
+  Packed<kDim> values_; /* only with kHoldsValues */
   float dk_[kDim / 2], dv_[kDim / 2];
 };
 

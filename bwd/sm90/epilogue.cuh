@@ -95,7 +95,10 @@ class Epilogue {
     SlotRows &rows = slots_[slot_][warp_];
     const PairPlaces places(lane_index());
     float totals[kTileValues];
-    IG_UNROLL for (int i = 0; i < kTileValues; i++) totals[i] = product[slab * kTileValues + i];
+    IG_UNROLL for (int i = 0; i < kTileValues; i++) {
+      const int at = slab * kTileValues + i;
+      totals[i] = at < kCount ? product[at] : 0;
+    }
     if (contents == SlotContents::split) {
       IG_UNROLL for (int i = 0; i < kTileValues; i += 2) {
         places.at(rows, i) = {{totals[i], totals[i + 1]}};

@@ -21,7 +21,8 @@ namespace ig::backward {
 template <typename Element, int kDim, int kRows, ig_tier kTier>
 IG_DEVICE void run_block(const ig_sm90_backward_params &params) {
   using Registers = RegisterBudget<kConsumers>;
-  auto &shared = ptx::shared_memory<Shared<kDim, kRows>>();
+  constexpr int kColumns = kInSlabs<kDim>;
+  auto &shared = ptx::shared_memory<Shared<kColumns, kRows>>();
   if (ptx::thread_index() == 0) {
     ptx::map_prefetch(&params.q);
     ptx::map_prefetch(&params.k);
@@ -31,7 +32,7 @@ IG_DEVICE void run_block(const ig_sm90_backward_params &params) {
   }
   const int slabs = params.accumulators[IG_DK].slabs;
   const int value_slabs = params.accumulators[IG_DV].slabs;
-  if (slabs + value_slabs < 2 * kDim / IG_SLAB) {
+  if (slabs + value_slabs < 2 * kColumns / IG_SLAB) {
     shared.k.clear_from(slabs, kThreads);
     shared.v.clear_from(value_slabs, kThreads);
     for (auto &tile : shared.q) tile.clear_from(slabs, kThreads);
@@ -44,7 +45,7 @@ IG_DEVICE void run_block(const ig_sm90_backward_params &params) {
     ptx::shrink_registers<Registers::kProducer>();
     if (!ptx::elect_one()) return;
     if (warp == 0) {
-      Producer<kDim, kRows, kTier>(params, shared).run();
+      Producer<kColumns, kRows, kTier>(params, shared).run();
     } else {
       run_writer<kTier>(params, shared, warp - 1);
     }
@@ -56,10 +57,17 @@ IG_DEVICE void run_block(const ig_sm90_backward_params &params) {
 
 }  // namespace ig::backward
 
-#define IG_DEFINE_KERNEL(pass, family, dtype, dim, tier, rows)                                \
-  using Memory = ig::backward::Shared<dim, rows>;                                             \
-  IG_KERNEL(IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows), ig_sm90_backward_params, \
-            ig::backward::kThreads, 1, sizeof(Memory),                                        \
+#define IG_DEFINE_BACKWARD(name, dtype, variant_dim, dim, tier, rows)                 \
+  using Memory = ig::backward::Shared<variant_dim, rows>;                             \
+  IG_KERNEL(name, ig_sm90_backward_params, ig::backward::kThreads, 1, sizeof(Memory), \
             ig::backward::run_block<IG_ELEMENT_##dtype, dim, rows, IG_TIER_##tier>)
+
+#define IG_DEFINE_KERNEL(pass, family, dtype, dim, tier, rows)                                 \
+  IG_DEFINE_BACKWARD(IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows), dtype, dim, dim, \
+                     tier, rows)
+
+#define IG_DEFINE_FITTED_KERNEL(pass, family, dtype, variant_dim, dim, dim_v, tier)               \
+  IG_DEFINE_BACKWARD(IG_FITTED_KERNEL(pass, family, dtype, variant_dim, dim, dim_v, tier), dtype, \
+                     variant_dim, dim, tier, 64)
 
 #endif

@@ -3,14 +3,12 @@
 #define IG_BWD_SM90_PARAMS_H
 
 #include "bwd/common/params.h"
+#include "core/attention/group_parts.h"
 #include "core/attention/schedule.h"
 #include "core/device/launch.h"
 
 /* A gradient tile is this many rows of one slab of one head. A split is one item's part of it. */
 enum { IG_GRADIENT_TILE_ROWS = 64 };
-
-/* An item takes more heads of a GQA group only while it stays within this many steps. */
-enum { IG_ITEM_STEPS = 128 };
 
 /* Where the splits of one gradient are summed, in f32. */
 typedef struct {
@@ -33,15 +31,10 @@ typedef struct {
   uint32_t *counters;
   ig_geometry geometry;
   ig_score_terms terms;
-  /* A head set is one of the `most_parts` parts of a GQA group, and its tiles are key tiles. A
-   * sequence with fewer parts leaves the last head sets of each group empty. */
-  ig_schedule schedule;
+  ig_schedule schedule; /* a head set is a part of a GQA group, and its tiles are key tiles */
   ig_tile_table tables[IG_SIDES]; /* by the side whose tiles are their rows */
-  int32_t group_heads;            /* the GQA ratio */
-  int32_t most_parts;             /* of a group, which the longest sequence has */
-  /* The heads in an item, by its sequence's query tiles; the last serves longer sequences too. Each
-   * divides the GQA ratio, and none exceeds the one before. */
-  uint8_t item_heads[IG_ITEM_STEPS + 1];
+  ig_group_parts parts;
+  int32_t ascends; /* the call has no mask */
 } ig_sm90_backward_params;
 
 typedef struct {

@@ -4,6 +4,7 @@
 #include "bwd/sm90/params.h"
 #include "core/base/report.h"
 #include "core/base/tensor.h"
+#include "core/plan/group_parts.h"
 #include "core/plan/sequences.h"
 #include "core/plan/staging.h"
 #include "core/plan/tile_table.h"
@@ -11,7 +12,14 @@
 
 extern const ig_kernel ig_convert_dq;
 
-enum { MOST_RUN = 8, PHASES = 4, DOCUMENT_STEPS = 12 };
+enum {
+  MOST_RUN = 8,
+  LONGEST_GUESS = 128,
+  PHASES = 4,
+  DOCUMENT_STEPS = 12,
+  FEW_WAVES = 6,
+  LONG_CHAIN = 16
+};
 
 typedef struct {
   ig_attention_plan *plan;
@@ -28,32 +36,6 @@ static int64_t accumulator_rows(const ig_geometry *geometry, ig_side side) {
   return (geometry->packed ? 1 : (int64_t)geometry->sequences) * geometry->rows[side];
 }
 
-/* The most query tiles that one key tile can meet, in a sequence of `query_tiles`. */
-static int64_t most_query_tiles(const backward_call *call, int64_t query_tiles) {
-  const ig_geometry *geometry = &call->plan->geometry;
-  const int64_t band = (int64_t)geometry->high - geometry->low + IG_KEY_TILE;
-  const int64_t all = ig_clamp(query_tiles, 1, INT32_MAX);
-  if (geometry->sink_keys > 0) return all;
-  return ig_clamp(ig_tiles_for(band, call->chosen.rows) + 1, 1, all);
-}
-
-/* The heads of an item decide the order of dK and dV, so they must follow from its own sequence.
- * Only the device may know that one's length, so it gets the answer for every length. */
-static void share_out_heads(backward_call *call) {
-  const ig_geometry *geometry = &call->plan->geometry;
-  ig_sm90_backward_params *main = &call->main;
-  main->group_heads = geometry->heads_q > 0 ? geometry->heads_q / geometry->heads_k : 1;
-  /* With a tile table each head meets its own query tiles. */
-  int64_t heads = ig_has_tile_table(&call->plan->problem) ? 1 : main->group_heads;
-  for (int query_tiles = 0; query_tiles <= IG_ITEM_STEPS; query_tiles++) {
-    if (heads > 1) {
-      heads = ig_clamp(IG_ITEM_STEPS / most_query_tiles(call, query_tiles), 1, heads);
-      while (main->group_heads % heads != 0) heads--;
-    }
-    main->item_heads[query_tiles] = (uint8_t)heads;
-  }
-}
-
 /* Only the device knows how many of them a mask shows. Too large a guess makes items wait for each
  * other, and too small a one loses their queries from L2. Large blocks tend to be scattered, so
  * that L2 matters more. Other masks tend to be documents or trees, where waiting does. */
@@ -63,8 +45,8 @@ static int64_t likely_query_tiles(const backward_call *call, int64_t most) {
   if (!ig_present(&plan->problem.args.key_ranges)) {
     const int32_t *block = plan->terms.masks.blocks.size;
     /* A padding mask shows a key to all queries, or to none. */
-    if (block[IG_QUERIES] >= plan->geometry.max_q) return ig_clamp(most, 1, IG_ITEM_STEPS);
-    if (block[IG_KEYS] >= IG_KEY_TILE) return ig_clamp(most / 2, 1, IG_ITEM_STEPS);
+    if (block[IG_QUERIES] >= plan->geometry.max_q) return ig_clamp(most, 1, LONGEST_GUESS);
+    if (block[IG_KEYS] >= IG_KEY_TILE) return ig_clamp(most / 2, 1, LONGEST_GUESS);
   }
   return ig_clamp(most / 16, 1, DOCUMENT_STEPS);
 }
@@ -76,10 +58,10 @@ static ig_status order_work(backward_call *call) {
   ig_sm90_backward_params *main = &call->main;
   const ig_geometry *geometry = &plan->geometry;
   const int64_t query_tiles = ig_tiles_for(geometry->max_q, call->chosen.rows);
-  const int item_heads = main->item_heads[ig_clamp(query_tiles, 0, IG_ITEM_STEPS)];
-  main->most_parts = main->group_heads / item_heads;
+  const int item_heads = (int)ig_tiles_for(main->parts.group_heads, main->parts.most_parts);
   const bool sparse = ig_has_tile_table(&plan->problem);
-  const int64_t tiles = likely_query_tiles(call, most_query_tiles(call, query_tiles));
+  const int64_t tiles =
+      likely_query_tiles(call, ig_most_query_tiles(geometry, call->chosen.rows, query_tiles));
   const uint32_t sms = plan->device.sms;
   const int64_t most_steps = tiles * item_heads;
   const int64_t key_tiles = ig_clamp(ig_tiles_for(geometry->max_k, IG_KEY_TILE), 1, INT32_MAX);
@@ -88,15 +70,22 @@ static ig_status order_work(backward_call *call) {
   /* The key tiles of one block meet the same queries, which then stay in L2. */
   const uint32_t run = ig_clamp(plan->problem.args.block_k / IG_KEY_TILE, 1, MOST_RUN);
   const uint32_t band_steps = (sparse ? 3 * run : 4) * sms;
+  /* In a few waves of long items, the first one's waiting and the last one's balance outweigh L2.
+   */
+  const double items =
+      (double)geometry->sequences * geometry->heads_k * main->parts.most_parts * (double)key_tiles;
+  const bool is_small = !sparse && items <= FEW_WAVES * sms && key_tiles >= LONG_CHAIN;
   const ig_work_rule rule = {
       .side = IG_KEYS,
       .tile_rows = IG_KEY_TILE,
-      .sequence_head_sets = geometry->heads_k * main->most_parts,
+      .sequence_head_sets = geometry->heads_k * main->parts.most_parts,
       .tile_steps = ig_clamp(ig_tiles_for(most_steps, key_tiles), item_heads, INT32_MAX),
       .most_steps = most_steps,
-      .section_steps = plan->banded ? band_steps : 3 * sms / 2,
-      .last_items = plan->banded ? sms : 0,
+      .section_steps = plan->banded ? band_steps : 2 * sms,
+      .last_items = is_small ? (uint32_t)items : (plan->banded ? sms : 0),
       .run = run,
+      .parts = main->parts.most_parts,
+      .part_items = sms,
       .phases = shortens ? PHASES : 1};
   return ig_plan_sequences(plan, 1, &rule, &main->schedule, NULL);
 }
@@ -126,7 +115,7 @@ static ig_status describe_accumulators(backward_call *call) {
         .scale = gradient == IG_DV ? plan->terms.dropout.keep_scale : (float)plan->problem.scale};
     const int64_t planes = output->shape[IG_AXIS_HEAD] * accumulator->slabs;
     const bool split =
-        gradient == IG_DQ ? plan->geometry.max_k > IG_KEY_TILE : call->main.most_parts > 1;
+        gradient == IG_DQ ? plan->geometry.max_k > IG_KEY_TILE : call->main.parts.most_parts > 1;
     if (split || !accumulator->fused) {
       accumulator->values = ig_plan_take(plan, rows, planes * accumulator->width * sizeof(float));
     }
@@ -178,7 +167,11 @@ ig_status ig_backward_sm90(ig_attention_plan *plan, ig_stats_table *stats) {
                         .chosen = ig_choose_kernel(plan, IG_PASS_backward, INT32_MAX),
                         .outputs = {&grads->dq, &grads->dk, &grads->dv}};
   ig_sm90_backward_params *main = &call.main;
-  share_out_heads(&call);
+  ig_choose_fitted(plan, IG_FAMILY_sm90, &call.chosen);
+  /* With a tile table each head meets its own query tiles. */
+  main->parts = ig_group_parts_of(plan, call.chosen.rows,
+                                  ig_has_tile_table(&plan->problem) ? 1 : IG_ITEM_STEPS);
+  main->ascends = !plan->banded;
   IG_TRY(order_work(&call));
   IG_TRY(describe_accumulators(&call));
   const int rows = call.chosen.rows;
@@ -199,7 +192,7 @@ ig_status ig_backward_sm90(ig_attention_plan *plan, ig_stats_table *stats) {
   main->geometry = plan->geometry;
   main->terms = ig_terms_in_tier(plan, call.chosen.tier);
   IG_TRY(encode_maps(&call));
-  ig_note_variant(plan, call.chosen.tier);
+  ig_note_variant(plan, &call.chosen);
   IG_TRY(ig_plan_launch(plan, call.chosen.kernel,
                         ig_clamp(main->schedule.most_items, 1, plan->device.sms), main));
   for (int gradient = 0; gradient < IG_GRADIENTS; gradient++) {

@@ -53,7 +53,7 @@ class Producer {
   }
 
   IG_DEVICE BoxCorner key_corner(const Item &item) const {
-    return item.sequence.k.corner(params_.geometry.max_k, item.key_head,
+    return item.sequence.k.corner(params_.geometry.max_k, item.part.key_head,
                                   item.key_tile * IG_KEY_TILE);
   }
 
@@ -65,10 +65,10 @@ class Producer {
     const auto tiles = [&] { return item.tiles(params_); };
     if (has_table()) shared_.descent.start(tiles, query_tile);
     IG_NO_UNROLL for (int step = 0; step < item.steps; step++) {
-      Item::Step next = item.step(step);
+      Item::Step next = item.step(params_, step);
       if (has_table()) {
         query_tile = shared_.descent.last_before(tiles, query_tile);
-        next = {query_tile, item.first_head};
+        next = {query_tile, item.part.first_head};
       }
       load_step(item, next);
       if (step == 0) {

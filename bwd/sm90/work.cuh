@@ -3,20 +3,21 @@
 #define IG_BWD_SM90_WORK_CUH
 
 #include "bwd/sm90/params.h"
+#include "core/attention/group_parts.cuh"
 #include "core/attention/schedule.cuh"
 #include "core/attention/visible_tiles.cuh"
 
 namespace ig::backward {
 
-/* One key tile against `heads` query heads. A step is one query tile of one head: tiles
- * descend, so that all causal key tiles start at the same one, and heads ascend within a tile. */
+/* One key tile against some query heads. A step is one query tile of one head. Under a mask, tiles
+ * descend, so that all causal key tiles start at the same one, and heads ascend within a tile.
+ * Without one, heads ascend and within each the tiles, as in the wide kernels. */
 struct Item {
   int steps; /* negative ends the block's work */
   int key_tile;
-  int key_head, first_head;
-  int part, parts; /* of the GQA group */
-  int heads;
-  uint32_t heads_reciprocal; /* rounded up, with kReciprocalBits after the point */
+  GroupPart part;
+  int run;                 /* the steps of one tile, or of one head */
+  uint32_t run_reciprocal; /* rounded up, with kReciprocalBits after the point */
   Span query_tiles;
   Sequence sequence;
   /* Only in tiers with a table: the query tiles that the band leaves unmasked for each consumer. */
@@ -28,20 +29,17 @@ struct Item {
     const Sequence found = Sequence::find(params.geometry, place.sequence);
     const Mask mask = Mask::of(params.geometry, found);
     const Span band = mask.query_tiles(place.tile, kRows);
-    const uint32_t own_heads =
-        params.item_heads[lesser<int>(tiles_for(found.q.count, kRows), IG_ITEM_STEPS)];
-    const int group = place.head_set / params.most_parts;
-    const int own_part = place.head_set % params.most_parts;
-    const auto own_parts = static_cast<int>(params.group_heads / own_heads);
-    if (place.tile * IG_KEY_TILE >= found.k.count || own_part >= own_parts) return false;
-    *this = {band.size() * static_cast<int>(own_heads),
+    const GroupPart own =
+        GroupPart::of(params.parts, found.q.count, place.head_set / params.parts.most_parts,
+                      place.head_set % params.parts.most_parts);
+    if (place.tile * IG_KEY_TILE >= found.k.count || !own.exists()) return false;
+    const uint32_t each = params.ascends != 0 ? greater(band.size(), 1) : own.heads;
+    const bool is_one_run = params.ascends != 0 && own.heads == 1;
+    *this = {band.size() * own.heads,
              place.tile,
-             group,
-             group * params.group_heads + own_part * static_cast<int>(own_heads),
-             own_part,
-             own_parts,
-             static_cast<int>(own_heads),
-             ((1U << kReciprocalBits) + own_heads - 1) / own_heads,
+             own,
+             static_cast<int>(each),
+             is_one_run ? 0 : ((1U << kReciprocalBits) + each - 1) / each,
              band,
              found};
     if (kSparse && params.tables[IG_KEYS].words != nullptr) steps = tiles(params).count();
@@ -54,8 +52,9 @@ struct Item {
 
   /* An item with a table has one head. */
   IG_DEVICE VisibleQueries tiles(const ig_sm90_backward_params &params) const {
-    return {{0, query_tiles},
-            TileRow::of(params.tables[IG_KEYS], sequence.index, sequence.k, first_head, key_tile)};
+    return {
+        {0, query_tiles},
+        TileRow::of(params.tables[IG_KEYS], sequence.index, sequence.k, part.first_head, key_tile)};
   }
 
   struct Step {
@@ -65,12 +64,14 @@ struct Item {
   /* A division at each step would hold up the producer and the writers. The product is exact, since
    * an item of several heads has few steps, and it fits in 32 bits for an item of one. */
   static constexpr int kReciprocalBits = 14;
-  static_assert(IG_ITEM_STEPS * IG_ITEM_STEPS <= 1 << kReciprocalBits);
+  static_assert(2 * IG_ITEM_STEPS * IG_ITEM_STEPS <= 1 << kReciprocalBits);
   static_assert(IG_MAX_SEQLEN / IG_GRADIENT_TILE_ROWS <= 1 << (32 - kReciprocalBits));
 
-  IG_DEVICE Step step(int index) const {
-    const auto back = static_cast<int>(index * heads_reciprocal >> kReciprocalBits);
-    return {query_tiles.end - 1 - back, first_head + index - back * heads};
+  IG_DEVICE Step step(const ig_sm90_backward_params &params, int index) const {
+    const auto runs = static_cast<int>(index * run_reciprocal >> kReciprocalBits);
+    const int within = index - runs * run;
+    if (params.ascends != 0) return {within, part.first_head + runs};
+    return {query_tiles.end - 1 - runs, part.first_head + within};
   }
 };
 

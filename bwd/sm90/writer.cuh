@@ -127,15 +127,15 @@ IG_DEVICE GradientTile gradient_tile_of(const ig_sm90_backward_params &params,
   if (index >= item.steps) {
     const int slab = index - item.steps;
     return {slab < Memory::kSlabs ? IG_DV : IG_DK,
-            item.key_head,
+            item.part.key_head,
             slab % Memory::kSlabs,
             item.key_tile * IG_KEY_TILE + consumer * kWarpgroupRows,
-            item.part,
-            item.parts};
+            item.part.rank,
+            item.part.count};
   }
-  const DqSplit split = kHasTable<kTier>
-                            ? receive_dq_split(shared, earlier_steps + index)
-                            : DqSplit::of<kRows>(params.geometry, item, item.step(index), {});
+  const DqSplit split =
+      kHasTable<kTier> ? receive_dq_split(shared, earlier_steps + index)
+                       : DqSplit::of<kRows>(params.geometry, item, item.step(params, index), {});
   return {IG_DQ,
           split.step.head,
           Memory::dq_slab(consumer),

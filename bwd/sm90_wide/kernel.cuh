@@ -2,15 +2,15 @@
  * Math:  P = exp(S - LSE); dS = P (dO V^T - D); dV = P^T dO; dK = scale dS^T Q; dQ = scale dS K.
  * Tiles: see core/sm90_wide/kernel.cuh. dK, dV and dQ each fill the registers, so each has its own
  *        items, which compute the S and dP that they need. Up to dim 128, dK and dV fit together.
- *        No sum leaves its block.
- * Order: dQ sums key tiles of 64 ascending. dK and dV sum the GQA group's heads ascending, and
- *        within each its query tiles. P and dS are rounded to the element type; all sums are
- *        f32. */
+ * Order: dQ sums key tiles of 64 ascending. An item of dK or dV sums its heads ascending, and
+ * within each its query tiles, and the parts of a GQA group are added ascending. P and dS are
+ * rounded to the element type; all sums are f32. */
 #ifndef IG_BWD_SM90_WIDE_KERNEL_CUH
 #define IG_BWD_SM90_WIDE_KERNEL_CUH
 
 #include "bwd/common/score_gradient.cuh"
-#include "bwd/sm90_wide/params.h"
+#include "bwd/sm90_wide/fitted_kernel.cuh"
+#include "bwd/sm90_wide/part_sums.cuh"
 #include "core/plan/variants.h"
 #include "core/sm90_wide/kernel.cuh"
 
@@ -57,9 +57,15 @@ class Gradient {
     /* With kSumsBoth, dV goes first, and dK then moves into its place. */
     IG_NO_UNROLL for (int next = Job::kSumsBoth ? 1 : 0; next >= 0; next--) {
       const ig_attention_output &output = params_.wide.jobs[Job::kTicket + next].output;
-      Epilogue(output, share_.item.own<Job>(), rows)
-          .template store<typename Job::Element>(accumulator, {output.scale, output.scale},
-                                                 share_.run * IG_WIDE_RUN * IG_SLAB);
+      const Item &item = share_.item;
+      const int row = item.first_row + share_.row + Job::fragment_row(0);
+      /* The jobs of dK and dV have the indices of their operands. */
+      if (!Job::kOwnsKeys || add_parts(params_, Job::kTicket + next, item.sequence, item.group, row,
+                                       share_.run, values_of(accumulator))) {
+        Epilogue<>(output, item.own<Job>(), rows)
+            .template store<typename Job::Element>(values_of(accumulator),
+                                                   share_.run * IG_WIDE_RUN * IG_SLAB);
+      }
       IG_UNROLL for (int i = 0; i < IG_SLAB; i++) accumulator[0][i] = accumulator[1][i];
     }
   }

@@ -4,25 +4,49 @@
 #include "bwd/ograd_dot_o/plan.h"
 #include "bwd/sm90_wide/params.h"
 #include "core/base/report.h"
+#include "core/plan/group_parts.h"
 
+/* Returns the counters to zero: the jobs' tickets, and then the semaphores. */
+static int64_t take_part_sums(ig_attention_plan *plan, ig_wide_backward_params *params) {
+  ig_wide_params *wide = &params->wide;
+  const int64_t blocks = wide->group.most_parts > 1 ? ig_row_blocks(&plan->geometry, IG_KEYS) : 0;
+  const int64_t semaphores = 2 * blocks * plan->geometry.heads_k;
+  const int64_t counters = IG_WIDE_MOST_JOBS + IG_OPERANDS * semaphores;
+  wide->tickets = ig_plan_take(plan, counters, sizeof *wide->tickets);
+  for (int operand = 0; operand < IG_OPERANDS && !plan->layout.overflowed; operand++) {
+    const size_t bytes = sizeof(float) * IG_WARP_ROWS * IG_SLAB * wide->slabs[operand];
+    params->part_sums[operand] =
+        (ig_part_sums){ig_plan_take(plan, semaphores / 2, bytes),
+                       wide->tickets + IG_WIDE_MOST_JOBS + operand * semaphores, blocks};
+  }
+  return counters;
+}
+
+/* It also stands in for the sm90 family, whose variant the plan then has. */
 ig_status ig_backward_sm90_wide(ig_attention_plan *plan, ig_stats_table *stats) {
   const ig_attention_grads *grads = &plan->problem.grads;
-  const ig_chosen_kernel chosen = ig_choose_kernel(plan, IG_PASS_backward, INT32_MAX);
+  ig_chosen_kernel chosen = ig_choose_kernel(plan, IG_PASS_backward, INT32_MAX);
+  ig_choose_fitted(plan, IG_FAMILY_sm90_wide, &chosen);
+  const bool stands_in = plan->variant->family != IG_FAMILY_sm90_wide;
+  const int step_rows = stands_in ? chosen.rows : IG_WIDE_ROWS;
   const float scale = (float)plan->problem.scale;
-  /* In the kernel's order. The items that own keys are the longer ones, so they go first. */
   const ig_wide_request requests[IG_WIDE_MOST_JOBS] = {
       {IG_JOB_dk, &grads->dk, scale},
       {IG_JOB_dv, &grads->dv, plan->terms.dropout.keep_scale},
       {IG_JOB_dq, &grads->dq, scale}};
-  ig_wide_backward_params params = {.wide = {.pack = 1}};
+  ig_wide_backward_params params = {
+      .wide = {.pack = 1, .group = ig_group_parts_of(plan, step_rows, IG_ITEM_STEPS)}};
   ig_wide_params *wide = &params.wide;
+  const int64_t item_heads = ig_tiles_for(wide->group.group_heads, wide->group.most_parts);
+  params.first_job =
+      plan->geometry.max_k > plan->geometry.max_q * item_heads ? IG_WIDE_MOST_JOBS - 1 : 0;
   IG_TRY(ig_wide_plan(plan, IG_WIDE_MOST_JOBS, requests, NULL, wide));
   /* The full tier has no registers for it. */
   wide->sums_both = chosen.tier == IG_TIER_plain &&
                     wide->slabs[IG_SCORE_OPERAND] <= IG_WIDE_RUN / 2 &&
                     wide->slabs[IG_VALUE_OPERAND] <= IG_WIDE_RUN / 2;
-  wide->tickets = ig_plan_take(plan, IG_WIDE_MOST_JOBS, sizeof *wide->tickets);
-  ig_ograd_dot_o_params first = {.counters = wide->tickets, .counter_count = IG_WIDE_MOST_JOBS};
+  const int64_t counters = take_part_sums(plan, &params);
+  ig_ograd_dot_o_params first = {.counters = wide->tickets, .counter_count = counters};
   IG_TRY(ig_ograd_dot_o(plan, chosen.tier, &wide->jobs[IG_WIDE_MOST_JOBS - 1].table, &first));
   *stats = params.stats = first.stats;
   if (plan->dry) return IG_OK;
@@ -33,6 +57,7 @@ ig_status ig_backward_sm90_wide(ig_attention_plan *plan, ig_stats_table *stats) 
   }
   int64_t items = 0;
   for (int i = 0; i < IG_WIDE_MOST_JOBS; i++) items += wide->jobs[i].schedule.most_items;
-  ig_note_variant(plan, chosen.tier);
+  ig_note_variant(plan, &chosen);
+  if (stands_in) ig_note_kernels("dq apart");
   return ig_plan_launch(plan, chosen.kernel, ig_clamp(items, 1, plan->device.sms), &params);
 }

@@ -32,6 +32,33 @@ IG_DEVICE void fill(float (&values)[kCount], float value) {
   IG_UNROLL for (int i = 0; i < kCount; i++) values[i] = value;
 }
 
+/* The values from column kFirst up to column kEnd. */
+template <int kFirst, int kEnd, int kCount>
+IG_DEVICE auto columns_of(const float (&values)[kCount]) -> const float (&)[(kEnd - kFirst) / 2] {
+  return reinterpret_cast<const float(&)[(kEnd - kFirst) / 2]>(values[kFirst / 2]);
+}
+
+/* Parts of a fragment. Each calls visit(i) for the values that it has of a lane's kCount. */
+struct AllValues {
+  template <int kCount, typename Visit>
+  IG_DEVICE void visit(Visit visit) const {
+    IG_UNROLL for (int i = 0; i < kCount; i++) visit(i);
+  }
+};
+
+struct FirstColumns {
+  static constexpr int kRun = 32; /* it has whole runs, and the first at least */
+  int columns;
+
+  template <int kCount, typename Visit>
+  IG_DEVICE void visit(Visit visit) const {
+    IG_UNROLL for (int first = 0; first < kCount; first += kRun / 2) {
+      if (first > 0 && 2 * first >= columns) break;
+      IG_UNROLL for (int i = first; i < first + kRun / 2; i++) visit(i);
+    }
+  }
+};
+
 /* One bit for each of this lane's columns before `end`, of at most 128. */
 IG_DEVICE uint32_t columns_before(int lane, int end) {
   const int past = clamp(end - 2 * (lane % 4), 0, 128);

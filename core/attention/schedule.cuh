@@ -16,8 +16,9 @@ struct WorkPlace {
  * them, which the ordered sums rely on. */
 class WorkFinder {
  public:
-  /* False once the work has run out. Only with kStaggered may the order have several phases. */
-  template <bool kStaggered = false>
+  /* False once the work has run out. Only with kStaggered may the order have several phases,
+   * and only with kInParts several parts. */
+  template <bool kStaggered = false, bool kInParts = kStaggered>
   IG_DEVICE bool find(const ig_schedule &schedule, uint32_t ticket, WorkPlace &place) {
     ig_work_order order = schedule.order;
     if (schedule.classes != nullptr) {
@@ -32,8 +33,9 @@ class WorkFinder {
       }
     }
     if (ticket >= order.head_sets * order.tiles) return false;
-    const Pair pair = kStaggered && order.phase_tiles < order.tiles ? in_phases(order, ticket)
-                                                                    : in_sections(order, ticket);
+    Pair pair = kStaggered && order.phase_tiles < order.tiles ? in_phases(order, ticket)
+                                                              : in_sections(order, ticket);
+    if (kInParts && schedule.parts > 1) pair.head_set = by_group(schedule, order, pair.head_set);
     place = {static_cast<int>(pair.head_set / schedule.sequence_head_sets),
              static_cast<int>(pair.head_set % schedule.sequence_head_sets),
              static_cast<int>(pair.tile)};
@@ -47,6 +49,18 @@ class WorkFinder {
   struct Pair {
     uint32_t head_set, tile;
   };
+
+  /* The head set that comes at some place. */
+  static IG_DEVICE uint32_t by_group(const ig_schedule &schedule, const ig_work_order &order,
+                                     uint32_t place) {
+    const uint32_t groups = order.head_sets / schedule.parts;
+    const uint32_t together = lesser(
+        greater((schedule.part_items + order.tiles - 1) / order.tiles, order.section), groups);
+    const uint32_t first = place / (together * schedule.parts) * together;
+    const uint32_t size = lesser(together, groups - first);
+    const uint32_t within = place - first * schedule.parts;
+    return (first + within % size) * schedule.parts + within / size;
+  }
 
   static IG_DEVICE Pair in_sections(const ig_work_order &order, uint32_t ticket) {
     const uint32_t leading = order.head_sets - order.last_section;

@@ -13,7 +13,9 @@
  * run at once.
  * In a causal backward each item waits for the tile before it, and is shorter than that one. Blocks
  * that start together would then end together, and wait again. So sections can be staggered: their
- * tiles are cut into phases, and the next section starts after the first phase. */
+ * tiles are cut into phases, and the next section starts after the first phase.
+ * Head sets may come in groups, as the parts of one sum. Each part then waits for the one before,
+ * so the first parts of some groups go first, then their second parts, and so on. */
 typedef struct {
   uint32_t head_sets, tiles;
   uint32_t section, last_section;
@@ -35,6 +37,8 @@ typedef struct {
   uint32_t run;        /* 0 counts as 1 */
   /* At most. section_steps then counts the sections of all phases together. 0 counts as 1. */
   uint32_t phases;
+  uint32_t parts;      /* of a group. 0 counts as 1 */
+  uint32_t part_items; /* the least items from a part to the next, if there are so many */
 } ig_work_rule;
 
 /* Sequences of nearly the same length. The shorter ones lack their last tiles. */
@@ -51,6 +55,7 @@ typedef struct {
   int32_t *sorted;        /* the sequences, by class */
   uint32_t sequence_head_sets;
   uint32_t most_items;
+  uint32_t parts, part_items;
 } ig_schedule;
 
 IG_HOST_AND_DEVICE uint32_t ig_head_sets_for(uint32_t total, uint32_t each, uint32_t least,
@@ -73,7 +78,8 @@ IG_HOST_AND_DEVICE ig_work_order ig_order_work(const ig_work_rule *rule, uint32_
     order.phase_tiles = (tiles + most - 1) / most;
     const uint32_t phases = (tiles + order.phase_tiles - 1) / order.phase_tiles;
     order.section = (order.section + phases / 2) / phases;
-  } else if (order.run > 1 && order.head_sets > 0) { /* few large sections, so even them out */
+  } else if ((order.run > 1 || rule->side == IG_KEYS) && order.head_sets > 0) {
+    /* A small section would wait longest, so they are evened out. */
     const uint32_t sections = (order.head_sets + order.section - 1) / order.section;
     order.section = (order.head_sets + sections - 1) / sections;
   }

@@ -106,17 +106,21 @@ class ScorePlace {
   template <typename Element, int kCount>
   IG_DEVICE void make_logits(float (&values)[kCount], const ig_score_terms &terms,
                              const HeadTerms &head) const {
-    IG_UNROLL for (int i = 0; i < kCount; i++) values[i] *= terms.first_factor;
+    float factor = terms.first_factor;
     if (terms.alibi.ndim != 0) {
+      IG_UNROLL for (int i = 0; i < kCount; i++) values[i] *= factor;
       add_alibi<true>(values, terms, head.slope);
-      IG_UNROLL for (int i = 0; i < kCount; i++) values[i] *= terms.second_factor;
+      factor = terms.second_factor;
     }
-    if (terms.bias.ndim == 0) return;
+    if (terms.bias.ndim == 0) {
+      IG_UNROLL for (int i = 0; i < kCount; i++) values[i] *= factor;
+      return;
+    }
     const int64_t offset = head.place.offset_in(terms.bias);
     if (terms.bias.dtype == IG_F32) {
-      add_bias(values, terms, static_cast<const float *>(terms.bias.data) + offset);
+      add_bias(values, factor, terms, static_cast<const float *>(terms.bias.data) + offset);
     } else if constexpr (!std::is_same_v<Element, float>) {
-      add_bias(values, terms, static_cast<const Element *>(terms.bias.data) + offset);
+      add_bias(values, factor, terms, static_cast<const Element *>(terms.bias.data) + offset);
     }
   }
 
@@ -141,9 +145,10 @@ class ScorePlace {
  private:
   static IG_DEVICE int column_of(int i) { return i / 4 * 8 + i % 2; }
 
-  /* Reads nothing outside the sequence, where a bias may hold anything. */
+  /* Makes each value times `factor` plus its bias. It reads nothing outside the sequence, where a
+   * bias may hold anything. */
   template <typename Stored, int kCount>
-  IG_DEVICE void add_bias(float (&values)[kCount], const ig_score_terms &terms,
+  IG_DEVICE void add_bias(float (&values)[kCount], float factor, const ig_score_terms &terms,
                           const Stored *bias) const {
     const int lane = lane_index();
     const int64_t row_stride = terms.bias.strides[kTransposed ? 3 : 2];
@@ -157,14 +162,31 @@ class ScorePlace {
       IG_UNROLL for (int i = 0; i < kCount; i += 2) {
         const auto pair =
             *reinterpret_cast<const Vector<Stored, 2> *>(bias + offsets[half_of(i)] + column_of(i));
-        values[i] += ptx::to_float(pair.at[0]);
-        values[i + 1] += ptx::to_float(pair.at[1]);
+        values[i] = ptx::fma(values[i], factor, ptx::to_float(pair.at[0]));
+        values[i + 1] = ptx::fma(values[i + 1], factor, ptx::to_float(pair.at[1]));
       }
+      return;
+    }
+    if (kTransposed && column_stride == 0) { /* as for padding */
+      const float own[2] = {ptx::to_float(bias[offsets[0]]), ptx::to_float(bias[offsets[1]])};
+      IG_UNROLL for (int i = 0; i < kCount; i++) values[i] =
+          ptx::fma(values[i], factor, own[half_of(i)]);
       return;
     }
     /* A batch of loads is in flight at once. */
     constexpr int kMost = kCrowded ? 16 : 32;
     constexpr int kBatch = kCount % kMost == 0 ? kMost : kCount;
+    if (kTransposed && sizeof(Stored) == 2 && terms.bias_is_near != 0 &&
+        first_column_ + 2 * kCount <= columns_) {
+      int stride = static_cast<int>(column_stride);
+      IG_UNROLL for (int i = 0; i < kCount; i++) {
+        if (i % kBatch == 0)
+          stride = static_cast<int>(ptx::shuffle_xor(stride, 1)); /* ends a batch */
+        const Stored *row = bias + offsets[half_of(i)];
+        values[i] = ptx::fma(values[i], factor, ptx::to_float(row[int64_t{stride} * column_of(i)]));
+      }
+      return;
+    }
     const int left = columns_ - first_column_ - lane % 4 * 2;
     IG_UNROLL for (int first = 0; first < kCount; first += kBatch) {
       if (first_column_ + 2 * first >= columns_) break;
@@ -172,7 +194,7 @@ class ScorePlace {
         IG_UNROLL for (int i = first + 2 * half; i < first + kBatch; i += i % 2 == 0 ? 1 : 3) {
           Stored term = {};
           if (column_of(i) < left) term = bias[offsets[half]];
-          values[i] += ptx::to_float(term);
+          values[i] = ptx::fma(values[i], factor, ptx::to_float(term));
           offsets[half] = ptx::opaque(offsets[half] + (i % 2 == 0 ? 1 : 7) * column_stride);
         }
       }

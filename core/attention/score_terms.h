@@ -32,6 +32,7 @@ typedef struct {
   float first_factor, second_factor;
   float slope_factor;    /* takes ALiBi's slopes to the units in which it is added */
   int32_t bias_in_pairs; /* two neighbouring keys are one aligned load */
+  int32_t bias_is_near;  /* 128 rows or columns of it span less than 2^31 bytes */
   int32_t batch_start, head_start, q_start, k_start;
   ig_dropout dropout;
   ig_tensor bias, alibi;

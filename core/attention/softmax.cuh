@@ -44,6 +44,14 @@ struct RowTotals {
 /* The halves of a tile's columns that all of a warp's rows skip. Their values are 0, and stay. */
 struct Skipped {
   bool halves[2];
+
+  template <int kCount, typename Visit>
+  IG_DEVICE void visit(Visit visit) const {
+    IG_UNROLL for (int part = 0; part < 2; part++) {
+      if (halves[part]) continue;
+      IG_UNROLL for (int i = 0; i < kCount / 2; i++) visit(part * kCount / 2 + i);
+    }
+  }
 };
 
 /* Hides scores as `hide` does, but passes over a half that is seen whole, or not at all. */
@@ -65,13 +73,19 @@ IG_DEVICE Skipped hide_by_halves(float (&scores)[64], const uint32_t (&visible)[
   return skipped;
 }
 
+constexpr int kUsualSlackBits = 8;
+/* f16 holds a weight of 2^15. bf16 holds any, and with 2^40 a shift seldom moves even under sharp
+ * logits, while f32 has room for the sums. */
+template <typename Element>
+constexpr int kSm90SlackBits = IsBf16<Element>::value ? 40 : 15;
+
 /* The online softmax of one segment of keys. Weights are exp(logit - shift). The rule: a row's
  * shift moves up to a tile's largest logit if that exceeds it by kSlackBits in base 2, as the first
  * visible one does. So most tiles skip the exchange between lanes and the rescaling of the output.
  * Each row decides alone, and a row that stays is multiplied by exactly 1. Only the full tier has
  * max_logit, and terms that may be natural. Without those, one fma takes a score to base 2 and
- * subtracts the shift. */
-template <bool kFull, int kSlackBits = 8>
+ * subtracts the shift. With kNatural they always are. */
+template <bool kFull, int kSlackBits = kUsualSlackBits, bool kNatural = false>
 class OnlineSoftmax {
  public:
   /* Factors for what was summed under the former shifts. */
@@ -81,11 +95,11 @@ class OnlineSoftmax {
   };
 
   /* Turns scores into weights. If a shift moves, it first calls rescale_output(Rescale). */
-  template <int kCount, typename RescaleOutput>
+  template <int kCount, typename RescaleOutput, typename Part = AllValues>
   IG_DEVICE void add(float (&scores)[kCount], const ig_score_terms &terms,
-                     RescaleOutput rescale_output) {
+                     RescaleOutput rescale_output, Part part = {}) {
     float top[2];
-    largest(scores, terms, top);
+    largest(scores, terms, top, part);
     Shifts shifts = plain_shifts();
     /* One branch guards all that is rare, since each that is taken costs as much as ten adds. */
     const auto is_rare = [&](int half) {
@@ -97,10 +111,10 @@ class OnlineSoftmax {
       if (rescale.needed) rescale_output(rescale);
       caution_ = 0; /* so that it takes no register from tile to tile */
       note_shifts();
-      shifts = lower_large(scores, terms);
+      shifts = lower_large(scores, terms, part);
     }
     float tile_sum[2];
-    exponentiate(scores, terms, shifts, tile_sum);
+    exponentiate(scores, terms, shifts, tile_sum, part);
     take(tile_sum);
   }
 
@@ -161,16 +175,16 @@ class OnlineSoftmax {
   }
 
   /* The bits of start_empty and then `add`. */
-  template <int kCount>
-  IG_DEVICE void start(float (&scores)[kCount], const ig_score_terms &terms, Skipped skipped = {}) {
+  template <int kCount, typename Part = AllValues>
+  IG_DEVICE void start(float (&scores)[kCount], const ig_score_terms &terms, Part part = {}) {
     if constexpr (kFull) fill(top_, -kInfinity);
     float top[2];
-    largest(scores, terms, top, skipped);
+    largest(scores, terms, top, part);
     IG_UNROLL for (int half = 0; half < 2; half++) {
       shift_[half] = ptx::max(row_max(top[half]), RowSums::of_no_key().shift);
     }
     note_shifts();
-    exponentiate(scores, terms, lower_large(scores, terms, skipped), sum_, skipped);
+    exponentiate(scores, terms, lower_large(scores, terms, part), sum_, part);
   }
 
   /* A new segment, before any tile. */
@@ -195,7 +209,7 @@ class OnlineSoftmax {
   static constexpr int kWariness = 48 * kWaryTile;
 
   static IG_DEVICE bool is_natural(const ig_score_terms &terms) {
-    return kFull && terms.is_natural != 0;
+    return kNatural || (kFull && terms.is_natural != 0);
   }
 
   static IG_DEVICE float logit_of(float score, const ig_score_terms &terms) {
@@ -239,24 +253,14 @@ class OnlineSoftmax {
     if (ptx::any(is_keyless(0) || is_keyless(1))) caution_ |= kKeyless;
   }
 
-  /* Calls visit(i) for each value that is not skipped. */
-  template <int kCount, typename Visit>
-  static IG_DEVICE void for_values(Skipped skipped, Visit visit) {
-    IG_UNROLL for (int part = 0; part < 2; part++) {
-      if (skipped.halves[part]) continue;
-      IG_UNROLL for (int i = 0; i < kCount / 2; i++) visit(part * kCount / 2 + i);
-    }
-  }
-
   /* This lane's largest logits. */
-  template <int kCount>
+  template <int kCount, typename Part>
   IG_DEVICE void largest(const float (&scores)[kCount], const ig_score_terms &terms,
-                         float (&top)[2], Skipped skipped = {}) {
+                         float (&top)[2], Part part) {
     float chains[4];
     fill(chains, -kInfinity);
-    for_values<kCount>(skipped, [&](int i) {
-      chains[i % 4] = i < 4 ? scores[i] : ptx::max(chains[i % 4], scores[i]);
-    });
+    part.template visit<kCount>(
+        [&](int i) { chains[i % 4] = i < 4 ? scores[i] : ptx::max(chains[i % 4], scores[i]); });
     IG_UNROLL for (int half = 0; half < 2; half++) {
       const int first = 2 * half;
       top[half] = logit_of(ptx::max(chains[first], chains[first + 1]), terms);
@@ -268,11 +272,11 @@ class OnlineSoftmax {
 
   /* Takes a large row's shift out of its scores, and gives what is left to subtract. Natural logits
    * all go so. */
-  template <int kCount>
+  template <int kCount, typename Part>
   IG_DEVICE Shifts lower_large(float (&scores)[kCount], const ig_score_terms &terms,
-                               Skipped skipped = {}) const {
+                               Part part) const {
     if (is_natural(terms)) {
-      for_values<kCount>(skipped, [&](int i) { scores[i] -= shift_[half_of(i)]; });
+      part.template visit<kCount>([&](int i) { scores[i] -= shift_[half_of(i)]; });
       return {};
     }
     Shifts shifts = plain_shifts();
@@ -280,7 +284,7 @@ class OnlineSoftmax {
       if (is_large(shift_[half])) shifts.at[half] = 0;
     }
     if ((caution_ & kLarge) == 0) return shifts;
-    for_values<kCount>(skipped, [&](int i) {
+    part.template visit<kCount>([&](int i) {
       const float shift = shift_[half_of(i)];
       if (!is_large(shift)) return;
       scores[i] = lowered_score(scores[i], {shift, 0}, __builtin_fabsf(terms.scale),
@@ -289,12 +293,12 @@ class OnlineSoftmax {
     return shifts;
   }
 
-  template <int kRows = 2, int kCount>
+  template <int kRows = 2, int kCount, typename Part = AllValues>
   IG_DEVICE void exponentiate(float (&scores)[kCount], const ig_score_terms &terms, Shifts shifts,
-                              float (&tile_sum)[2], Skipped skipped = {}) const {
+                              float (&tile_sum)[2], Part part = {}) const {
     const float to_power = is_natural(terms) ? kLog2E : __builtin_fabsf(terms.scale_log2);
     fill(tile_sum, 0);
-    for_values<kCount>(skipped, [&](int i) {
+    part.template visit<kCount>([&](int i) {
       if (half_of(i) >= kRows) return;
       scores[i] = ptx::exp2(ptx::fma(scores[i], to_power, -shifts.at[half_of(i)]));
       if (i % 2 == 0) return;

@@ -24,13 +24,17 @@ typedef enum {
   IG_TIER_sparse,
   IG_TIER_shaped,
   IG_TIER_dropout,
-  IG_TIER_full
+  IG_TIER_full,
+  /* No variant has this. Kernels that stand in for the full tier do, where a bias is its one
+     option. */
+  IG_TIER_biased
 } ig_tier;
 enum { IG_TIERS = IG_TIER_full + 1 };
 
 IG_HOST_AND_DEVICE unsigned ig_tier_options(ig_tier tier) {
   switch (tier) {
     case IG_TIER_plain:
+    case IG_TIER_biased:
       return 0;
     case IG_TIER_sparse:
       return IG_OPTION_TILE_TABLE;

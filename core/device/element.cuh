@@ -24,5 +24,14 @@ IG_DEVICE void store_element(const ig_tensor &tensor, int64_t offset, float valu
   }
 }
 
+/* Adding a zero leaves the element alone, so what no sequence uses keeps its bits. */
+IG_DEVICE void store_or_add(const ig_tensor &tensor, int64_t offset, float value, bool adds) {
+  if (!adds) {
+    store_element(tensor, offset, value);
+  } else if (value != 0) {
+    store_element(tensor, offset, value + load_element(tensor, offset));
+  }
+}
+
 }  // namespace ig
 #endif

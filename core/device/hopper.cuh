@@ -66,6 +66,26 @@ IG_DEVICE void barrier_wait(Barrier *barrier, uint32_t parity) {
       : "memory");
 }
 
+/* ---- Semaphores, by a whole warp. As branches they could make ptxas take it for divergent. ----
+ */
+
+/* As wait_until_equal. Every lane acquires. */
+IG_DEVICE void wait_in_warp_until_equal(const uint32_t *word, uint32_t value) {
+  uint32_t seen;
+  do {
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(word) : "memory");
+  } while (any(seen != value));
+}
+
+/* One lane stores. After sync_warp, that releases what all have written. */
+IG_DEVICE void store_release_in_warp(uint32_t *word, uint32_t value) {
+  asm volatile(
+      "{.reg .pred p; elect.sync _|p, 0xffffffff; @p st.release.gpu.global.u32 [%0], %1;}" ::"l"(
+          word),
+      "r"(value)
+      : "memory");
+}
+
 /* ---- Proxy fences ---- */
 
 /* By each thread whose ordinary shared stores a wgmma or a bulk copy will read. */

@@ -35,6 +35,7 @@ typedef struct {
   /* By ig_isa. For sm90a, the driver must also take tile maps whose base lies outside any memory.
    */
   bool runs[IG_ISAS];
+  int all_sms; /* whatever max_sms says */
 } ig_device;
 
 /* IG_NO_DEVICE without a GPU, and IG_UNSUPPORTED if this build has no code that it can run. */
@@ -65,6 +66,15 @@ typedef enum {
 /* Enqueues a one-dimensional grid. */
 ig_status ig_launch(const ig_device *device, const ig_kernel *kernel, int blocks,
                     const void *params, ig_launch_order order);
+
+/* At most the kernel's own. */
+typedef struct {
+  int threads, shared_bytes;
+} ig_block_size;
+
+/* The same with smaller blocks, so that more fit a multiprocessor. */
+ig_status ig_launch_sized(const ig_device *device, const ig_kernel *kernel, int blocks,
+                          ig_block_size size, const void *params, ig_launch_order order);
 
 /* A TMA descriptor. */
 typedef struct {

@@ -147,7 +147,7 @@ static ig_status describe_gpu(int ordinal, ig_device *device) {
   IG_TRY(check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, ordinal), "GPU"));
   IG_TRY(check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, ordinal), "GPU"));
   IG_TRY(check(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, ordinal), "GPU"));
-  ig_device found = {.arch = 10 * major + minor, .sms = sms};
+  ig_device found = {.arch = 10 * major + minor, .sms = sms, .all_sms = sms};
   for (int isa = 0; isa < IG_ISAS; isa++) found.runs[isa] = ig_arch_has(found.arch, (ig_isa)isa);
   if (!found.runs[IG_ISA_sm80]) {
     return ig_fail(IG_UNSUPPORTED, "the GPU is sm_%d%d; the kernels need sm_80 or later", major,
@@ -226,6 +226,12 @@ static ig_status make_ready(const ig_kernel *kernel, ready_kernel *result) {
 
 ig_status ig_launch(const ig_device *device, const ig_kernel *kernel, int blocks,
                     const void *params, ig_launch_order order) {
+  const ig_block_size size = {kernel->threads, kernel->shared_bytes};
+  return ig_launch_sized(device, kernel, blocks, size, params, order);
+}
+
+ig_status ig_launch_sized(const ig_device *device, const ig_kernel *kernel, int blocks,
+                          ig_block_size size, const void *params, ig_launch_order order) {
   ready_kernel ready = {0};
   IG_TRY(make_ready(kernel, &ready));
   CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
@@ -234,10 +240,10 @@ ig_status ig_launch(const ig_device *device, const ig_kernel *kernel, int blocks
       .gridDimX = (unsigned)blocks,
       .gridDimY = 1,
       .gridDimZ = 1,
-      .blockDimX = (unsigned)kernel->threads,
+      .blockDimX = (unsigned)size.threads,
       .blockDimY = 1,
       .blockDimZ = 1,
-      .sharedMemBytes = (unsigned)kernel->shared_bytes,
+      .sharedMemBytes = (unsigned)size.shared_bytes,
       .hStream = device->stream,
       .attrs = &overlap,
       .numAttrs = order == IG_OVERLAP_PREVIOUS && device->arch == IG_ARCH_HOPPER && ready.can_wait};

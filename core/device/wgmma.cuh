@@ -33,12 +33,21 @@ IG_DEVICE void pin(uint32_t (&words)[kCount]) {
                      "+f"(d[(i) + 4]), "+f"(d[(i) + 5]), "+f"(d[(i) + 6]), "+f"(d[(i) + 7])
 #define IG_ACCS_32(i) IG_ACCS_8(i), IG_ACCS_8((i) + 8), IG_ACCS_8((i) + 16), IG_ACCS_8((i) + 24)
 #define IG_ACCS_N64 IG_ACCS_32(0)
-#define IG_ACCS_N128 IG_ACCS_32(0), IG_ACCS_32(32)
+#define IG_ACCS_N96 IG_ACCS_N64, IG_ACCS_8(32), IG_ACCS_8(40)
+#define IG_ACCS_N128 IG_ACCS_N64, IG_ACCS_32(32)
+#define IG_ACCS_N192 IG_ACCS_N128, IG_ACCS_32(64)
+#define IG_ACCS_N256 IG_ACCS_N192, IG_ACCS_32(96)
 #define IG_TEN(t) ",%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4" \
                   ",%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9"
 #define IG_NAMES_30 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9" IG_TEN(1) IG_TEN(2)
+#define IG_NAMES_60 IG_NAMES_30 IG_TEN(3) IG_TEN(4) IG_TEN(5)
+#define IG_NAMES_90 IG_NAMES_60 IG_TEN(6) IG_TEN(7) IG_TEN(8)
 #define IG_NAMES_N64 IG_NAMES_30 ",%30,%31"
-#define IG_NAMES_N128 IG_NAMES_30 IG_TEN(3) IG_TEN(4) IG_TEN(5) ",%60,%61,%62,%63"
+#define IG_NAMES_N96 IG_NAMES_30 IG_TEN(3) ",%40,%41,%42,%43,%44,%45,%46,%47"
+#define IG_NAMES_N128 IG_NAMES_60 ",%60,%61,%62,%63"
+#define IG_NAMES_N192 IG_NAMES_90 ",%90,%91,%92,%93,%94,%95"
+#define IG_NAMES_N256 IG_NAMES_90 IG_TEN(9) IG_TEN(10) IG_TEN(11) \
+                      ",%120,%121,%122,%123,%124,%125,%126,%127"
 
 /* The high word of every descriptor: 128-byte swizzle, and 1024 bytes between groups of 8 rows. */
 #define IG_OPEN(b, add) "{.reg .pred p; .reg .b64 a, b; setp.ne.b32 p, %" #add ", 0;" \
@@ -76,7 +85,10 @@ IG_DEVICE void pin(uint32_t (&words)[kCount]) {
   }
 
 IG_WGMMA_SHAPE(64, 32, 33, 34, 35, 36, 37, 38)
+IG_WGMMA_SHAPE(96, 48, 49, 50, 51, 52, 53, 54)
 IG_WGMMA_SHAPE(128, 64, 65, 66, 67, 68, 69, 70)
+IG_WGMMA_SHAPE(192, 96, 97, 98, 99, 100, 101, 102)
+IG_WGMMA_SHAPE(256, 128, 129, 130, 131, 132, 133, 134)
 // clang-format on
 
 }  // namespace ig::ptx

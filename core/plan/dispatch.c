@@ -1,5 +1,7 @@
 #include "core/plan/dispatch.h"
 
+#include <string.h>
+
 #include "core/base/report.h"
 #include "core/base/tensor.h"
 #include "core/plan/staging.h"
@@ -31,6 +33,26 @@ static const struct kernel_row {
   int dim;
   ig_chosen_kernel chosen;
 } kernels[] = {IG_ATTENTION_VARIANTS(IG_KERNELS_OF)};
+
+#define DECLARE_FITTED(...) extern const ig_kernel IG_FITTED_KERNEL(__VA_ARGS__);
+IG_FITTED_KERNELS(DECLARE_FITTED)
+
+#define FITTED(pass, family, dtype, variant_dim, dim, dim_v, tier)        \
+  {&IG_FITTED_KERNEL(pass, family, dtype, variant_dim, dim, dim_v, tier), \
+   IG_PASS_##pass,                                                        \
+   IG_FAMILY_##family,                                                    \
+   IG_DTYPE_##dtype,                                                      \
+   variant_dim,                                                           \
+   {dim, dim_v},                                                          \
+   IG_TIER_##tier},
+static const struct fitted_row {
+  const ig_kernel *kernel;
+  ig_pass pass;
+  ig_family family;
+  ig_dtype dtype;
+  int variant_dim, dims[IG_OPERANDS];
+  ig_tier tier;
+} fitted[] = {IG_FITTED_KERNELS(FITTED)};
 
 static bool has_all(unsigned offered, unsigned needed) { return (needed & ~offered) == 0; }
 
@@ -79,7 +101,7 @@ bool ig_has_feature(const ig_attention_plan *plan, unsigned feature) {
 
 /* ---- The kernel ---- */
 
-static unsigned options_needed(const ig_attention_plan *plan, ig_pass pass) {
+unsigned ig_options_of(const ig_attention_plan *plan, ig_pass pass) {
   const ig_attention_problem *problem = &plan->problem;
   const ig_attention *args = &problem->args;
   unsigned options = ig_logit_options(problem);
@@ -128,7 +150,7 @@ ig_score_terms ig_terms_in_tier(const ig_attention_plan *plan, ig_tier tier) {
 /* Every pass of a variant has the full tier, so a kernel is always found. */
 ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, int most_rows) {
   const ig_variant *variant = plan->variant;
-  const unsigned options = options_needed(plan, pass) & ~families[variant->family].options;
+  const unsigned options = ig_options_of(plan, pass) & ~families[variant->family].options;
   ig_chosen_kernel chosen = {0};
   for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++) {
     const struct kernel_row *row = &kernels[i];
@@ -142,6 +164,40 @@ ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, i
   return chosen;
 }
 
+bool ig_has_only_bias(const ig_attention_plan *plan) {
+  const ig_attention *args = &plan->problem.args;
+  return (ig_options_of(plan, plan->pass) & ~(unsigned)IG_OPTION_PAGES) == IG_OPTION_ANY_LOGITS &&
+         ig_present(&args->bias) && args->bias.dtype == args->q.dtype &&
+         args->bias.strides[3] == 1 && args->softcap == 0 && !ig_present(&args->alibi);
+}
+
+/* The wide family's fitted kernels take exactly their slabs. */
+static bool fits(const struct fitted_row *row, const ig_attention_problem *problem) {
+  const int64_t spare[] = {row->dims[0] - problem->dim, row->dims[1] - problem->dim_v};
+  const int64_t most = row->family == IG_FAMILY_sm90_wide ? IG_SLAB - 1 : IG_MAX_DIM;
+  return spare[0] >= 0 && spare[1] >= 0 && spare[0] <= most && spare[1] <= most;
+}
+
+bool ig_choose_fitted(const ig_attention_plan *plan, ig_family family, ig_chosen_kernel *chosen) {
+  const ig_variant *variant = plan->variant;
+  const bool is_plain = has_all(IG_OPTION_PAGES, ig_options_of(plan, plan->pass));
+  if (families[variant->family].isa != IG_ISA_sm90a || !(is_plain || ig_has_only_bias(plan))) {
+    return false;
+  }
+  for (size_t i = 0; i < sizeof fitted / sizeof *fitted; i++) {
+    const struct fitted_row *row = &fitted[i];
+    if (row->pass == plan->pass && row->family == family && row->dtype == variant->dtype &&
+        row->variant_dim == variant->dim && (row->tier == IG_TIER_plain) == is_plain &&
+        fits(row, &plan->problem)) {
+      if (chosen == NULL) return true;
+      chosen->kernel = row->kernel;
+      memcpy(chosen->fitted_dims, row->dims, sizeof row->dims);
+      return true;
+    }
+  }
+  return false;
+}
+
 static const char *tier_suffix(ig_tier tier) {
   switch (tier) {
     case IG_TIER_plain:
@@ -153,11 +209,15 @@ static const char *tier_suffix(ig_tier tier) {
     case IG_TIER_dropout:
       return " dropout";
     case IG_TIER_full:
+    case IG_TIER_biased:
       return " full";
   }
   return "";
 }
 
-void ig_note_variant(const ig_attention_plan *plan, ig_tier tier) {
-  if (!plan->dry) ig_note_kernels("%s%s", plan->variant->name, tier_suffix(tier));
+void ig_note_variant(const ig_attention_plan *plan, const ig_chosen_kernel *chosen) {
+  if (plan->dry) return;
+  ig_note_kernels("%s%s", plan->variant->name, tier_suffix(chosen->tier));
+  const int *dims = chosen->fitted_dims;
+  if (dims[IG_SCORE_OPERAND] != 0) ig_note_kernels("fitted to %d/%d", dims[0], dims[1]);
 }

@@ -2,12 +2,14 @@
 #ifndef IG_CORE_PLAN_DISPATCH_H
 #define IG_CORE_PLAN_DISPATCH_H
 
+#include "core/attention/operands.h"
 #include "core/plan/plan.h"
 
 typedef struct {
   const ig_kernel *kernel;
   ig_tier tier;
   int rows;
+  int fitted_dims[IG_OPERANDS]; /* 0 unless it is one of IG_FITTED_KERNELS */
 } ig_chosen_kernel;
 
 /* For a kernel outside the families that exists as STEM_f32, STEM_f16 and so on. Defines `table`,
@@ -28,9 +30,19 @@ bool ig_has_feature(const ig_attention_plan *plan, unsigned feature);
  * with the same bits. It takes the tallest with at most `most_rows`, or else the shortest. */
 ig_chosen_kernel ig_choose_kernel(const ig_attention_plan *plan, ig_pass pass, int most_rows);
 
+/* Whether the biased tier can stand in for the full one. */
+bool ig_has_only_bias(const ig_attention_plan *plan);
+
+/* Whether a fitted kernel from a family's source serves the call. If so, it takes the place of the
+ * kernel in any `chosen`, whose tier stays. */
+bool ig_choose_fitted(const ig_attention_plan *plan, ig_family family, ig_chosen_kernel *chosen);
+
+/* The IG_OPTIONs that the call's pass needs. */
+unsigned ig_options_of(const ig_attention_plan *plan, ig_pass pass);
+
 ig_score_terms ig_terms_in_tier(const ig_attention_plan *plan, ig_tier tier);
 
-/* Adds the variant and the tier to ig_last_kernels. */
-void ig_note_variant(const ig_attention_plan *plan, ig_tier tier);
+/* Adds the variant, the tier and any fitted dims to ig_last_kernels. */
+void ig_note_variant(const ig_attention_plan *plan, const ig_chosen_kernel *chosen);
 
 #endif

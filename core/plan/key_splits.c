@@ -69,11 +69,14 @@ static int segment_bits(const ig_attention_plan *plan) {
   return bits;
 }
 
-/* Compares the steps that the slowest multiprocessor takes. A split costs it some more. */
+/* Compares the steps that the slowest multiprocessor takes. A split costs it some more, and so do
+ * the parts of a tile that is full of rows. */
 static bool splitting_pays(const ig_geometry *geometry, int64_t items, int64_t segments) {
   enum { SEGMENT_STEPS = (1 << IG_SEGMENT_BITS) / STEP_KEYS, ITEM_STEPS = 2, MERGE_STEPS = 4 };
   const int64_t steps = ig_tiles_for(most_in_band(geometry), STEP_KEYS);
-  return ig_tiles_for(items * segments, SMS) * (SEGMENT_STEPS + ITEM_STEPS) + MERGE_STEPS <
+  const int64_t part_steps = geometry->max_q > STEP_KEYS ? 4 : 0;
+  return ig_tiles_for(items * segments, SMS) * (SEGMENT_STEPS + ITEM_STEPS + part_steps) +
+             MERGE_STEPS <
          ig_tiles_for(items, SMS) * (steps + ITEM_STEPS);
 }
 
@@ -147,7 +150,8 @@ void ig_plan_key_splits(ig_attention_plan *plan, const ig_work_rule *rule) {
                                 ig_tiles_of(rule, geometry->max_q));
   if (items == 0) return;
   int64_t segments = most_segments(geometry, plan->splits.segment_bits);
-  if (segments == 0 || asked == 1 || (asked == 0 && !ig_continues_cache(problem))) segments = 1;
+  const bool is_ragged_training = ig_has_lengths(problem) && !ig_continues_cache(problem);
+  if (segments == 0 || asked == 1 || (asked == 0 && is_ragged_training)) segments = 1;
   const int64_t parts = product((int64_t)geometry->sequences * geometry->max_q, segments);
   const int64_t allowed = parts_allowed(problem, rule, items);
   plan->checks_inline = fits_inline(plan, product(items, segments)) && parts <= allowed;

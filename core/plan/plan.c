@@ -68,6 +68,23 @@ static ig_status check_limits(const ig_attention *args) {
   return IG_OK;
 }
 
+static ig_status size_workspace(const ig_attention_plan *plan,
+                                ig_status (*enqueue)(ig_attention_plan *plan),
+                                ig_workspace *layout) {
+  *layout = (ig_workspace){0};
+  for (int answer = 0; answer < 2; answer++) {
+    ig_attention_plan trial = *plan;
+    trial.dry = true;
+    trial.workspace = IG_WORKSPACE_ALIGNMENT;
+    trial.has_whole_gpu = answer != 0;
+    IG_TRY(enqueue(&trial));
+    if (trial.layout.bytes > layout->bytes) layout->bytes = trial.layout.bytes;
+    layout->overflowed |= trial.layout.overflowed;
+    if (!trial.asked_for_whole_gpu) break;
+  }
+  return IG_OK;
+}
+
 ig_status ig_run_attention(const ig_context *context, const ig_attention_problem *problem,
                            size_t *query, ig_status (*enqueue)(ig_attention_plan *plan)) {
   ig_attention_plan plan = {.problem = *problem,
@@ -79,16 +96,15 @@ ig_status ig_run_attention(const ig_context *context, const ig_attention_problem
   plan.geometry = ig_geometry_of(problem);
   plan.terms = ig_score_terms_of(problem);
   plan.sms_are_limited = context->max_sms == plan.device.sms;
+  plan.has_whole_gpu = !plan.sms_are_limited;
   plan.banded = problem->args.mask != IG_MASK_NONE || ig_has_tile_table(problem);
 
-  ig_attention_plan trial = plan;
-  trial.dry = true;
-  trial.workspace = IG_WORKSPACE_ALIGNMENT;
-  IG_TRY(enqueue(&trial));
+  ig_workspace layout;
+  IG_TRY(size_workspace(&plan, enqueue, &layout));
   char *workspace = NULL;
-  IG_TRY(ig_workspace_claim(&trial.layout, context, query, &workspace));
+  IG_TRY(ig_workspace_claim(&layout, context, query, &workspace));
   if (query != NULL) return IG_OK;
-  plan.workspace = workspace != NULL ? (uintptr_t)workspace : trial.workspace;
+  plan.workspace = workspace != NULL ? (uintptr_t)workspace : IG_WORKSPACE_ALIGNMENT;
   return enqueue(&plan);
 }
 
@@ -98,9 +114,16 @@ void *ig_plan_take(ig_attention_plan *plan, uint64_t count, uint64_t each) {
 
 ig_status ig_plan_launch(ig_attention_plan *plan, const ig_kernel *kernel, int64_t blocks,
                          const void *params) {
+  const ig_block_size size = {kernel->threads, kernel->shared_bytes};
+  return ig_plan_launch_sized(plan, kernel, blocks, size, params);
+}
+
+ig_status ig_plan_launch_sized(ig_attention_plan *plan, const ig_kernel *kernel, int64_t blocks,
+                               ig_block_size size, const void *params) {
   const ig_launch_order order = plan->has_launched ? IG_OVERLAP_PREVIOUS : IG_AFTER_PREVIOUS;
   plan->has_launched = true;
-  return plan->dry ? IG_OK : ig_launch(&plan->device, kernel, (int)blocks, params, order);
+  return plan->dry ? IG_OK
+                   : ig_launch_sized(&plan->device, kernel, (int)blocks, size, params, order);
 }
 
 ig_status ig_plan_launch_rows(ig_attention_plan *plan, const ig_kernel *kernel, int64_t units,

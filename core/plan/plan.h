@@ -33,7 +33,8 @@ typedef struct {
   ig_key_splits splits;
   bool checks_inline;   /* the forward's own kernel checks the lengths, and clears outside them */
   bool sms_are_limited; /* by max_sms */
-  bool banded;          /* the mask hides whole tiles, so work items differ in length */
+  bool has_whole_gpu, asked_for_whole_gpu; /* see ig_has_whole_gpu */
+  bool banded; /* the mask hides whole tiles, so work items differ in length */
 
   bool dry;
   bool has_launched;
@@ -46,6 +47,13 @@ typedef struct {
 ig_status ig_run_attention(const ig_context *context, const ig_attention_problem *problem,
                            size_t *query, ig_status (*enqueue)(ig_attention_plan *plan));
 
+/* For a choice that changes no bit, and that does not pay under max_sms. The workspace is then
+ * sized for both answers, so that it does not follow max_sms. */
+static inline bool ig_has_whole_gpu(ig_attention_plan *plan) {
+  plan->asked_for_whole_gpu = true;
+  return plan->has_whole_gpu;
+}
+
 /* An aligned buffer of count * each bytes in the workspace. */
 void *ig_plan_take(ig_attention_plan *plan, uint64_t count, uint64_t each);
 
@@ -53,6 +61,10 @@ void *ig_plan_take(ig_attention_plan *plan, uint64_t count, uint64_t each);
  * call ptx::wait_previous_kernel. */
 ig_status ig_plan_launch(ig_attention_plan *plan, const ig_kernel *kernel, int64_t blocks,
                          const void *params);
+
+/* The same with smaller blocks than the kernel's own. */
+ig_status ig_plan_launch_sized(ig_attention_plan *plan, const ig_kernel *kernel, int64_t blocks,
+                               ig_block_size size, const void *params);
 
 /* The same for a kernel whose warps share out `units` of work. */
 ig_status ig_plan_launch_rows(ig_attention_plan *plan, const ig_kernel *kernel, int64_t units,

@@ -2,6 +2,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "core/base/philox.h"
 #include "core/base/tensor.h"
@@ -35,6 +36,11 @@ static bool in_pairs(const ig_tensor *bias) {
          (uintptr_t)bias->data % (2 * (size_t)ig_dtype_bytes(bias->dtype)) == 0;
 }
 
+static bool is_near(const ig_tensor *bias) {
+  const int64_t most = INT32_MAX / 128 / sizeof(float);
+  return llabs(bias->strides[2]) < most && llabs(bias->strides[3]) < most;
+}
+
 ig_score_terms ig_score_terms_of(const ig_attention_problem *problem) {
   const ig_attention *args = &problem->args;
   /* Under the highest cap that keeps scale / softcap a normal float, no finite logit saturates. */
@@ -56,6 +62,7 @@ ig_score_terms ig_score_terms_of(const ig_attention_problem *problem) {
                           .second_factor = adds_first ? factor : 1,
                           .slope_factor = adds_first ? inverse_scale : 1,
                           .bias_in_pairs = in_pairs(&args->bias),
+                          .bias_is_near = is_near(&args->bias),
                           .batch_start = (int32_t)args->batch_start,
                           .head_start = (int32_t)args->head_start,
                           .q_start = (int32_t)args->q_start,

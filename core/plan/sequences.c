@@ -58,7 +58,9 @@ static ig_status make_schedule(ig_attention_plan *plan, const ig_work_rule *rule
                    rule->tile_rows);
   }
   *schedule = (ig_schedule){.sequence_head_sets = rule->sequence_head_sets,
-                            .most_items = (uint32_t)all_tiles * rule->sequence_head_sets};
+                            .most_items = (uint32_t)all_tiles * rule->sequence_head_sets,
+                            .parts = rule->parts,
+                            .part_items = rule->part_items};
   if (classed) {
     const int64_t classes = ig_clamp(tiles, 0, ig_clamp(sequences, 0, IG_WORK_CLASSES)) + 1;
     schedule->classes = ig_plan_take(plan, classes, sizeof *schedule->classes);

@@ -1,5 +1,7 @@
 #include "core/plan/staging.h"
 
+#include <string.h>
+
 #include "core/base/report.h"
 #include "core/base/tensor.h"
 #include "core/plan/dispatch.h"
@@ -86,4 +88,11 @@ bool ig_takes_transposed_values(const ig_attention_plan *plan) {
   return ig_has_feature(plan, IG_FEATURE_TRANSPOSED_V) && problem->max_q <= MOST_QUERIES &&
          problem->max_k >= LEAST_KEYS && !problem->packed && !problem->paged &&
          !ig_present(&problem->args.left_pad_k) && ig_rows_aligned(&by_key, 16);
+}
+
+bool ig_values_are_keys(const ig_attention_problem *problem) {
+  const ig_tensor *k = &problem->args.k;
+  const ig_tensor *v = &problem->args.v;
+  return k->data == v->data && problem->dim_v <= problem->dim &&
+         memcmp(k->strides, v->strides, sizeof k->strides) == 0;
 }

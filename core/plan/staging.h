@@ -35,4 +35,7 @@ ig_tensor ig_staged_like(ig_attention_plan *plan, const ig_tensor *tensor);
 ig_status ig_copy_rows(ig_attention_plan *plan, const ig_tensor *from, const ig_tensor *to,
                        const char *name);
 
+/* V is K, or its first columns. */
+bool ig_values_are_keys(const ig_attention_problem *problem);
+
 #endif

@@ -82,6 +82,24 @@ enum {
 #define IG_PLAIN_PORTABLE_128(dtype, dim, backward_rows)   \
   IG_KERNEL_ROW(forward, portable, dtype, dim, plain, 128) \
   IG_KERNEL_ROW(backward, portable, dtype, dim, plain, backward_rows)
+
+/* Hopper kernels that are fitted to common dims, or to a bias. Each stands in for a variant, and has
+ * its bits. Pass, the family whose source it is, dtype, the dim of the variant that it stands in for,
+ * its own dims of Q and of V, and its tier. A call takes the first row that will do. */
+#define IG_FITTED_KERNELS(X) IG_FITTED_TO(X, bf16) IG_FITTED_TO(X, f16)
+#define IG_FITTED_TO(X, dtype)                        \
+  X(forward, sm90, dtype, 64, 64, 64, biased)         \
+  X(forward, sm90, dtype, 128, 128, 128, biased)      \
+  X(forward, sm90, dtype, 128, 96, 96, plain)         \
+  X(forward, sm90, dtype, 512, 192, 128, plain)       \
+  X(forward, sm90, dtype, 512, 192, 192, plain)       \
+  X(forward, sm90, dtype, 512, 256, 256, plain)       \
+  X(backward, sm90, dtype, 128, 96, 96, plain)        \
+  X(backward, sm90_wide, dtype, 64, 64, 64, plain)    \
+  X(backward, sm90_wide, dtype, 128, 128, 128, plain) \
+  X(backward, sm90_wide, dtype, 512, 192, 128, plain) \
+  X(backward, sm90_wide, dtype, 512, 192, 192, plain) \
+  X(backward, sm90_wide, dtype, 512, 256, 256, plain)
 // clang-format on
 
 #define IG_FAMILY_NAME(family, ...) IG_FAMILY_##family,
@@ -90,5 +108,7 @@ typedef enum { IG_PASS_forward, IG_PASS_backward } ig_pass;
 
 #define IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows) \
   ig_##pass##_##family##_##dtype##_d##dim##_##tier##_##rows
+#define IG_FITTED_KERNEL(pass, family, dtype, variant_dim, dim, dim_v, tier) \
+  ig_##pass##_##family##_##dtype##_fitted_##dim##_##dim_v##_##tier
 
 #endif

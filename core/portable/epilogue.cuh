@@ -45,11 +45,7 @@ class Epilogue {
       int64_t offset = start + column * tensor.strides[IG_AXIS_DIM];
       IG_NO_UNROLL for (int row = 0; row < rows; row++, offset += tensor.strides[IG_AXIS_ROW]) {
         const float value = rows_[first_own_row() + row][column] * output.scale;
-        if (output.accumulate == 0) {
-          store_element(tensor, offset, value);
-        } else if (value != 0) { /* what no sequence uses keeps its bits */
-          store_element(tensor, offset, value + load_element(tensor, offset));
-        }
+        store_or_add(tensor, offset, value, output.accumulate != 0);
       }
     }
   }

@@ -4,7 +4,7 @@
 
 #include "core/attention/key_splits.cuh"
 #include "core/attention/schedule.cuh"
-#include "core/attention/score_terms.cuh"
+#include "core/attention/score_tile.cuh"
 #include "core/attention/visible_tiles.cuh"
 #include "core/portable/mainloop.cuh"
 
@@ -67,6 +67,21 @@ class Queue {
   bool found_;
 };
 
+/* The item knows whether a step needs its mask, which spares the warps a test. */
+template <typename Shape>
+class JudgedTile : public ScoreTile<Shape> {
+ public:
+  IG_DEVICE JudgedTile(const ScoreTile<Shape> &tile, bool is_masked)
+      : ScoreTile<Shape>(tile), is_masked_(is_masked) {}
+
+  IG_DEVICE void apply_mask(typename Shape::Scores &values) const {
+    if (ptx::any(is_masked_)) this->hide_masked(values, 1);
+  }
+
+ private:
+  const bool is_masked_;
+};
+
 /* An item that owns queries: its rows, and the key tiles that pass them, ascending. Tiles count
  * back from the last query, so that a causal sequence's longest items come first. */
 template <typename Shape, ig_tier kTier>
@@ -75,7 +90,8 @@ struct QueryItem {
   int head, key_head, first_row, first_column;
   Parts parts;
   VisibleKeys visible;
-  Span range; /* the key tiles of this split */
+  Span range;            /* the key tiles of this split */
+  Span unmasked[kWarps]; /* the key tiles that the band shows whole to each warp */
   HeadTerms terms;
 
   /* False if the sequence has no such tile. */
@@ -94,22 +110,35 @@ struct QueryItem {
     visible = {in_band, TileRow::of(inputs.tables[IG_QUERIES], place.sequence, sequence.q, head,
                                     first_row / Shape::kRows)};
     range = in_band.range_of(in_band.ranks_of(split.keys, Shape::kStep));
+    constexpr int kWarpRows = Shape::kRows / kWarps;
+    IG_NO_UNROLL for (int warp = 0; warp < kWarps; warp++) {
+      unmasked[warp] =
+          Mask::of(geometry, sequence)
+              .unmasked_key_tiles(first_row + warp * kWarpRows, kWarpRows, Shape::kStep);
+    }
     terms.find<kTier>(inputs.terms, sequence, head);
     return true;
   }
 
   IG_DEVICE TileOrigin own() const { return {sequence.q, head, first_row}; }
 
-  /* Calls visit(first_key, is_partial) for each step, once the mainloop has begun it. */
+  /* Calls visit(score_tile, crosses_border) for each step, once the mainloop has begun it. */
   template <typename Mainloop, typename Visit>
-  IG_DEVICE void for_steps(Mainloop &mainloop, Visit visit) const {
+  IG_DEVICE void for_steps(const ig_attention_inputs &inputs, Mainloop &mainloop,
+                           Visit visit) const {
     int tile = tiles().first_from(range.begin, range.end);
     if (tile >= range.end) return;
     mainloop.start(step(tile));
+    bool crosses_border = false;
     IG_NO_UNROLL for (bool more = true; more; more = tile < range.end) {
       const int next = tiles().first_from(tile + 1, range.end);
       mainloop.begin_step(step(next), next < range.end);
-      visit(tile * Shape::kStep, tiles().is_partial(tile));
+      const bool is_partial = tiles().is_partial(tile);
+      const bool is_masked = is_partial || !unmasked[ptx::thread_index() / kWarpSize].holds(tile);
+      visit(JudgedTile<Shape>({inputs, sequence, terms, first_row, tile * Shape::kStep, is_partial},
+                              is_masked),
+            crosses_border);
+      crosses_border = (tile ^ next) * Shape::kStep >> inputs.splits.segment_bits != 0;
       tile = next;
     }
   }

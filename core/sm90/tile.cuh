@@ -9,6 +9,10 @@ namespace ig {
 constexpr int kWarpgroupRows = 64;
 constexpr int kWarpgroupWarps = kWarpgroupSize / kWarpSize;
 
+/* The columns of the slabs that hold so many. */
+template <int kColumns>
+constexpr int kInSlabs = (kColumns + IG_SLAB - 1) / IG_SLAB *IG_SLAB;
+
 /* 16-bit elements in slabs of 64 columns. The 16-byte chunk c of row r is stored at c ^ (r % 8). */
 template <int kRows, int kColumns>
 struct alignas(1024) Tile {
@@ -82,10 +86,18 @@ struct alignas(1024) Tile {
     ptx::load_matrices(words, &chunks[step / 4][first_row + lane % 16][chunk]);
   }
 
-  /* A warp writes its 16 rows, from `first_row`, a multiple of 16. */
-  IG_DEVICE void write(int first_row, const Packed<kColumns> &packed) {
+  /* The same for their first kFirst columns. */
+  template <int kFirst>
+  IG_DEVICE void read(int first_row, Packed<kFirst> &packed) const {
+    IG_UNROLL for (int step = 0; step < kFirst / 16; step++)
+        read(first_row, step, packed.words[step]);
+  }
+
+  /* A warp writes the first columns of its 16 rows, from `first_row`, a multiple of 16. */
+  template <int kFirst>
+  IG_DEVICE void write(int first_row, const Packed<kFirst> &packed) {
     const int lane = lane_index();
-    IG_UNROLL for (int step = 0; step < kColumns / 16; step++) {
+    IG_UNROLL for (int step = 0; step < kFirst / 16; step++) {
       const int chunk = (lane / 16 ^ lane % 8) ^ (2 * (step % 4));
       ptx::store_matrices(&chunks[step / 4][first_row + lane % 16][chunk], packed.words[step]);
     }
@@ -139,6 +151,37 @@ IG_DEVICE void start_product(float (&accumulator)[kCount], Packed<kDepth> &a,
   ptx::wgmma_commit();
 }
 
+/* Starts accumulator = a b over kDepth terms, where a's first terms are `held` in registers and
+ * the others are in `rest`. */
+template <typename Element, int kDepth, int kCount, int kHeld, int kBytesA, int kBytesB>
+IG_DEVICE void start_product(float (&accumulator)[kCount], Packed<kHeld> &held,
+                             Operand<Major::k, kBytesA> rest, Operand<Major::k, kBytesB> b) {
+  IG_UNROLL for (auto &words : held.words) ptx::pin(words);
+  ptx::wgmma_fence();
+  IG_UNROLL for (int step = 0; step < kHeld / 16; step++) {
+    ptx::wgmma<Element, Major::k>(accumulator, held.words[step], b.at(step), step > 0);
+  }
+  IG_UNROLL for (int step = kHeld / 16; step < kDepth / 16; step++) {
+    ptx::wgmma<Element, Major::k, Major::k>(accumulator, rest.at(step - kHeld / 16), b.at(step),
+                                            true);
+  }
+  ptx::wgmma_commit();
+}
+
+/* Adds the terms 16 * step and on of a b^T, for one warp's 16 rows. */
+template <typename Element, int kRowsB, int kDepth>
+IG_DEVICE void add_in_warp(float (&accumulator)[kRowsB / 2], const uint32_t (&a)[4],
+                           const Tile<kRowsB, kDepth> &b, int step) {
+  IG_UNROLL for (int row = 0; row < kRowsB; row += 16) {
+    uint32_t right[4];
+    b.read(row, step, right);
+    IG_UNROLL for (int half = 0; half < 2; half++) {
+      ptx::mma<Element>(reinterpret_cast<float(&)[4]>(accumulator[row / 2 + 4 * half]), a,
+                        right[half], right[half + 2]);
+    }
+  }
+}
+
 /* One warp's 16 rows of a b^T, without the rest of its warpgroup. Slower than wgmma. */
 template <typename Element, int kRowsA, int kRowsB, int kDepth>
 IG_DEVICE void multiply_in_warp(float (&accumulator)[kRowsB / 2], const Tile<kRowsA, kDepth> &a,
@@ -147,14 +190,18 @@ IG_DEVICE void multiply_in_warp(float (&accumulator)[kRowsB / 2], const Tile<kRo
   IG_NO_UNROLL for (int step = 0; step < kDepth / 16; step++) {
     uint32_t left[4];
     a.read(first_row, step, left);
-    IG_UNROLL for (int row = 0; row < kRowsB; row += 16) {
-      uint32_t right[4];
-      b.read(row, step, right);
-      IG_UNROLL for (int half = 0; half < 2; half++) {
-        ptx::mma<Element>(reinterpret_cast<float(&)[4]>(accumulator[row / 2 + 4 * half]), left,
-                          right[half], right[half + 2]);
-      }
-    }
+    add_in_warp<Element>(accumulator, left, b, step);
+  }
+}
+
+/* The same with `a` in registers. */
+template <typename Element, int kRowsB, int kDepth>
+IG_DEVICE void multiply_in_warp(float (&accumulator)[kRowsB / 2], const Packed<kDepth> &a,
+                                const Tile<kRowsB, kDepth> &b) {
+  fill(accumulator, 0);
+  IG_UNROLL for (int step = 0; step < kDepth / 16; step++) {
+    add_in_warp<Element>(accumulator, a.words[step], b, step);
+    ptx::sync_warp(); /* or it would load far ahead, and spill */
   }
 }
 

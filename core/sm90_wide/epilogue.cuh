@@ -7,9 +7,13 @@
 
 namespace ig::wide {
 
+IG_DEVICE auto values_of(Accumulator &accumulator) -> float (&)[2 * IG_SLAB] {
+  return reinterpret_cast<float(&)[2 * IG_SLAB]>(accumulator);
+}
+
 /* A lane's two rows of an output. */
+template <int kCount = IG_WIDE_RUN *IG_SLAB / 2>
 class Epilogue {
-  static constexpr int kCount = IG_WIDE_RUN * IG_SLAB / 2;
   using Values = float[kCount];
 
  public:
@@ -22,23 +26,20 @@ class Epilogue {
     }
   }
 
-  /* Stores each row's accumulator times its factor. */
+  /* Stores the accumulator times the output's scale. */
   template <typename Element>
-  IG_DEVICE void store(Accumulator &accumulator, const float (&factors)[2],
-                       int first_column) const {
+  IG_DEVICE void store(const Values &accumulator, int first_column) const {
     store<Element>(accumulator, first_column,
-                   [&](int half, float value) { return value * factors[half]; });
+                   [&](int /*half*/, float value) { return value * output_.scale; });
   }
 
   /* Stores scaled(half, value) for each value. */
   template <typename Element, typename Scaled>
-  IG_DEVICE void store(Accumulator &accumulator, int first_column, Scaled scaled) const {
+  IG_DEVICE void store(const Values &accumulator, int first_column, Scaled scaled) const {
     const ig_tensor &tensor = output_.tensor;
     const bool in_vectors = output_.in_vectors != 0 && tensor.shape[IG_AXIS_DIM] % 8 == 0;
     Values values;
-    IG_UNROLL for (int i = 0; i < kCount; i++) {
-      values[i] = scaled(half_of(i), accumulator[i / IG_SLAB][i % IG_SLAB]);
-    }
+    IG_UNROLL for (int i = 0; i < kCount; i++) { values[i] = scaled(half_of(i), accumulator[i]); }
     if (!in_vectors) {
       store_elements(values, first_column);
     } else if (tensor.dtype == IG_F32) {
@@ -76,11 +77,7 @@ class Epilogue {
         const int column = first + lane_index() % 4 * 2 + i / 4 * 8 + i % 2;
         if (column >= columns_[half_of(i)]) continue;
         const int64_t offset = starts_[half_of(i)] + column * tensor.strides[IG_AXIS_DIM];
-        if (output_.accumulate == 0) {
-          store_element(tensor, offset, values[i]);
-        } else if (values[i] != 0) {
-          store_element(tensor, offset, values[i] + load_element(tensor, offset));
-        }
+        store_or_add(tensor, offset, values[i], output_.accumulate != 0);
       }
       IG_UNROLL for (int i = 8; i < kCount; i++) values[i - 8] = values[i];
     }

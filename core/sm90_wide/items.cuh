@@ -2,6 +2,7 @@
 #ifndef IG_CORE_SM90_WIDE_ITEMS_CUH
 #define IG_CORE_SM90_WIDE_ITEMS_CUH
 
+#include "core/attention/group_parts.cuh"
 #include "core/attention/key_splits.cuh"
 #include "core/attention/pages.cuh"
 #include "core/attention/score_terms.cuh"
@@ -19,7 +20,8 @@ struct Item {
   Sequence sequence;
   int head, first_row; /* the first of each that it owns */
   int part;
-  Parts parts; /* these three are for the forward */
+  GroupPart group; /* only if it owns keys */
+  Parts parts;     /* these three are for the forward */
   Span keys;
   ShownKeys shown; /* only with pages */
 

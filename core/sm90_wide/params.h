@@ -2,6 +2,7 @@
 #ifndef IG_CORE_SM90_WIDE_PARAMS_H
 #define IG_CORE_SM90_WIDE_PARAMS_H
 
+#include "core/attention/group_parts.h"
 #include "core/attention/operands.h"
 #include "core/attention/schedule.h"
 #include "core/device/launch.h"
@@ -19,7 +20,8 @@ enum {
 /* What the consumers alternate at, so that one's arithmetic overlaps the other's products. */
 typedef enum { IG_PING_PONG_none, IG_PING_PONG_products, IG_PING_PONG_arithmetic } ig_ping_pong;
 
-/* A head set is one head, or the packed heads, and a part, which changes faster. */
+/* A head set is one head or the packed heads, and a part of the columns, which changes faster.
+ * Where items own keys, it is also a part of the GQA group, which changes fastest. */
 typedef struct {
   ig_schedule schedule;
   /* Tall: the two consumers own 64 rows each, and a part is a run of the output's columns.
@@ -41,6 +43,7 @@ typedef struct {
   int32_t pipeline_runs;
   int32_t first_own_slab;
   int32_t sums_both; /* one job makes dK and dV, since they fit the accumulator together */
+  ig_group_parts group;
   /* These are for the forward. */
   int32_t key_box_rows;
   int32_t pack;         /* query heads whose rows interleave in one tile */

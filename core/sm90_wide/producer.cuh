@@ -27,7 +27,7 @@ class Producer {
       do {
         ticket = params_.tickets != nullptr ? ptx::atomic_add(&params_.tickets[Job::kTicket], 1)
                                             : ticket + ptx::block_count();
-        more = finder.find(Job::of(params_).schedule, ticket, work);
+        more = finder.template find<false, Job::kOwnsKeys>(Job::of(params_).schedule, ticket, work);
       } while (more && !describe<Job>(work, item));
       if (more) {
         run_steps<Job>(item, end_step);
@@ -52,10 +52,19 @@ class Producer {
     const ig_wide_job &job = Job::of(params_);
     const int rows = own_rows<Job>();
     const int pack = Job::pack(params_);
-    const auto head = static_cast<int>(static_cast<uint32_t>(place.head_set) / job.parts);
+    const uint32_t group_parts = Job::kOwnsKeys ? params_.group.most_parts : 1;
+    const uint32_t head_set = place.head_set / group_parts;
+    const auto head = static_cast<int>(head_set / job.parts);
     item.sequence = Sequence::find(geometry(), place.sequence);
     item.head = head * pack;
-    item.part = place.head_set - head * job.parts;
+    item.part = static_cast<int>(head_set) - head * job.parts;
+    if constexpr (Job::kOwnsKeys) {
+      ptx::forget_memory();
+      item.group = GroupPart::of(params_.group, item.sequence.q.count, head,
+                                 static_cast<int>(place.head_set % group_parts));
+      ptx::forget_memory();
+      if (!item.group.exists()) return false;
+    }
     const int tiles = tiles_for(item.own<Job>().count * pack, rows);
     SplitTile split = {place.tile, {}, {}};
     if constexpr (Job::kIsForward) {

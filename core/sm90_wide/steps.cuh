@@ -23,9 +23,8 @@ class StepFinder {
       tiles_[consumer] = tiles_of<Job>(params, mask, item, consumer);
     }
     find_range<Job>(params, mask, item);
-    const int ratio = Job::kOwnsKeys ? geometry.heads_q / geometry.heads_k : 1;
-    head_ = item.head * ratio;
-    last_head_ = head_ + ratio - 1;
+    head_ = Job::kOwnsKeys ? item.group.first_head : item.head;
+    last_head_ = Job::kOwnsKeys ? head_ + item.group.heads - 1 : head_;
     word_ = range_.begin / IG_WORD_TILES - 1;
     left_ = 0;
     IG_UNROLL for (int &segment : segments_) segment = IG_MAX_SEQLEN;

@@ -17,6 +17,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 ISOGRAD = "isograd"
 FA3_MODULE = "flash_attn_interface"
+MOST_GRID_ROWS = 65535
 GRADIENT_FIELDS = {"dQ": "dq", "dK": "dk", "dV": "dv", "dSink": "d_sink", "dBias": "d_bias"}
 
 # A pass enqueues its kernels and returns its results by name, laid out as the inputs are.
@@ -83,6 +84,9 @@ def _sdpa(backend: SDPBackend, problem: Problem, *, deterministic: bool) -> Pass
     row = problem.row
     q, k, v = (t.transpose(1, 2).requires_grad_() for t in (problem.q, problem.k, problem.v))
     d_o = problem.d_o.transpose(1, 2)
+    padded = row.b * row.h * (q.shape[2] + 127) * (row.d + 63)
+    if backend == SDPBackend.FLASH_ATTENTION and padded >= 2**31:
+        raise binding.RefusedError("its backward can fault from 2^31 elements on")
     bias = None if problem.bias is None else problem.bias.detach().requires_grad_()
     mask = problem.padding if bias is None else bias
 
@@ -129,6 +133,8 @@ def _sdpa(backend: SDPBackend, problem: Problem, *, deterministic: bool) -> Pass
 
 
 def _fa3(problem: Problem, *, deterministic: bool) -> Passes:
+    if problem.row.b > MOST_GRID_ROWS:
+        raise binding.RefusedError("it ends the process if the batch exceeds a grid")
     attend = partial(
         importlib.import_module(FA3_MODULE).flash_attn_func,
         *(t.detach().requires_grad_() for t in (problem.q, problem.k, problem.v)),

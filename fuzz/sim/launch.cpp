@@ -72,6 +72,7 @@ ig_status ig_device_open(const ig_context *context, ig_device *device) {
   const std::lock_guard lock(one_launch_at_a_time);
   *device = {arch(), context->max_sms > 0 ? std::min(context->max_sms, sms()) : sms(),
              context->stream};
+  device->all_sms = sms();
   for (int isa = 0; isa < IG_ISAS; isa++)
     device->runs[isa] = ig_arch_has(arch(), static_cast<ig_isa>(isa));
   if (configured.refuses_tile_maps) device->runs[IG_ISA_sm90a] = false;
@@ -88,6 +89,17 @@ ig_status ig_launch(const ig_device * /*device*/, const ig_kernel *kernel, int b
   const uint64_t seed = std::mt19937_64(configured.seed)() + launches_since_configured++;
   ig::sim::run_grid(*kernel, blocks, copy, sms(), seed, order == IG_OVERLAP_PREVIOUS);
   return IG_OK;
+}
+
+ig_status ig_launch_sized(const ig_device *device, const ig_kernel *kernel, int blocks,
+                          ig_block_size size, const void *params, ig_launch_order order) {
+  if (size.threads > kernel->threads || size.shared_bytes > kernel->shared_bytes) {
+    return refuse(kernel->name, "its blocks are larger than it allows");
+  }
+  ig_kernel sized = *kernel;
+  sized.threads = size.threads;
+  sized.shared_bytes = size.shared_bytes;
+  return ig_launch(device, &sized, blocks, params, order);
 }
 
 ig_status ig_tile_map_encode(const ig_tile_map_shape *shape, ig_tile_map *map) {

@@ -104,6 +104,14 @@ inline void barrier_arrive_warp(Barrier *barrier) {
 void barrier_arrive_expecting(Barrier *barrier, int bytes);
 void barrier_wait(Barrier *barrier, uint32_t parity);
 
+inline void wait_in_warp_until_equal(const uint32_t *word, uint32_t value) {
+  wait_until_equal(word, value);
+  sync_warp();
+}
+inline void store_release_in_warp(uint32_t *word, uint32_t value) {
+  if (elect_one()) store_release(word, value);
+}
+
 void fence_async_shared();
 inline void fence_async_global() {}
 void box_load(void *shared, const ig_tile_map *map, BoxCorner corner, Barrier *barrier);

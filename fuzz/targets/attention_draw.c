@@ -188,10 +188,10 @@ static void draw_sizes(igf_input *input, igf_attention *call) {
     c->seq_q = 1 + (c->seq_q - 1) % 20;
     c->seq_k = 1 + (c->seq_k - 1) % (SLAB + 8);
   }
-  if (igf_one_in(input, 256) && dim <= TILE && (!is_portable(call) || igf_one_in(input, 4))) {
+  if (igf_one_in(input, 256) && (!is_portable(call) || igf_one_in(input, 4))) {
     /* A GQA group so large that the backward splits it. */
     c->sequences = c->heads_k = 1;
-    c->heads_q = igf_between(input, 129, 132);
+    c->heads_q = igf_between(input, 33, 70);
     c->seq_q = igf_between(input, 1, 3);
     c->seq_k = least(c->seq_k, TILE);
   }

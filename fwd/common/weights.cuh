@@ -17,22 +17,12 @@ class Weights {
   struct Earlier {
     EarlierSegments<kParts, kValues> fragments[kFragments];
     int exists;
-    int border; /* where the latest step's segment ends; 0 before the first */
   };
 
   IG_DEVICE explicit Weights(Earlier &earlier) : earlier_(earlier) {
     IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) softmax_[fragment]
         .start_empty();
-    Earlier &local = ptx::in_local_memory(earlier_);
-    local.exists = local.border = 0;
-  }
-
-  /* For a caller that has no register to find the borders with. Before each step's `take`. */
-  IG_DEVICE void begin_step(int first_key, const ig_key_splits &splits, Accumulator &accumulator) {
-    Earlier &earlier = ptx::in_local_memory(earlier_);
-    if (!ptx::any(first_key >= earlier.border)) return;
-    if (ptx::uniform(earlier.border) != 0) cross_border(accumulator);
-    earlier.border = (first_key | ((1 << splits.segment_bits) - 1)) + 1;
+    ptx::in_local_memory(earlier_).exists = 0;
   }
 
   /* Only the full tier has anything to do to dot products before their mask. */

@@ -56,17 +56,16 @@ class Forward {
   IG_DEVICE void run_item(Memory &memory) {
     clear(accumulator_);
     Mainloop mainloop(params_.inputs, memory.mainloop, item_.first_column);
-    item_.for_steps(mainloop, [&](int first_key, bool is_partial) {
-      weights_.begin_step(first_key, params_.inputs.splits, accumulator_);
-      typename Shape::Scores scores;
-      mainloop.dots(scores, IG_SCORE_OPERAND);
-      const ScoreTile<Shape> score_tile(params_.inputs, item_.sequence, item_.terms,
-                                        item_.first_row, first_key, is_partial);
-      Weights::shape(scores, score_tile);
-      score_tile.apply_mask(scores);
-      weights_.take(scores, score_tile, accumulator_);
-      mainloop.add_passing(accumulator_, scores, IG_VALUE_OPERAND);
-    });
+    item_.for_steps(params_.inputs, mainloop,
+                    [&](const JudgedTile<Shape> &score_tile, bool crosses_border) {
+                      if (ptx::any(crosses_border)) weights_.cross_border(accumulator_);
+                      typename Shape::Scores scores;
+                      mainloop.dots(scores, IG_SCORE_OPERAND);
+                      Weights::shape(scores, score_tile);
+                      score_tile.apply_mask(scores);
+                      weights_.take(scores, score_tile, accumulator_);
+                      mainloop.add_passing(accumulator_, scores, IG_VALUE_OPERAND);
+                    });
     ptx::sync_block();
     /* nvcc would not unroll a loop this large, and would put the accumulator in memory. */
     static_assert(Shape::kFragments <= 2);

@@ -19,6 +19,6 @@ ig_status ig_forward_portable(ig_attention_plan *plan) {
                                        .check = ig_inline_check_of(plan)};
   params.inputs.terms = ig_terms_in_tier(plan, chosen.tier);
   IG_TRY(ig_portable_table(plan, IG_JOB_output, &chosen, &params.inputs));
-  ig_note_variant(plan, chosen.tier);
+  ig_note_variant(plan, &chosen);
   return ig_portable_launch(plan, chosen.kernel, ig_portable_items(&params.work), &params);
 }

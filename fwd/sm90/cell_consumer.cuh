@@ -12,16 +12,16 @@ namespace ig::forward {
 
 template <typename Element, int kDim>
 class CellConsumer {
-  using Memory = Shared<kDim, IG_CELL>;
-  using Softmax = OnlineSoftmax<false, kSlackBits<Element>>;
+  using Memory = Shared<kDim, kDim, IG_CELL>;
+  using Softmax = OnlineSoftmax<false, Memory::template kSlackBits<Element>>;
   using Rescale = typename Softmax::Rescale;
-  using Epilogue = forward::Epilogue<Element, kDim, IG_CELL, IG_TIER_sparse>;
+  using Epilogue = forward::Epilogue<Element, Memory, IG_TIER_sparse>;
   static constexpr int kValues = IG_CELL / 2; /* of a cell, in each lane */
   using Scores = float[kValues];
 
  public:
   IG_DEVICE CellConsumer(const ig_sm90_forward_params &params, Memory &shared, int warp,
-                         EarlierRest<kDim> &rest)
+                         EarlierRest<Memory> &rest)
       : params_(params), shared_(shared), warp_(warp), rest_(rest), walk_(consumer()) {}
 
   IG_DEVICE void run() {
@@ -243,7 +243,7 @@ class CellConsumer {
   const ig_sm90_forward_params &params_;
   Memory &shared_;
   const int warp_; /* among the consumers' warps */
-  EarlierRest<kDim> &rest_;
+  EarlierRest<Memory> &rest_;
   CellWalk<Memory::kStages> walk_;
   uint32_t received_ = 0;
   CellPlace waiting_[2]; /* the cells whose weights wait for P V */

@@ -9,7 +9,7 @@ namespace ig::forward {
 
 template <int kDim>
 class CellLoader {
-  using Memory = Shared<kDim, IG_CELL>;
+  using Memory = Shared<kDim, kDim, IG_CELL>;
 
  public:
   IG_DEVICE CellLoader(const ig_sm90_forward_params &params, Memory &shared, int loader)

@@ -3,26 +3,32 @@
 #ifndef IG_FWD_SM90_CONSUMER_CUH
 #define IG_FWD_SM90_CONSUMER_CUH
 
+#include "core/attention/bias_words.cuh"
 #include "core/attention/softcap.cuh"
 #include "core/attention/visibility.cuh"
 #include "fwd/sm90/epilogue.cuh"
 
 namespace ig::forward {
 
-template <typename Element, int kDim, int kRows, ig_tier kTier>
+template <typename Element, typename Memory, ig_tier kTier>
 class Consumer {
-  using Memory = Shared<kDim, kRows>;
-  using Scores = float[IG_KEY_TILE / 2];
+  static constexpr int kDim = Memory::kDim, kDimV = Memory::kDimV, kKeys = Memory::kKeys;
+  using Scores = float[kKeys / 2];
   static constexpr bool kFull = kTier == IG_TIER_full;
   /* A partial tile's mask needs loads, which are free while the warp waits for Q K^T. The full tier
    * has no registers for that. */
   static constexpr bool kMasksEarly = kHasTable<kTier> && !kFull;
-  using Softmax = OnlineSoftmax<kFull, kSlackBits<Element>>;
-  using Epilogue = forward::Epilogue<Element, kDim, kRows, kTier>;
+  static constexpr bool kBiased = kTier == IG_TIER_biased;
+  static constexpr bool kIsCrowded = Memory::kIsWide || kBiased; /* it also holds Q, or a bias */
+  /* Under shaping or a bias a guess would often fail, and the widest products leave time to look.
+   */
+  static constexpr bool kGuesses = !kHasShaping<kTier> && !kBiased && kDim < 256;
+  using Softmax = OnlineSoftmax<kFull, Memory::template kSlackBits<Element>, kBiased>;
+  using Epilogue = forward::Epilogue<Element, Memory, kTier>;
 
  public:
   IG_DEVICE Consumer(const ig_sm90_forward_params &params, Memory &shared, int warp,
-                     EarlierRest<kDim> &rest)
+                     EarlierRest<Memory> &rest)
       : params_(params),
         shared_(shared),
         warp_(warp),
@@ -63,6 +69,11 @@ class Consumer {
   IG_DEVICE void receive() {
     shared_.q_pipeline.wait_full(q_place());
     steps_ = ptx::uniform(item().own_steps[ping_pong_.consumer]);
+    if constexpr (Memory::kHeld > 0) {
+      shared_.held_q[ping_pong_.consumer].read(warp_ % kWarpgroupWarps * IG_WARP_ROWS, held_q_);
+      ptx::sync_warp();
+      ptx::barrier_arrive_warp(&shared_.held_q_read);
+    }
   }
 
   /* After the item's last Q K^T. */
@@ -107,7 +118,7 @@ class Consumer {
   }
 
   IG_DEVICE int find_border(int step) const {
-    const int tile = (key_tile(step) | ((1 << params_.splits.segment_bits) / IG_KEY_TILE - 1)) + 1;
+    const int tile = (key_tile(step) | ((1 << params_.splits.segment_bits) / kKeys - 1)) + 1;
     if constexpr (kHasTable<kTier>) return ptx::uniform(tile);
     return ptx::uniform(
         lesser(item().tiles.in_band.count_before(tile) - item().first_rank, steps_));
@@ -124,6 +135,7 @@ class Consumer {
     Scores scores;
     wait_for_keys();
     start_scores(scores);
+    load_bias(0);
     border_ = find_border(0);
     const bool is_whole = is_unmasked(0);
     find_visible_early(0, is_whole);
@@ -138,7 +150,7 @@ class Consumer {
     IG_NO_UNROLL for (const int second = step; is_before_border(step); step++) {
       Scores scores;
       typename Softmax::Rescale rescale = {false, {1, 1}};
-      if constexpr (kHasShaping<kTier>) {
+      if constexpr (!kGuesses) {
         rescale = add_shaped(scores, step, begin_step(scores, step, second));
       } else {
         const Need need = has_one_row() ? run_plain_steps<1>(scores, step, second)
@@ -149,14 +161,14 @@ class Consumer {
       finish_output();
       round_weights(scores);
       if (rescale.needed) {
-        IG_UNROLL for (int i = 0; i < kDim / 2; i++) accumulator_[i] *= rescale.factor[half_of(i)];
+        IG_UNROLL for (int i = 0; i < kDimV / 2; i++) accumulator_[i] *= rescale.factor[half_of(i)];
       }
     }
   }
 
   /* Whether each lane has only the first of its two rows, as in most decoding. */
   IG_DEVICE bool has_one_row() const {
-    if constexpr (kTier != IG_TIER_plain || Memory::kConsumers > 2) return false;
+    if constexpr (kTier != IG_TIER_plain || Memory::kConsumers > 2 || Memory::kIsWide) return false;
     return params_.packing.queries % IG_WARP_ROWS == 0 &&
            ptx::uniform(item().sequence.q.count) <= IG_WARP_ROWS / 2;
   }
@@ -188,10 +200,7 @@ class Consumer {
 
   IG_DEVICE typename Softmax::Rescale add_warily(Scores &scores, int step, Need need) {
     const auto prepare = [&](bool again) {
-      if (again) {
-        multiply_in_warp<Element>(scores, shared_.q[q_place().stage][ping_pong_.consumer],
-                                  warp_ % kWarpgroupWarps * IG_WARP_ROWS, shared_.k(k_.stage));
-      }
+      if (again) multiply_again(scores);
       return need == Need::mask ? apply_mask(scores, step) : Skipped{};
     };
     const auto rescale = softmax_.add_warily(scores, params_.terms, need == Need::product, prepare);
@@ -199,7 +208,16 @@ class Consumer {
     return rescale;
   }
 
-  /* Under shaping a guess would often fail, so it looks first. The bits are the same. */
+  IG_DEVICE void multiply_again(Scores &scores) const {
+    if constexpr (Memory::kHeld > 0) {
+      multiply_in_warp<Element>(scores, held_q_, shared_.k(k_.stage));
+    } else {
+      multiply_in_warp<Element>(scores, shared_.q[q_place().stage][ping_pong_.consumer],
+                                warp_ % kWarpgroupWarps * IG_WARP_ROWS, shared_.k(k_.stage));
+    }
+  }
+
+  /* It looks first, with the bits of a guess. */
   IG_DEVICE typename Softmax::Rescale add_shaped(Scores &scores, int step, bool is_whole) {
     typename Softmax::Rescale rescale = {false, {1, 1}};
     release_keys();
@@ -230,17 +248,23 @@ class Consumer {
     /* The epilogue leaves no registers for this between the products. */
     if constexpr (kMasksEarly) find_visible_early(step, is_unmasked(step));
     Epilogue epilogue(params_, shared_, warp_, ending.item, ending.has_earlier, ending.is_last);
+    RowSums sums[2];
     const bool is_whole = start_both(scores, step, ending.has_summed, [&] {
-      epilogue.take_sums(rest(), {softmax_.sums(0), softmax_.sums(1)});
+      IG_UNROLL for (int half = 0; half < 2; half++) sums[half] = softmax_.sums(half);
+      if constexpr (!kIsCrowded) epilogue.take_sums(rest(), sums);
       if constexpr (kHasShaping<kTier>) epilogue.store_sums(); /* it has no registers to wait */
       border_ = find_border(step);
       return is_unmasked(step);
     });
     start_softmax(scores, step, is_whole);
-    if constexpr (!kHasShaping<kTier>) epilogue.store_sums();
+    if constexpr (!kHasShaping<kTier> && !kIsCrowded) epilogue.store_sums();
     keep_softmax_ahead();
     finish_output();
     round_weights(scores);
+    if constexpr (kIsCrowded) { /* only now has it the registers */
+      epilogue.take_sums(rest(), sums);
+      epilogue.store_sums();
+    }
     epilogue.take_accumulator(rest(), accumulator_);
   }
 
@@ -255,13 +279,15 @@ class Consumer {
     epilogue.take_accumulator(rest(), accumulator_);
   }
 
-  IG_DEVICE EarlierRest<kDim> &rest() const {
-    constexpr bool kIsLean = !kHasDropout<kTier> && !kHasShaping<kTier>;
+  IG_DEVICE EarlierRest<Memory> &rest() const {
+    constexpr bool kIsLean = !kHasDropout<kTier> && !kHasShaping<kTier> && !kIsCrowded;
     constexpr bool kFitsRegisters = Memory::kConsumers == 2 && (kDim == 64 || kIsLean);
     return kFitsRegisters ? rest_ : ptx::in_local_memory(rest_);
   }
 
-  IG_DEVICE bool negates() const { return !kHasShaping<kTier> && params_.terms.scale_log2 < 0; }
+  IG_DEVICE bool negates() const {
+    return !kHasShaping<kTier> && !kIsCrowded && params_.terms.scale_log2 < 0;
+  }
   IG_DEVICE bool caps() const { return kHasShaping<kTier> && params_.terms.cubic.gain != 0; }
   IG_DEVICE bool drops() const {
     return kHasDropout<kTier> && params_.terms.dropout.threshold != 0;
@@ -294,8 +320,17 @@ class Consumer {
   IG_DEVICE void find_kept(int step) {
     if (!drops()) return;
     const Item &work = item();
-    KeepBits<IG_KEY_TILE, false>::draw(params_.terms, work.terms.stream, first_row(work),
-                                       key_tile(step) * IG_KEY_TILE, kept_);
+    KeepBits<kKeys, false>::draw(params_.terms, work.terms.stream, first_row(work),
+                                 key_tile(step) * kKeys, kept_);
+  }
+
+  /* So is the bias loaded. */
+  IG_DEVICE void load_bias(int step) {
+    if constexpr (kBiased) {
+      const Item &work = item();
+      bias_.load(params_.terms, work.sequence, work.head, first_row(work),
+                 ptx::uniform(key_tile(step)) * kKeys);
+    }
   }
 
   template <int kLaneRows = 2>
@@ -305,16 +340,22 @@ class Consumer {
   }
 
   IG_DEVICE void start_scores(Scores &scores) {
-    start_product<Element, kDim>(scores,
-                                 operand<Major::k>(shared_.q[q_place().stage][ping_pong_.consumer]),
-                                 operand<Major::k>(shared_.k(k_.stage)));
+    const auto &q = shared_.q[q_place().stage][ping_pong_.consumer];
+    const auto keys = operand<Major::k>(shared_.k(k_.stage));
+    if constexpr (Memory::kHeld == 0) {
+      start_product<Element, kDim>(scores, operand<Major::k>(q), keys);
+    } else if constexpr (Memory::kHeld < kDim) {
+      start_product<Element, kDim>(scores, held_q_, operand<Major::k>(q), keys);
+    } else {
+      start_product<Element, kDim>(scores, held_q_, keys, keys); /* it has no rest */
+    }
   }
 
   IG_DEVICE void start_output(bool add) {
     shared_.v_pipeline().wait_full(v_);
     const auto &values = shared_.v(v_.stage);
     if (kFull && params_.values_transposed != 0) {
-      const auto &transposed = reinterpret_cast<const Tile<kDim, IG_KEY_TILE> &>(values);
+      const auto &transposed = reinterpret_cast<const Tile<kInSlabs<kDimV>, kKeys> &>(values);
       start_product<Element>(accumulator_, weights_, operand<Major::k>(transposed), add);
     } else {
       start_product<Element>(accumulator_, weights_, operand<Major::mn>(values), add);
@@ -328,6 +369,7 @@ class Consumer {
   IG_DEVICE bool start_both(Scores &scores, int step, bool add, Between between) {
     ping_pong_.wait();
     start_scores(scores);
+    load_bias(step);
     const bool is_whole = between();
     start_output(add);
     ping_pong_.pass();
@@ -348,7 +390,7 @@ class Consumer {
 
   IG_DEVICE ScorePlace<false> place_of(int step) const {
     const Item &work = item();
-    return {params_.geometry, work.sequence, first_row(work), key_tile(step) * IG_KEY_TILE};
+    return {params_.geometry, work.sequence, first_row(work), key_tile(step) * kKeys};
   }
 
   IG_DEVICE void release_keys() {
@@ -371,6 +413,8 @@ class Consumer {
       if (caps()) cap_scores(scores, size, params_.terms.cubic);
       if (params_.terms.softcap != 0) take_tanh(scores, params_.terms.scale);
       place_of(step).template make_logits<Element>(scores, params_.terms, item().terms);
+    } else if constexpr (kBiased) {
+      bias_.make_logits(scores, params_.terms);
     } else if constexpr (kTier == IG_TIER_shaped) {
       /* These two exclude each other, but after an `else` ptxas would give the results registers of
        * their own. */
@@ -391,7 +435,7 @@ class Consumer {
   IG_DEVICE void find_visible(uint32_t (&visible)[2], int step) const {
     const Item &work = item();
     const Mask mask = Mask::of(params_.geometry, work.sequence);
-    const int first_key = key_tile(step) * IG_KEY_TILE;
+    const int first_key = key_tile(step) * kKeys;
     const int lane = lane_index();
     const auto is_partial = [&] {
       return kHasTable<kTier> && ptx::any(step_tile_->is_partial != 0);
@@ -400,8 +444,8 @@ class Consumer {
       const int row = warp_ % kWarpgroupWarps * IG_WARP_ROWS + row_in_warp(lane, half);
       return work.at(params_.packing, ping_pong_.consumer, row).row;
     };
-    find_visible_in_rows<false, IG_KEY_TILE>(visible, mask, params_.terms, work.terms, is_partial,
-                                             lane, queries_of_warp(work), query_of, first_key);
+    find_visible_in_rows<false, kKeys>(visible, mask, params_.terms, work.terms, is_partial, lane,
+                                       queries_of_warp(work), query_of, first_key);
   }
 
   IG_DEVICE void find_visible_early(int step, bool is_whole) {
@@ -413,9 +457,9 @@ class Consumer {
   IG_DEVICE Skipped apply_mask(Scores &scores, int step) {
     if constexpr (!kMasksEarly) find_visible(visible_, step);
     if (negates()) {
-      IG_UNROLL for (int i = 0; i < IG_KEY_TILE / 2; i++) scores[i] = -scores[i];
+      IG_UNROLL for (int i = 0; i < kKeys / 2; i++) scores[i] = -scores[i];
     }
-    if constexpr (!kHasShaping<kTier>) return hide_by_halves(scores, visible_);
+    if constexpr (kGuesses && !Memory::kIsWide) return hide_by_halves(scores, visible_);
     hide(scores, visible_, -kInfinity);
     return {};
   }
@@ -424,7 +468,7 @@ class Consumer {
   Memory &shared_;
   const int warp_; /* among the consumers' warps */
   const PingPong<Memory::kConsumers> ping_pong_;
-  EarlierRest<kDim> &rest_;
+  EarlierRest<Memory> &rest_;
   PipelineState<Memory::kStages> k_, v_;
   uint32_t received_ = 0;
   int steps_;  /* of the item; negative if this consumer has no rows in it */
@@ -432,8 +476,10 @@ class Consumer {
   const StepTile *step_tile_;
   Softmax softmax_;
   uint32_t kept_[2], visible_[2];
-  Packed<IG_KEY_TILE> weights_;
-  float accumulator_[kDim / 2];
+  BiasWords<Element, kKeys> bias_;
+  Packed<kKeys> weights_;
+  std::conditional_t<Memory::kHeld == 0, Nothing, Packed<Memory::kHeld>> held_q_;
+  float accumulator_[kDimV / 2];
 };
 
 }  // namespace ig::forward

@@ -9,22 +9,23 @@
 namespace ig::forward {
 
 /* What a lane's earlier segments gave, beyond what fits its warp's shared memory. */
-template <int kDim>
+template <typename Memory>
 struct EarlierRest {
-  static constexpr int kQuads = kDim / 8 - WarpMemory<kDim>::kQuads;
+  static constexpr int kQuads = Memory::kDimV / 8 - Memory::kEarlierQuads;
 
   Quad quads[kQuads > 0 ? kQuads : 1];
   Fold folds[2]; /* the latest */
 };
 
-template <typename Element, int kDim, int kRows, ig_tier kTier>
+template <typename Element, typename Memory, ig_tier kTier>
 class Epilogue {
+  static constexpr int kDim = Memory::kDimV;
   using Accumulator = float[kDim / 2];
-  static constexpr int kSharedQuads = WarpMemory<kDim>::kQuads;
+  static constexpr int kSharedQuads = Memory::kEarlierQuads;
 
  public:
   /* `warp` counts among the consumers' warps. */
-  IG_DEVICE Epilogue(const ig_sm90_forward_params &params, Shared<kDim, kRows> &shared, int warp,
+  IG_DEVICE Epilogue(const ig_sm90_forward_params &params, Memory &shared, int warp,
                      const Item &item, bool has_earlier, bool is_last)
       : params_(params),
         memory_(shared.warps[warp]),
@@ -34,7 +35,7 @@ class Epilogue {
         is_last_(is_last) {}
 
   /* Does all that it can before the segment's last P V has ended. */
-  IG_DEVICE void take_sums(EarlierRest<kDim> &rest, const RowSums (&own)[2]) {
+  IG_DEVICE void take_sums(EarlierRest<Memory> &rest, const RowSums (&own)[2]) {
     RowSums sums[2] = {own[0], own[1]};
     if (has_earlier_) {
       IG_UNROLL for (int half = 0; half < 2; half++) {
@@ -43,7 +44,7 @@ class Epilogue {
         sums[half] = fold.sums;
       }
     }
-    if (ptx::elect_one()) ptx::bulk_wait_read();
+    if (Memory::kHasWarpMemory && ptx::elect_one()) ptx::bulk_wait_read();
     ptx::sync_warp();
     if (is_last_) return find_totals(sums);
     IG_UNROLL for (int half = 0; half < 2; half++) rest.folds[half].sums = sums[half];
@@ -66,14 +67,19 @@ class Epilogue {
     ptx::sync_warp();
   }
 
-  IG_DEVICE void take_accumulator(EarlierRest<kDim> &rest, Accumulator &accumulator) const {
+  IG_DEVICE void take_accumulator(EarlierRest<Memory> &rest, Accumulator &accumulator) const {
     const int lane = lane_index();
     const auto earlier = [&](int quad) -> Quad & {
-      return quad < kSharedQuads ? memory_.earlier[quad][lane] : rest.quads[quad - kSharedQuads];
+      if constexpr (kSharedQuads > 0) {
+        if (quad < kSharedQuads) return memory_.earlier[quad][lane];
+      }
+      return rest.quads[quad - kSharedQuads];
     };
     if (has_earlier_) {
       const Fold folds[2] = {rest.folds[0], rest.folds[1]};
       IG_UNROLL for (int i = 0; i < kDim / 8; i++) {
+        /* Or all would load at once, and spill. */
+        if (Memory::kIsWide && i > 0 && i % 4 == 0) ptx::sync_warp();
         join_quad(folds, earlier(i), &accumulator[4 * i]);
       }
     }
@@ -85,7 +91,7 @@ class Epilogue {
  private:
   IG_DEVICE void find_totals(const RowSums (&sums)[2]) {
     const ig_forward_outputs &outputs = params_.outputs;
-    is_staged_ = ptx::uniform(item_.is_staged) != 0;
+    is_staged_ = Memory::kHasWarpMemory && ptx::uniform(item_.is_staged) != 0;
     IG_UNROLL for (int half = 0; half < 2; half++) {
       totals_.set(half, item_.is_blank != 0 ? RowSums::of_no_key() : sums[half]);
     }
@@ -105,12 +111,17 @@ class Epilogue {
     }
   }
 
-  IG_DEVICE void store(const Accumulator &accumulator) const {
-    Accumulator values;
+  /* The next product overwrites the accumulator, but to the compiler it lives on. A wide head has
+   * no registers for a copy. */
+  IG_DEVICE void store(Accumulator &accumulator) const {
+    Accumulator copy;
+    Accumulator &values = Memory::kIsWide ? accumulator : copy;
     IG_UNROLL for (int i = 0; i < kDim / 2; i++) {
       values[i] = totals_.output(half_of(i), accumulator[i]);
     }
-    if (is_staged_) return store_staged(values);
+    if constexpr (Memory::kHasWarpMemory) {
+      if (is_staged_) return store_staged(values);
+    }
     if (item_.is_blank != 0) fill(values, 0);
     if (item_.parts.is_split() || params_.outputs.o.dtype == IG_F32) {
       store_f32(values);
@@ -162,24 +173,26 @@ class Epilogue {
 
   /* Rows of several heads fit no box of a warp's own. A staged O may end within 16 bytes, and then
    * has padding. */
+  template <int kFirst = 0>
   IG_DEVICE void store_directly(const Accumulator &values) const {
     int64_t starts[2];
     int columns[2];
     IG_UNROLL for (int half = 0; half < 2; half++) {
       const HeadRow own = row_of(half);
-      columns[half] = exists(own) ? dim() : 0;
+      columns[half] = exists(own) ? dim() - kFirst : 0;
       starts[half] = exists(own) ? offset_of(own) : 0;
     }
-    store_rounded_rows(static_cast<Element *>(params_.outputs.o.data), starts, columns, kDim,
-                       values);
+    store_rounded_rows(static_cast<Element *>(params_.outputs.o.data) + kFirst, starts, columns,
+                       kDim, columns_of<kFirst, kDim>(values));
   }
 
   /* Each warp stages and stores its own rows, so it waits for no other. */
   IG_DEVICE void store_staged(const Accumulator &values) const {
     const BoxCorner corner = item_.sequence.q.corner(params_.geometry.max_q, item_.head,
                                                      item_.first_query + warp_ * IG_WARP_ROWS);
-    Packed<kDim> rounded;
-    rounded.template round<Element>(values);
+    constexpr int kStaged = WarpMemory<kDim>::kStaged;
+    Packed<kStaged> rounded;
+    rounded.template round<Element>(columns_of<0, kStaged>(values));
     memory_.o.write(0, rounded);
     ptx::fence_async_shared();
     ptx::sync_warp();
@@ -188,10 +201,11 @@ class Epilogue {
       ptx::bulk_commit();
     }
     ptx::sync_warp();
+    if constexpr (kStaged < kDim) store_directly<kStaged>(values);
   }
 
   const ig_sm90_forward_params &params_;
-  WarpMemory<kDim> &memory_;
+  std::remove_extent_t<decltype(Memory::warps)> &memory_;
   const int warp_;
   const Item &item_;
   const bool has_earlier_, is_last_;

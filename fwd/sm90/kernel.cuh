@@ -27,28 +27,34 @@ namespace ig::forward {
 
 /* Zeroes the slabs that no load fills. The same goes for the rows that packing leaves over: another
  * kernel's leftovers could give them huge logits, whose slow path would hold up the other rows. */
-template <int kDim, int kRows>
-IG_DEVICE void clear_unloaded(const ig_sm90_forward_params &params, Shared<kDim, kRows> &shared) {
-  constexpr int kThreads = Shared<kDim, kRows>::kThreads;
+template <typename Memory>
+IG_DEVICE void clear_unloaded(const ig_sm90_forward_params &params, Memory &shared) {
+  constexpr int kThreads = Memory::kThreads;
   const bool is_filled = params.packing.heads * params.packing.queries == kWarpgroupRows;
-  if (is_filled && lesser(params.slabs[0], params.slabs[1]) == kDim / IG_SLAB) return;
-  for (auto &stage : shared.q) {
-    for (auto &tile : stage)
-      tile.clear_from(is_filled ? params.slabs[IG_SCORE_OPERAND] : 0, kThreads);
+  const int columns = (params.slabs[IG_SCORE_OPERAND] + params.slabs[IG_VALUE_OPERAND]) * IG_SLAB;
+  if (is_filled && columns == kInSlabs<Memory::kDim> + kInSlabs<Memory::kDimV>) return;
+  const int q_slabs = is_filled ? params.slabs[IG_SCORE_OPERAND] : 0;
+  if constexpr (Memory::kHeld > 0) {
+    for (auto &tile : shared.held_q) tile.clear_from(q_slabs, kThreads);
+  }
+  if constexpr (Memory::kHeld < Memory::kDim) {
+    for (auto &stage : shared.q) {
+      for (auto &tile : stage)
+        tile.clear_from(greater(q_slabs - Memory::kHeld / IG_SLAB, 0), kThreads);
+    }
   }
   for (int operand = 0; operand < IG_OPERANDS; operand++) {
     for (auto &tile : shared.tiles[operand]) tile.clear_from(params.slabs[operand], kThreads);
   }
 }
 
-template <typename Element, int kDim, int kRows, ig_tier kTier>
+template <typename Element, typename Memory, ig_tier kTier>
 IG_DEVICE void run_block(const ig_sm90_forward_params &params) {
-  using Memory = Shared<kDim, kRows>;
-  using Registers = RegisterBudget<Memory::kConsumers>;
-  using OwnLoader =
-      std::conditional_t<Memory::kByCells, CellLoader<kDim>, Loader<kDim, kRows, kTier>>;
+  constexpr int kDim = Memory::kDim;
+  using Registers = RegisterBudget<Memory::kConsumers, (Memory::kDimV > 2 * IG_SLAB)>;
+  using OwnLoader = std::conditional_t<Memory::kByCells, CellLoader<kDim>, Loader<Memory, kTier>>;
   using OwnConsumer = std::conditional_t<Memory::kByCells, CellConsumer<Element, kDim>,
-                                         Consumer<Element, kDim, kRows, kTier>>;
+                                         Consumer<Element, Memory, kTier>>;
   auto &shared = ptx::shared_memory<Memory>();
   if (ptx::thread_index() == 0) {
     ptx::map_prefetch(&params.q);
@@ -64,23 +70,30 @@ IG_DEVICE void run_block(const ig_sm90_forward_params &params) {
   if (warp < kWarpgroupWarps) {
     ptx::shrink_registers<Registers::kProducer>();
     if (warp == 0) {
-      if (ptx::elect_one()) Producer<kDim, kRows, kTier>(params, shared).run();
+      if (ptx::elect_one()) Producer<Memory, kTier>(params, shared).run();
     } else if (warp <= 1 + params.key_loaders) {
       OwnLoader(params, shared, warp - 1).run();
     }
   } else {
     ptx::grow_registers<Registers::kConsumer>();
-    EarlierRest<kDim> rest;
+    EarlierRest<Memory> rest;
     OwnConsumer(params, shared, warp - kWarpgroupWarps, rest).run();
   }
 }
 
 }  // namespace ig::forward
 
-#define IG_DEFINE_KERNEL(pass, family, dtype, dim, tier, rows)                               \
-  using Memory = ig::forward::Shared<dim, rows>;                                             \
-  IG_KERNEL(IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows), ig_sm90_forward_params, \
-            Memory::kThreads, 1, sizeof(Memory),                                             \
-            ig::forward::run_block<IG_ELEMENT_##dtype, dim, rows, IG_TIER_##tier>)
+#define IG_DEFINE_FORWARD(name, dtype, dim, dim_v, tier, rows)                 \
+  using Memory = ig::forward::Shared<dim, dim_v, rows>;                        \
+  IG_KERNEL(name, ig_sm90_forward_params, Memory::kThreads, 1, sizeof(Memory), \
+            ig::forward::run_block<IG_ELEMENT_##dtype, Memory, IG_TIER_##tier>)
+
+#define IG_DEFINE_KERNEL(pass, family, dtype, dim, tier, rows)                                \
+  IG_DEFINE_FORWARD(IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows), dtype, dim, dim, \
+                    tier, rows)
+
+#define IG_DEFINE_FITTED_KERNEL(pass, family, dtype, variant_dim, dim, dim_v, tier)              \
+  IG_DEFINE_FORWARD(IG_FITTED_KERNEL(pass, family, dtype, variant_dim, dim, dim_v, tier), dtype, \
+                    dim, dim_v, tier, 128)
 
 #endif

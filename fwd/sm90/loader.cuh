@@ -6,9 +6,9 @@
 
 namespace ig::forward {
 
-template <int kDim, int kRows, ig_tier kTier>
+template <typename Memory, ig_tier kTier>
 class Loader {
-  using Memory = Shared<kDim, kRows>;
+  static constexpr int kKeys = Memory::kKeys;
   using KeyTile = typename Memory::KeyTile;
   using Place = PipelineState<Memory::kStages>;
 
@@ -27,12 +27,12 @@ class Loader {
       const int steps = ptx::uniform(item.steps);
       if (steps == 0) return;
       looked_up_ = -1;
-      IG_NO_UNROLL for (int step = 0, key_tile = 0; step < steps; step++, loaded_++) {
+      IG_NO_UNROLL for (int step = 0, key_tile = 0; step < steps; step++, advance()) {
         if (loader_ == 1 && step == greater(steps - kLeadSteps, 0)) {
           ptx::barrier_arrive_warp(&shared_.next_item_due);
         }
         key_tile = next_tile(item, step, key_tile);
-        load(item, key_tile * IG_KEY_TILE);
+        load(item, key_tile * kKeys);
         ptx::sync_warp();
         if (!kHasTable<kTier> && params_.prefetched_steps != 0) prefetch(item, step);
       }
@@ -44,7 +44,15 @@ class Loader {
   static constexpr int kLeadSteps = 2;
 
   IG_DEVICE int operand() const { return loader_ == 0 ? IG_VALUE_OPERAND : IG_SCORE_OPERAND; }
-  IG_DEVICE Place place() const { return Place::after(loaded_); }
+  IG_DEVICE Place place() const {
+    return {static_cast<int>(loaded_ % Memory::kStages), loaded_ / Memory::kStages % 2};
+  }
+
+  IG_DEVICE void advance() {
+    constexpr bool kWraps = (Memory::kStages & (Memory::kStages - 1)) == 0;
+    if (++loaded_ == 2 * Memory::kStages && !kWraps) loaded_ = 0;
+  }
+
   IG_DEVICE Pipeline<Memory::kStages> &pipeline() const { return shared_.pipelines[operand()]; }
   IG_DEVICE KeyTile &tile() const { return shared_.tiles[operand()][place().stage]; }
 
@@ -63,9 +71,8 @@ class Loader {
   IG_DEVICE void prefetch_ranges(const Item &item, int tile) const {
     const ig_key_ranges &ranges = params_.terms.masks.ranges;
     const HeadRanges head = HeadRanges::of(ranges, item.sequence, item.head);
-    const int end = lesser((tile + 1) * IG_KEY_TILE, item.sequence.k.count);
-    IG_NO_UNROLL for (int key = tile * IG_KEY_TILE + 2 * lane_index(); key < end;
-                      key += 2 * kWarpSize) {
+    const int end = lesser((tile + 1) * kKeys, item.sequence.k.count);
+    IG_NO_UNROLL for (int key = tile * kKeys + 2 * lane_index(); key < end; key += 2 * kWarpSize) {
       ptx::prefetch_near(head.bounds(ranges, key, 0));
     }
   }
@@ -80,7 +87,7 @@ class Loader {
     } else {
       const BoxCorner corner =
           item.sequence.k.corner(params_.geometry.max_k, item.key_head, first_key);
-      begin(IG_KEY_TILE);
+      begin(kKeys);
       if (ptx::elect_one()) load_box(item, corner, 0);
     }
   }
@@ -90,7 +97,7 @@ class Loader {
     if (ahead < item.steps && ptx::elect_one()) {
       KeyTile::prefetch(params_.keys[operand()],
                         item.sequence.k.corner(params_.geometry.max_k, item.key_head,
-                                               item.key_tile(ahead) * IG_KEY_TILE));
+                                               item.key_tile(ahead) * kKeys));
     }
     ptx::sync_warp();
   }
@@ -115,7 +122,7 @@ class Loader {
   IG_DEVICE void load_pages(const Item &item, int first_key) {
     const int box_rows = params_.key_box_rows;
     const int window = kWarpSize * box_rows;
-    const int rows = loader_ == 0 || params_.key_loaders == 1 ? IG_KEY_TILE : IG_KEY_TILE / 2;
+    const int rows = loader_ == 0 || params_.key_loaders == 1 ? kKeys : kKeys / 2;
     const int own = first_key + (loader_ == 2 ? rows : 0);
     IG_NO_UNROLL for (int first = own & -window; first < own + rows; first += window) {
       const int key = first + lane_index() * box_rows;
@@ -135,11 +142,10 @@ class Loader {
   /* Such a box does not stop at its sequence's end, and 0 times NaN is NaN. So the last tile is
    * cleared from there on before the consumers get it. */
   IG_DEVICE void load_transposed(const Item &item, int first_key) {
-    using Transposed = Tile<kDim, IG_KEY_TILE>;
+    using Transposed = Tile<kInSlabs<Memory::kDim>, kKeys>;
     auto &values = reinterpret_cast<Transposed &>(tile());
-    const int keys = lesser<int>(item.sequence.k.count - first_key, IG_KEY_TILE);
-    Barrier *barrier =
-        keys == IG_KEY_TILE ? &pipeline().full[place().stage] : &shared_.tail_barrier;
+    const int keys = lesser<int>(item.sequence.k.count - first_key, kKeys);
+    Barrier *barrier = keys == kKeys ? &pipeline().full[place().stage] : &shared_.tail_barrier;
     pipeline().wait_empty(place());
     ptx::sync_warp();
     if (ptx::elect_one()) {
@@ -148,7 +154,7 @@ class Loader {
       values.load(params_.keys[IG_VALUE_OPERAND],
                   {{first_key, 0, item.key_head, 0, item.sequence.k.batch}}, slabs, barrier);
     }
-    if (keys == IG_KEY_TILE) return;
+    if (keys == kKeys) return;
     ptx::barrier_wait(barrier, tail_parity_);
     tail_parity_ ^= 1U;
     values.clear_columns(keys, lane_index(), kWarpSize);

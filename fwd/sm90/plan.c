@@ -1,4 +1,6 @@
 /* Plans and launches the forward on Hopper. */
+#include <math.h>
+
 #include "core/base/report.h"
 #include "core/plan/key_splits.h"
 #include "core/plan/staging.h"
@@ -8,16 +10,30 @@
 #include "fwd/common/tickets.h"
 #include "fwd/sm90/params.h"
 
-/* A taller tile is faster, unless much of it would be hidden or past the sequence's end. */
-static int most_rows(const ig_attention_plan *plan, ig_packing packing) {
+/* The items that the busiest multiprocessor takes, as a share of the longest. */
+static double busiest(const ig_attention_plan *plan, ig_packing packing, int consumers) {
+  const ig_geometry *geometry = &plan->geometry;
+  const int head_sets = geometry->heads_q / packing.heads;
+  const int64_t tiles = ig_tiles_for(geometry->max_q, (int64_t)consumers * packing.queries);
+  const double each =
+      (double)geometry->sequences * head_sets * (double)tiles / plan->device.all_sms;
+  return plan->banded ? fmax(1, each / 2) : ceil(each);
+}
+
+/* A taller tile is faster, unless much of it would be hidden or past the sequence's end, or it
+ * leaves multiprocessors idle. */
+static int most_rows(ig_attention_plan *plan, ig_packing packing) {
   const ig_geometry *geometry = &plan->geometry;
   if (ig_has_blocks_of_64(&plan->problem) && packing.heads == 1 && !plan->problem.paged) {
     return IG_CELL;
   }
   const int64_t band = (int64_t)geometry->high - geometry->low;
   const int64_t rows = (int64_t)geometry->max_q * packing.heads;
-  return band < 4 * (int64_t)IG_KEY_TILE || rows <= 2 * (int64_t)IG_KEY_TILE ? IG_KEY_TILE
-                                                                             : INT32_MAX;
+  if (band < 4 * (int64_t)IG_KEY_TILE || rows <= 2 * (int64_t)IG_KEY_TILE) return IG_KEY_TILE;
+  const double tall_time = 1.3; /* of an item, over that of two consumers */
+  const bool leaves_idle = plan->variant->dim == IG_SLAB &&
+                           tall_time * busiest(plan, packing, 3) > busiest(plan, packing, 2);
+  return leaves_idle && ig_has_whole_gpu(plan) ? IG_KEY_TILE : INT32_MAX;
 }
 
 /* The greatest divisor of the group that needs hardly more consumers than any other. */
@@ -60,10 +76,12 @@ static ig_status encode_maps(const ig_attention_plan *plan, ig_sm90_forward_para
 ig_status ig_forward_sm90(ig_attention_plan *plan) {
   const ig_attention_problem *problem = &plan->problem;
   const ig_packing packing = choose_packing(plan);
-  const ig_chosen_kernel chosen = ig_choose_kernel(plan, IG_PASS_forward, most_rows(plan, packing));
+  ig_chosen_kernel chosen = ig_choose_kernel(plan, IG_PASS_forward, most_rows(plan, packing));
+  ig_choose_fitted(plan, IG_FAMILY_sm90, &chosen);
   const bool by_cells = chosen.rows == IG_CELL;
   const int consumers = by_cells ? 2 : chosen.rows / IG_FORWARD_CONSUMER_ROWS;
-  const int tile_keys = by_cells ? IG_CELL : IG_KEY_TILE;
+  const int tile_keys =
+      by_cells || plan->variant->family == IG_FAMILY_sm90_wide ? IG_CELL : IG_KEY_TILE;
   const uint32_t sms = plan->device.sms;
   const ig_work_rule rule = {.side = IG_QUERIES,
                              .tile_rows = consumers * packing.queries,
@@ -89,7 +107,7 @@ ig_status ig_forward_sm90(ig_attention_plan *plan) {
   params.terms = ig_terms_in_tier(plan, chosen.tier);
   params.splits = plan->splits;
   params.check = ig_inline_check_of(plan);
-  params.key_loaders = params.key_box_rows < IG_KEY_TILE / 2 ? 2 : 1;
+  params.key_loaders = params.key_box_rows < tile_keys / 2 ? 2 : 1;
   params.may_stream_keys = ig_may_stream_keys(problem, packing.heads);
   /* A few blocks wait for memory's latency. More are bound by its rate, and prefetching slows them.
    */
@@ -98,7 +116,7 @@ ig_status ig_forward_sm90(ig_attention_plan *plan) {
   }
   params.needs_previous = plan->has_launched;
   IG_TRY(encode_maps(plan, &params));
-  ig_note_variant(plan, chosen.tier);
+  ig_note_variant(plan, &chosen);
   if (by_cells) ig_note_kernels("by cells");
   if (packing.heads > 1) ig_note_kernels("pack %d heads", packing.heads);
   IG_TRY(ig_start_tickets(plan, tickets, items, &params.tickets));

@@ -8,9 +8,8 @@
 
 namespace ig::forward {
 
-template <int kDim, int kRows, ig_tier kTier>
+template <typename Memory, ig_tier kTier>
 class Producer {
-  using Memory = Shared<kDim, kRows>;
   using Work = typename Memory::Work;
 
  public:
@@ -80,8 +79,8 @@ class Producer {
   IG_DEVICE void find_keys(Item &item, Span keys, Span queries, int tile) const {
     const Sequence &sequence = item.sequence;
     const Mask mask = Mask::of(params_.geometry, sequence);
-    const BandTiles in_band = mask.key_tiles(queries.begin, queries.size());
-    const Span ranks = in_band.ranks_of(keys, IG_KEY_TILE);
+    const BandTiles in_band = mask.key_tiles(queries.begin, queries.size(), Memory::kKeys);
+    const Span ranks = in_band.ranks_of(keys, Memory::kKeys);
     item.tiles.in_band = in_band;
     item.first_rank = ranks.begin;
     int steps = ranks.size();
@@ -156,13 +155,22 @@ class Producer {
       if (has_rows(consumer)) rows += packing.heads * packing.queries;
     }
     shared_.q_pipeline.wait_empty(place);
-    Barrier *full = shared_.q_pipeline.expect(
-        place, rows * params_.slabs[IG_SCORE_OPERAND] * Tile<kWarpgroupRows, kDim>::kRowBytes);
+    if constexpr (Memory::kHeld > 0) ptx::barrier_wait(&shared_.held_q_read, (published_ + 1) % 2);
+    const int slabs = params_.slabs[IG_SCORE_OPERAND];
+    Barrier *full = shared_.q_pipeline.expect(place, rows * slabs * Memory::KeyTile::kRowBytes);
     IG_NO_UNROLL for (int consumer = 0; consumer < Memory::kConsumers; consumer++) {
       if (!has_rows(consumer)) continue;
-      shared_.q[place.stage][consumer].load(
-          params_.q, item.sequence.q.corner(params_.geometry.max_q, item.head, first_of(consumer)),
-          params_.slabs[IG_SCORE_OPERAND], full);
+      BoxCorner corner =
+          item.sequence.q.corner(params_.geometry.max_q, item.head, first_of(consumer));
+      if constexpr (Memory::kHeld > 0)
+        shared_.held_q[consumer].load(params_.q, corner, slabs, full);
+      if constexpr (Memory::kHeld < Memory::kDim) {
+        const int left = slabs - Memory::kHeld / IG_SLAB;
+        corner.at[0] = Memory::kHeld;
+        if (Memory::kHeld == 0 || left > 0) {
+          shared_.q[place.stage][consumer].load(params_.q, corner, left, full);
+        }
+      }
     }
   }
 

@@ -62,11 +62,6 @@ IG_DEVICE int segment_cells(const ig_key_splits &splits) {
   return (1 << splits.segment_bits) / IG_CELL;
 }
 
-/* f16 holds a weight of 2^15. bf16 holds any, and with 2^40 a shift seldom moves even under sharp
- * logits, while f32 has room for the sums. */
-template <typename Element>
-constexpr int kSlackBits = std::is_same_v<Element, IG_ELEMENT_f16> ? 15 : 40;
-
 /* Only the loaders read the tile table, and K's first sends each step's tile along. */
 struct StepTile {
   int key_tile;
@@ -74,41 +69,62 @@ struct StepTile {
 };
 
 /* A warp's own memory. What its earlier segments gave is dead by the time that it stages O. */
-template <int kDim>
+template <int kDimV>
 union WarpMemory {
   static constexpr int kQuads = 8;
+  static constexpr int kStaged = kDimV < 2 * IG_SLAB ? kDimV : 2 * IG_SLAB; /* columns of O */
 
-  Tile<IG_WARP_ROWS, kDim> o;
+  Tile<IG_WARP_ROWS, kInSlabs<kStaged>> o;
   Quad earlier[kQuads][kWarpSize];
 };
 
-/* kRows are those of a tile. With IG_CELL, each of two consumers has tiles of its own. */
-template <int kDim, int kRows>
+/* Stands for a buffer that some kernels lack. */
+struct Nothing {};
+
+/* The products take kQDim columns of Q and K, and kVDim of V. kRows are those of a tile. With
+ * IG_CELL, each of two consumers has tiles of its own. */
+template <int kQDim, int kVDim, int kRows>
 struct Shared {
+  static constexpr int kDim = kQDim, kDimV = kVDim;
   static constexpr bool kByCells = kRows == IG_CELL;
+  /* Such a kernel has the wide family's bits, and so its tiles of 64 keys and its slack. */
+  static constexpr bool kIsWide = kDim > 2 * IG_SLAB;
+  template <typename Element>
+  static constexpr int kSlackBits = kIsWide ? kUsualSlackBits : kSm90SlackBits<Element>;
+  /* With so few keys, reading Q would take all of shared memory's bandwidth. So its first columns
+   * are held in registers, as many as fit, and need only one stage. */
+  static constexpr int kHeld = !kIsWide ? 0 : (kDimV > 192 ? 2 * IG_SLAB : kDim);
   static constexpr int kConsumers = kByCells ? 2 : kRows / kWarpgroupRows;
   static constexpr int kWarps = kConsumers * kWarpgroupWarps;
   /* By cells, the consumers can drift as far apart as the stages allow, so Q gives up one. */
   static constexpr int kQStages = kByCells && kDim > 64 ? 1 : 2;
-  static constexpr int kStages = kByCells ? (kDim == 64 ? 8 : 5) : (kDim == 64 ? 4 : 2);
+  static constexpr int kStages =
+      kByCells ? (kDim == 64 ? 8 : 5) : (kDim == 64 ? 4 : (kDim == 192 ? 3 : 2));
+  static constexpr bool kHasWarpMemory = kDim < 256;
+  static constexpr int kEarlierQuads = kHasWarpMemory ? WarpMemory<kDimV>::kQuads : 0;
   static constexpr int kThreads = RegisterBudget<kConsumers>::kThreads;
   /* The producer writes an item before its Q stage is free, and consumers still read it for their
    * epilogue during the next one. So more items than Q stages are in use. */
   static constexpr int kItems = 8;
   static constexpr int kQArrivals = 2; /* as the loads start, and once the item is whole */
 
-  static constexpr int kKeys = kByCells ? kRows : int{IG_KEY_TILE}; /* in a stage */
-  using KeyTile = Tile<kKeys, kDim>;
+  static constexpr int kKeys = kByCells || kIsWide ? IG_CELL : int{IG_KEY_TILE}; /* in a stage */
+  using KeyTile = Tile<kKeys, kInSlabs<kDim>>;
+  template <int kColumns>
+  using QTile =
+      std::conditional_t<kColumns == 0, Nothing, Tile<kWarpgroupRows, kInSlabs<kColumns>>>;
   using KeyPipeline = std::conditional_t<kByCells, CellPipeline<kStages>, Pipeline<kStages>>;
   using Work = std::conditional_t<kByCells, CellItem, Item>;
 
-  Tile<kWarpgroupRows, kDim> q[kQStages][kConsumers];
   KeyTile tiles[IG_OPERANDS][kStages]; /* K and V */
-  WarpMemory<kDim> warps[kWarps];
+  QTile<kDim - kHeld> q[kQStages][kConsumers];
+  std::conditional_t<kHasWarpMemory, WarpMemory<kDimV>, Nothing> warps[kWarps];
+  QTile<kHeld> held_q[kConsumers];
   Pipeline<kQStages> q_pipeline;
   KeyPipeline pipelines[IG_OPERANDS];
   Barrier described[kItems]; /* the loaders may read the item */
   Barrier next_item_due;
+  Barrier held_q_read;
   Barrier tail_barrier; /* for the last tile of a transposed V */
   Work items[kItems];
   /* By parity and stage, since a consumer releases K's stage before it has done with this. */
@@ -130,6 +146,7 @@ struct Shared {
     if (warp == 2 && ptx::elect_one()) {
       v_pipeline().init(kWarps);
       ptx::barrier_init(&tail_barrier, 1);
+      if constexpr (kHeld > 0) ptx::barrier_init(&held_q_read, kWarps);
     }
     if (warp == 3 && ptx::elect_one()) {
       IG_UNROLL for (Barrier &barrier : described) ptx::barrier_init(&barrier, 1);

@@ -70,8 +70,8 @@ class Forward {
                                   sums[half].max_logit);
       }
     }
-    Epilogue(Job::of(wide_).output, item.sequence.q, rows)
-        .template store<Element>(accumulator, first_column,
+    Epilogue<>(Job::of(wide_).output, item.sequence.q, rows)
+        .template store<Element>(values_of(accumulator), first_column,
                                  [&](int half, float value) { return totals.output(half, value); });
   }
 

@@ -1,23 +1,13 @@
 /* Plans and launches the forward for wide heads. */
-#include <string.h>
-
+#include "core/sm90_wide/plan.h"
 #include "core/base/report.h"
 #include "core/base/tensor.h"
 #include "core/plan/key_splits.h"
 #include "core/plan/staging.h"
 #include "core/sm90/tile_map.h"
-#include "core/sm90_wide/plan.h"
 #include "fwd/common/family.h"
 #include "fwd/common/tickets.h"
 #include "fwd/sm90_wide/params.h"
-
-/* V is K, or its first columns. */
-static bool values_are_keys(const ig_attention_problem *problem) {
-  const ig_tensor *k = &problem->args.k;
-  const ig_tensor *v = &problem->args.v;
-  return k->data == v->data && problem->dim_v <= problem->dim &&
-         memcmp(k->strides, v->strides, sizeof k->strides) == 0;
-}
 
 ig_status ig_forward_sm90_wide(ig_attention_plan *plan) {
   const ig_attention_problem *problem = &plan->problem;
@@ -27,7 +17,7 @@ ig_status ig_forward_sm90_wide(ig_attention_plan *plan) {
                                             .values_transposed = ig_takes_transposed_values(plan)},
                                    .outputs = ig_forward_outputs_of(plan)};
   ig_wide_params *wide = &params.wide;
-  wide->values_are_keys = !wide->values_transposed && values_are_keys(problem);
+  wide->values_are_keys = !wide->values_transposed && ig_values_are_keys(problem);
   uint32_t *tickets = ig_plan_tickets(plan);
   const bool has_one_tile = (int64_t)plan->geometry.max_q * wide->pack <= IG_WIDE_ROWS;
   /* Two tall tiles of such heads would save no product, and their short pipeline starves a decode.
@@ -51,7 +41,7 @@ ig_status ig_forward_sm90_wide(ig_attention_plan *plan) {
   } else if (!wide->values_are_keys) {
     IG_TRY(ig_map_keys(plan, &problem->args.v, IG_WIDE_ROWS, &maps[IG_VALUE_OPERAND]));
   }
-  ig_note_variant(plan, chosen.tier);
+  ig_note_variant(plan, &chosen);
   if (wide->pack > 1) ig_note_kernels("pack %d heads", wide->pack);
   if (wide->values_are_keys) ig_note_kernels("v is k");
   IG_TRY(ig_start_tickets(plan, tickets, items, &wide->tickets));

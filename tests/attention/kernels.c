@@ -58,7 +58,9 @@ IGT_TEST(every_kernel) {
   IGT_EACH_VARIANT(variant) {
     IGT_EACH_TIER(tier) { check_tier(tier, igt_with_options(igt_case(variant, 33, 133), tier)); }
     /* The tallest forward tile. */
-    check_tier(IG_TIER_plain, igt_case(variant, 2 * variant->forward_rows + 1, 9));
+    igh_attention_case tall = igt_case(variant, 2 * variant->forward_rows + 1, 9);
+    tall.max_sms = 2;
+    check_tier(IG_TIER_plain, tall);
     /* The forward by cells. */
     check_tier(IG_TIER_sparse, igt_with_blocks(igt_case(variant, 70, 133), 64, 64, 0.4));
   }

@@ -12,7 +12,8 @@ extern "C" {
 // clang-format off
 #define IGT_PROBES(X) \
   X(warp) X(arithmetic) X(convert) X(turns) X(tickets) X(chain) X(load_matrices) X(copy_async) \
-  X(mma) X(phases) X(box_load) X(box_store) X(bulk) X(store_matrices) X(wgmma)
+  X(mma) X(phases) X(box_load) X(box_store) X(bulk) X(store_matrices) X(wgmma) \
+  X(warp_turns)
 // clang-format on
 
 #define IGT_PROBE_ID(name) IGT_PROBE_##name,
@@ -79,18 +80,18 @@ enum {
   IGT_F16 = 1 << 4,
   IGT_ADD = 1 << 5,
   IGT_TRANSPOSED = 1 << 6,
-  IGT_WIDE = 1 << 7, /* 128 columns, not 64 */
   IGT_A_MN_MAJOR = 1 << 8,
   IGT_A_IN_REGISTERS = 1 << 9,
   IGT_B_MN_MAJOR = 1 << 10,
-  IGT_TF32 = 1 << 11
+  IGT_TF32 = 1 << 11,
+  IGT_COLUMN = 1 << 12 /* times a wgmma's columns */
 };
 
 enum { IGT_DEPTH = 128, IGT_STEPS = IGT_DEPTH / 16 };
 
 /* A wgmma's descriptors count from the start of `tiles`. An mma uses step 0 of the registers. */
 typedef struct {
-  alignas(16) uint16_t tiles[(64 + 128) * IGT_DEPTH];
+  alignas(16) uint16_t tiles[(64 + 256) * IGT_DEPTH];
   uint32_t a_descriptors[IGT_STEPS], b_descriptors[IGT_STEPS];
   uint32_t a_registers[IGT_THREADS][IGT_STEPS][4];
   uint32_t b_registers[IGT_LANES][2];

@@ -182,18 +182,38 @@ IG_DEVICE void choose_a(const igt_params &params) {
   }
 }
 
-template <typename Element>
+template <typename Element, int kColumns>
 IG_DEVICE void choose_b(const igt_params &params) {
-  switch (params.option & (IGT_WIDE | IGT_B_MN_MAJOR)) {
-    case 0:
-      return choose_a<Element, 32, Major::k>(params);
-    case IGT_B_MN_MAJOR:
-      return choose_a<Element, 32, Major::mn>(params);
-    case IGT_WIDE:
-      return choose_a<Element, 64, Major::k>(params);
-    default:
-      return choose_a<Element, 64, Major::mn>(params);
+  if (params.option / IGT_COLUMN != kColumns) return;
+  if ((params.option & IGT_B_MN_MAJOR) != 0) {
+    choose_a<Element, kColumns / 2, Major::mn>(params);
+  } else {
+    choose_a<Element, kColumns / 2, Major::k>(params);
   }
+}
+
+template <typename Element>
+IG_DEVICE void choose_columns(const igt_params &params) {
+  choose_b<Element, 64>(params);
+  choose_b<Element, 96>(params);
+  choose_b<Element, 128>(params);
+  choose_b<Element, 192>(params);
+  choose_b<Element, 256>(params);
+}
+
+/* Warps take turns by ticket, and each lane goes on from what its neighbour left in the turn
+ * before. */
+IG_DEVICE void probe_warp_turns(const igt_params &params) {
+  uint32_t *hashes = output<uint32_t>(params);
+  uint32_t *counters = hashes + kWarpSize;
+  const int lane = ptx::fresh_thread_index() % kWarpSize;
+  const uint32_t ticket = ptx::shuffle(lane == 0 ? ptx::atomic_add(&counters[0], 1) : 0, 0);
+  ptx::wait_in_warp_until_equal(&counters[1], ticket);
+  const uint32_t neighbour = hashes[(lane + 1) % kWarpSize];
+  ptx::sync_warp();
+  hashes[lane] = IGT_FOLD(neighbour, input<uint32_t>(params)[ticket * kWarpSize + lane]);
+  ptx::sync_warp();
+  ptx::store_release_in_warp(&counters[1], ticket + 1);
 }
 
 IG_DEVICE void probe_wgmma(const igt_params &params) {
@@ -202,9 +222,9 @@ IG_DEVICE void probe_wgmma(const igt_params &params) {
   ptx::fence_async_shared();
   ptx::sync_block();
   if ((params.option & IGT_F16) != 0) {
-    choose_b<F16>(params);
+    choose_columns<F16>(params);
   } else {
-    choose_b<Bf16>(params);
+    choose_columns<Bf16>(params);
   }
 }
 
@@ -217,3 +237,4 @@ IGT_DEFINE_PROBE(box_store, IGT_THREADS, sizeof(ig::Box));
 IGT_DEFINE_PROBE(bulk, IGT_THREADS, sizeof(ig::Box));
 IGT_DEFINE_PROBE(store_matrices, IGT_LANES, sizeof(ig::Rows));
 IGT_DEFINE_PROBE(wgmma, IGT_THREADS, sizeof(ig::Tiles));
+IGT_DEFINE_PROBE(warp_turns, IGT_THREADS, 0);

@@ -5,7 +5,7 @@
 
 #include "tests/conformance/support.h"
 
-enum { ROWS = 64, COLUMNS = 128 };
+enum { ROWS = 64, COLUMNS = 256 };
 
 /* Sums of small integers are exact, so they must agree to the bit. */
 typedef enum { INTEGERS, NORMAL, EXTREME, DATA_KINDS } data_kind;
@@ -126,7 +126,7 @@ static void check_product(igt_probe_id id, int option, data_kind kind) {
   static double allowed[ROWS * COLUMNS];
   const ig_dtype dtype = option & IGT_F16 ? IG_F16 : IG_BF16;
   p = id == IGT_PROBE_mma ? (product){option, 16, 8, 16, dtype}
-                          : (product){option, ROWS, option & IGT_WIDE ? 128 : 64, IGT_DEPTH, dtype};
+                          : (product){option, ROWS, option / IGT_COLUMN, IGT_DEPTH, dtype};
   if (option & IGT_TF32) p = (product){option, 16, 8, 8, IG_F32};
   draw_product(&p, kind);
   (option & IGT_TF32 ? lay_out_tf32 : lay_out_16_bits)(&p, &operands);
@@ -168,12 +168,15 @@ IGT_CHECK(mma_multiplies_fragments, IGT_ANY_GPU) {
 }
 
 IGT_CHECK(wgmma_multiplies_in_every_form, IGT_HOPPER) {
+  static const int columns[] = {64, 96, 128, 192, 256};
   const int forms_of_a = IGT_A_MN_MAJOR | IGT_A_IN_REGISTERS;
-  const int choices = IGT_F16 | IGT_ADD | IGT_WIDE | IGT_B_MN_MAJOR | forms_of_a;
+  const int choices = IGT_F16 | IGT_ADD | IGT_B_MN_MAJOR | forms_of_a;
   for (int option = 0; option <= choices; option++) {
     if ((option & ~choices) != 0 || (option & forms_of_a) == forms_of_a) continue;
     for (data_kind kind = 0; kind < DATA_KINDS; kind++) {
-      check_product(IGT_PROBE_wgmma, option, kind);
+      for (size_t i = 0; i < sizeof columns / sizeof *columns; i++) {
+        check_product(IGT_PROBE_wgmma, option + columns[i] * IGT_COLUMN, kind);
+      }
     }
   }
 }

@@ -81,6 +81,21 @@ IGT_CHECK(an_overlapped_launch_sees_the_one_before, IGT_ANY_GPU) {
   igt_expect(WORD_PROBE(chain, words, want, .blocks = BLOCKS, .launches = IGT_ROUNDS), "chain");
 }
 
+IGT_CHECK(warps_take_turns_by_a_semaphore, IGT_HOPPER) {
+  enum { TURNS = THREADS / IGT_LANES };
+  uint32_t words[TURNS][IGT_LANES];
+  uint32_t want[IGT_LANES + 2] = {[IGT_LANES] = TURNS, TURNS};
+  const uint32_t zeros[IGT_LANES + 2] = {0};
+  igt_randomise(words, sizeof words, 6);
+  for (int turn = 0; turn < TURNS; turn++) {
+    const uint32_t first = want[0];
+    for (int lane = 0; lane < IGT_LANES; lane++) {
+      want[lane] = IGT_FOLD(lane + 1 < IGT_LANES ? want[lane + 1] : first, words[turn][lane]);
+    }
+  }
+  igt_expect(WORD_PROBE(warp_turns, words, want, .blocks = BLOCKS, .before = zeros), "warp_turns");
+}
+
 IGT_CHECK(mbarrier_phases_count_arrivals_and_bytes, IGT_HOPPER) {
   uint32_t words[IGT_ROUNDS][IGT_STAGE_WORDS];
   uint32_t want[IGT_STAGE_WORDS];

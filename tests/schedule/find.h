@@ -9,6 +9,9 @@ extern "C" {
 #endif
 
 /* False once the work has run out. */
+bool igt_find_work_in_parts(const ig_work_order *order, uint32_t parts, uint32_t part_items,
+                            uint32_t ticket, int *head_set, int *tile);
+
 bool igt_find_work(const ig_work_order *order, uint32_t ticket, int *head_set, int *tile);
 
 #ifdef __cplusplus
