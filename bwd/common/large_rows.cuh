@@ -13,6 +13,13 @@ constexpr float kLargeMark = -0.0F;
 
 IG_DEVICE bool is_marked(float lse) { return ptx::float_bits(lse) == 0x80000000U; }
 
+IG_DEVICE bool needs_mark(float lse) { return is_large(lse) && __builtin_fabsf(lse) != kInfinity; }
+
+/* What the table has for any other LSE. Adding 0 turns a -0, which would be the mark, into 0. */
+IG_DEVICE float unmarked(float lse, float factor) {
+  return lse != -kInfinity ? ptx::fma(lse, factor, 0) : kInfinity;
+}
+
 /* The large LSEs of the rows from a pair of statistics on. Only those of marked rows are set. */
 IG_DEVICE Lse *large_lses_of(const ig_stats_table &table, const ig_row_stats *pair) {
   return reinterpret_cast<Lse *>(table.large) + 2 * (pair - table.pairs);

@@ -76,15 +76,14 @@ struct ColumnStats {
   ig_row_stats pairs[kColumns / 2];
   const Lse *large;
 
-  /* By the whole block, as a tile's load. The mask must hide the columns past the sequence. */
-  IG_DEVICE void load(const ig_stats_table &table, const ig_geometry &geometry,
-                      const Sequence &sequence, int head, int first_row) {
+  /* By the whole block, as a tile's load, from the table's pair `first` on. The mask must hide the
+   * columns past the `rows` that the sequence has left. */
+  IG_DEVICE void load(const ig_stats_table &table, int64_t first, int rows) {
     const int pair = ptx::thread_index();
     if (pair >= kColumns / 2) return;
-    const bool exists = first_row + 2 * pair < sequence.q.count;
-    const ig_row_stats *source = stats_of(table, geometry, sequence, head, first_row);
-    ptx::copy_async(&pairs[pair], source + (exists ? pair : 0), exists ? sizeof *source : 0);
-    if (pair == 0) large = large_lses_of(table, source);
+    ptx::copy_async(&pairs[pair], table.pairs + (first + pair),
+                    2 * pair < rows ? sizeof *pairs : 0);
+    if (pair == 0) large = large_lses_of(table, table.pairs + first);
   }
 
   template <bool kNatural, int kFragments>

@@ -5,7 +5,8 @@
  * Order: a lane adds its eight columns of each slab, ascending; lanes fold by xor 1, 2 and 4.
  * It also zeroes the ticket counters and semaphores, and the rows of dQ that see no key, and marks
  * the rows whose LSE is large. It finds their low parts itself, since one more launch would cost
- * every call several microseconds. */
+ * every call several microseconds. If the statistics are deferred, a block skips its items unless
+ * they have a row of those two kinds. */
 #include "bwd/ograd_dot_o/large_lse.cuh"
 #include "core/device/element.cuh"
 
@@ -14,12 +15,13 @@ namespace {
 
 constexpr int kRowLanes = 8;
 constexpr int kLaneColumns = IG_SLAB / kRowLanes;
+constexpr int kScannedRows = 8;
 constexpr int kLaneRows = IG_WARP_ROWS * kRowLanes / kWarpSize;
 
 template <typename Element>
 struct Memory {
   typename portable::LargeLse<Element>::Memory large_lse;
-  uint32_t has_marked;
+  uint32_t has_marked, has_rare_rows;
 };
 
 /* Whether this block has marked a row. */
@@ -64,7 +66,7 @@ class RowBlock {
     const bool counts = lse != -kInfinity;
     if (counts && params_.d_lse.ndim != 0) delta -= statistic(params_.d_lse, row);
     const bool first_copy = lane_index() % kRowLanes < kLaneRows;
-    const bool large = is_large(lse) && __builtin_fabsf(lse) != kInfinity;
+    const bool large = backward::needs_mark(lse);
     const bool has_low = params_.lse_low.ndim != 0;
     const float low = large && has_low ? statistic(params_.lse_low, row) : 0;
     if (row / 2 * 2 < sequence_.q.count) {
@@ -75,8 +77,7 @@ class RowBlock {
         backward::large_lses_of(params_.stats, stats)[row % 2] = {lse, low};
         has_marked<Element>() = 1;
       } else if (first_copy) {
-        /* Adding 0 turns a -0, which would be the mark, into 0. */
-        stats->lse[row % 2] = counts ? ptx::fma(lse, params_.lse_factor, 0) : kInfinity;
+        stats->lse[row % 2] = backward::unmarked(lse, params_.lse_factor);
       } else {
         stats->delta[row % 2] = counts ? delta : 0;
       }
@@ -200,6 +201,21 @@ class Item {
     }
   }
 
+  /* Whether some of kScannedRows rows from `slot` on need a mark or see no key. */
+  IG_DEVICE bool has_rare_rows(int slot) const {
+    const RowBlockPlace own = place_of(slot);
+    if (!own.used) return false;
+    const ig_tensor &lse = params_.lse;
+    bool found = !sees_keys(params_.inputs.geometry, {}, own.sequence, own.head, own.first_row,
+                            params_.tile_rows);
+    IG_UNROLL for (int i = 0; i < kScannedRows; i++) {
+      const int row = lesser(own.first_row + i, own.sequence.q.count - 1);
+      found |= backward::needs_mark(static_cast<const float *>(
+          lse.data)[statistic_offset(lse, own.sequence.q, own.head, row)]);
+    }
+    return found;
+  }
+
   template <typename Element>
   IG_DEVICE void find_large_lses() const {
     auto &memory = ptx::shared_memory<Memory<Element>>().large_lse;
@@ -238,9 +254,24 @@ IG_DEVICE void for_items(const ig_ograd_dot_o_params &params, Visit visit) {
   }
 }
 
+/* Of the same items. The block looks at many at once, to wait for memory seldom. */
+IG_DEVICE bool has_rare_rows(const ig_ograd_dot_o_params &params, uint32_t &flag) {
+  constexpr int kItemThreads = IG_STATS_ITEM_ROWS / kScannedRows;
+  const int64_t blocks = ptx::block_count();
+  const int thread = ptx::thread_index();
+  IG_NO_UNROLL for (int64_t index =
+                        params.items - 1 - ptx::block_index() - thread / kItemThreads * blocks;
+                    index >= 0; index -= IG_PORTABLE_THREADS / kItemThreads * blocks) {
+    if (Item(params, index).has_rare_rows(thread % kItemThreads * kScannedRows)) flag = 1;
+  }
+  ptx::sync_block();
+  return flag != 0;
+}
+
 template <typename Element>
 IG_DEVICE void ograd_dot_o(const ig_ograd_dot_o_params &params) {
-  if (ptx::thread_index() == 0) has_marked<Element>() = 0;
+  auto &memory = ptx::shared_memory<Memory<Element>>();
+  if (ptx::thread_index() == 0) memory.has_marked = memory.has_rare_rows = 0;
   ptx::sync_block();
   follow_previous_kernel();
   const int64_t threads = int64_t{ptx::block_count()} * IG_PORTABLE_THREADS;
@@ -248,7 +279,9 @@ IG_DEVICE void ograd_dot_o(const ig_ograd_dot_o_params &params) {
        i < params.counter_count; i += threads) {
     params.counters[i] = 0;
   }
-  for_items(params, [](const Item &item) { item.write_stats<Element>(); });
+  if (params.defers == 0 || has_rare_rows(params, memory.has_rare_rows)) {
+    for_items(params, [](const Item &item) { item.write_stats<Element>(); });
+  }
   ptx::sync_block();
   const uint32_t marked = has_marked<Element>();
   if (ptx::thread_index() == 0) params.stats.large_flags[ptx::block_index()] = marked;

@@ -25,7 +25,22 @@ typedef struct {
   uint32_t *faults;
   float lse_factor;
   int32_t vectors; /* o and d_o have one 16-bit type and take 16-byte loads */
+  int32_t defers;  /* DqDkDv writes the statistics of ordinary rows; see ig_deferred_stats */
 } ig_ograd_dot_o_params;
+
+/* OGradDotO is bound by memory, and leaves the tensor cores idle. So in a large call the first few
+ * blocks of DqDkDv write the statistics, by ascending sequence and head, while the others start.
+ * A chunk is this many rows of one head and one slab, or half as many of two. */
+enum { IG_STATS_CHUNK_ROWS = 64 };
+enum { IG_STATS_ARRIVALS, IG_STATS_TICKETS, IG_STATS_DONE }; /* the places of its counters */
+
+typedef struct {
+  int32_t blocks; /* that write. 0: nothing is deferred */
+  uint32_t head_chunks, chunks;
+  uint32_t *counters; /* from IG_STATS_DONE on, the chunks done of each sequence and KV head */
+  ig_tensor o, d_o, lse;
+  float lse_factor;
+} ig_deferred_stats;
 
 typedef struct {
   ig_tensor d_sink;

@@ -14,6 +14,9 @@
 #include "core/portable/epilogue.cuh"
 #include "core/portable/tiling.cuh"
 
+#ifndef TUNE_BLOCKS
+#define TUNE_BLOCKS 2
+#endif
 namespace ig::portable {
 
 template <typename Shape>
@@ -72,6 +75,7 @@ struct KeyGradients {
     Sequence sequence;
     TileOrigin own;
     int first_column;
+    int64_t first_pair; /* of the sequence, in a head's statistics */
     GroupAscent passing;
     Span unmasked[kWarps]; /* the query tiles that need no mask, for each warp */
 
@@ -80,6 +84,7 @@ struct KeyGradients {
       const ig_geometry &geometry = inputs.geometry;
       sequence = Sequence::find(geometry, place.sequence);
       own = {sequence.k, place.head_set, place.tile * kRows};
+      first_pair = first_row_block<2>(geometry, IG_QUERIES, sequence.index, sequence.q.start);
       passing =
           GroupAscent::of(geometry, sequence, place.head_set, place.tile, kRows, Shape::kStep);
       constexpr int kWarpRows = kRows / kWarps;
@@ -127,8 +132,11 @@ struct KeyGradients {
       return Step{item.own, {item.sequence.q, next.head, next.tile * Shape::kStep}};
     };
     const auto prepare = [&](int stage, bool is_new_head) {
-      memory.stats[stage].load(params.stats, inputs.geometry, item.sequence, next.head,
-                               next.tile * Shape::kStep);
+      memory.stats[stage].load(params.stats,
+                               item.first_pair +
+                                   static_cast<uint32_t>(next.head) * params.stats.per_head +
+                                   static_cast<uint32_t>(next.tile * (Shape::kStep / 2)),
+                               item.sequence.q.count - next.tile * Shape::kStep);
       if (kTier != IG_TIER_full || ptx::thread_index() != IG_PORTABLE_THREADS - 1) return;
       memory.is_partial[stage] = item.passing.tiles(table, next.head).is_partial(next.tile);
       if (is_new_head) {
@@ -198,6 +206,6 @@ struct Backward {
 #define IG_DEFINE_KERNEL(pass, family, dtype, dim, tier, rows)                                    \
   using Kernel = ig::portable::Backward<IG_ELEMENT_##dtype, dim, IG_TIER_##tier, rows>;           \
   IG_KERNEL(IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows), ig_portable_backward_params, \
-            IG_PORTABLE_THREADS, 2, sizeof(Kernel::Memory), Kernel::run)
+            IG_PORTABLE_THREADS, TUNE_BLOCKS, sizeof(Kernel::Memory), Kernel::run)
 
 #endif

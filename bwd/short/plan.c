@@ -48,7 +48,7 @@ const ig_short_kernel *ig_choose_short_backward(ig_attention_plan *plan) {
   const bool has_bits =
       (kernel->tier == IG_TIER_plain ||
        ig_choose_kernel(plan, IG_PASS_backward, INT32_MAX).tier == IG_TIER_full) &&
-      ig_group_parts_of(plan, IG_SHORT_ROWS, IG_ITEM_STEPS).most_parts == 1;
+      ig_group_parts_of(plan, IG_SHORT_ROWS, false).most_parts == 1;
   const bool fits =
       size.threads <= kernel->kernel->threads && size.shared_bytes <= IG_SHORT_SHARED_BYTES;
   return has_bits && fits && ig_has_whole_gpu(plan) ? kernel : NULL;

@@ -26,7 +26,7 @@ bool ig_dq_chains_bind(ig_attention_plan *plan) {
   /* The same scores in the wide kernels' items of dK and dV, and of dQ. */
   const double keys_time = plan->variant->dim == 64 ? 0.85 : 0.7;
   const double queries_time = plan->variant->dim == 64 ? 0.6 : 0.5;
-  const ig_group_parts parts = ig_group_parts_of(plan, rows, IG_ITEM_STEPS);
+  const ig_group_parts parts = ig_group_parts_of(plan, rows, true);
   const double head_sets = (double)geometry->sequences * geometry->heads_k * parts.most_parts;
   const double steps = query_tiles * parts.group_heads / parts.most_parts;
   const double waves = ceil(head_sets * key_tiles / sms);

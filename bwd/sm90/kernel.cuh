@@ -10,6 +10,8 @@
 #ifndef IG_BWD_SM90_KERNEL_CUH
 #define IG_BWD_SM90_KERNEL_CUH
 
+#include <cstddef>
+
 #include "bwd/sm90/consumer.cuh"
 #include "bwd/sm90/producer.cuh"
 #include "bwd/sm90/writer.cuh"
@@ -29,6 +31,14 @@ IG_DEVICE void run_block(const ig_sm90_backward_params &params) {
     ptx::map_prefetch(&params.v);
     ptx::map_prefetch(&params.d_o);
     shared.init();
+  }
+  if (kTier != IG_TIER_sparse && params.deferred.blocks > 0) {
+    constexpr int kSlabs = kColumns / IG_SLAB, kWarps = kThreads / kWarpSize;
+    using Memory = Shared<kColumns, kRows>;
+    static_assert(kWarps * sizeof(typename StatsWriter<Element, kSlabs>::Memory) <=
+                  offsetof(Memory, stats));
+    write_deferred_stats<Element, kSlabs, kWarps>(params.deferred, params.geometry, params.stats,
+                                                  shared.arrival);
   }
   const int slabs = params.accumulators[IG_DK].slabs;
   const int value_slabs = params.accumulators[IG_DV].slabs;

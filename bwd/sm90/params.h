@@ -2,7 +2,7 @@
 #ifndef IG_BWD_SM90_PARAMS_H
 #define IG_BWD_SM90_PARAMS_H
 
-#include "bwd/common/params.h"
+#include "bwd/ograd_dot_o/params.h"
 #include "core/attention/group_parts.h"
 #include "core/attention/schedule.h"
 #include "core/device/launch.h"
@@ -27,7 +27,8 @@ typedef struct {
   ig_tile_map outputs[IG_GRADIENTS]; /* those that are fused */
   ig_gradient_accumulator accumulators[IG_GRADIENTS];
   ig_stats_table stats;
-  /* Word 0 counts the tickets, and the others are the accumulators' semaphores. */
+  ig_deferred_stats deferred;
+  /* Word 0 counts the tickets, and the last ones are the accumulators' semaphores. */
   uint32_t *counters;
   ig_geometry geometry;
   ig_score_terms terms;

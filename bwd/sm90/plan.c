@@ -26,7 +26,7 @@ typedef struct {
   ig_chosen_kernel chosen;
   const ig_tensor *outputs[IG_GRADIENTS];
   ig_sm90_backward_params main;
-  int64_t counter_count; /* the ticket counter, then the semaphores */
+  int64_t counter_count; /* the ticket counter, those of deferred statistics, and the semaphores */
 } backward_call;
 
 static ig_side side_of(int gradient) { return gradient == IG_DQ ? IG_QUERIES : IG_KEYS; }
@@ -57,7 +57,8 @@ static ig_status order_work(backward_call *call) {
   ig_attention_plan *plan = call->plan;
   ig_sm90_backward_params *main = &call->main;
   const ig_geometry *geometry = &plan->geometry;
-  const int64_t query_tiles = ig_tiles_for(geometry->max_q, call->chosen.rows);
+  const int64_t query_tiles = ig_tiles_for(
+      geometry->max_q, (int64_t)call->chosen.rows * ig_stretch_tickets(main->parts.stretches));
   const int item_heads = (int)ig_tiles_for(main->parts.group_heads, main->parts.most_parts);
   const bool sparse = ig_has_tile_table(&plan->problem);
   const int64_t tiles =
@@ -90,6 +91,15 @@ static ig_status order_work(backward_call *call) {
   return ig_plan_sequences(plan, 1, &rule, &main->schedule, NULL);
 }
 
+/* About as many sequences and KV heads as the blocks' first items have. */
+static int64_t first_groups(const backward_call *call) {
+  const ig_work_order *order = &call->main.schedule.order;
+  const int64_t head_sets =
+      ig_tiles_for(call->plan->device.sms, ig_clamp(order->tiles, 1, INT32_MAX));
+  return ig_clamp(order->last_section == order->head_sets ? order->head_sets : order->section,
+                  head_sets, INT64_MAX);
+}
+
 static int row_width(int64_t dim) {
   if (dim <= 16) return dim <= 8 ? 8 : 16;
   return dim < 32 ? 32 : IG_SLAB;
@@ -98,7 +108,7 @@ static int row_width(int64_t dim) {
 static ig_status describe_accumulators(backward_call *call) {
   ig_attention_plan *plan = call->plan;
 
-  call->counter_count = 1;
+  call->counter_count = 1 + ig_deferred_counters(plan);
   for (int gradient = 0; gradient < IG_GRADIENTS; gradient++) {
     const ig_tensor *output = call->outputs[gradient];
     const int64_t rows = accumulator_rows(&plan->geometry, side_of(gradient));
@@ -115,7 +125,7 @@ static ig_status describe_accumulators(backward_call *call) {
         .scale = gradient == IG_DV ? plan->terms.dropout.keep_scale : (float)plan->problem.scale};
     const int64_t planes = output->shape[IG_AXIS_HEAD] * accumulator->slabs;
     const bool split =
-        gradient == IG_DQ ? plan->geometry.max_k > IG_KEY_TILE : call->main.parts.most_parts > 1;
+        gradient == IG_DQ ? plan->geometry.max_k > IG_KEY_TILE : ig_has_parts(&call->main.parts);
     if (split || !accumulator->fused) {
       accumulator->values = ig_plan_take(plan, rows, planes * accumulator->width * sizeof(float));
     }
@@ -168,20 +178,21 @@ ig_status ig_backward_sm90(ig_attention_plan *plan, ig_stats_table *stats) {
                         .outputs = {&grads->dq, &grads->dk, &grads->dv}};
   ig_sm90_backward_params *main = &call.main;
   ig_choose_fitted(plan, IG_FAMILY_sm90, &call.chosen);
-  /* With a tile table each head meets its own query tiles. */
-  main->parts = ig_group_parts_of(plan, call.chosen.rows,
-                                  ig_has_tile_table(&plan->problem) ? 1 : IG_ITEM_STEPS);
+  main->parts = ig_group_parts_of(plan, call.chosen.rows, true);
   main->ascends = !plan->banded;
   IG_TRY(order_work(&call));
   IG_TRY(describe_accumulators(&call));
   const int rows = call.chosen.rows;
   IG_TRY(ig_plan_tile_table(plan, IG_QUERIES, rows, IG_KEY_TILE, &main->tables[IG_QUERIES]));
   IG_TRY(ig_plan_tile_table(plan, IG_KEYS, IG_KEY_TILE, rows, &main->tables[IG_KEYS]));
+  main->deferred = ig_defer_stats(plan, call.chosen.tier, plan->variant->dim / IG_SLAB,
+                                  first_groups(&call), main->counters + 1);
   /* Whether a block mask skips a sequence's last tile can depend on blocks past its end. So a
    * skipped row gets the signed zero that a visited one would. */
   ig_ograd_dot_o_params first = {.dq = main->accumulators[IG_DQ].fused ? grads->dq : (ig_tensor){0},
                                  .dq_zero = 0 * main->accumulators[IG_DQ].scale,
                                  .tile_rows = rows,
+                                 .defers = main->deferred.blocks > 0,
                                  .counters = main->counters,
                                  .counter_count = call.counter_count};
   IG_TRY(ig_ograd_dot_o(plan, call.chosen.tier, &main->tables[IG_QUERIES], &first));
@@ -193,6 +204,7 @@ ig_status ig_backward_sm90(ig_attention_plan *plan, ig_stats_table *stats) {
   main->terms = ig_terms_in_tier(plan, call.chosen.tier);
   IG_TRY(encode_maps(&call));
   ig_note_variant(plan, &call.chosen);
+  if (first.defers) ig_note_kernels("deferred statistics");
   IG_TRY(ig_plan_launch(plan, call.chosen.kernel,
                         ig_clamp(main->schedule.most_items, 1, plan->device.sms), main));
   for (int gradient = 0; gradient < IG_GRADIENTS; gradient++) {

@@ -3,6 +3,7 @@
 #ifndef IG_BWD_SM90_PRODUCER_CUH
 #define IG_BWD_SM90_PRODUCER_CUH
 
+#include "bwd/ograd_dot_o/deferred.cuh"
 #include "bwd/sm90/shared.cuh"
 
 namespace ig::backward {
@@ -18,18 +19,25 @@ class Producer {
   IG_DEVICE void run() {
     ptx::wait_previous_kernel();
     WorkFinder finder;
+    const Item *stretch = nullptr; /* that the next item follows */
     for (PipelineState<kItems> place;; place.advance()) {
       shared_.item_pipeline.wait_empty(place);
       Item &item = shared_.items[place.stage];
       WorkPlace work;
       bool more = false;
       do {
-        more = finder.find<true>(params_.schedule, ptx::atomic_add(params_.counters, 1), work);
-      } while (more && !item.describe<kRows, kHasTable<kTier>>(params_, work));
+        if (stretch != nullptr) {
+          work = {stretch->sequence.index, stretch->part.key_head, stretch->key_tile};
+        }
+        more = stretch != nullptr ||
+               finder.find<true>(params_.schedule, ptx::atomic_add(params_.counters, 1), work);
+      } while (more && !item.describe<kRows, kHasTable<kTier>>(
+                           params_, work, stretch != nullptr ? stretch->part.rank + 1 : 0));
       if (!more) item.steps = -1;
       shared_.item_pipeline.expect(place, 0);
       if (!more) return;
       if (item.steps > 0) load_item(item);
+      stretch = item.part.goes_on(params_.parts.stretches) ? &item : nullptr;
     }
   }
 
@@ -70,7 +78,7 @@ class Producer {
         query_tile = shared_.descent.last_before(tiles, query_tile);
         next = {query_tile, item.part.first_head};
       }
-      load_step(item, next);
+      load_step(item, next, step == 0);
       if (step == 0) {
         PipelineState<1> values = keys_;
         shared_.v_pipeline.load(&shared_.v, values, params_.v, key_corner(item), value_slabs());
@@ -81,7 +89,7 @@ class Producer {
     }
   }
 
-  IG_DEVICE void load_step(const Item &item, Item::Step step) {
+  IG_DEVICE void load_step(const Item &item, Item::Step step, bool is_first) {
     const Rows &rows = item.sequence.q;
     const int first_row = step.query_tile * kRows;
     const BoxCorner corner = rows.corner(params_.geometry.max_q, step.head, first_row);
@@ -91,6 +99,10 @@ class Producer {
     /* The first key tile finds dO in DRAM, and with a table any may. dO's two stages cannot hide
      * that latency, so it is prefetched into L2. */
     if (item.key_tile == 0 || has_table()) Memory::QueryTile::prefetch(params_.d_o, corner);
+
+    if (is_first)
+      wait_for_stats(params_.deferred, params_.geometry, item.sequence.index, item.part.key_head,
+                     params_.parts.group_heads);
 
     const auto d_o = PipelineState<kGradStages>::after(steps_);
     StepTerms &terms = shared_.steps[d_o.parity][d_o.stage];

@@ -58,8 +58,11 @@ struct Shared {
   /* In tiers with tile tables, the producer reads them for the writers. */
   DqSplit dq_splits[kDqSplits];
   Pipeline<kDqSplits> dq_split_pipeline;
-  /* The producer keeps this here because each acquire of a semaphore empties L1. */
-  CachedDescent descent;
+  union {
+    /* The producer keeps this here because each acquire of a semaphore empties L1. */
+    CachedDescent descent;
+    uint32_t arrival; /* of this block, if statistics are deferred. There is then no table */
+  };
 
   IG_DEVICE void init() {
     item_pipeline.init(kConsumerWarps + kSlots);

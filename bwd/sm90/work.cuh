@@ -23,15 +23,18 @@ struct Item {
   /* Only in tiers with a table: the query tiles that the band leaves unmasked for each consumer. */
   Span unmasked[2];
 
-  /* False if the sequence has no such tile, or its group no such part. */
+  /* False if the sequence has no such tile, or its group no such part. `turn` counts the
+   * stretches that the block has taken on this ticket. */
   template <int kRows, bool kSparse>
-  IG_DEVICE bool describe(const ig_sm90_backward_params &params, const WorkPlace &place) {
+  IG_DEVICE bool describe(const ig_sm90_backward_params &params, const WorkPlace &place, int turn) {
     const Sequence found = Sequence::find(params.geometry, place.sequence);
     const Mask mask = Mask::of(params.geometry, found);
-    const Span band = mask.query_tiles(place.tile, kRows);
-    const GroupPart own =
+    GroupPart own =
         GroupPart::of(params.parts, found.q.count, place.head_set / params.parts.most_parts,
-                      place.head_set % params.parts.most_parts);
+                      place.head_set % params.parts.most_parts + turn);
+    const Span band = own.cut<kRows>(params.parts.stretches, found.k, found.q,
+                                     mask.query_tiles(place.tile, kRows));
+    own.pair_up(params.parts, band.size());
     if (place.tile * IG_KEY_TILE >= found.k.count || !own.exists()) return false;
     const uint32_t each = params.ascends != 0 ? greater(band.size(), 1) : own.heads;
     const bool is_one_run = params.ascends != 0 && own.heads == 1;
@@ -70,7 +73,7 @@ struct Item {
   IG_DEVICE Step step(const ig_sm90_backward_params &params, int index) const {
     const auto runs = static_cast<int>(index * run_reciprocal >> kReciprocalBits);
     const int within = index - runs * run;
-    if (params.ascends != 0) return {within, part.first_head + runs};
+    if (params.ascends != 0) return {query_tiles.begin + within, part.first_head + runs};
     return {query_tiles.end - 1 - runs, part.first_head + within};
   }
 };

@@ -280,9 +280,10 @@ class ItemConsumer {
     hide(weights, visible, 0);
   }
 
-  /* The jobs of dK and dV have the indices of their operands. */
   IG_DEVICE void store(int job, Sums &sums) const {
-    if (kOwnsKeys && !add_parts(params_, job, item_.sequence, item_.part, first_row(), 0, sums))
+    if (!kSumsSplits && !add_parts < kOwnsKeys
+            ? IG_KEYS
+            : IG_QUERIES > (params_, job, item_.sequence, item_.part, first_row(), 0, sums))
       return;
     const HeadRow first = {item_.own_head(), first_row() + row_in_warp(lane_index(), 0)};
     Epilogue<kSummedSlabs * IG_SLAB / 2>(params_.wide.jobs[job].output,

@@ -3,7 +3,6 @@
 #define IG_BWD_SM90_WIDE_FITTED_PRODUCER_CUH
 
 #include "bwd/sm90_wide/fitted_shared.cuh"
-#include "core/attention/schedule.cuh"
 
 namespace ig::wide::fitted {
 
@@ -85,30 +84,49 @@ class Producer {
 
   IG_DEVICE void run_job(int job) {
     WorkFinder finder;
+    bool goes_on = false;
     IG_NO_UNROLL while (true) {
       Item &item = next_item();
       WorkPlace place;
-      if (!finder.find<false, true>(wide_.jobs[job].schedule,
-                                    ptx::atomic_add(&wide_.tickets[job], 1), place))
+      int turn = 0;
+      if (goes_on) {
+        const Item &stretch = shared_.items[PipelineState<kItems>::after(items_ - 1).stage];
+        place = stretch.place;
+        turn = stretch.part.rank + 1;
+      } else if (!finder.find<false, true>(wide_.jobs[job].schedule,
+                                           ptx::atomic_add(&wide_.tickets[job], 1), place)) {
         return;
+      }
+      item.place = place;
+      item.part.rank = turn;
       item.job = job;
       item.sequence = Sequence::find(geometry_, place.sequence);
       ptx::forget_memory();
-      if (!(job == kDq ? describe_queries(place, item) : describe_keys(place, item))) continue;
+      if (!(job == kDq ? describe_queries(item) : describe_keys(item))) continue;
       item.steps = item.tiles.count() * item.part.heads;
       publish();
       loader_.load(params_, shared_, item);
+      goes_on = item.part.goes_on(job == kDq ? wide_.key_stretches : wide_.group.stretches);
     }
   }
 
-  /* Both are false if the sequence has no such item. Query tiles count back from the last, so that
-   * a causal sequence's longest items come first. */
-  IG_DEVICE bool describe_queries(const WorkPlace &place, Item &item) const {
-    item.part = {place.head_set / wide_.group.group_heads, place.head_set, 1, 0, 1};
+  /* Both go on from the item's place, its sequence, and as its rank the stretches taken on that
+   * ticket. They are false if the sequence has no such item. Query tiles count back from the last,
+   * so that a causal sequence's longest items come first. */
+  IG_DEVICE bool describe_queries(Item &item) const {
+    const WorkPlace &place = item.place;
+    const int tickets = ig_stretch_tickets(wide_.key_stretches);
+    const int head = place.head_set / tickets;
+    item.part = {head / wide_.group.group_heads, head, 1, place.head_set % tickets + item.part.rank,
+                 1};
     item.first_row = (tiles_for(item.sequence.q.count, kOwnRows) - 1 - place.tile) * kOwnRows;
     if (item.first_row < 0) return false;
     const Mask mask = Mask::of(geometry_, item.sequence);
     item.tiles = mask.key_tiles(item.first_row, kOwnRows, IG_WIDE_ROWS);
+    ptx::forget_memory();
+    item.tiles.band = item.part.cut<IG_WIDE_ROWS>(wide_.key_stretches, item.sequence.q,
+                                                  item.sequence.k, item.tiles.band);
+    if (!item.part.exists()) return false;
     IG_NO_UNROLL for (int consumer = 0; consumer < kConsumers; consumer++) {
       item.unmasked[consumer] = mask.unmasked_key_tiles(item.first_row + consumer * IG_WIDE_ROWS,
                                                         IG_WIDE_ROWS, IG_WIDE_ROWS);
@@ -116,14 +134,19 @@ class Producer {
     return true;
   }
 
-  IG_DEVICE bool describe_keys(const WorkPlace &place, Item &item) const {
+  IG_DEVICE bool describe_keys(Item &item) const {
+    const WorkPlace &place = item.place;
     const int parts = wide_.group.most_parts;
     item.part = GroupPart::of(wide_.group, item.sequence.q.count, place.head_set / parts,
-                              place.head_set % parts);
+                              place.head_set % parts + item.part.rank);
     item.first_row = place.tile * kOwnRows;
-    if (item.first_row >= item.sequence.k.count || !item.part.exists()) return false;
+    if (item.first_row >= item.sequence.k.count) return false;
     const Mask mask = Mask::of(geometry_, item.sequence);
     item.tiles = {0, mask.query_tiles(place.tile, IG_WIDE_ROWS, kOwnRows)};
+    ptx::forget_memory();
+    item.tiles.band = item.part.cut<IG_WIDE_ROWS>(wide_.group.stretches, item.sequence.k,
+                                                  item.sequence.q, item.tiles.band);
+    if (!item.part.exists()) return false;
     IG_NO_UNROLL for (int consumer = 0; consumer < kConsumers; consumer++) {
       item.unmasked[consumer] = mask.unmasked_query_tiles(item.first_row + consumer * IG_WIDE_ROWS,
                                                           IG_WIDE_ROWS, IG_WIDE_ROWS);

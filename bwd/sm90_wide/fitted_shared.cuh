@@ -4,12 +4,13 @@
 
 #include "bwd/common/score_gradient.cuh"
 #include "bwd/sm90_wide/params.h"
+#include "core/attention/schedule.cuh"
 #include "core/sm90_wide/shared.cuh"
 
 namespace ig::wide::fitted {
 
-/* As among the host's jobs. Up to dim 128, the first makes dV too. */
-enum JobIndex : int { kDk, kDv, kDq, kNoJob };
+/* Up to dim 128, the job of dK makes dV too. */
+enum JobIndex : int { kDk = IG_WIDE_DK, kDv = IG_WIDE_DV, kDq = IG_WIDE_DQ, kNoJob };
 
 constexpr int kOwnRows = kConsumers * IG_WIDE_ROWS;
 
@@ -17,6 +18,7 @@ constexpr int kOwnRows = kConsumers * IG_WIDE_ROWS;
 struct Item {
   int job;
   int steps;
+  WorkPlace place;
   Sequence sequence;
   GroupPart part;
   int first_row;

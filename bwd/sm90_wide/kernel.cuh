@@ -59,9 +59,9 @@ class Gradient {
       const ig_attention_output &output = params_.wide.jobs[Job::kTicket + next].output;
       const Item &item = share_.item;
       const int row = item.first_row + share_.row + Job::fragment_row(0);
-      /* The jobs of dK and dV have the indices of their operands. */
-      if (!Job::kOwnsKeys || add_parts(params_, Job::kTicket + next, item.sequence, item.group, row,
-                                       share_.run, values_of(accumulator))) {
+      if (!Job::kOwnsKeys ||
+          add_parts<IG_KEYS>(params_, Job::kTicket + next, item.sequence, item.group, row,
+                             share_.run, values_of(accumulator))) {
         Epilogue<>(output, item.own<Job>(), rows)
             .template store<typename Job::Element>(values_of(accumulator),
                                                    share_.run * IG_WIDE_RUN * IG_SLAB);
@@ -93,13 +93,13 @@ struct Backward {
       const int bytes = backward::pad_stats(pairs, item.sequence.q.count - first_query);
       ptx::bulk_load(pairs, source, bytes, shared.step_pipeline.expect(place, bytes));
     };
-    using Dk = Work<IG_JOB_dk, 0>;
-    using Dv = Work<IG_JOB_dv, 1>;
-    using Dq = Work<IG_JOB_dq, 2>;
+    using Dk = Work<IG_JOB_dk, IG_WIDE_DK>;
+    using Dv = Work<IG_JOB_dv, IG_WIDE_DV>;
+    using Dq = Work<IG_JOB_dq, IG_WIDE_DQ>;
     if constexpr (kTier == IG_TIER_full) {
       run_jobs<Memory, kTier, Dk, Dv, Dq>(params, end_step);
     } else {
-      run_jobs<Memory, kTier, Work<IG_JOB_dk_dv, 0>, Dk, Dv, Dq>(params, end_step);
+      run_jobs<Memory, kTier, Work<IG_JOB_dk_dv, IG_WIDE_DK>, Dk, Dv, Dq>(params, end_step);
     }
   }
 };

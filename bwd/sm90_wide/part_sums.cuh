@@ -1,5 +1,6 @@
-/* The ordered sum of dK or dV over the parts of a GQA group, in the wide backward. Parts ascend
- * with their tickets, so a warp waits only on an item that was drawn before its own. */
+/* The ordered sum of a gradient over the parts of a GQA group or over stretches, in the wide
+ * backward. Parts ascend with their tickets, so a warp waits only on an item that was drawn before
+ * its own. */
 #ifndef IG_BWD_SM90_WIDE_PART_SUMS_CUH
 #define IG_BWD_SM90_WIDE_PART_SUMS_CUH
 
@@ -10,22 +11,22 @@
 
 namespace ig::wide {
 
-/* By a warp, whose keys start at `row`, for one run of the slabs of an operand's gradient. It adds
+/* By a warp, whose rows start at `row`, for one run of the slabs of a job's gradient. It adds
  * the earlier parts to its sums, and returns whether those are now whole. If not, it hands them on.
  */
-template <int kCount>
-IG_DEVICE bool add_parts(const ig_wide_backward_params &params, int operand,
-                         const Sequence &sequence, const GroupPart &part, int row, int run,
-                         float (&own)[kCount]) {
+template <ig_side kSide, int kCount>
+IG_DEVICE bool add_parts(const ig_wide_backward_params &params, int job, const Sequence &sequence,
+                         const GroupPart &part, int row, int run, float (&own)[kCount]) {
   constexpr int kSlabQuads = IG_SLAB / 8;
   const int rank = ptx::uniform(part.rank);
   const bool is_last = rank == ptx::uniform(part.count) - 1;
-  if (ptx::any(row >= sequence.k.count) || (rank == 0 && is_last)) return is_last;
-  const ig_part_sums &sums = params.part_sums[operand];
+  const Rows &rows = kSide == IG_KEYS ? sequence.k : sequence.q;
+  if (ptx::any(row >= rows.count) || (rank == 0 && is_last)) return is_last;
+  const ig_part_sums &sums = params.part_sums[job];
   const int64_t block =
-      part.key_head * sums.blocks + row / IG_WARP_ROWS +
-      first_row_block(params.wide.inputs.geometry, IG_KEYS, sequence.index, sequence.k.start);
-  const int all_slabs = params.wide.slabs[operand];
+      (kSide == IG_KEYS ? part.key_head : part.first_head) * sums.blocks + row / IG_WARP_ROWS +
+      first_row_block(params.wide.inputs.geometry, kSide, sequence.index, rows.start);
+  const int all_slabs = params.wide.slabs[job == IG_WIDE_DV ? IG_VALUE_OPERAND : IG_SCORE_OPERAND];
   const int first_slab = run * IG_WIDE_RUN;
   uint32_t *semaphore = sums.semaphores + 2 * block + run;
   Quad *quads = reinterpret_cast<Quad *>(sums.values) +

@@ -147,6 +147,10 @@ IG_DEVICE void store_release(uint32_t *word, uint32_t value) {
   asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
 }
 
+IG_DEVICE void add_release(uint32_t *word, uint32_t value) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
+}
+
 /* Spins until a load finds `value`, and acquires. The word must keep that value until this returns.
  * Each acquire empties L1, so Hopper does one. */
 IG_DEVICE void wait_until_equal(const uint32_t *word, uint32_t value) {

@@ -21,7 +21,8 @@ enum {
 typedef enum { IG_PING_PONG_none, IG_PING_PONG_products, IG_PING_PONG_arithmetic } ig_ping_pong;
 
 /* A head set is one head or the packed heads, and a part of the columns, which changes faster.
- * Where items own keys, it is also a part of the GQA group, which changes fastest. */
+ * Where items own keys, it is also a part of the GQA group, and otherwise a stretch of the
+ * keys. Those change fastest. */
 typedef struct {
   ig_schedule schedule;
   /* Tall: the two consumers own 64 rows each, and a part is a run of the output's columns.
@@ -44,6 +45,7 @@ typedef struct {
   int32_t first_own_slab;
   int32_t sums_both; /* one job makes dK and dV, since they fit the accumulator together */
   ig_group_parts group;
+  ig_stretches key_stretches; /* of the items of dQ */
   /* These are for the forward. */
   int32_t key_box_rows;
   int32_t pack;         /* query heads whose rows interleave in one tile */

@@ -21,18 +21,20 @@ static ig_work_rule shape_job(const ig_attention_plan *plan, const ig_wide_reque
   params->first_own_slab =
       (int32_t)ig_clamp(IG_WIDE_SLABS - (own << job->tall), 0, params->first_own_slab);
   const uint32_t sms = plan->device.sms;
-  const int64_t heads = owns_keys ? (int64_t)geometry->heads_k * params->group.most_parts
-                                  : geometry->heads_q / params->pack;
-  return (ig_work_rule){.side = owns_keys ? IG_KEYS : IG_QUERIES,
-                        .tile_rows = IG_WIDE_ROWS << job->tall,
-                        .pack = params->pack,
-                        .sequence_head_sets = ig_clamp(heads * job->parts, 0, UINT32_MAX),
-                        .parts = owns_keys ? params->group.most_parts : 1,
-                        .part_items = sms,
-                        .tile_steps = 1,
-                        .most_steps = INT32_MAX,
-                        .section_steps = plan->banded ? sms / 8 : 0,
-                        .last_items = plan->banded ? 3 * sms / 2 : 0};
+  const int64_t heads = owns_keys ? geometry->heads_k : geometry->heads_q / params->pack;
+  const int sum_parts =
+      owns_keys ? params->group.most_parts : ig_stretch_tickets(params->key_stretches);
+  return (ig_work_rule){
+      .side = owns_keys ? IG_KEYS : IG_QUERIES,
+      .tile_rows = IG_WIDE_ROWS << job->tall,
+      .pack = params->pack,
+      .sequence_head_sets = ig_clamp(heads * job->parts * sum_parts, 0, UINT32_MAX),
+      .parts = sum_parts,
+      .part_items = sms,
+      .tile_steps = 1,
+      .most_steps = INT32_MAX,
+      .section_steps = plan->banded ? sms / 8 : 0,
+      .last_items = plan->banded ? 3 * sms / 2 : 0};
 }
 
 static int64_t runs_of(const ig_wide_params *params, ig_operand operand) {

@@ -83,6 +83,7 @@ uint32_t atomic_add(uint32_t *word, uint32_t value);
 void atomic_or(uint32_t *word, uint32_t bits);
 uint32_t atomic_claim(uint32_t *word, uint32_t value);
 void store_release(uint32_t *word, uint32_t value);
+inline void add_release(uint32_t *word, uint32_t value) { atomic_add(word, value); }
 void wait_until_equal(const uint32_t *word, uint32_t value);
 
 template <int kRegisters>

@@ -124,6 +124,27 @@ static void draw_group_sizes(igf_input *input, igh_attention_case *c) {
   c->heads_q = igf_between(input, 2, 4);
 }
 
+/* The least calls in which the backward on Hopper shares out its work in another way. */
+static void draw_sharing_sizes(igf_input *input, igh_attention_case *c, int64_t dim) {
+  enum { STRETCHES, PAIRS, DEFERRED };
+  const int64_t kind = dim > TILE ? STRETCHES : igf_between(input, STRETCHES, DEFERRED);
+  c->sequences = c->heads_k = c->heads_q = 1;
+  c->seq_q = 2 * IGF_SEGMENT + igf_extent(input, 0, TILE);
+  c->seq_k = igf_extent(input, 1, 8);
+  if (kind == PAIRS) {
+    c->heads_q = igf_between(input, 2, 3);
+    c->seq_q = (dim > SLAB ? 16 * SLAB : 16 * TILE) + igf_extent(input, 1, TILE);
+  } else if (kind == DEFERRED) {
+    c->sequences = 3;
+    c->heads_k = c->heads_q = 8;
+    c->seq_q = SLAB + igf_extent(input, 1, SLAB);
+  } else if (dim > TILE && igf_one_in(input, 2)) {
+    const int64_t keys = c->seq_q;
+    c->seq_q = c->seq_k;
+    c->seq_k = keys;
+  }
+}
+
 enum { CELL_KEYS = 10 * SLAB };
 
 /* Two rows of blocks of 64, with more cells than the forward by cells has stages. */
@@ -202,7 +223,9 @@ static void draw_sizes(igf_input *input, igf_attention *call) {
   if (shape == 5 && dim <= TILE) draw_group_sizes(input, c);
   if (shape == 4 && dim <= TILE && !is_portable(call) && igf_one_in(input, 2))
     draw_cell_sizes(input, c);
-  if (!is_long(c) && igf_one_in(input, 3)) aim_diagonal(input, c);
+  if (shape == 3 && dim <= 2 * (int64_t)TILE && !is_portable(call) && c->seq_q % 8 == 5)
+    draw_sharing_sizes(input, c, dim);
+  if (!is_long(c) && c->seq_q <= 8 * (int64_t)TILE && igf_one_in(input, 3)) aim_diagonal(input, c);
   int64_t *emptiable[] = {&c->seq_q, &c->seq_k, &c->seq_k, &c->sequences, &c->heads_q};
   if (igf_one_in(input, 32)) *IGF_PICK(input, emptiable) = 0;
   if (!c->heads_q && igf_one_in(input, 2)) c->heads_k = 0;

@@ -28,16 +28,6 @@ static void check_whole_gpu(igh_attention_case c, const char *forward, const cha
   igh_attention_free(run);
 }
 
-static bool is_hopper(void) {
-  const igh_attention_case c = igt_bf16_case(64, 1, 1);
-  return igt_variant_for(&c, IGH_FORWARD)->family == IG_FAMILY_sm90;
-}
-
-static igh_attention_case in_turn(igh_attention_case c, size_t index) {
-  if (index % 2 != 0) c.dtype = IG_F16;
-  return c;
-}
-
 static igh_attention_case with_bias(igh_attention_case c, unsigned unit_axes) {
   c.operands[IGH_BIAS] = (igh_operand_case){.present = true, .unit_axes = unit_axes, .hidden = 0.1};
   c.operands[IGH_D_BIAS].present = true;
@@ -50,7 +40,8 @@ IGT_TEST(short_sequences_keep_their_bits) {
                                       {40, 56, 64, 33},  {80, 80, 17, 47},  {128, 16, 33, 5},
                                       {192, 128, 9, 20}, {256, 256, 18, 18}};
   for (size_t i = 0; i < IGT_COUNT(shapes); i++) {
-    igh_attention_case c = in_turn(igt_bf16_case(shapes[i][0], shapes[i][2], shapes[i][3]), i);
+    igh_attention_case c =
+        igt_in_either_type(igt_bf16_case(shapes[i][0], shapes[i][2], shapes[i][3]), i);
     c.dim_v = shapes[i][1];
     c.heads_q = 1 + (int64_t)i % 3;
     c.options.mask = i % 4 == 3 ? IG_MASK_CAUSAL : IG_MASK_NONE;
@@ -83,11 +74,11 @@ IGT_TEST(few_keys_keep_their_bits) {
   static const int64_t shapes[][3] = {{32, 144, 144}, {32, 20, 256}, {64, 130, 129}, {48, 70, 77}};
   for (size_t i = 0; i < 2 * IGT_COUNT(shapes); i++) {
     const int64_t *shape = shapes[i / 2];
-    igh_attention_case c = in_turn(igt_bf16_case(shape[0], shape[1], shape[2]), i / 2);
+    igh_attention_case c = igt_in_either_type(igt_bf16_case(shape[0], shape[1], shape[2]), i / 2);
     c.forward_only = true;
     c.rise_per_key = i % 4 == 0 ? 0.3 : 0; /* so that the shift moves at the second tile */
     c.operands[IGH_BIAS].present = i % 2 != 0;
-    check_whole_gpu(c, is_hopper() ? "short" : NULL, NULL);
+    check_whole_gpu(c, igt_is_hopper() ? "short" : NULL, NULL);
   }
 }
 
@@ -102,7 +93,7 @@ IGT_TEST(a_shared_bias_is_summed_in_parts) {
                 {16, 2, 2, 130, 5, 4}};
   for (size_t i = 0; i < IGT_COUNT(shapes); i++) {
     igh_attention_case c =
-        in_turn(igt_bf16_case(shapes[i].dim, shapes[i].queries, shapes[i].keys), i);
+        igt_in_either_type(igt_bf16_case(shapes[i].dim, shapes[i].queries, shapes[i].keys), i);
     c.sequences = shapes[i].sequences;
     c.heads_q = c.heads_k = shapes[i].heads;
     check_whole_gpu(with_bias(c, shapes[i].unit_axes), NULL, NULL);
@@ -132,7 +123,8 @@ IGT_TEST(fitted_forwards_keep_their_bits) {
   static const int64_t dims[][2] = {{72, 96},  {192, 128}, {136, 160}, {256, 256},
                                     {64, 200}, {64},       {128}};
   for (size_t i = 0; i < IGT_COUNT(dims); i++) {
-    igh_attention_case c = in_turn(igt_bf16_case(dims[i][0], 70, i % 3 == 2 ? 2200 : 290), i);
+    igh_attention_case c =
+        igt_in_either_type(igt_bf16_case(dims[i][0], 70, i % 3 == 2 ? 2200 : 290), i);
     c.dim_v = dims[i][1];
     c.forward_only = true;
     c.options.kv_splits = 1;
@@ -142,7 +134,7 @@ IGT_TEST(fitted_forwards_keep_their_bits) {
     c.operands[IGH_BIAS].present = c.dim_v == 0;
     igh_attention *run = igt_run(&c);
     igt_expect_accurate(run);
-    expect_kernel(run, IGH_FORWARD, "fitted", is_hopper());
+    expect_kernel(run, IGH_FORWARD, "fitted", igt_is_hopper());
     c.operands[IGH_MAX_LOGIT].present = true;
     igt_check_same(&c, run);
     igh_attention_free(run);
@@ -150,11 +142,18 @@ IGT_TEST(fitted_forwards_keep_their_bits) {
 }
 
 IGT_TEST(dq_has_the_same_bits_apart) {
-  static const int64_t shapes[][3] = {{64, 100, 1700}, {128, 40, 1030}, {72, 64, 770}};
+  static const int64_t shapes[][3] = {
+      {64, 100, 1700}, {128, 40, 1030}, {72, 64, 770}, {128, 4100, 3}};
   for (size_t i = 0; i < IGT_COUNT(shapes); i++) {
     const igh_attention_case c =
-        in_turn(igt_bf16_case(shapes[i][0], shapes[i][1], shapes[i][2]), i);
-    check_whole_gpu(igt_with_options(c, IG_TIER_plain), NULL, is_hopper() ? "dq apart" : NULL);
+        igt_in_either_type(igt_bf16_case(shapes[i][0], shapes[i][1], shapes[i][2]), i);
+    check_whole_gpu(igt_with_options(c, IG_TIER_plain), NULL, igt_is_hopper() ? "dq apart" : NULL);
+  }
+}
+
+IGT_LARGE_TEST(dq_has_the_same_bits_apart_with_stretches) {
+  for (int64_t dim = 64; dim <= 128; dim *= 2) {
+    check_whole_gpu(igt_bf16_case(dim, 12300, 700), NULL, igt_is_hopper() ? "dq apart" : NULL);
   }
 }
 
@@ -165,29 +164,38 @@ IGT_LARGE_TEST(dq_has_the_same_bits_apart_with_groups_and_lengths) {
     igh_attention_case c = igt_bf16_case(dim, dim == 64 ? 700 : 330, 15001);
     c.heads_q = 7;
     c.operands[IGH_D_LSE].present = true;
-    check_whole_gpu(c, NULL, is_hopper() ? "dq apart" : NULL);
+    check_whole_gpu(c, NULL, igt_is_hopper() ? "dq apart" : NULL);
     c.seq_q = 700;
     c.heads_q = 1;
     c.sequences = 2;
     c.seqlens_q = queries;
     c.seqlens_k = keys;
-    check_whole_gpu(c, NULL, is_hopper() ? "dq apart" : NULL);
+    check_whole_gpu(c, NULL, igt_is_hopper() ? "dq apart" : NULL);
   }
 }
 
-/* The last part has fewer heads, and the shorter sequence fewer parts. */
-IGT_TEST(a_group_is_summed_in_uneven_parts) {
-  static const int64_t dims[] = {72, 136, 256, 320};
-  static const int64_t queries[] = {65, 3};
-  for (size_t i = 0; i < IGT_COUNT(dims); i++) {
-    igh_attention_case c = in_turn(igt_bf16_case(dims[i], 65, i == 1 ? 70 : 5), i);
-    c.heads_q = 17;
-    c.sequences = 2;
-    c.seqlens_q = queries;
-    igh_attention *run = igt_run(&c);
-    igt_expect_accurate(run);
-    igt_check_last_alone(run);
-    igh_attention_free(run);
-    if (!is_hopper()) break;
+static igh_attention_case many_heads(int64_t dim, int64_t queries, int64_t keys) {
+  igh_attention_case c = igt_bf16_case(dim, queries, keys);
+  c.sequences = igh_gpu_facts().arch == 0 ? 3 : 200; /* a GPU has many more multiprocessors */
+  c.heads_q = c.heads_k = 8;
+  return c;
+}
+
+/* In the last two, some rows see no key or have a large LSE, which OGradDotO must still find. */
+IGT_TEST(deferred_statistics_keep_their_bits) {
+  static const int64_t shapes[][4] = {{64, 64, 129, 5},
+                                      {72, 40, 65, 9},
+                                      {128, 104, 70, 130},
+                                      {24, 24, 260, 100},
+                                      {16, 16, 130, 20}};
+  for (size_t i = 0; i < (igt_is_hopper() ? IGT_COUNT(shapes) : 1); i++) {
+    igh_attention_case c =
+        igt_in_either_type(many_heads(shapes[i][0], shapes[i][2], shapes[i][3]), i);
+    c.dim_v = shapes[i][1];
+    c.heads_q *= i == 1 ? 2 : 1;
+    c.options.mask = i == 3 ? IG_MASK_CAUSAL : IG_MASK_NONE;
+    c.options.align = IG_ALIGN_BOTTOM_RIGHT;
+    if (i == 4) c.operands[IGH_BIAS] = (igh_operand_case){.present = true, .mean = -1e9};
+    check_whole_gpu(c, NULL, igt_is_hopper() ? "deferred" : NULL);
   }
 }

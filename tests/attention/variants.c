@@ -176,6 +176,16 @@ igh_attention_case igt_case(const igt_variant *variant, int64_t seq_q, int64_t s
   return c;
 }
 
+bool igt_is_hopper(void) {
+  const igh_attention_case c = igt_bf16_case(64, 1, 1);
+  return igt_variant_for(&c, IGH_FORWARD)->family == IG_FAMILY_sm90;
+}
+
+igh_attention_case igt_in_either_type(igh_attention_case c, size_t index) {
+  if (index % 2 != 0) c.dtype = IG_F16;
+  return c;
+}
+
 igh_attention_case igt_with_blocks(igh_attention_case c, int32_t block_q, int32_t block_k,
                                    double hidden) {
   c.options.block_q = block_q;

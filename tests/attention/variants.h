@@ -58,10 +58,15 @@ const igt_variant *igt_variant_holding(ig_family family, const igh_attention_cas
 /* The row that must serve a case on this test's backend. */
 const igt_variant *igt_variant_for(const igh_attention_case *c, igh_pass pass);
 
+/* Whether the Hopper families serve this test. */
+bool igt_is_hopper(void);
+
 /* One sequence and one head. */
 igh_attention_case igt_case(const igt_variant *variant, int64_t seq_q, int64_t seq_k);
 /* The same in bf16, for a test that walks no variants. */
 igh_attention_case igt_bf16_case(int64_t dim, int64_t seq_q, int64_t seq_k);
+/* Makes every second of a list's bf16 cases f16. */
+igh_attention_case igt_in_either_type(igh_attention_case c, size_t index);
 /* `needed`, if the variant has such a kernel for the pass, and else the full tier. */
 ig_tier igt_tier_serving(const igt_variant *variant, ig_pass pass, ig_tier needed);
 /* Deals a list's cases to the tiers, differently for each variant. */

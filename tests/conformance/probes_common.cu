@@ -111,6 +111,7 @@ IG_DEVICE void probe_tickets(const igt_params &params) {
   ptx::wait_until_equal(&state.turn, ticket);
   state.claims += ptx::atomic_claim(&state.claimed, ticket + 7) == 0 ? 1 : 0;
   state.hash = IGT_FOLD(state.hash, input<uint32_t>(params)[ticket]);
+  if (ticket % 2 == 0) return ptx::add_release(&state.turn, 1);
   ptx::store_release(&state.turn, ticket + 1);
 }
 
