@@ -1,5 +1,5 @@
 # Attention
-target_sources(isograd_objects PRIVATE backward.c sm90/chains.c)
+target_sources(isograd_objects PRIVATE backward.c sm90/chains.c sm90/deferral.c)
 ig_add_families(backward)
 ig_add_family_kernels(sm90 sm90/convert_dq.cu)
 

@@ -3,7 +3,7 @@
  * Tiles: an item is 64 x 64 elements of d_bias, or 64 of a bias with one row. It computes S and dP
  *        again for each tile of scores that shares them and is not hidden.
  * Order: in a part, sequences ascend, within each its query tiles, and within each the heads, in
- * f32. A bias with one row then adds the tile's 64 rows, ascending. */
+ *        f32. A bias with one row then adds the tile's 64 rows, ascending. */
 #include "bwd/bias/bias_gradient.h"
 #include "bwd/common/score_gradient.cuh"
 #include "core/portable/epilogue.cuh"

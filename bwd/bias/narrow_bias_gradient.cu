@@ -1,7 +1,7 @@
 /* The gradient of a bias that only sequences share, for narrow heads in the biased tier. It stands
- * in for bias_gradient_kernels.cu, with the same items, order and bits. Tiles: an item is 64 x 64
- * elements, and holds their bias while its part's sequences pass. Warps: each of four has 16
- * queries. Other blocks on the multiprocessor hide the loads. */
+ * in for bias_gradient_kernels.cu, with the same items, order and bits.
+ * Tiles: an item is 64 x 64 elements, and holds their bias while its part's sequences pass.
+ * Warps: each of four has 16 queries. Other blocks on the multiprocessor hide the loads. */
 #include "bwd/bias/bias_gradient.h"
 #include "bwd/short/scores.cuh"
 

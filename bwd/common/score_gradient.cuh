@@ -170,23 +170,33 @@ IG_DEVICE void take_gradient(Arguments &&...arguments) {
   }
 }
 
+/* Only P, in the plain tier. */
+template <int kFragments, int kCount, typename ScoreTile, typename Stats>
+IG_DEVICE void take_plain_weights(float (&scores)[kFragments][kCount], const ScoreTile &score_tile,
+                                  const Stats &stats) {
+  stats.template lower_large<false>(scores, score_tile.terms());
+  score_tile.apply_mask(scores);
+  IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) {
+    stats.with_lse(fragment, [&](int i, float lse) {
+      scores[fragment][i] =
+          ptx::exp2(ptx::fma(scores[fragment][i], score_tile.terms().scale_log2, -lse));
+    });
+  }
+}
+
 /* Only P, where dropout keeps it. */
 template <ig_tier kTier, int kCount, typename ScoreTile, typename Stats>
 IG_DEVICE void take_kept_weights(float (&scores)[1][kCount], const ScoreTile &score_tile,
                                  const Stats &stats) {
-  constexpr bool kFull = kTier == IG_TIER_full;
+  if constexpr (kTier != IG_TIER_full) return take_plain_weights(scores, score_tile, stats);
   const ig_score_terms &terms = score_tile.terms();
   auto &p = scores[0];
-  if constexpr (kFull) {
-    if (terms.softcap != 0) take_tanh(p, terms.scale);
-    score_tile.make_logits(scores);
-  }
-  stats.template lower_large<kFull>(scores, terms);
+  if (terms.softcap != 0) take_tanh(p, terms.scale);
+  score_tile.make_logits(scores);
+  stats.template lower_large<true>(scores, terms);
   score_tile.apply_mask(scores);
-  stats.with_lse(0, [&](int i, float lse) {
-    p[i] = ptx::exp2(kFull ? (p[i] - lse) * kLog2E : ptx::fma(p[i], terms.scale_log2, -lse));
-  });
-  if (!kFull || !score_tile.drops()) return;
+  stats.with_lse(0, [&](int i, float lse) { p[i] = ptx::exp2((p[i] - lse) * kLog2E); });
+  if (!score_tile.drops()) return;
   uint32_t kept[2];
   score_tile.find_kept(kept);
   hide(p, kept, 0);

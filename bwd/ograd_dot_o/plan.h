@@ -2,20 +2,22 @@
 #ifndef IG_BWD_OGRAD_DOT_O_PLAN_H
 #define IG_BWD_OGRAD_DOT_O_PLAN_H
 
+#include <math.h>
+
 #include "bwd/ograd_dot_o/params.h"
-#include "core/plan/plan.h"
+#include "core/plan/staging.h"
 
 /* OGradDotO, and the sink's gradient. `table` is the family's table of the queries. The caller sets
  * the fields that are its own, and finds the table of statistics in `params`. */
 ig_status ig_ograd_dot_o(ig_attention_plan *plan, ig_tier tier, const ig_tile_table *table,
                          ig_ograd_dot_o_params *params);
 
-/* The counters that deferring would need, or 0 for a call whose statistics cannot be deferred. */
-int64_t ig_deferred_counters(const ig_attention_plan *plan);
+static inline float ig_lse_factor(ig_tier tier) {
+  return tier == IG_TIER_full ? 1 : (float)M_LOG2E;
+}
 
-/* For a kernel whose blocks hold `slabs` of dO, and start on so many sequences and KV heads
- * together. It defers nothing where that would not pay. */
-ig_deferred_stats ig_defer_stats(const ig_attention_plan *plan, ig_tier tier, int slabs,
-                                 int64_t first_groups, uint32_t *counters);
+static inline bool ig_dots_in_vectors(const ig_tensor *o) {
+  return o->dtype != IG_F32 && ig_rows_in_vectors(o);
+}
 
 #endif

@@ -2,21 +2,19 @@
  * Math:  P = exp(S - LSE); dS = P (dO V^T - D); dV = P^T dO; dK = scale dS^T Q; dQ = scale dS K.
  * Tiles: some items own kRows keys and their dK and dV, and the others kRows queries and their dQ,
  *        up to 128 columns of each. Both compute S and dP, so no sum leaves its block.
- * Warps: each of four holds a quarter of the owned rows, and all four load.
+ * Warps: each of four holds a quarter of the owned rows, and all four load. But see paired.cuh.
  * Order: dQ sums key tiles ascending. dK and dV sum the GQA group's heads ascending, and within
  *        each its query tiles. P and dS are rounded to the element type; all sums are f32. */
 #ifndef IG_BWD_PORTABLE_KERNEL_CUH
 #define IG_BWD_PORTABLE_KERNEL_CUH
 
 #include "bwd/common/score_gradient.cuh"
+#include "bwd/portable/paired.cuh"
 #include "bwd/portable/params.h"
 #include "core/plan/variants.h"
 #include "core/portable/epilogue.cuh"
 #include "core/portable/tiling.cuh"
 
-#ifndef TUNE_BLOCKS
-#define TUNE_BLOCKS 2
-#endif
 namespace ig::portable {
 
 template <typename Shape>
@@ -69,7 +67,11 @@ struct QueryGradient {
 template <typename Element, int kDim, ig_tier kTier, int kRows>
 struct KeyGradients {
   using Tiles = Tiling<IG_JOB_dk_dv, Element, kDim, kTier, kRows>;
-  using Shape = typename Tiles::Shape;
+  static constexpr bool kPaired = kTier == IG_TIER_plain && kDim > IG_SLAB;
+  using Shape =
+      std::conditional_t<kPaired, PairedShape<typename Tiles::Shape>, typename Tiles::Shape>;
+  using Mainloop = std::conditional_t<kPaired, PairedMainloop<Shape>, typename Tiles::Mainloop>;
+  using Sums = typename Shape::Accumulator[kPaired ? 1 : IG_OPERANDS];
 
   struct Item {
     Sequence sequence;
@@ -87,11 +89,12 @@ struct KeyGradients {
       first_pair = first_row_block<2>(geometry, IG_QUERIES, sequence.index, sequence.q.start);
       passing =
           GroupAscent::of(geometry, sequence, place.head_set, place.tile, kRows, Shape::kStep);
-      constexpr int kWarpRows = kRows / kWarps;
+      constexpr int kWarpRows = Shape::kFragments * IG_WARP_ROWS;
       IG_NO_UNROLL for (int warp = 0; warp < kWarps; warp++) {
         const Span tiles =
             Mask::of(geometry, sequence)
-                .unmasked_query_tiles(own.first_row + warp * kWarpRows, kWarpRows, Shape::kStep);
+                .unmasked_query_tiles(own.first_row + (kPaired ? warp / 2 : warp) * kWarpRows,
+                                      kWarpRows, Shape::kStep);
         unmasked[warp] = {tiles.begin, lesser(tiles.end, sequence.q.count / Shape::kStep)};
       }
       return own.first_row < sequence.k.count;
@@ -100,7 +103,7 @@ struct KeyGradients {
 
   struct Memory {
     union {
-      typename Tiles::Mainloop::Memory mainloop;
+      typename Mainloop::Memory mainloop;
       Epilogue<Shape::kWidth> epilogue;
     };
     Item item;
@@ -111,17 +114,23 @@ struct KeyGradients {
 
   static IG_DEVICE void run_item(const ig_portable_backward_params &params, Memory &memory) {
     const Item &item = memory.item;
-    typename Shape::Accumulator dk = {};
-    typename Shape::Accumulator dv = {};
-    sum(params, memory, dk, dv);
+    Sums sums = {};
+    sum(params, memory, sums);
     ptx::sync_block();
-    store_gradient<Shape>(memory.epilogue, params.outputs[IG_DK], item.own, item.first_column, dk);
-    store_gradient<Shape>(memory.epilogue, params.outputs[IG_DV], item.own, item.first_column, dv);
+    const auto store = [&](int gradient, const typename Shape::Accumulator &own) {
+      store_gradient<Shape>(memory.epilogue, params.outputs[gradient], item.own, item.first_column,
+                            own);
+    };
+    if constexpr (kPaired) {
+      store(IG_DK + Mainloop::summed(), sums[0]);
+    } else {
+      store(IG_DK, sums[IG_SCORE_OPERAND]);
+      store(IG_DV, sums[IG_VALUE_OPERAND]);
+    }
   }
 
  private:
-  static IG_DEVICE void sum(const ig_portable_backward_params &params, Memory &memory,
-                            typename Shape::Accumulator &dk, typename Shape::Accumulator &dv) {
+  static IG_DEVICE void sum(const ig_portable_backward_params &params, Memory &memory, Sums &sums) {
     const ig_attention_inputs &inputs = params.inputs;
     const Item &item = memory.item;
     const ig_tile_table none = {};
@@ -145,18 +154,22 @@ struct KeyGradients {
         memory.terms[stage] = memory.terms[stage ^ 1];
       }
     };
-    typename Tiles::Mainloop mainloop(inputs, memory.mainloop, item.first_column);
+    Mainloop mainloop(inputs, memory.mainloop, item.first_column);
     mainloop.start(next_step());
     prepare(0, true);
     IG_NO_UNROLL for (int stage = 0; item.passing.goes_on(next); stage ^= 1) {
       const GroupAscent::HeadTile current = next;
       next = item.passing.after(table, current);
       const bool has_next = item.passing.goes_on(next);
-      mainloop.begin_step(next_step(), has_next);
       typename Shape::Scores scores;
-      typename Shape::Scores d_scores;
-      mainloop.dots(scores, IG_SCORE_OPERAND);
-      /* Only now has either kind of mainloop passed a barrier in this step, so that no warp still
+      if constexpr (kPaired) {
+        mainloop.begin_step();
+        mainloop.dots(scores);
+      } else {
+        mainloop.begin_step(next_step(), has_next);
+        mainloop.dots(scores, IG_SCORE_OPERAND);
+      }
+      /* Only now has every kind of mainloop passed a barrier in this step, so that no warp still
        * reads the other stage. */
       if (has_next) prepare(stage ^ 1, next.head != current.head);
       const bool is_partial = kHasTable<kTier> && memory.is_partial[stage];
@@ -164,11 +177,17 @@ struct KeyGradients {
           {inputs, item.sequence, memory.terms[stage], item.own.first_row,
            current.tile * Shape::kStep, is_partial},
           is_partial || !item.unmasked[ptx::thread_index() / kWarpSize].holds(current.tile));
-      backward::take_gradient<kTier, Shape>(
-          scores, d_scores, [&] { mainloop.dots(d_scores, IG_VALUE_OPERAND); }, score_tile,
-          memory.stats[stage]);
-      mainloop.add_passing(dk, d_scores, IG_SCORE_OPERAND);
-      mainloop.add_passing(dv, scores, IG_VALUE_OPERAND);
+      if constexpr (kPaired) {
+        mainloop.add_gradient(sums[0], scores, score_tile, memory.stats[stage], has_next,
+                              next_step);
+      } else {
+        typename Shape::Scores d_scores;
+        backward::take_gradient<kTier, Shape>(
+            scores, d_scores, [&] { mainloop.dots(d_scores, IG_VALUE_OPERAND); }, score_tile,
+            memory.stats[stage]);
+        mainloop.add_passing(sums[IG_SCORE_OPERAND], d_scores, IG_SCORE_OPERAND);
+        mainloop.add_passing(sums[IG_VALUE_OPERAND], scores, IG_VALUE_OPERAND);
+      }
     }
   }
 };
@@ -206,6 +225,6 @@ struct Backward {
 #define IG_DEFINE_KERNEL(pass, family, dtype, dim, tier, rows)                                    \
   using Kernel = ig::portable::Backward<IG_ELEMENT_##dtype, dim, IG_TIER_##tier, rows>;           \
   IG_KERNEL(IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows), ig_portable_backward_params, \
-            IG_PORTABLE_THREADS, TUNE_BLOCKS, sizeof(Kernel::Memory), Kernel::run)
+            IG_PORTABLE_THREADS, 2, sizeof(Kernel::Memory), Kernel::run)
 
 #endif

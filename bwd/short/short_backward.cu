@@ -1,10 +1,10 @@
 /* DqDkDv, the backward's main stage, for up to 64 queries and keys, from sm_80 on.
  * Math:  P = exp(S - LSE); dS = P (dO V^T - D); dV = P^T dO; dK = scale dS^T Q; dQ = scale dS K.
  * Tiles: a block keeps K and V of one head of one sequence, while the group's heads pass. For a
- * part of the bias gradient it takes a run of sequences, and sums their dS. Warps: they share out
- * the scores, and leave P and dS in shared memory. Each then sums 16 rows of one slab of dQ, dK and
- * dV. Order: heads ascend, and within each the rows. A head is one step in every family, so the
- * bits are those of any. */
+ *        part of the bias gradient it takes a run of sequences, and sums their dS.
+ * Warps: they share out the scores, and leave P and dS in shared memory. Each then sums 16 rows of
+ *        one slab of dQ, dK and dV.
+ * Order: heads ascend, and within each the rows. That is every family's for so short a head. */
 #include "bwd/short/scores.cuh"
 #include "bwd/short/short.h"
 

@@ -1,7 +1,8 @@
 /* Plans and launches the backward on Hopper. */
 #include "bwd/ograd_dot_o/plan.h"
+#include <stdlib.h> // TUNE
 #include "bwd/common/family.h"
-#include "bwd/sm90/params.h"
+#include "bwd/sm90/deferral.h"
 #include "core/base/report.h"
 #include "core/base/tensor.h"
 #include "core/plan/group_parts.h"
@@ -82,22 +83,14 @@ static ig_status order_work(backward_call *call) {
       .sequence_head_sets = geometry->heads_k * main->parts.most_parts,
       .tile_steps = ig_clamp(ig_tiles_for(most_steps, key_tiles), item_heads, INT32_MAX),
       .most_steps = most_steps,
-      .section_steps = plan->banded ? band_steps : 2 * sms,
+      .section_steps = getenv("SEC") ? atoi(getenv("SEC")) : // TUNE
+ plan->banded ? band_steps : 2 * sms,
       .last_items = is_small ? (uint32_t)items : (plan->banded ? sms : 0),
       .run = run,
       .parts = main->parts.most_parts,
       .part_items = sms,
       .phases = shortens ? PHASES : 1};
   return ig_plan_sequences(plan, 1, &rule, &main->schedule, NULL);
-}
-
-/* About as many sequences and KV heads as the blocks' first items have. */
-static int64_t first_groups(const backward_call *call) {
-  const ig_work_order *order = &call->main.schedule.order;
-  const int64_t head_sets =
-      ig_tiles_for(call->plan->device.sms, ig_clamp(order->tiles, 1, INT32_MAX));
-  return ig_clamp(order->last_section == order->head_sets ? order->head_sets : order->section,
-                  head_sets, INT64_MAX);
 }
 
 static int row_width(int64_t dim) {
@@ -185,8 +178,7 @@ ig_status ig_backward_sm90(ig_attention_plan *plan, ig_stats_table *stats) {
   const int rows = call.chosen.rows;
   IG_TRY(ig_plan_tile_table(plan, IG_QUERIES, rows, IG_KEY_TILE, &main->tables[IG_QUERIES]));
   IG_TRY(ig_plan_tile_table(plan, IG_KEYS, IG_KEY_TILE, rows, &main->tables[IG_KEYS]));
-  main->deferred = ig_defer_stats(plan, call.chosen.tier, plan->variant->dim / IG_SLAB,
-                                  first_groups(&call), main->counters + 1);
+  main->deferred = ig_defer_stats(plan, call.chosen.tier, main);
   /* Whether a block mask skips a sequence's last tile can depend on blocks past its end. So a
    * skipped row gets the signed zero that a visited one would. */
   ig_ograd_dot_o_params first = {.dq = main->accumulators[IG_DQ].fused ? grads->dq : (ig_tensor){0},

@@ -1,7 +1,8 @@
 /* DqDkDv, the backward's main stage, fitted to one pair of dims, sm_90a. It has the items of
  * bwd/sm90_wide/kernel.cuh, all tall, and only the plain tier without a tile table. Knowing its
- * shapes and its steps, a consumer has few instructions beside the arithmetic. Order: above dim
- * 128, that of the wide family. Up to dim 128, that of the sm90 family without a mask. */
+ * shapes and its steps, a consumer has few instructions beside the arithmetic.
+ * Order: above dim 128, that of the wide family within a stretch, and stretches ascend. Up to dim
+ *        128, that of the sm90 family without a mask. */
 #ifndef IG_BWD_SM90_WIDE_FITTED_KERNEL_CUH
 #define IG_BWD_SM90_WIDE_FITTED_KERNEL_CUH
 

@@ -3,8 +3,8 @@
  * Tiles: see core/sm90_wide/kernel.cuh. dK, dV and dQ each fill the registers, so each has its own
  *        items, which compute the S and dP that they need. Up to dim 128, dK and dV fit together.
  * Order: dQ sums key tiles of 64 ascending. An item of dK or dV sums its heads ascending, and
- * within each its query tiles, and the parts of a GQA group are added ascending. P and dS are
- * rounded to the element type; all sums are f32. */
+ *        within each its query tiles, and the parts of a GQA group are added ascending. P and dS
+ *        are rounded to the element type; all sums are f32. */
 #ifndef IG_BWD_SM90_WIDE_KERNEL_CUH
 #define IG_BWD_SM90_WIDE_KERNEL_CUH
 

@@ -16,13 +16,21 @@ size_t ig_workspace_add(ig_workspace *layout, uint64_t count, uint64_t each) {
   return offset;
 }
 
+static size_t needed_bytes(const ig_workspace *layout) {
+  return layout->bytes == 0 ? 0 : layout->bytes + IG_WORKSPACE_ALIGNMENT - 1;
+}
+
+bool ig_workspace_fits(const ig_workspace *layout, const ig_context *context) {
+  return needed_bytes(layout) <= (context->workspace != NULL ? context->workspace_bytes : 0);
+}
+
 ig_status ig_workspace_claim(const ig_workspace *layout, const ig_context *context, size_t *query,
                              char **base) {
   *base = NULL;
   if (layout->overflowed) {
     return ig_fail(IG_UNSUPPORTED, "workspace: these shapes need more than 2^62 bytes");
   }
-  const size_t needed = layout->bytes == 0 ? 0 : layout->bytes + IG_WORKSPACE_ALIGNMENT - 1;
+  const size_t needed = needed_bytes(layout);
   if (query != NULL) {
     *query = needed;
     return IG_OK;

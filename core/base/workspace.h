@@ -19,6 +19,9 @@ typedef struct {
 /* Adds an aligned buffer of count * each bytes and returns its offset from the base. */
 size_t ig_workspace_add(ig_workspace *layout, uint64_t count, uint64_t each);
 
+/* Whether the context's workspace is large enough. */
+bool ig_workspace_fits(const ig_workspace *layout, const ig_context *context);
+
 /* With a non-NULL `query`, stores the size that a caller must give. Otherwise checks the context's
  * workspace against that size and sets `base`. */
 ig_status ig_workspace_claim(const ig_workspace *layout, const ig_context *context, size_t *query,

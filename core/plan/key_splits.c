@@ -1,6 +1,5 @@
 #include "core/plan/key_splits.h"
 
-#include <stdlib.h>  // TUNE
 #include "core/plan/sequences.h"
 
 enum {
@@ -23,7 +22,7 @@ enum {
 };
 
 int ig_heads_to_pack(const ig_attention_problem *problem) {
-  enum { MOST_QUERIES = 256, FEW_QUERIES = 32, MANY_KEYS = 1024 };
+  enum { MOST_QUERIES = 256, FEW_QUERIES = 32 };
   const ig_attention *args = &problem->args;
   if (problem->heads_q == 0 || args->dropout != 0 || ig_present(&args->bias) ||
       ig_present(&args->alibi) || args->block_mask.shape[1] > 1 || args->key_ranges.shape[1] > 1) {
@@ -31,13 +30,9 @@ int ig_heads_to_pack(const ig_attention_problem *problem) {
   }
   const int64_t group = problem->heads_q / problem->heads_k;
   const int64_t queries = ig_clamp(problem->max_q, 0, args->q.shape[IG_AXIS_ROW]);
-  /* With lengths, short sequences may lie beside long ones. Packed rows are slower to store, which
-   * few keys would not make up for. */
-  const bool pays =
-      ig_continues_cache(problem)
-          ? queries <= MOST_QUERIES || ig_has_lengths(problem)
-          : queries <= (problem->max_k >= MANY_KEYS && !getenv("NOPACK") ? MOST_QUERIES
-                                                                         : FEW_QUERIES);  // TUNE
+  /* With lengths, short sequences may lie beside long ones. */
+  const bool pays = ig_continues_cache(problem) ? queries <= MOST_QUERIES || ig_has_lengths(problem)
+                                                : queries <= FEW_QUERIES;
   const bool is_one_long = problem->sequences == 1 && queries > MOST_QUERIES;
   return pays && !is_one_long && group * queries <= IG_MAX_SEQLEN ? (int)group : 1;
 }

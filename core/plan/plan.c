@@ -101,6 +101,11 @@ ig_status ig_run_attention(const ig_context *context, const ig_attention_problem
 
   ig_workspace layout;
   IG_TRY(size_workspace(&plan, enqueue, &layout));
+  /* Key splits change no bit, so a workspace that was sized for a larger call does without them. */
+  if (query == NULL && problem->args.kv_splits == 0 && !ig_workspace_fits(&layout, context)) {
+    plan.problem.args.kv_splits = 1;
+    IG_TRY(size_workspace(&plan, enqueue, &layout));
+  }
   char *workspace = NULL;
   IG_TRY(ig_workspace_claim(&layout, context, query, &workspace));
   if (query != NULL) return IG_OK;

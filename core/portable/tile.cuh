@@ -28,6 +28,8 @@ class Tile {
     return elements_ + index(row, column);
   }
 
+  IG_DEVICE Element *at(uint32_t row, uint32_t column) { return elements_ + index(row, column); }
+
   /* From any element to the one that many rows, a multiple of 8, and columns further. */
   static constexpr IG_DEVICE int further(int rows, int columns) {
     return rows / 8 * kWidth + columns;
@@ -37,37 +39,13 @@ class Tile {
   IG_DEVICE void load(const ig_tensor &tensor, const TileOrigin &place, int first_column) {
     /* With a fresh lane index, no address stays in registers while the products run. */
     const int thread = (ptx::thread_index() & -kWarpSize) + lane_index();
-    const auto row = static_cast<int>(thread / kRowThreads);
-    const int column = static_cast<int>(thread % kRowThreads) * kVector;
-    const int rows = place.rows.count - place.first_row;
-    const int columns = static_cast<int>(tensor.shape[IG_AXIS_DIM]) - first_column;
-    const int64_t row_bytes = tensor.strides[IG_AXIS_ROW] * kBytes;
-    const int64_t pass_bytes = row_bytes * kPassRows;
-    const uint32_t tensor_row = place.rows.start + place.first_row + row;
-    int64_t source =
-        reinterpret_cast<int64_t>(tensor.data) + tensor_row * row_bytes +
-        int64_t{first_column + column} * kBytes +
-        static_cast<uint32_t>(place.rows.batch) * (tensor.strides[IG_AXIS_BATCH] * kBytes) +
-        static_cast<uint32_t>(place.head) * (tensor.strides[IG_AXIS_HEAD] * kBytes);
-    Element *target = elements_ + index(row, column);
-    const auto copy = [&](int down, int across, int bytes) {
-      ptx::copy_async(target + further(down, across),
-                      reinterpret_cast<const void *>(source + int64_t{across} * kBytes), bytes);
-    };
-    if (rows >= kRows && columns >= kWidth) {
-      IG_UNROLL for (int down = 0; down < kRows; down += kPassRows, source += pass_bytes) {
-        IG_UNROLL for (int across = 0; across < kWidth; across += kPassColumns) {
-          copy(down, across, kVectorBytes);
-        }
-      }
-      return;
-    }
-    IG_NO_UNROLL for (int down = 0; down < kRows; down += kPassRows, source += pass_bytes) {
-      const int left = row + down < rows ? columns - column : 0;
-      IG_UNROLL for (int across = 0; across < kWidth; across += kPassColumns) {
-        copy(down, across, clamp(left - across, 0, kVector) * kBytes);
-      }
-    }
+    load_rows<kRows, kPassRows>(tensor, place, first_column, 0, thread);
+  }
+
+  /* The same by one warp, for kCount of the tile's rows from `first` on. */
+  template <int kCount>
+  IG_DEVICE void load_in_warp(const ig_tensor &tensor, const TileOrigin &place, int first) {
+    load_rows<kCount, kWarpSize / kRowThreads>(tensor, place, 0, first, lane_index());
   }
 
   /* The same from a paged cache. The keys that the band shows to no query become 0 too. */
@@ -106,6 +84,43 @@ class Tile {
 
   static IG_DEVICE uint32_t index(uint32_t row, uint32_t column) {
     return row % 8 * kGroup + row / 8 * kWidth + column;
+  }
+
+  /* By the threads that load kAtOnce rows at once. */
+  template <int kCount, int kAtOnce>
+  IG_DEVICE void load_rows(const ig_tensor &tensor, const TileOrigin &place, int first_column,
+                           int first, int thread) {
+    const int row = first + static_cast<int>(thread / kRowThreads);
+    const int column = static_cast<int>(thread % kRowThreads) * kVector;
+    const int rows = place.rows.count - place.first_row;
+    const int columns = static_cast<int>(tensor.shape[IG_AXIS_DIM]) - first_column;
+    const int64_t row_bytes = tensor.strides[IG_AXIS_ROW] * kBytes;
+    const int64_t pass_bytes = row_bytes * kAtOnce;
+    const uint32_t tensor_row = place.rows.start + place.first_row + row;
+    int64_t source =
+        reinterpret_cast<int64_t>(tensor.data) + tensor_row * row_bytes +
+        int64_t{first_column + column} * kBytes +
+        static_cast<uint32_t>(place.rows.batch) * (tensor.strides[IG_AXIS_BATCH] * kBytes) +
+        static_cast<uint32_t>(place.head) * (tensor.strides[IG_AXIS_HEAD] * kBytes);
+    Element *target = elements_ + index(row, column);
+    const auto copy = [&](int down, int across, int bytes) {
+      ptx::copy_async(target + (kAtOnce % 8 == 0 ? 0 : down % 8 * kGroup) + further(down, across),
+                      reinterpret_cast<const void *>(source + int64_t{across} * kBytes), bytes);
+    };
+    if (rows >= first + kCount && columns >= kWidth) {
+      IG_UNROLL for (int down = 0; down < kCount; down += kAtOnce, source += pass_bytes) {
+        IG_UNROLL for (int across = 0; across < kWidth; across += kPassColumns) {
+          copy(down, across, kVectorBytes);
+        }
+      }
+      return;
+    }
+    IG_NO_UNROLL for (int down = 0; down < kCount; down += kAtOnce, source += pass_bytes) {
+      const int left = row + down < rows ? columns - column : 0;
+      IG_UNROLL for (int across = 0; across < kWidth; across += kPassColumns) {
+        copy(down, across, clamp(left - across, 0, kVector) * kBytes);
+      }
+    }
   }
 
   alignas(kVectorBytes) Element elements_[8 * kGroup];

@@ -45,6 +45,37 @@ def draw(path: Path, rows: list[Row], results: list[Result], title: str) -> None
         panel.legend(loc="lower right")
     panels[0].set_yticks(range(len(rows)), [_label(row) for row in rows])
     panels[0].set_ylim(len(rows) - 0.5, -0.5)
+    _save(figure, path, title)
+
+
+def draw_ratios(path: Path, ratios: dict[str, dict[str, float]], title: str) -> None:
+    """Draw isograd's speed over the best peer's, which is given by row and then by pass."""
+    figure = Figure(figsize=(11, 1.5 + ROW_INCHES * len(ratios)), layout="constrained")
+    panel = figure.subplots()
+    passes = list(dict.fromkeys(name for row in ratios.values() for name in row))
+    height = 0.8 / len(passes)
+    for place, name in enumerate(passes):
+        bars = {at: row[name] for at, row in enumerate(ratios.values()) if name in row}
+        drawn = panel.barh(
+            [at - 0.4 + height * (place + 0.5) for at in bars],
+            [ratio - 1 for ratio in bars.values()],
+            height,
+            left=1,
+            color=COLOURS[place],
+            label=name,
+        )
+        panel.bar_label(drawn, [f"{ratio:.2f}" for ratio in bars.values()], padding=2, fontsize=8)
+    panel.axvline(1, color=COLOURS[3])
+    panel.set_xscale("log", base=2)
+    panel.xaxis.set_major_formatter("{x:g}")
+    panel.use_sticky_edges = False
+    panel.set(xlabel="isograd's speed over the best peer's", ylim=(len(ratios) - 0.5, -0.5))
+    panel.set_yticks(range(len(ratios)), list(ratios))
+    panel.legend(loc="lower right")
+    _save(figure, path, title)
+
+
+def _save(figure: Figure, path: Path, title: str) -> None:
     figure.suptitle(title)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": ISOGRAD}):
         figure.savefig(path)

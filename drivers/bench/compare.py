@@ -11,7 +11,6 @@ from pathlib import Path
 
 import binding
 import judge
-import recorded
 import targets
 import torch
 from peers import FA3_MODULE, ISOGRAD, Pass, Peer, all_peers
@@ -115,19 +114,12 @@ def describe(options: argparse.Namespace) -> str:
     return ", ".join(parts) + (", results NOT CHECKED." if options.no_check else ".")
 
 
-def print_tables(
-    rows: list[Row], peers: dict[str, Peer], results: list[Result], *, recorded_too: bool
-) -> list[Result]:
+def print_tables(rows: list[Row], peers: dict[str, Peer], results: list[Result]) -> list[Result]:
     """Print a table for each pass, and their summary. Return the results in them."""
     results = [result for result in results if result.row in rows]
     deterministic = {peer.name: peer.deterministic for peer in peers.values()}
-    deterministic |= {name: "determ." in name for name in recorded.STAND_INS.values()}
     for direction in dict.fromkeys(result.direction for result in results):
-        note = ""
-        if recorded_too and "fa3" not in peers:
-            stand_ins, note = recorded.scaled(results, direction)
-            results += stand_ins
-        print(f"\n{markdown(rows, deterministic, results, direction)}\n{note}".rstrip())
+        print("\n" + markdown(rows, deterministic, results, direction))
     if text := summary(rows, deterministic, results):
         print("\n" + text)
     return results
@@ -171,7 +163,7 @@ def main() -> int:
             measure(problem, peer, timer, own, checked=not options.no_check)
 
     print(setup)
-    tabled = print_tables(plan.tabled, peers, results, recorded_too=not options.sustain)
+    tabled = print_tables(plan.tabled, peers, results)
     if plan.targets:
         print("\n" + targets.markdown(plan.targets, peers, results))
     if means := targets.means(plan.targets, peers, results):

@@ -12,6 +12,7 @@ from statistics import geometric_mean
 
 import binding
 import compare
+import torch
 from peers import FA3_MODULE, ISOGRAD, Peer, all_peers
 from plan import DIRECTIONS, Row
 from problem import Problem
@@ -112,10 +113,13 @@ def main() -> int:
     add("--draws", type=int, default=200, metavar="N", help="drawn rows that count (200)")
     add("--seed", type=int, default=1, metavar="N", help="of the draws (1)")
     add("--no-check", action="store_true", help="time without checking the results")
+    add("--chart", type=Path, metavar="FILE", help="also draw the models' rows; needs Matplotlib")
     add("--library", type=Path, default=binding.BUILD / "libisograd.so", metavar="FILE")
     options = parser.parse_args(namespace=argparse.Namespace(repeats=9, sustain=0))
     if options.draws < 0:
         parser.error("--draws is at least 0")
+    if options.chart and not importlib.util.find_spec("matplotlib"):
+        parser.error("--chart needs Matplotlib: pip install matplotlib")
     library = binding.load_for_gpu("shapes", options.library)
     peers, timer = all_peers(library), Timer(options.repeats, rest_ms=20)
 
@@ -128,6 +132,11 @@ def main() -> int:
     models = [run(PYTORCHS, name, MODELS[name]) for name in options.models]
     if models:
         print("\n" + report("Real models' shapes, beside PyTorch's fused backends", models))
+    ratios = {race.name: {d: r for d in DIRECTIONS if (r := race.ratio(d))} for race in models}
+    if options.chart and any(ratios.values()):
+        import chart
+
+        chart.draw_ratios(options.chart, ratios, torch.cuda.get_device_name())
     rivals = (*PYTORCHS, "fa3") if importlib.util.find_spec(FA3_MODULE) else PYTORCHS
     drawn = drawn_races(options.seed, options.draws, partial(run, rivals))
     if drawn:

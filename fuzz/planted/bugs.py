@@ -135,14 +135,26 @@ BUGS = [
     Bug(
         "sms-order",
         "The order of dK and dV follows the number of multiprocessors",
-        "bwd/sm90/plan.c",
-        {"IG_ITEM_STEPS / most_query_tiles": "call->plan->device.sms / most_query_tiles"},
+        "core/plan/group_parts.c",
+        {"IG_ITEM_STEPS / steps": "plan->device.sms / steps"},
     ),
     Bug(
         "neighbour-order",
         "The order of dK and dV follows max_seqlen",
         "bwd/sm90/work.cuh",
-        {"tiles_for(found.q.count, kRows)": "tiles_for(params.geometry.max_q, kRows)"},
+        {"params.parts, found.q.count,": "params.parts, params.geometry.max_q,"},
+    ),
+    Bug(
+        "stats-wait",
+        "DqDkDv does not wait for deferred statistics",
+        "bwd/ograd_dot_o/deferred.cuh",
+        {"if (params.blocks == 0) return;": "if (params.blocks >= 0) return;"},
+    ),
+    Bug(
+        "part-wait",
+        "A part of a wide gradient does not wait for the one before",
+        "bwd/sm90_wide/part_sums.cuh",
+        {"ptx::wait_in_warp_until_equal(semaphore, rank);": ""},
     ),
     Bug(
         "decode-order",

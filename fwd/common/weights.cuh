@@ -59,6 +59,8 @@ class Weights {
     IG_UNROLL for (int half = 0; half < 2; half++) sums[half] = softmax_[fragment].sums(half);
     if (ptx::uniform(earlier.exists) != 0)
       earlier.fragments[fragment].add_to(sums, &accumulator[fragment * kParts]);
+    /* Only the full tier needs it, and elsewhere it would hold a register. */
+    if constexpr (!kFull) sums[0].max_logit = sums[1].max_logit = 0;
   }
 
   /* Between two segments. */

@@ -27,6 +27,9 @@ class Forward {
   using Weights = forward::Weights<kTier == IG_TIER_full, Shape::kFragments, 1, Shape::kWidth / 2>;
 
  public:
+  /* A third block hides more of the softmax, where that spills no register. */
+  static constexpr int kBlocksPerSm = kTier == IG_TIER_plain && kDim == IG_SLAB && !ptx::kIsBlackwell ? 3 : 2;
+
   struct Memory {
     union {
       typename Mainloop::Memory mainloop;
@@ -115,6 +118,6 @@ class Forward {
 #define IG_DEFINE_KERNEL(pass, family, dtype, dim, tier, rows)                                   \
   using Kernel = ig::portable::Forward<IG_ELEMENT_##dtype, dim, IG_TIER_##tier, rows>;           \
   IG_KERNEL(IG_VARIANT_KERNEL(pass, family, dtype, dim, tier, rows), ig_portable_forward_params, \
-            IG_PORTABLE_THREADS, 2, sizeof(Kernel::Memory), Kernel::run)
+            IG_PORTABLE_THREADS, Kernel::kBlocksPerSm, sizeof(Kernel::Memory), Kernel::run)
 
 #endif

@@ -1,9 +1,9 @@
 /* Attention forward for short sequences, from sm_80 on.
  * Math:  S = logits of Q K^T; LSE = log sum_j exp(S_j); O = exp(S - LSE) V. See docs/semantics.md.
  * Tiles: a block keeps all of K and V of one head of one sequence. It is as small as the call
- * allows, and other blocks on its multiprocessor hide its loads. Warps: each takes 16 queries of
- * one of the group's heads at a time. Order: up to 64 keys are one tile in every family. More are
- * taken in the sm90 family's tiles. */
+ *        allows, and other blocks on its multiprocessor hide its loads.
+ * Warps: each takes 16 queries of one of the group's heads at a time.
+ * Order: up to 64 keys are one tile in every family. More are taken in the sm90 family's tiles. */
 #ifndef IG_FWD_SHORT_KERNEL_CUH
 #define IG_FWD_SHORT_KERNEL_CUH
 

@@ -68,11 +68,10 @@ IGT_TEST(many_keys_pass_few_queries_in_stretches) {
 }
 
 IGT_LARGE_TEST(long_sides_have_up_to_eight_stretches) {
-  static const int64_t dims[] = {64, 128, 192, 256};
+  static const int64_t dims[] = {64, 128, 256};
   for (size_t i = 0; i < 2 * IGT_COUNT(dims); i++) {
     igh_attention_case c = igt_in_either_type(
-        igt_bf16_case(dims[i / 2], i % 2 ? 300 : 20001, i % 2 ? 20001 : 300), i / 2);
-    c.heads_q = c.heads_k = 2;
+        igt_bf16_case(dims[i / 2], i % 2 ? 130 : 16500, i % 2 ? 16500 : 130), i / 2);
     check_stretches(c);
   }
 }

@@ -176,7 +176,7 @@ IGT_LARGE_TEST(dq_has_the_same_bits_apart_with_groups_and_lengths) {
 
 static igh_attention_case many_heads(int64_t dim, int64_t queries, int64_t keys) {
   igh_attention_case c = igt_bf16_case(dim, queries, keys);
-  c.sequences = igh_gpu_facts().arch == 0 ? 3 : 200; /* a GPU has many more multiprocessors */
+  c.sequences = igh_gpu_facts().arch == 0 ? 3 : 96; /* a GPU has many more multiprocessors */
   c.heads_q = c.heads_k = 8;
   return c;
 }

@@ -1,6 +1,8 @@
 /* For aligned inputs, a workspace is at most twice the gradients in f32, plus a tile for each
  * sequence and head whose keys can span several tiles, plus a broadcast bias gradient in f32 and a
  * block mask's tables. */
+#include <string.h>
+
 #include "tests/attention/support.h"
 
 enum { FIXED_BYTES = 4096, SHORTEST_KEY_TILE = 16 };
@@ -188,4 +190,23 @@ IGT_TEST(the_workspace_keeps_its_bound_and_grows_with_the_tokens) {
       }
     }
   }
+}
+
+IGT_TEST(a_forward_without_room_for_key_splits_has_the_same_bits) {
+  igh_attention_case c = igt_bf16_case(8, 3, 6200);
+  c.forward_only = true;
+  igh_attention *split = igt_run(&c);
+  igh_attention *whole = igt_run(&c);
+  igh_attention_reset(whole, IGH_FORWARD);
+  const size_t bytes = whole->workspaces[IGH_FORWARD].bytes;
+  whole->workspaces[IGH_FORWARD].bytes = 0;
+  igt_call(whole, IGH_FORWARD);
+  whole->workspaces[IGH_FORWARD].bytes = bytes;
+  igt_wait(whole);
+  igt_collect(whole);
+  igt_expect_same_bits(whole, split);
+  cr_expect(igt_backend() == IG_CPU || strstr(split->kernels[IGH_FORWARD], "merge") != NULL);
+  cr_expect_null(strstr(whole->kernels[IGH_FORWARD], "merge"));
+  igh_attention_free(whole);
+  igh_attention_free(split);
 }
