@@ -160,7 +160,7 @@ struct BiasGradient {
       typename Shape::Scores d_scores;
       mainloop.dots(scores, IG_SCORE_OPERAND);
       /* Only now has a barrier shown `next` to all. */
-      mainloop.begin_step(next.step, next.exists);
+      mainloop.prepare_next(next.step, next.exists);
       const ScoreTile<Shape> score_tile(inputs, sharer.sequence, sharer.terms, queries.first_row,
                                         sharer.step.passing.first_row, sharer.is_partial);
       backward::take_full_gradient<backward::Through::logits, Shape>(

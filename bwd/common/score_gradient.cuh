@@ -78,12 +78,12 @@ struct ColumnStats {
 
   /* By the whole block, as a tile's load, from the table's pair `first` on. The mask must hide the
    * columns past the `rows` that the sequence has left. */
-  IG_DEVICE void load(const ig_stats_table &table, int64_t first, int rows) {
+  IG_DEVICE void load_if(bool wanted, const ig_stats_table &table, int64_t first, int rows) {
     const int pair = ptx::thread_index();
-    if (pair >= kColumns / 2) return;
-    ptx::copy_async(&pairs[pair], table.pairs + (first + pair),
-                    2 * pair < rows ? sizeof *pairs : 0);
-    if (pair == 0) large = large_lses_of(table, table.pairs + first);
+    const ig_row_stats *source = table.pairs + (wanted ? first : 0);
+    ptx::copy_async_if(wanted && pair < kColumns / 2, &pairs[pair % (kColumns / 2)], source + pair,
+                       2 * pair < rows);
+    if (pair == 0) large = large_lses_of(table, source);
   }
 
   template <bool kNatural, int kFragments>

@@ -33,14 +33,14 @@ class StatsWriter {
                         const ig_stats_table &table, Memory &memory)
       : params_(params), geometry_(geometry), table_(table), memory_(memory) {}
 
-  IG_DEVICE void run(bool goes_on) const {
-    Chunk chunk = find(draw(true));
+  IG_DEVICE void run() const {
+    Chunk chunk = find(draw());
     copy(chunk, 0);
     copy(chunk, 1);
-    uint32_t ticket = draw(goes_on);
+    uint32_t ticket = draw();
     IG_NO_UNROLL while (chunk.exists) {
       const Chunk next = find(ticket);
-      ticket = draw(goes_on);
+      ticket = draw();
       float lses[2 / kSlabs];
       IG_UNROLL for (int i = 0; i < 2 / kSlabs; i++) lses[i] = load_lse(chunk, i * kWarpSize);
       float sums[kRowVectors];
@@ -68,9 +68,8 @@ class StatsWriter {
   };
 
   /* Only the first lane has it. */
-  IG_DEVICE uint32_t draw(bool wanted) const {
-    return wanted && lane_ == 0 ? ptx::atomic_add(params_.counters + IG_STATS_TICKETS, 1)
-                                : params_.chunks;
+  IG_DEVICE uint32_t draw() const {
+    return lane_ == 0 ? ptx::atomic_add(params_.counters + IG_STATS_TICKETS, 1) : 0;
   }
 
   IG_DEVICE Chunk find(uint32_t drawn) const {
@@ -158,11 +157,10 @@ IG_DEVICE void write_deferred_stats(const ig_deferred_stats &params, const ig_ge
   ptx::wait_previous_kernel();
   if (ptx::thread_index() == 0) arrival = ptx::atomic_add(params.counters + IG_STATS_ARRIVALS, 1);
   ptx::sync_block();
-  const int rank = ptx::uniform(static_cast<int>(arrival));
-  if (rank >= params.blocks + params.helpers) return;
+  if (ptx::uniform(static_cast<int>(arrival)) >= params.blocks) return;
   Writer(params, geometry, table,
          ptx::shared_memory<typename Writer::Memory[kWarps]>()[warp_index()])
-      .run(rank < params.blocks);
+      .run();
   ptx::fence_async_shared();
   ptx::sync_block();
 }

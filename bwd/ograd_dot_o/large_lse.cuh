@@ -115,7 +115,7 @@ class LargeLse {
     mainloop.start(step(rank));
     IG_NO_UNROLL while (rank < tiles.count()) {
       const int next = shown_from(tiles, rank + 1);
-      mainloop.begin_step(step(next), next < tiles.count());
+      mainloop.prepare_next(step(next), next < tiles.count());
       typename Shape::Scores scores;
       mainloop.dots(scores, IG_SCORE_OPERAND);
       add_tile(scores, tiles.at(rank) * Shape::kStep);

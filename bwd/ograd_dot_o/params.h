@@ -35,8 +35,7 @@ enum { IG_STATS_CHUNK_ROWS = 64 };
 enum { IG_STATS_ARRIVALS, IG_STATS_TICKETS, IG_STATS_DONE }; /* the places of its counters */
 
 typedef struct {
-  int32_t blocks;  /* that write until no chunk is left. 0: nothing is deferred */
-  int32_t helpers; /* the next blocks, which write one chunk for each warp */
+  int32_t blocks; /* that write. 0: nothing is deferred */
   uint32_t head_chunks, chunks;
   uint32_t *counters; /* from IG_STATS_DONE on, the chunks done of each sequence and KV head */
   ig_tensor o, d_o, lse;

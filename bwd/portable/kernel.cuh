@@ -48,16 +48,15 @@ struct QueryGradient {
                                           item.first_row);
     typename Shape::Accumulator dq = {};
     typename Tiles::Mainloop mainloop(inputs, memory.mainloop, item.first_column);
-    item.for_steps(inputs, mainloop,
-                   [&](const JudgedTile<Shape> &score_tile, bool /*crosses_border*/) {
-                     typename Shape::Scores scores;
-                     typename Shape::Scores d_scores;
-                     mainloop.dots(scores, IG_SCORE_OPERAND);
-                     backward::take_gradient<kTier, Shape>(
-                         scores, d_scores, [&] { mainloop.dots(d_scores, IG_VALUE_OPERAND); },
-                         score_tile, stats);
-                     mainloop.add_passing(dq, d_scores, IG_SCORE_OPERAND);
-                   });
+    item.for_steps(
+        inputs, mainloop, [] {},
+        [&](typename Shape::Scores &scores, const JudgedTile<Shape> &score_tile) {
+          typename Shape::Scores d_scores;
+          backward::take_gradient<kTier, Shape>(
+              scores, d_scores, [&] { mainloop.dots(d_scores, IG_VALUE_OPERAND); }, score_tile,
+              stats);
+          mainloop.add_passing(dq, d_scores, IG_SCORE_OPERAND);
+        });
     ptx::sync_block();
     store_gradient<Shape>(memory.epilogue, params.outputs[IG_DQ], item.own(), item.first_column,
                           dq);
@@ -140,13 +139,14 @@ struct KeyGradients {
     const auto next_step = [&] {
       return Step{item.own, {item.sequence.q, next.head, next.tile * Shape::kStep}};
     };
-    const auto prepare = [&](int stage, bool is_new_head) {
-      memory.stats[stage].load(params.stats,
-                               item.first_pair +
-                                   static_cast<uint32_t>(next.head) * params.stats.per_head +
-                                   static_cast<uint32_t>(next.tile * (Shape::kStep / 2)),
-                               item.sequence.q.count - next.tile * Shape::kStep);
-      if (kTier != IG_TIER_full || ptx::thread_index() != IG_PORTABLE_THREADS - 1) return;
+    const auto prepare = [&](int stage, bool wanted, bool is_new_head) {
+      memory.stats[stage].load_if(wanted, params.stats,
+                                  item.first_pair +
+                                      static_cast<uint32_t>(next.head) * params.stats.per_head +
+                                      static_cast<uint32_t>(next.tile * (Shape::kStep / 2)),
+                                  item.sequence.q.count - next.tile * Shape::kStep);
+      if (kTier != IG_TIER_full || !wanted || ptx::thread_index() != IG_PORTABLE_THREADS - 1)
+        return;
       memory.is_partial[stage] = item.passing.tiles(table, next.head).is_partial(next.tile);
       if (is_new_head) {
         memory.terms[stage].template find<kTier>(inputs.terms, item.sequence, next.head);
@@ -156,22 +156,17 @@ struct KeyGradients {
     };
     Mainloop mainloop(inputs, memory.mainloop, item.first_column);
     mainloop.start(next_step());
-    prepare(0, true);
+    prepare(0, true, true);
     IG_NO_UNROLL for (int stage = 0; item.passing.goes_on(next); stage ^= 1) {
+      typename Shape::Scores scores;
+      mainloop.dots(scores, IG_SCORE_OPERAND);
       const GroupAscent::HeadTile current = next;
       next = item.passing.after(table, current);
       const bool has_next = item.passing.goes_on(next);
-      typename Shape::Scores scores;
-      if constexpr (kPaired) {
-        mainloop.begin_step();
-        mainloop.dots(scores);
-      } else {
-        mainloop.begin_step(next_step(), has_next);
-        mainloop.dots(scores, IG_SCORE_OPERAND);
-      }
       /* Only now has every kind of mainloop passed a barrier in this step, so that no warp still
        * reads the other stage. */
-      if (has_next) prepare(stage ^ 1, next.head != current.head);
+      prepare(stage ^ 1, has_next, next.head != current.head);
+      if constexpr (!kPaired) mainloop.prepare_next(next_step(), has_next);
       const bool is_partial = kHasTable<kTier> && memory.is_partial[stage];
       const JudgedTile<Shape> score_tile(
           {inputs, item.sequence, memory.terms[stage], item.own.first_row,

@@ -24,7 +24,7 @@ struct PairedShape : Single {
   }
 };
 
-/* It is called as the other mainloops are, but `dots` and `add_gradient` choose their operands.
+/* A step is one call of `dots` and one of `add_gradient`, in which each warp takes its own operand.
  * Shared memory has no room for P, so that passes where the pair's half of the next dO will lie. */
 template <typename Shape>
 class PairedMainloop {
@@ -44,12 +44,9 @@ class PairedMainloop {
 
   IG_DEVICE void start(const Step &first) { Single(inputs_, memory_, 0).start(first); }
 
-  IG_DEVICE void begin_step() {
+  IG_DEVICE void dots(typename Shape::Scores &values, ig_operand /*first*/) {
     finish_loads();
     stage_ ^= 1;
-  }
-
-  IG_DEVICE void dots(typename Shape::Scores &values) const {
     clear(values);
     add_dots<true>(values, memory_.own[1 - summed_], Shape::fragment_row(0),
                    memory_.passing[stage_][1 - summed_]);
@@ -65,7 +62,7 @@ class PairedMainloop {
       for_quads(values, [](Quad &quad, const float *own) { quad = quad_of(own); });
       ptx::named_arrive(1, IG_PORTABLE_THREADS);
     } else {
-      if (has_next) load(IG_SCORE_OPERAND, next());
+      load_if(has_next, IG_SCORE_OPERAND, next());
       IG_UNROLL for (int fragment = 0; fragment < Shape::kFragments; fragment++) {
         stats.with_delta(fragment, [&](int i, float delta) { values[fragment][i] -= delta; });
       }
@@ -74,7 +71,7 @@ class PairedMainloop {
         IG_UNROLL for (int i = 0; i < 4; i++) own[i] *= quad.at[i];
       });
       ptx::sync_warp();
-      if (has_next) load(IG_VALUE_OPERAND, next());
+      load_if(has_next, IG_VALUE_OPERAND, next());
     }
     add_weighted(sums, values, memory_.passing[stage_][summed_]);
   }
@@ -84,9 +81,15 @@ class PairedMainloop {
     return ptx::thread_index() / (2 * kWarpSize) * kPairRows;
   }
 
-  IG_DEVICE void load(ig_operand operand, const Step &step) const {
-    memory_.passing[stage_ ^ 1][operand].template load_in_warp<kPairRows>(
-        inputs_.operands[IG_QUERIES][operand], step.passing, first_pair_row());
+  IG_DEVICE void load_if(bool wanted, ig_operand operand, const Step &step) const {
+    const ig_tensor &tensor = inputs_.operands[IG_QUERIES][operand];
+    const auto share = [&] {
+      return memory_.passing[stage_ ^ 1][operand].template share_in_warp<kPairRows>(
+          tensor, step.passing, first_pair_row());
+    };
+    const bool in_vectors = Shape::PassingTile::has_whole_vectors(tensor);
+    share().load_vectors_if(wanted && in_vectors);
+    if (wanted && !in_vectors) share().load();
   }
 
   template <typename Visit>

@@ -1,5 +1,4 @@
 #include "bwd/sm90/deferral.h"
-#include <stdlib.h>  // TUNE
 
 #include "bwd/ograd_dot_o/plan.h"
 #include "core/base/tensor.h"
@@ -7,8 +6,7 @@
 
 enum {
   LEAST_CHUNKS_PER_SM = 16,
-  FIRST_SHARE = 3, /* the first items may wait for one chunk in so many */
-  BLOCK_WARPS = 12
+  FIRST_SHARE = 3 /* the first items may wait for one chunk in so many */
 };
 
 int64_t ig_deferred_counters(const ig_attention_plan *plan) {
@@ -46,19 +44,12 @@ ig_deferred_stats ig_defer_stats(const ig_attention_plan *plan, ig_tier tier,
       ig_tiles_for(geometry->max_q, IG_STATS_CHUNK_ROWS * IG_SLAB / plan->variant->dim);
   const int64_t groups = (int64_t)geometry->sequences * geometry->heads_k;
   const int64_t first = first_groups(&main->schedule.order, sms);
-  const double group_chunks = (double)main->parts.group_heads * (double)head_chunks;
-  const double chunks = (double)groups * group_chunks;
-  if (getenv("DEFER") && !atoi(getenv("DEFER"))) return (ig_deferred_stats){0};  // TUNE
+  const double chunks = (double)geometry->sequences * geometry->heads_q * (double)head_chunks;
   if (ig_deferred_counters(plan) == 0 || plan->sms_are_limited || groups < FIRST_SHARE * first ||
       chunks < LEAST_CHUNKS_PER_SM * sms || chunks > INT32_MAX) {
     return (ig_deferred_stats){0};
   }
-  int32_t blocks = writing_blocks(plan);
-  if (getenv("DEFER")) blocks = atoi(getenv("DEFER"));  // TUNE
-  const int64_t first_blocks = ig_tiles_for(first * (int64_t)group_chunks, BLOCK_WARPS);
-  return (ig_deferred_stats){.blocks = blocks,
-                             .helpers = getenv("NOHELP") ? 0 :  // TUNE
-                                            (int32_t)ig_clamp(first_blocks, 0, sms),
+  return (ig_deferred_stats){.blocks = writing_blocks(plan),
                              .head_chunks = (uint32_t)head_chunks,
                              .chunks = (uint32_t)chunks,
                              .counters = main->counters + 1,

@@ -1,6 +1,5 @@
 /* Plans and launches the backward on Hopper. */
 #include "bwd/ograd_dot_o/plan.h"
-#include <stdlib.h> // TUNE
 #include "bwd/common/family.h"
 #include "bwd/sm90/deferral.h"
 #include "core/base/report.h"
@@ -83,8 +82,7 @@ static ig_status order_work(backward_call *call) {
       .sequence_head_sets = geometry->heads_k * main->parts.most_parts,
       .tile_steps = ig_clamp(ig_tiles_for(most_steps, key_tiles), item_heads, INT32_MAX),
       .most_steps = most_steps,
-      .section_steps = getenv("SEC") ? atoi(getenv("SEC")) : // TUNE
- plan->banded ? band_steps : 2 * sms,
+      .section_steps = plan->banded ? band_steps : 2 * sms,
       .last_items = is_small ? (uint32_t)items : (plan->banded ? sms : 0),
       .run = run,
       .parts = main->parts.most_parts,

@@ -71,6 +71,17 @@ IG_DEVICE void copy_async(void *shared, const void *global, int bytes) {
                : "memory");
 }
 
+/* The same if `wanted`, without a branch. It copies all 16 bytes if they exist, and else none. */
+IG_DEVICE void copy_async_if(bool wanted, void *shared, const void *global, bool exists) {
+  asm volatile(
+      "{ .reg .pred wanted, absent;\n"
+      "setp.ne.u32 wanted, %2, 0;\n"
+      "setp.eq.u32 absent, %3, 0;\n"
+      "@wanted cp.async.cg.shared.global [%0], [%1], 16, absent; }" ::"r"(shared_address(shared)),
+      "l"(global), "r"(uint32_t{wanted}), "r"(uint32_t{exists})
+      : "memory");
+}
+
 IG_DEVICE void copy_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 /* All but this thread's newest kPending groups are complete. */

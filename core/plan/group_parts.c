@@ -1,6 +1,5 @@
 #include "core/plan/group_parts.h"
 
-#include <stdlib.h>  // TUNE
 #include "core/plan/sequences.h"
 #include "core/plan/tile_table.h"
 
@@ -15,7 +14,7 @@ ig_stretches ig_stretches_of(const ig_attention_plan *plan, ig_side side) {
   const ig_geometry *geometry = &plan->geometry;
   const int own = side == IG_KEYS ? geometry->max_k : geometry->max_q;
   const int passing = side == IG_KEYS ? geometry->max_q : geometry->max_k;
-  if (plan->banded || getenv("NOCUT")) return (ig_stretches){0};  // TUNE
+  if (plan->banded) return (ig_stretches){0};
   if (!ig_has_lengths(&plan->problem))
     return (ig_stretches){.most = ig_stretches_for(own, passing)};
   const int most = ig_stretches_for(0, passing);
@@ -35,8 +34,7 @@ ig_group_parts ig_group_parts_of(const ig_attention_plan *plan, int tile_rows,
   ig_group_parts parts = {
       .group_heads = geometry->heads_q > 0 ? geometry->heads_q / geometry->heads_k : 1,
       .tile_bits = __builtin_ctz((unsigned)tile_rows),
-      .has_pairs = is_sm90 && most_heads > 1 && plan->problem.args.mask == IG_MASK_CAUSAL &&
-                   !getenv("NOPAIR")};  // TUNE
+      .has_pairs = is_sm90 && most_heads > 1 && plan->problem.args.mask == IG_MASK_CAUSAL};
   int64_t heads = ig_clamp(parts.group_heads, 1, most_heads);
   for (int query_tiles = 0; query_tiles <= IG_MOST_TILES; query_tiles++) {
     if (heads > 1) {

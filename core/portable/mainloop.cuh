@@ -1,9 +1,9 @@
 /* The portable mainloops: they bring a block its operands, and multiply them. A block owns a tile
  * of one side, and at each step a tile of the other side passes. The next load always runs beside
  * the current products.
- * After a barrier, all threads call start. For each step they then call begin_step, dots for each
- * operand that gives scores or dP, and add_passing for each that is summed, in the order of
- * ig_operand. ChunkedMainloop also lets begin_step come after the first dots. */
+ * After a barrier, all threads call start. For each step they then call dots for each operand that
+ * gives scores or dP, and add_passing for each that is summed, in the order of ig_operand. They
+ * call prepare_next after the first dots. ChunkedMainloop also lets that come before. */
 #ifndef IG_CORE_PORTABLE_MAINLOOP_CUH
 #define IG_CORE_PORTABLE_MAINLOOP_CUH
 
@@ -84,13 +84,24 @@ class ResidentMainloop {
     load(first);
   }
 
-  IG_DEVICE void begin_step(const Step &next, bool has_next) {
-    finish_loads();
-    stage_ ^= 1;
-    if (has_next) load(next);
+  IG_DEVICE void prepare_next(const Step &next, bool has_next) {
+    const auto &tensors = inputs_.operands[Shape::kPassingSide];
+    const bool in_vectors = Shape::PassingTile::has_whole_vectors(tensors[IG_SCORE_OPERAND]) &&
+                            Shape::PassingTile::has_whole_vectors(tensors[IG_VALUE_OPERAND]) &&
+                            !(Shape::kHasPages && inputs_.pages.rows != 0);
+    IG_UNROLL for (int operand = 0; operand < IG_OPERANDS; operand++) {
+      memory_.passing[stage_ ^ 1][operand]
+          .share(tensors[operand], next.passing, 0)
+          .load_vectors_if(has_next && in_vectors);
+    }
+    if (has_next && !in_vectors) load(next);
   }
 
   IG_DEVICE void dots(typename Shape::Scores &scores, ig_operand operand) {
+    if (operand == IG_SCORE_OPERAND) {
+      finish_loads();
+      stage_ ^= 1;
+    }
     clear(scores);
     add_dots<Shape::kOwnSide == IG_KEYS>(scores, memory_.own[operand], Shape::fragment_row(0),
                                          memory_.passing[stage_][operand]);
@@ -133,7 +144,7 @@ class ChunkedMainloop {
     load();
   }
 
-  IG_DEVICE void begin_step(const Step &next, bool has_next) {
+  IG_DEVICE void prepare_next(const Step &next, bool has_next) {
     if (ptx::thread_index() == 0) memory_.steps[step_ ^ 1] = next;
     has_next_ = has_next;
   }

@@ -37,18 +37,73 @@ class Tile {
 
   /* By the whole block. What lies past the sequence or the head becomes 0, and is not read. */
   IG_DEVICE void load(const ig_tensor &tensor, const TileOrigin &place, int first_column) {
+    share(tensor, place, first_column).load();
+  }
+
+  /* One thread's part of a load, in which the threads take kAtOnce rows at once, of kCount. */
+  template <int kCount, int kAtOnce>
+  struct Share {
+    Element *target;
+    int64_t source, pass_bytes;
+    int rows, columns; /* that exist, from this thread's first on */
+    bool is_whole;     /* the whole load has all its rows and columns */
+
+    IG_DEVICE void load() {
+      if (is_whole) {
+        IG_UNROLL for (int down = 0; down < kCount; down += kAtOnce, source += pass_bytes) {
+          IG_UNROLL for (int across = 0; across < kWidth; across += kPassColumns) {
+            ptx::copy_async(target_at(down, across), source_at(across), kVectorBytes);
+          }
+        }
+        return;
+      }
+      IG_NO_UNROLL for (int down = 0; down < kCount; down += kAtOnce, source += pass_bytes) {
+        const int left = down < rows ? columns : 0;
+        IG_UNROLL for (int across = 0; across < kWidth; across += kPassColumns) {
+          ptx::copy_async(target_at(down, across), source_at(across),
+                          clamp(left - across, 0, kVector) * kBytes);
+        }
+      }
+    }
+
+    /* For a dim of whole vectors. With no branch, its arithmetic can go among that of a product. */
+    IG_DEVICE void load_vectors_if(bool wanted) {
+      IG_UNROLL for (int down = 0; down < kCount; down += kAtOnce, source += pass_bytes) {
+        IG_UNROLL for (int across = 0; across < kWidth; across += kPassColumns) {
+          ptx::copy_async_if(wanted, target_at(down, across), source_at(across),
+                             down < rows && across < columns);
+        }
+      }
+    }
+
+   private:
+    IG_DEVICE Element *target_at(int down, int across) const {
+      return target + (kAtOnce % 8 == 0 ? 0 : down % 8 * kGroup) + further(down, across);
+    }
+
+    IG_DEVICE const void *source_at(int across) const {
+      return reinterpret_cast<const void *>(source + int64_t{across} * kBytes);
+    }
+  };
+
+  /* In a load by the whole block. */
+  IG_DEVICE auto share(const ig_tensor &tensor, const TileOrigin &place, int first_column) {
     /* With a fresh lane index, no address stays in registers while the products run. */
     const int thread = (ptx::thread_index() & -kWarpSize) + lane_index();
-    load_rows<kRows, kPassRows>(tensor, place, first_column, 0, thread);
+    return share_of<kRows, kPassRows>(tensor, place, first_column, 0, thread);
   }
 
-  /* The same by one warp, for kCount of the tile's rows from `first` on. */
+  /* In one by a warp, of kCount of the tile's rows from `first` on. */
   template <int kCount>
-  IG_DEVICE void load_in_warp(const ig_tensor &tensor, const TileOrigin &place, int first) {
-    load_rows<kCount, kWarpSize / kRowThreads>(tensor, place, 0, first, lane_index());
+  IG_DEVICE auto share_in_warp(const ig_tensor &tensor, const TileOrigin &place, int first) {
+    return share_of<kCount, kWarpSize / kRowThreads>(tensor, place, 0, first, lane_index());
   }
 
-  /* The same from a paged cache. The keys that the band shows to no query become 0 too. */
+  static IG_DEVICE bool has_whole_vectors(const ig_tensor &tensor) {
+    return (tensor.shape[IG_AXIS_DIM] & (kVector - 1)) == 0;
+  }
+
+  /* As `load`, from a paged cache. The keys that the band shows to no query become 0 too. */
   IG_DEVICE void load_pages(const ig_tensor &tensor, const ig_pages &pages,
                             const ig_geometry &geometry, const Sequence &sequence,
                             const TileOrigin &place, int first_column) {
@@ -86,41 +141,22 @@ class Tile {
     return row % 8 * kGroup + row / 8 * kWidth + column;
   }
 
-  /* By the threads that load kAtOnce rows at once. */
   template <int kCount, int kAtOnce>
-  IG_DEVICE void load_rows(const ig_tensor &tensor, const TileOrigin &place, int first_column,
-                           int first, int thread) {
+  IG_DEVICE Share<kCount, kAtOnce> share_of(const ig_tensor &tensor, const TileOrigin &place,
+                                            int first_column, int first, int thread) {
     const int row = first + static_cast<int>(thread / kRowThreads);
     const int column = static_cast<int>(thread % kRowThreads) * kVector;
     const int rows = place.rows.count - place.first_row;
     const int columns = static_cast<int>(tensor.shape[IG_AXIS_DIM]) - first_column;
     const int64_t row_bytes = tensor.strides[IG_AXIS_ROW] * kBytes;
-    const int64_t pass_bytes = row_bytes * kAtOnce;
     const uint32_t tensor_row = place.rows.start + place.first_row + row;
-    int64_t source =
+    const int64_t source =
         reinterpret_cast<int64_t>(tensor.data) + tensor_row * row_bytes +
         int64_t{first_column + column} * kBytes +
         static_cast<uint32_t>(place.rows.batch) * (tensor.strides[IG_AXIS_BATCH] * kBytes) +
         static_cast<uint32_t>(place.head) * (tensor.strides[IG_AXIS_HEAD] * kBytes);
-    Element *target = elements_ + index(row, column);
-    const auto copy = [&](int down, int across, int bytes) {
-      ptx::copy_async(target + (kAtOnce % 8 == 0 ? 0 : down % 8 * kGroup) + further(down, across),
-                      reinterpret_cast<const void *>(source + int64_t{across} * kBytes), bytes);
-    };
-    if (rows >= first + kCount && columns >= kWidth) {
-      IG_UNROLL for (int down = 0; down < kCount; down += kAtOnce, source += pass_bytes) {
-        IG_UNROLL for (int across = 0; across < kWidth; across += kPassColumns) {
-          copy(down, across, kVectorBytes);
-        }
-      }
-      return;
-    }
-    IG_NO_UNROLL for (int down = 0; down < kCount; down += kAtOnce, source += pass_bytes) {
-      const int left = row + down < rows ? columns - column : 0;
-      IG_UNROLL for (int across = 0; across < kWidth; across += kPassColumns) {
-        copy(down, across, clamp(left - across, 0, kVector) * kBytes);
-      }
-    }
+    return {at(row, column), source,           row_bytes * kAtOnce,
+            rows - row,      columns - column, rows >= first + kCount && columns >= kWidth};
   }
 
   alignas(kVectorBytes) Element elements_[8 * kGroup];

@@ -122,22 +122,26 @@ struct QueryItem {
 
   IG_DEVICE TileOrigin own() const { return {sequence.q, head, first_row}; }
 
-  /* Calls visit(score_tile, crosses_border) for each step, once the mainloop has begun it. */
-  template <typename Mainloop, typename Visit>
+  /* Calls visit(scores, score_tile) for each step, with its dot products. Before the first step of
+   * any segment but the first, it calls cross_border(). */
+  template <typename Mainloop, typename CrossBorder, typename Visit>
   IG_DEVICE void for_steps(const ig_attention_inputs &inputs, Mainloop &mainloop,
-                           Visit visit) const {
+                           CrossBorder cross_border, Visit visit) const {
     int tile = tiles().first_from(range.begin, range.end);
     if (tile >= range.end) return;
     mainloop.start(step(tile));
     bool crosses_border = false;
     IG_NO_UNROLL for (bool more = true; more; more = tile < range.end) {
+      if (ptx::any(crosses_border)) cross_border();
+      typename Shape::Scores scores;
+      mainloop.dots(scores, IG_SCORE_OPERAND);
       const int next = tiles().first_from(tile + 1, range.end);
-      mainloop.begin_step(step(next), next < range.end);
+      mainloop.prepare_next(step(next), next < range.end);
       const bool is_partial = tiles().is_partial(tile);
       const bool is_masked = is_partial || !unmasked[ptx::thread_index() / kWarpSize].holds(tile);
-      visit(JudgedTile<Shape>({inputs, sequence, terms, first_row, tile * Shape::kStep, is_partial},
-                              is_masked),
-            crosses_border);
+      visit(scores,
+            JudgedTile<Shape>({inputs, sequence, terms, first_row, tile * Shape::kStep, is_partial},
+                              is_masked));
       crosses_border = (tile ^ next) * Shape::kStep >> inputs.splits.segment_bits != 0;
       tile = next;
     }

@@ -130,6 +130,9 @@ void bulk_wait_read();
 void bulk_wait();
 
 void copy_async(void *shared, const void *global, int bytes);
+inline void copy_async_if(bool wanted, void *shared, const void *global, bool exists) {
+  if (wanted) copy_async(shared, global, exists ? 16 : 0);
+}
 void copy_commit();
 
 template <int kPending>

@@ -28,7 +28,8 @@ class Forward {
 
  public:
   /* A third block hides more of the softmax, where that spills no register. */
-  static constexpr int kBlocksPerSm = kTier == IG_TIER_plain && kDim == IG_SLAB && !ptx::kIsBlackwell ? 3 : 2;
+  static constexpr int kBlocksPerSm =
+      kTier == IG_TIER_plain && kDim == IG_SLAB && !ptx::kIsBlackwell ? 3 : 2;
 
   struct Memory {
     union {
@@ -59,16 +60,14 @@ class Forward {
   IG_DEVICE void run_item(Memory &memory) {
     clear(accumulator_);
     Mainloop mainloop(params_.inputs, memory.mainloop, item_.first_column);
-    item_.for_steps(params_.inputs, mainloop,
-                    [&](const JudgedTile<Shape> &score_tile, bool crosses_border) {
-                      if (ptx::any(crosses_border)) weights_.cross_border(accumulator_);
-                      typename Shape::Scores scores;
-                      mainloop.dots(scores, IG_SCORE_OPERAND);
-                      Weights::shape(scores, score_tile);
-                      score_tile.apply_mask(scores);
-                      weights_.take(scores, score_tile, accumulator_);
-                      mainloop.add_passing(accumulator_, scores, IG_VALUE_OPERAND);
-                    });
+    item_.for_steps(
+        params_.inputs, mainloop, [&] { weights_.cross_border(accumulator_); },
+        [&](typename Shape::Scores &scores, const JudgedTile<Shape> &score_tile) {
+          Weights::shape(scores, score_tile);
+          score_tile.apply_mask(scores);
+          weights_.take(scores, score_tile, accumulator_);
+          mainloop.add_passing(accumulator_, scores, IG_VALUE_OPERAND);
+        });
     ptx::sync_block();
     /* nvcc would not unroll a loop this large, and would put the accumulator in memory. */
     static_assert(Shape::kFragments <= 2);

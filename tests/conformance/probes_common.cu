@@ -148,7 +148,11 @@ IG_DEVICE void probe_copy_async(const igt_params &params) {
   const int lane = ptx::thread_index();
   IG_UNROLL for (int group = 0; group < 2; group++) {
     const int i = group * kWarpSize + lane;
-    ptx::copy_async(&chunks[group][lane], input<Chunk>(params) + i, i % 17);
+    const int bytes = i % 17;
+    const bool is_all_or_none = group == 1 && bytes % 16 == 0;
+    ptx::copy_async_if(is_all_or_none, &chunks[group][lane], input<Chunk>(params) + i, bytes != 0);
+    if (!is_all_or_none) ptx::copy_async(&chunks[group][lane], input<Chunk>(params) + i, bytes);
+    ptx::sync_warp();
     ptx::copy_commit();
   }
   ptx::copy_commit(); /* an empty group counts too */
