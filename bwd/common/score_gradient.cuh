@@ -49,6 +49,13 @@ class RowStats {
     }
   }
 
+  /* Among this lane's rows. */
+  IG_DEVICE bool has_mark() const {
+    bool found = false;
+    IG_UNROLL for (const auto &lses : lse_) found |= is_marked(lses[0]) || is_marked(lses[1]);
+    return found;
+  }
+
   /* By a warp with one fragment. */
   IG_DEVICE bool has_nan() const {
     return ptx::any(lse_[0][0] != lse_[0][0] || lse_[0][1] != lse_[0][1]);
@@ -79,11 +86,19 @@ struct ColumnStats {
   /* By the whole block, as a tile's load, from the table's pair `first` on. The mask must hide the
    * columns past the `rows` that the sequence has left. */
   IG_DEVICE void load_if(bool wanted, const ig_stats_table &table, int64_t first, int rows) {
-    const int pair = ptx::thread_index();
+    const int pair = ptx::fresh_thread_index();
     const ig_row_stats *source = table.pairs + (wanted ? first : 0);
     ptx::copy_async_if(wanted && pair < kColumns / 2, &pairs[pair % (kColumns / 2)], source + pair,
                        2 * pair < rows);
     if (pair == 0) large = large_lses_of(table, source);
+  }
+
+  /* Among one pair of columns. A warp's lanes together have them all. */
+  IG_DEVICE bool has_mark() const {
+    static_assert(kColumns <= 2 * kWarpSize);
+    const auto lses = *reinterpret_cast<const Vector<float, 2> *>(
+        pairs[static_cast<uint32_t>(lane_index()) % (kColumns / 2)].lse);
+    return is_marked(lses.at[0]) || is_marked(lses.at[1]);
   }
 
   template <bool kNatural, int kFragments>
@@ -104,6 +119,14 @@ struct ColumnStats {
   }
 };
 
+template <bool kNatural, typename Scores, typename ScoreTile, typename Stats>
+IG_DEVICE void lower_and_mask(Scores &scores, const ScoreTile &score_tile, const Stats &stats) {
+  score_tile.unless_ordinary([&] {
+    stats.template lower_large<kNatural>(scores, score_tile.terms());
+    score_tile.apply_mask(scores);
+  });
+}
+
 /* A bias is added after the softcap, so its gradient lacks the cap's slope. */
 enum class Through { logits, softcap };
 
@@ -114,9 +137,8 @@ IG_DEVICE void take_plain_gradient(typename Shape::Scores &scores, typename Shap
                                    Multiply multiply, const ScoreTile &score_tile,
                                    const Stats &stats) {
   if constexpr (kBiased) score_tile.make_logits(scores);
-  stats.template lower_large<kBiased>(scores, score_tile.terms());
   /* With no branch after this one, the exponentials overlap the product. */
-  score_tile.apply_mask(scores);
+  lower_and_mask<kBiased>(scores, score_tile, stats);
   multiply();
   IG_UNROLL for (int fragment = 0; fragment < Shape::kFragments; fragment++) {
     stats.with_lse(fragment, [&](int i, float lse) {
@@ -174,8 +196,7 @@ IG_DEVICE void take_gradient(Arguments &&...arguments) {
 template <int kFragments, int kCount, typename ScoreTile, typename Stats>
 IG_DEVICE void take_plain_weights(float (&scores)[kFragments][kCount], const ScoreTile &score_tile,
                                   const Stats &stats) {
-  stats.template lower_large<false>(scores, score_tile.terms());
-  score_tile.apply_mask(scores);
+  lower_and_mask<false>(scores, score_tile, stats);
   IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) {
     stats.with_lse(fragment, [&](int i, float lse) {
       scores[fragment][i] =

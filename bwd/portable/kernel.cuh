@@ -46,6 +46,9 @@ struct QueryGradient {
     const auto &item = memory.item;
     const backward::RowStats<Shape> stats(params.stats, inputs.geometry, item.sequence, item.head,
                                           item.first_row);
+    if (ptx::any(stats.has_mark()) && lane_index() == 0)
+      memory.item.unmasked[fresh_warp_index()] = {};
+    ptx::sync_warp();
     typename Shape::Accumulator dq = {};
     typename Tiles::Mainloop mainloop(inputs, memory.mainloop, item.first_column);
     item.for_steps(
@@ -161,17 +164,20 @@ struct KeyGradients {
       typename Shape::Scores scores;
       mainloop.dots(scores, IG_SCORE_OPERAND);
       const GroupAscent::HeadTile current = next;
+      const bool is_partial = kHasTable<kTier> && memory.is_partial[stage];
+      const Span unmasked = item.unmasked[fresh_warp_index()];
+      const bool has_mark = memory.stats[stage].has_mark();
+      const bool is_rare = ptx::any(has_mark || is_partial || !unmasked.holds(current.tile));
       next = item.passing.after(table, current);
       const bool has_next = item.passing.goes_on(next);
       /* Only now has every kind of mainloop passed a barrier in this step, so that no warp still
        * reads the other stage. */
       prepare(stage ^ 1, has_next, next.head != current.head);
       if constexpr (!kPaired) mainloop.prepare_next(next_step(), has_next);
-      const bool is_partial = kHasTable<kTier> && memory.is_partial[stage];
       const JudgedTile<Shape> score_tile(
           {inputs, item.sequence, memory.terms[stage], item.own.first_row,
            current.tile * Shape::kStep, is_partial},
-          is_partial || !item.unmasked[ptx::thread_index() / kWarpSize].holds(current.tile));
+          is_rare);
       if constexpr (kPaired) {
         mainloop.add_gradient(sums[0], scores, score_tile, memory.stats[stage], has_next,
                               next_step);

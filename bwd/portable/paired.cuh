@@ -17,10 +17,7 @@ struct PairedShape : Single {
   using Accumulator = float[kFragments][Single::kWidth / 2];
 
   static IG_DEVICE int fragment_row(int fragment) {
-    return static_cast<int>(static_cast<uint32_t>(ptx::thread_index()) / (2 * kWarpSize) *
-                                kFragments +
-                            fragment) *
-           IG_WARP_ROWS;
+    return static_cast<int>(fresh_warp_index() / 2 * kFragments + fragment) * IG_WARP_ROWS;
   }
 };
 
@@ -62,7 +59,7 @@ class PairedMainloop {
       for_quads(values, [](Quad &quad, const float *own) { quad = quad_of(own); });
       ptx::named_arrive(1, IG_PORTABLE_THREADS);
     } else {
-      load_if(has_next, IG_SCORE_OPERAND, next());
+      if (has_next) load(IG_SCORE_OPERAND, next());
       IG_UNROLL for (int fragment = 0; fragment < Shape::kFragments; fragment++) {
         stats.with_delta(fragment, [&](int i, float delta) { values[fragment][i] -= delta; });
       }
@@ -71,25 +68,21 @@ class PairedMainloop {
         IG_UNROLL for (int i = 0; i < 4; i++) own[i] *= quad.at[i];
       });
       ptx::sync_warp();
-      load_if(has_next, IG_VALUE_OPERAND, next());
+      if (has_next) load(IG_VALUE_OPERAND, next());
     }
     add_weighted(sums, values, memory_.passing[stage_][summed_]);
   }
 
  private:
   static IG_DEVICE int first_pair_row() {
-    return ptx::thread_index() / (2 * kWarpSize) * kPairRows;
+    return static_cast<int>(fresh_warp_index() / 2) * kPairRows;
   }
 
-  IG_DEVICE void load_if(bool wanted, ig_operand operand, const Step &step) const {
-    const ig_tensor &tensor = inputs_.operands[IG_QUERIES][operand];
-    const auto share = [&] {
-      return memory_.passing[stage_ ^ 1][operand].template share_in_warp<kPairRows>(
-          tensor, step.passing, first_pair_row());
-    };
-    const bool in_vectors = Shape::PassingTile::has_whole_vectors(tensor);
-    share().load_vectors_if(wanted && in_vectors);
-    if (wanted && !in_vectors) share().load();
+  IG_DEVICE void load(ig_operand operand, const Step &step) const {
+    memory_.passing[stage_ ^ 1][operand]
+        .template share_in_warp<kPairRows>(inputs_.operands[IG_QUERIES][operand], step.passing,
+                                           first_pair_row())
+        .load();
   }
 
   template <typename Visit>

@@ -49,7 +49,13 @@ class ScoreTile {
     if (is_partial_ || !is_unmasked(Mask::of(inputs_.geometry, sequence_))) hide_masked(values, 1);
   }
 
-  /* The same without the test for a tile that needs no mask. Each `pack` rows stand for one
+  /* Calls `work`, unless the tile is known to have neither a hidden score nor a large row. */
+  template <typename Work>
+  IG_DEVICE void unless_ordinary(Work work) const {
+    work();
+  }
+
+  /* apply_mask without the test for a tile that needs no mask. Each `pack` rows stand for one
    * query. */
   IG_DEVICE void hide_masked(typename Shape::Scores &values, uint32_t pack) const {
     const Mask mask = Mask::of(inputs_.geometry, sequence_);

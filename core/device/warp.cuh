@@ -11,6 +11,11 @@ IG_DEVICE int lane_index() { return ptx::fresh_lane_index(); }
 /* The same in every lane, as the compiler knows. */
 IG_DEVICE int warp_index() { return ptx::uniform(ptx::thread_index() / kWarpSize); }
 
+/* No address that follows from this stays in a register while the products run. */
+IG_DEVICE uint32_t fresh_warp_index() {
+  return static_cast<uint32_t>(ptx::fresh_thread_index()) / kWarpSize;
+}
+
 template <typename Number>
 IG_DEVICE Number warp_sum(Number value) {
   IG_UNROLL for (int lanes = 1; lanes < kWarpSize; lanes *= 2) value +=

@@ -63,7 +63,9 @@ class Epilogue {
   }
 
  private:
-  static IG_DEVICE int first_own_row() { return ptx::thread_index() / kWarpSize * IG_WARP_ROWS; }
+  static IG_DEVICE int first_own_row() {
+    return static_cast<int>(fresh_warp_index()) * IG_WARP_ROWS;
+  }
 
   /* Returns how many columns it stored. */
   template <typename Stored>

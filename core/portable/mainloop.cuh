@@ -28,6 +28,9 @@ struct Shape {
   static constexpr int kFirstSummed = kJob == IG_JOB_output ? IG_VALUE_OPERAND : IG_SCORE_OPERAND;
   static constexpr int kSummed =
       kJob == IG_JOB_d_bias || kJob == IG_JOB_lse ? 0 : (kJob == IG_JOB_dk_dv ? 2 : 1);
+  /* A third block hides more of the forward's softmax, where that spills no register. */
+  static constexpr int kBlocksPerSm =
+      kJob == IG_JOB_output && kFragments == 2 && kWidth == IG_SLAB && !ptx::kIsBlackwell ? 3 : 2;
 
   using OwnTile = Tile<Element, kRows, kWidth>;
   using PassingTile = Tile<Element, kStep, kWidth>;
@@ -68,6 +71,10 @@ IG_DEVICE void load_passing(typename Shape::PassingTile &tile, const ig_attentio
 template <typename Shape>
 class ResidentMainloop {
  public:
+  /* Some forwards have no registers for the addresses beside the scores. */
+  static constexpr bool kPreparesFirst = Shape::kBlocksPerSm > 2 ||
+                                         (ptx::kIsBlackwell && Shape::kDotted == 1);
+
   struct Memory {
     typename Shape::OwnTile own[Shape::kDotted];
     typename Shape::PassingTile passing[2][IG_OPERANDS];
@@ -85,6 +92,11 @@ class ResidentMainloop {
   }
 
   IG_DEVICE void prepare_next(const Step &next, bool has_next) {
+    if constexpr (kPreparesFirst) {
+      take_stage();
+      if (has_next) load(next);
+      return;
+    }
     const auto &tensors = inputs_.operands[Shape::kPassingSide];
     const bool in_vectors = Shape::PassingTile::has_whole_vectors(tensors[IG_SCORE_OPERAND]) &&
                             Shape::PassingTile::has_whole_vectors(tensors[IG_VALUE_OPERAND]) &&
@@ -98,10 +110,7 @@ class ResidentMainloop {
   }
 
   IG_DEVICE void dots(typename Shape::Scores &scores, ig_operand operand) {
-    if (operand == IG_SCORE_OPERAND) {
-      finish_loads();
-      stage_ ^= 1;
-    }
+    if (!kPreparesFirst && operand == IG_SCORE_OPERAND) take_stage();
     clear(scores);
     add_dots<Shape::kOwnSide == IG_KEYS>(scores, memory_.own[operand], Shape::fragment_row(0),
                                          memory_.passing[stage_][operand]);
@@ -113,6 +122,11 @@ class ResidentMainloop {
   }
 
  private:
+  IG_DEVICE void take_stage() {
+    finish_loads();
+    stage_ ^= 1;
+  }
+
   IG_DEVICE void load(const Step &step) {
     IG_UNROLL for (int operand = 0; operand < IG_OPERANDS; operand++) {
       load_passing<Shape>(memory_.passing[stage_ ^ 1][operand], inputs_, operand, step, 0);
@@ -129,6 +143,8 @@ class ResidentMainloop {
 template <typename Shape>
 class ChunkedMainloop {
  public:
+  static constexpr bool kPreparesFirst = true;
+
   struct Memory {
     typename Shape::OwnTile own[2];
     typename Shape::PassingTile passing[2];

@@ -88,9 +88,8 @@ class Tile {
 
   /* In a load by the whole block. */
   IG_DEVICE auto share(const ig_tensor &tensor, const TileOrigin &place, int first_column) {
-    /* With a fresh lane index, no address stays in registers while the products run. */
-    const int thread = (ptx::thread_index() & -kWarpSize) + lane_index();
-    return share_of<kRows, kPassRows>(tensor, place, first_column, 0, thread);
+    /* With a fresh index, no address stays in registers while the products run. */
+    return share_of<kRows, kPassRows>(tensor, place, first_column, 0, ptx::fresh_thread_index());
   }
 
   /* In one by a warp, of kCount of the tile's rows from `first` on. */

@@ -67,19 +67,26 @@ class Queue {
   bool found_;
 };
 
-/* The item knows whether a step needs its mask, which spares the warps a test. */
+/* The item knows whether a step needs its mask, or has a large row. So one branch guards both, and
+ * its test can go among the dot products. */
 template <typename Shape>
 class JudgedTile : public ScoreTile<Shape> {
  public:
-  IG_DEVICE JudgedTile(const ScoreTile<Shape> &tile, bool is_masked)
-      : ScoreTile<Shape>(tile), is_masked_(is_masked) {}
+  /* All lanes have the same `is_rare`. */
+  IG_DEVICE JudgedTile(const ScoreTile<Shape> &tile, bool is_rare)
+      : ScoreTile<Shape>(tile), is_rare_(is_rare) {}
+
+  template <typename Work>
+  IG_DEVICE void unless_ordinary(Work work) const {
+    if (is_rare_) work();
+  }
 
   IG_DEVICE void apply_mask(typename Shape::Scores &values) const {
-    if (ptx::any(is_masked_)) this->hide_masked(values, 1);
+    if (is_rare_) this->hide_masked(values, 1);
   }
 
  private:
-  const bool is_masked_;
+  const bool is_rare_;
 };
 
 /* An item that owns queries: its rows, and the key tiles that pass them, ascending. Tiles count
@@ -91,7 +98,7 @@ struct QueryItem {
   Parts parts;
   VisibleKeys visible;
   Span range;            /* the key tiles of this split */
-  Span unmasked[kWarps]; /* the key tiles that the band shows whole to each warp */
+  Span unmasked[kWarps]; /* for each warp, the key tiles that are ordinary but for a table */
   HeadTerms terms;
 
   /* False if the sequence has no such tile. */
@@ -132,18 +139,26 @@ struct QueryItem {
     mainloop.start(step(tile));
     bool crosses_border = false;
     IG_NO_UNROLL for (bool more = true; more; more = tile < range.end) {
-      if (ptx::any(crosses_border)) cross_border();
+      int next = 0;
+      bool is_partial = false;
+      bool is_rare = false;
+      const auto look_ahead = [&] {
+        is_partial = tiles().is_partial(tile);
+        const Span ordinary = unmasked[fresh_warp_index()];
+        is_rare = ptx::any(is_partial || !ordinary.holds(tile));
+        next = tiles().first_from(tile + 1, range.end);
+        mainloop.prepare_next(step(next), next < range.end);
+      };
+      if (Mainloop::kPreparesFirst) look_ahead();
+      if (crosses_border) cross_border();
       typename Shape::Scores scores;
       mainloop.dots(scores, IG_SCORE_OPERAND);
-      const int next = tiles().first_from(tile + 1, range.end);
-      mainloop.prepare_next(step(next), next < range.end);
-      const bool is_partial = tiles().is_partial(tile);
-      const bool is_masked = is_partial || !unmasked[ptx::thread_index() / kWarpSize].holds(tile);
-      visit(scores,
-            JudgedTile<Shape>({inputs, sequence, terms, first_row, tile * Shape::kStep, is_partial},
-                              is_masked));
-      crosses_border = (tile ^ next) * Shape::kStep >> inputs.splits.segment_bits != 0;
+      if (!Mainloop::kPreparesFirst) look_ahead();
+      const JudgedTile<Shape> score_tile(
+          {inputs, sequence, terms, first_row, tile * Shape::kStep, is_partial}, is_rare);
+      crosses_border = ptx::any((tile ^ next) * Shape::kStep >> inputs.splits.segment_bits != 0);
       tile = next;
+      visit(scores, score_tile);
     }
   }
 

@@ -27,9 +27,7 @@ class Forward {
   using Weights = forward::Weights<kTier == IG_TIER_full, Shape::kFragments, 1, Shape::kWidth / 2>;
 
  public:
-  /* A third block hides more of the softmax, where that spills no register. */
-  static constexpr int kBlocksPerSm =
-      kTier == IG_TIER_plain && kDim == IG_SLAB && !ptx::kIsBlackwell ? 3 : 2;
+  static constexpr int kBlocksPerSm = Shape::kBlocksPerSm;
 
   struct Memory {
     union {
