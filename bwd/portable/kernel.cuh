@@ -46,7 +46,7 @@ struct QueryGradient {
     const auto &item = memory.item;
     const backward::RowStats<Shape> stats(params.stats, inputs.geometry, item.sequence, item.head,
                                           item.first_row);
-    if (ptx::any(stats.has_mark()) && lane_index() == 0)
+    if (kTier == IG_TIER_plain && ptx::any(stats.has_mark()) && lane_index() == 0)
       memory.item.unmasked[fresh_warp_index()] = {};
     ptx::sync_warp();
     typename Shape::Accumulator dq = {};
@@ -166,7 +166,7 @@ struct KeyGradients {
       const GroupAscent::HeadTile current = next;
       const bool is_partial = kHasTable<kTier> && memory.is_partial[stage];
       const Span unmasked = item.unmasked[fresh_warp_index()];
-      const bool has_mark = memory.stats[stage].has_mark();
+      const bool has_mark = kTier == IG_TIER_plain && memory.stats[stage].has_mark();
       const bool is_rare = ptx::any(has_mark || is_partial || !unmasked.holds(current.tile));
       next = item.passing.after(table, current);
       const bool has_next = item.passing.goes_on(next);

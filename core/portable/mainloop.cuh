@@ -92,8 +92,9 @@ class ResidentMainloop {
   }
 
   IG_DEVICE void prepare_next(const Step &next, bool has_next) {
-    if constexpr (kPreparesFirst) {
-      take_stage();
+    if constexpr (kPreparesFirst) take_stage();
+    /* Beside the products of f32, a load's arithmetic hardly counts. */
+    if constexpr (kPreparesFirst || std::is_same_v<typename Shape::Element, float>) {
       if (has_next) load(next);
       return;
     }
