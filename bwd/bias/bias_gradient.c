@@ -43,7 +43,7 @@ ig_bias_parts ig_plan_bias_parts(ig_attention_plan *plan) {
   if (items == 0) return (ig_bias_parts){0};
   parts.batch = (int32_t)sums.shape[IG_AXIS_BATCH];
   /* A block for short sequences has a warp for each 16 queries. */
-  const int64_t warps = ig_clamp(ig_tiles_for(geometry->max_q, IG_WARP_ROWS), 1, 4);
+  const int64_t warps = ig_clamp(ig_tiles_for(plan->problem.max_q, IG_WARP_ROWS), 1, 4);
   const int64_t wanted = ig_clamp(4 / warps * ENOUGH_ITEMS / items, 1, INT32_MAX);
   const int64_t sharers[] = {[IG_AXIS_BATCH] = geometry->sequences,
                              [IG_AXIS_ROW] = ig_tiles_for(geometry->max_q, IG_BIAS_TILE),

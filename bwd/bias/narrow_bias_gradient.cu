@@ -124,6 +124,6 @@ class BiasGradient {
   using Kernel_##dtype##_##width = ig::short_sequences::BiasGradient<IG_ELEMENT_##dtype, width>; \
   IG_KERNEL(ig_narrow_bias_gradient_##dtype##_##width##_##tier, ig_bias_gradient_params,         \
             IG_PORTABLE_THREADS, 3,                                                              \
-            4 * Kernel_##dtype##_##width::kTileElements * sizeof(uint16_t),                      \
+            4 * sizeof(uint16_t) * Kernel_##dtype##_##width::kTileElements,                      \
             Kernel_##dtype##_##width::run);
 IG_NARROW_BIAS_KERNELS(IG_DEFINE)

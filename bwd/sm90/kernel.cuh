@@ -33,7 +33,8 @@ IG_DEVICE void run_block(const ig_sm90_backward_params &params) {
     shared.init();
   }
   if (kTier != IG_TIER_sparse && params.deferred.blocks > 0) {
-    constexpr int kSlabs = kColumns / IG_SLAB, kWarps = kThreads / kWarpSize;
+    constexpr int kSlabs = kColumns / IG_SLAB;
+    constexpr int kWarps = kThreads / kWarpSize;
     using Memory = Shared<kColumns, kRows>;
     static_assert(kWarps * sizeof(typename StatsWriter<Element, kSlabs>::Memory) <=
                   offsetof(Memory, stats));

@@ -79,7 +79,8 @@ static ig_status order_work(backward_call *call) {
   const ig_work_rule rule = {
       .side = IG_KEYS,
       .tile_rows = IG_KEY_TILE,
-      .sequence_head_sets = geometry->heads_k * main->parts.most_parts,
+      .sequence_head_sets =
+          ig_clamp((int64_t)geometry->heads_k * main->parts.most_parts, 0, UINT32_MAX),
       .tile_steps = ig_clamp(ig_tiles_for(most_steps, key_tiles), item_heads, INT32_MAX),
       .most_steps = most_steps,
       .section_steps = plan->banded ? band_steps : 2 * sms,

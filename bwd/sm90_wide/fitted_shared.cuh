@@ -53,9 +53,7 @@ struct Shared {
   Pipeline<kItems> item_pipeline;
   Pipeline<1> own_pipelines[kConsumers];
 
-  static IG_DEVICE int slabs(int operand) {
-    return operand == IG_SCORE_OPERAND ? kDim / IG_SLAB : kDimV / IG_SLAB;
-  }
+  static IG_DEVICE int slabs(int operand) { return (kDim - operand * (kDim - kDimV)) / IG_SLAB; }
 
   IG_DEVICE void init() {
     run_pipeline.init(kConsumerWarps);

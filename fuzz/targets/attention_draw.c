@@ -129,7 +129,7 @@ static void draw_sharing_sizes(igf_input *input, igh_attention_case *c, int64_t 
   enum { STRETCHES, PAIRS, DEFERRED };
   const int64_t kind = dim > TILE ? STRETCHES : igf_between(input, STRETCHES, DEFERRED);
   c->sequences = c->heads_k = c->heads_q = 1;
-  c->seq_q = 2 * IGF_SEGMENT + igf_extent(input, 0, TILE);
+  c->seq_q = 2 * (int64_t)IGF_SEGMENT + igf_extent(input, 0, TILE);
   c->seq_k = igf_extent(input, 1, 8);
   if (kind == PAIRS) {
     c->heads_q = igf_between(input, 2, 3);

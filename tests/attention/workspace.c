@@ -210,3 +210,32 @@ IGT_TEST(a_forward_without_room_for_key_splits_has_the_same_bits) {
   igh_attention_free(whole);
   igh_attention_free(split);
 }
+
+IGT_TEST(a_shared_bias_has_few_parts_though_its_sequences_are_short) {
+  static const int64_t unread[17];
+  igh_attention_case c = igt_bf16_case(32, 16, 16);
+  c.sequences = 16;
+  c.heads_q = c.heads_k = 32;
+  c.cu_seqlens_q = c.cu_seqlens_k = unread;
+  c.options.max_seqlen_q = c.options.max_seqlen_k = 128;
+  c.operands[IGH_BIAS] = (igh_operand_case){.present = true, .unit_axes = 3};
+  const double without = queried_bytes(&c, IGH_BACKWARD);
+  c.operands[IGH_D_BIAS].present = true;
+  cr_expect_leq(queried_bytes(&c, IGH_BACKWARD) - without, 18e6);
+}
+
+/* Their count would wrap round to 0 in 32 bits. */
+Test(sm90, too_many_stretches_are_refused) {
+  if (!igt_is_hopper()) cr_skip_test("only Hopper has stretches");
+  const int64_t heads = 1 << 29;
+  const ig_context context = {.size = sizeof context, .backend = igt_backend()};
+  const ig_tensor q = ig_tensor4(NULL, IG_BF16, 1, 16384, heads, 8);
+  const ig_tensor k = ig_tensor4(NULL, IG_BF16, 1, 1, heads, 8);
+  const ig_attention attention = {
+      sizeof attention, q, k, k, q, .lse = ig_tensor3(NULL, IG_F32, 1, heads, 16384)};
+  const ig_attention_grads grads = {.size = sizeof grads, .d_o = q, .dq = q, .dk = k, .dv = k};
+  size_t bytes = 0;
+  cr_expect_eq(ig_attention_backward_workspace(&context, &attention, &grads, &bytes),
+               IG_UNSUPPORTED);
+  cr_expect_not_null(strstr(ig_last_error(), "2^31"));
+}
