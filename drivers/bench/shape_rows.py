@@ -13,6 +13,8 @@ GQA_RATIOS = (1, 1, 2, 4, 7, 8)
 LEAST_US, MOST_US = 100, 50_000
 # No peer is faster than these, so they bound a row's batch before anything runs.
 FLOPS_A_US, BYTES_A_US = 8e8, 3e6
+# In Q or K. The inputs, two sets of results and a peer's f32 gradients then fit in 80 GB.
+MOST_ELEMENTS = 2**30
 
 
 def make_row(b: int, queries: int, keys: int, h: int, hk: int, d: int, **options: Any) -> Row:
@@ -53,6 +55,11 @@ def least_microseconds(row: Row) -> float:
     return max(flops / FLOPS_A_US, 3 * 2 * elements / BYTES_A_US)
 
 
+def most_elements(row: Row) -> int:
+    """Of the row's largest tensor."""
+    return row.b * row.d * max((row.q or row.s) * row.h, row.s * row.hk)
+
+
 def drawn_rows(seed: int) -> Iterator[Row]:
     """An endless run of rows, which the seed alone decides."""
     random = Random(seed)
@@ -66,5 +73,6 @@ def drawn_rows(seed: int) -> Iterator[Row]:
         d, hk, ratio = random.choice(DIMS), log_uniform(1, 32), random.choice(GQA_RATIOS)
         mask = "causal" if random.random() < 0.5 and keys == queries else "none"
         sizes = (queries, keys, hk * ratio, hk, d)
-        if most := int(MOST_US / least_microseconds(make_row(1, *sizes, mask=mask))):
+        one = make_row(1, *sizes, mask=mask)
+        if most := min(int(MOST_US / least_microseconds(one)), MOST_ELEMENTS // most_elements(one)):
             yield make_row(log_uniform(1, most), *sizes, mask=mask)

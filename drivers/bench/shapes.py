@@ -3,7 +3,7 @@
 import argparse
 import importlib.util
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -23,6 +23,7 @@ from timing import Timer
 PYTORCHS = ("cudnn", "fa2", "efficient")
 PASSES = {**{name: (name,) for name in DIRECTIONS}, "both": DIRECTIONS}
 WORST_SHOWN = 10
+MOST_UNSERVED = 10
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,9 @@ class Race:
     def ratio(self, passes: str) -> float | None:
         ours, best = self._time(ISOGRAD, passes), self.best(passes)
         return best[0] / ours if ours and best else None
+
+    def has_failed(self) -> bool:
+        return any(r.failure for r in self.results if r.peer == ISOGRAD)
 
     def cells(self) -> list[str]:
         row, best = self.row, self.best("both")
@@ -76,17 +80,22 @@ def run_race(
     return Race(name, problem.row, results)
 
 
-def drawn_races(seed: int, count: int, run: Callable[[str, Row], Race]) -> list[Race]:
-    """A row on which isograd fails always counts, and one that no peer serves ends the draws."""
+def drawn_races(seed: int, run: Callable[[str, Row], Race]) -> Iterator[Race]:
+    """The draws that count, as one on which isograd fails always does.
 
-    def counts(race: Race) -> bool:
+    One that no peer serves is passed over. Many of those in a row end the draws.
+    """
+    unserved = 0
+    for number, row in enumerate(drawn_rows(seed), 1):
+        race = run(f"draw {number}", row)
         best = race.best("both")
-        if best is None:
-            raise RuntimeError("\n".join(["no peer serves a drawn row", *failures(race.results)]))
-        return LEAST_US <= best[0] <= MOST_US or race.ratio("both") is None
-
-    races = (run(f"draw {number}", row) for number, row in enumerate(drawn_rows(seed), 1))
-    return list(islice(filter(counts, races), count))
+        unserved = 0 if best else unserved + 1
+        if race.has_failed() or (best and LEAST_US <= best[0] <= MOST_US):
+            yield race
+        if unserved == MOST_UNSERVED:
+            lines = [f"no peer serves {unserved} draws in a row", *failures(race.results)]
+            print(*lines, sep="\n", file=sys.stderr)
+            return
 
 
 def report(title: str, races: list[Race], shown: int | None = None) -> str:
@@ -124,9 +133,12 @@ def main() -> int:
     peers, timer = all_peers(library), Timer(options.repeats, rest_ms=20)
 
     def run(rivals: tuple[str, ...], name: str, row: Row) -> Race:
+        # A run that hangs or is stopped has then named its row, and given those before it.
         print(f"{name}: {row}", file=sys.stderr)
         chosen = [peers[peer] for peer in (ISOGRAD, *rivals)]
-        return run_race(name, Problem(row, library), chosen, timer, checked=not options.no_check)
+        race = run_race(name, Problem(row, library), chosen, timer, checked=not options.no_check)
+        print(*race.cells(), sep=" | ", file=sys.stderr)
+        return race
 
     print(compare.describe(options))
     models = [run(PYTORCHS, name, MODELS[name]) for name in options.models]
@@ -138,12 +150,11 @@ def main() -> int:
 
         chart.draw_ratios(options.chart, ratios, torch.cuda.get_device_name())
     rivals = (*PYTORCHS, "fa3") if importlib.util.find_spec(FA3_MODULE) else PYTORCHS
-    drawn = drawn_races(options.seed, options.draws, partial(run, rivals))
+    drawn = list(islice(drawn_races(options.seed, partial(run, rivals)), options.draws))
     if drawn:
         title = f"The worst of {len(drawn)} shapes drawn from seed {options.seed}"
         print("\n" + report(f"{title}, beside {', '.join(rivals)}", drawn, WORST_SHOWN))
-    results = (result for race in models + drawn for result in race.results)
-    return int(any(result.failure for result in results if result.peer == ISOGRAD))
+    return int(len(drawn) < options.draws or any(race.has_failed() for race in models + drawn))
 
 
 if __name__ == "__main__":

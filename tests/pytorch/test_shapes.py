@@ -44,6 +44,11 @@ def test_the_draws_follow_their_seed_and_their_rules():
     assert {row.h // row.hk for row in rows} == set(shape_rows.GQA_RATIOS)
     assert all(16 <= n <= 32768 for row in rows for n in (row.s, row.q or row.s))
     assert all(shape_rows.least_microseconds(row) <= shape_rows.MOST_US for row in rows)
+    queries, keys = (
+        [row.b * (row.q or row.s) * row.h * row.d for row in rows],
+        [row.b * row.s * row.hk * row.d for row in rows],
+    )
+    assert 2**29 < max(queries) <= 2**30 and 2**29 < max(keys) <= 2**30
     kinds = Counter((row.cross, row.causal) for row in rows)
     shares = {kind: count / len(rows) for kind, count in kinds.items()}
     expected = {(True, False): 0.25, (False, True): 0.375, (False, False): 0.375}
@@ -73,11 +78,24 @@ def test_both_passes_are_held_to_one_peer_and_the_worst_rows_come_first():
     assert "isograd failed the backward" in text
 
 
-def test_a_draw_counts_by_its_peers_time_or_by_our_failure():
-    times = iter([(1, 1), (1, 200), (1, 10**6), (None, 1)])
+def counted_draws(times):
+    """The names of the draws that count, given each one's forward times: ours and a peer's."""
+    times = iter(times)
 
     def run(name, _):
         ours, theirs = next(times)
         return race_of(name, isograd=(ours, 1), a=(theirs, 1))
 
-    assert [race.name for race in shapes.drawn_races(1, 2, run)] == ["draw 2", "draw 4"]
+    return (race.name for race in shapes.drawn_races(1, run))
+
+
+def test_a_draw_counts_by_its_peers_time_or_by_our_failure():
+    times = [(1, 1), (1, 200), (1, 10**6), (None, 1), (1, None), (None, None), (1, 200)]
+    assert list(islice(counted_draws(times), 4)) == ["draw 2", "draw 4", "draw 6", "draw 7"]
+
+
+def test_only_many_unserved_draws_in_a_row_end_the_draws(capsys):
+    unserved = [(1, None)] * (shapes.MOST_UNSERVED - 1)
+    times = [*unserved, (1, 200), *unserved, (1, 200), *unserved, (1, None), (1, 200)]
+    assert list(counted_draws(times)) == ["draw 10", "draw 20"]
+    assert "no peer serves 10 draws in a row\n- a failed the forward" in capsys.readouterr().err
