@@ -14,6 +14,12 @@ class Consumer {
   using Memory = Shared<kInSlabs<kDim>, kRows>;
   /* Fewer columns leave the registers to hold V, which spares shared memory's bandwidth. */
   static constexpr bool kHoldsValues = kDim < kInSlabs<kDim>;
+  /* Spare registers hold a lane's addresses, and statistics that are read while a product runs.
+   * Both would otherwise be found while the tensor cores wait. */
+  static constexpr bool kHasSpare = !kHasShaping<kTier> && !kHasDropout<kTier>;
+  static constexpr int kEarlyColumns = kRows == IG_SLAB ? 16 : 4; /* as many as fit */
+  using Statistic = ColumnStatistic<kRows / 2, kHasSpare ? kEarlyColumns : 0>;
+  using ScoreTile = Tile<IG_KEY_TILE, kRows>;
   using Scores = float[kRows / 2];
   using QueryGradient = float[kTileValues];
 
@@ -92,7 +98,7 @@ class Consumer {
     start_scores(scores, q_);
     start_d_weights(d_weights);
     ping_pong_.pass();
-    take_gradients(scores, d_weights, 0);
+    take_gradients(scores, d_weights, statistic(&ig_row_stats::lse), 0);
   }
 
   /* Starts dQ, dV and dK of the step before, and then the scores of this one. The order of the
@@ -125,8 +131,9 @@ class Consumer {
     finish_dv_dk<1>();
     Scores d_weights;
     start_d_weights(d_weights);
+    const Statistic lses = statistic(&ig_row_stats::lse);
     if (has_dq(step)) epilogue_.close();
-    take_gradients(scores, d_weights, step);
+    take_gradients(scores, d_weights, lses, step);
   }
 
   /* The producer cannot load the next item's K until both halves of the last dQ are done, so they
@@ -207,8 +214,13 @@ class Consumer {
     return kHasDropout<kTier> && params_.terms.dropout.threshold != 0;
   }
 
+  IG_DEVICE Statistic statistic(float (ig_row_stats::*which)[2]) const {
+    return {shared_.stats[d_o_.stage], which, lane_index()};
+  }
+
   /* Turns scores into P and dP into dS, and leaves both where the next products want them. */
-  IG_DEVICE void take_gradients(Scores &scores, Scores &d_weights, int step) {
+  IG_DEVICE void take_gradients(Scores &scores, Scores &d_weights, const Statistic &lses,
+                                int step) {
     uint32_t kept[2] = {UINT32_MAX, UINT32_MAX};
     if (drops()) {
       KeepBits<kRows, true>::draw(params_.terms, step_terms().head.stream, step_terms().first_query,
@@ -217,33 +229,32 @@ class Consumer {
     if constexpr (kHasShaping<kTier>) {
       take_shaped_gradients(scores, d_weights, step, kept);
     } else {
-      take_plain_gradients(scores, d_weights, step, kept);
+      take_plain_gradients(scores, d_weights, lses, step, kept);
     }
     ptx::fence_async_shared();
   }
 
-  IG_DEVICE void take_plain_gradients(Scores &scores, Scores &d_weights, int step,
-                                      const uint32_t (&kept)[2]) {
-    const int lane = lane_index();
+  IG_DEVICE void take_plain_gradients(Scores &scores, Scores &d_weights, const Statistic &lses,
+                                      int step, const uint32_t (&kept)[2]) {
     const bool unmasked = is_unmasked(step); /* found while the products run */
     finish_product<1>(scores);
     lower_large(scores);
-    with_column_stats(shared_.stats[d_o_.stage], &ig_row_stats::lse, lane, [&](int i, float lse) {
+    lses.visit([&](int i, float lse) {
       scores[i] = ptx::exp2(ptx::fma(scores[i], params_.terms.scale_log2, -lse));
     });
+    const Statistic deltas = statistic(&ig_row_stats::delta);
     if (!unmasked) apply_mask(scores);
     finish_product<0>(d_weights);
-    with_column_stats(
-        shared_.stats[d_o_.stage], &ig_row_stats::delta, lane, [&](int i, float delta) {
-          if constexpr (!kHasDropout<kTier>) {
-            d_weights[i] = scores[i] * (d_weights[i] - delta);
-          } else {
-            const float dropped = -scores[i] * delta;
-            if (!has_bit(kept, i)) scores[i] = 0;
-            d_weights[i] =
-                ptx::fma(scores[i] * params_.terms.dropout.keep_scale, d_weights[i], dropped);
-          }
-        });
+    deltas.visit([&](int i, float delta) {
+      if constexpr (!kHasDropout<kTier>) {
+        d_weights[i] = scores[i] * (d_weights[i] - delta);
+      } else {
+        const float dropped = -scores[i] * delta;
+        if (!has_bit(kept, i)) scores[i] = 0;
+        d_weights[i] =
+            ptx::fma(scores[i] * params_.terms.dropout.keep_scale, d_weights[i], dropped);
+      }
+    });
     round_d_scores(d_weights, step);
     weights_.template round<Element>(scores);
   }
@@ -300,8 +311,11 @@ class Consumer {
 
   IG_DEVICE void round_d_scores(const Scores &d_scores, int step) {
     d_scores_.template round<Element>(d_scores);
-    shared_.d_scores[step & 1].write(warp_ * IG_WARP_ROWS, d_scores_);
+    shared_.d_scores[step & 1].write(kHasSpare ? d_scores_place_ : find_d_scores_place(),
+                                     d_scores_);
   }
+
+  IG_DEVICE auto find_d_scores_place() const { return ScoreTile::place_of(warp_ * IG_WARP_ROWS); }
 
   IG_DEVICE void apply_mask(Scores &weights) const {
     const Mask mask = Mask::of(params_.geometry, item().sequence);
@@ -318,7 +332,8 @@ class Consumer {
   Memory &shared_;
   const int warp_; /* among the consumers' warps */
   const PingPong<kConsumers> ping_pong_;
-  Epilogue<Element> epilogue_;
+  Epilogue<Element, kHasSpare> epilogue_;
+  const typename ScoreTile::Place d_scores_place_ = find_d_scores_place();
   PipelineState<kItems> item_;
   PipelineState<1> keys_;
   PipelineState<kQueryStages> q_;

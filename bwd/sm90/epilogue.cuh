@@ -26,21 +26,20 @@ union SlotRows {
 /* Where a lane's values i and i + 1 of a product lie there. */
 class PairPlaces {
  public:
-  IG_DEVICE explicit PairPlaces(int lane) {
-    const auto row = static_cast<int>(static_cast<uint32_t>(lane) / 4);
-    IG_UNROLL for (int i = 0; i < 4; i++) {
-      bytes_[i] = 4 * (row * IG_SLAB + accumulator_column(row, 8 * i + 2 * (lane & 3)));
-    }
+  IG_DEVICE PairPlaces() {
+    const auto lane = static_cast<uint32_t>(lane_index());
+    const auto row = static_cast<int>(lane / 4);
+    first_bytes_ = 4 * (row * IG_SLAB + accumulator_column(row, static_cast<int>(lane % 4 * 2)));
   }
 
   IG_DEVICE Vector<float, 2> &at(SlotRows &rows, int i) const {
     /* NOLINTNEXTLINE(bugprone-implicit-widening-of-multiplication-result): shared memory */
     char *start = reinterpret_cast<char *>(&rows.pairs[8 * half_of(i)][i / 16 * 16]);
-    return *reinterpret_cast<Vector<float, 2> *>(start + bytes_[i / 4 % 4]);
+    return *reinterpret_cast<Vector<float, 2> *>(start + (first_bytes_ ^ i / 4 % 4 * 32));
   }
 
  private:
-  int bytes_[4];
+  uint32_t first_bytes_;
 };
 
 using Slot = SlotRows[kWarpgroupWarps];
@@ -62,8 +61,8 @@ struct SlotSignals {
 };
 
 /* A consumer's side of the slots. The two consumers' tiles alternate, and the second's comes
- * first. */
-template <typename Element>
+ * first. With kHoldsPlaces, a lane's place in a slot stays in a register. */
+template <typename Element, bool kHoldsPlaces>
 class Epilogue {
  public:
   IG_DEVICE Epilogue(Slot *slots, SlotSignals *signals, int warp)
@@ -93,7 +92,7 @@ class Epilogue {
   IG_DEVICE void write(SlotContents contents, const float (&product)[kCount], int slab,
                        const ig_gradient_accumulator &accumulator) {
     SlotRows &rows = slots_[slot_][warp_];
-    const PairPlaces places(lane_index());
+    const PairPlaces places = kHoldsPlaces ? places_ : PairPlaces();
     float totals[kTileValues];
     IG_UNROLL for (int i = 0; i < kTileValues; i++) {
       const int at = slab * kTileValues + i;
@@ -132,6 +131,7 @@ class Epilogue {
   Slot *slots_;
   SlotSignals *signals_;
   const int consumer_, warp_;
+  const PairPlaces places_;
   int slot_;
   uint32_t parities_ = 0; /* a parity for each slot */
 };

@@ -93,14 +93,28 @@ struct alignas(1024) Tile {
         read(first_row, step, packed.words[step]);
   }
 
-  /* A warp writes the first columns of its 16 rows, from `first_row`, a multiple of 16. */
+  /* Where a lane starts, in a warp's write of the 16 rows from a multiple of 16. */
+  struct Place {
+    uint32_t bytes;
+  };
+
+  static IG_DEVICE Place place_of(int first_row) {
+    const auto lane = static_cast<uint32_t>(lane_index());
+    return {(first_row + lane % 16) * kRowBytes + (lane / 16 ^ lane % 8) * 16};
+  }
+
+  /* A warp writes the first columns of those rows. */
+  template <int kFirst>
+  IG_DEVICE void write(Place place, const Packed<kFirst> &packed) {
+    IG_UNROLL for (int step = 0; step < kFirst / 16; step++) {
+      char *slab = reinterpret_cast<char *>(chunks[step / 4]);
+      ptx::store_matrices(slab + (place.bytes ^ step % 4 * 32), packed.words[step]);
+    }
+  }
+
   template <int kFirst>
   IG_DEVICE void write(int first_row, const Packed<kFirst> &packed) {
-    const int lane = lane_index();
-    IG_UNROLL for (int step = 0; step < kFirst / 16; step++) {
-      const int chunk = (lane / 16 ^ lane % 8) ^ (2 * (step % 4));
-      ptx::store_matrices(&chunks[step / 4][first_row + lane % 16][chunk], packed.words[step]);
-    }
+    write(place_of(first_row), packed);
   }
 };
 
