@@ -7,6 +7,10 @@
 
 namespace ig {
 
+IG_DEVICE int slab_width(const ig_gradient_accumulator &accumulator, int slab) {
+  return lesser<int>(accumulator.columns - slab * IG_SLAB, IG_SLAB);
+}
+
 /* The query rows or the key rows of one sequence, in an accumulator. */
 struct AccumulatorRows {
   int64_t first;
@@ -18,8 +22,8 @@ struct AccumulatorRows {
 
   IG_DEVICE int64_t value_offset(const ig_gradient_accumulator &accumulator, int head, int slab,
                                  int row) const {
-    return ((int64_t{head} * accumulator.slabs + slab) * accumulator.rows + first + row) *
-           accumulator.width;
+    return (int64_t{head} * accumulator.columns + int64_t{slab} * IG_SLAB) * accumulator.rows +
+           (first + row) * slab_width(accumulator, slab);
   }
 
   /* One spare tile for each sequence keeps their semaphores apart. */

@@ -47,18 +47,15 @@ class Consumer {
       }
       ptx::sync_warp();
       shared_.item_pipeline.release(item_.stage);
-      IG_UNROLL for (int slab = 0; slab < Memory::kSlabs; slab++) {
-        epilogue_.send(dv_, slab, params_.accumulators[IG_DV]);
-      }
-      IG_UNROLL for (int slab = 0; slab < Memory::kSlabs; slab++) {
-        epilogue_.send(dk_, slab, params_.accumulators[IG_DK]);
-      }
+      epilogue_.send_slabs(dv_, params_.accumulators[IG_DV]);
+      epilogue_.send_slabs(dk_, params_.accumulators[IG_DK]);
     }
   }
 
  private:
   IG_DEVICE const Item &item() const { return shared_.items[item_.stage]; }
   IG_DEVICE bool leads() const { return ping_pong_.consumer == 0; }
+  IG_DEVICE int dq_slab() const { return Memory::dq_slab(ping_pong_.consumer); }
   /* Consumer 0's dQ lags one more step, so it has none in step 1. */
   IG_DEVICE bool has_dq(int step) const { return step + ping_pong_.consumer > 1; }
 
@@ -112,7 +109,7 @@ class Consumer {
     shared_.q_pipeline.wait_full(next_queries());
     start_dv_dk(step - 1);
     finish_product<2>(dq);
-    if (has_dq(step)) epilogue_.write(contents, dq, 0, params_.accumulators[IG_DQ]);
+    if (has_dq(step)) epilogue_.write(contents, dq, dq_slab(), params_.accumulators[IG_DQ]);
 
     /* The scores fit only in the registers that dQ has just left, and ptxas would not see that.
      * Starting them as a copy of dQ shows it; the product overwrites them. */
@@ -148,14 +145,14 @@ class Consumer {
     if (leads()) ping_pong_.pass();
     finish_product<2>(dq);
     if (!leads()) shared_.k_pipeline.release(0);
-    if (has_dq(steps)) epilogue_.send(dq, 0, params_.accumulators[IG_DQ]);
+    if (has_dq(steps)) epilogue_.send(dq, dq_slab(), params_.accumulators[IG_DQ]);
     finish_dv_dk<0>();
     if (!leads()) return;
     ping_pong_.wait();
     start_dq(dq, steps + 1);
     finish_product<0>(dq);
     shared_.k_pipeline.release(0);
-    epilogue_.send(dq, 0, params_.accumulators[IG_DQ]);
+    epilogue_.send(dq, dq_slab(), params_.accumulators[IG_DQ]);
   }
 
   template <int kColumns>
@@ -185,7 +182,7 @@ class Consumer {
     start_product<Element, IG_KEY_TILE>(
         dq,
         operand<Major::mn>(shared_.d_scores[step & 1], Memory::dq_row_block(ping_pong_.consumer)),
-        operand<Major::mn>(shared_.k, Memory::dq_slab(ping_pong_.consumer)));
+        operand<Major::mn>(shared_.k, dq_slab()));
   }
 
   IG_DEVICE void start_dv_dk(int step) {
@@ -332,7 +329,7 @@ class Consumer {
   Memory &shared_;
   const int warp_; /* among the consumers' warps */
   const PingPong<kConsumers> ping_pong_;
-  Epilogue<Element, kHasSpare> epilogue_;
+  Epilogue<Element, kDim, kHasSpare> epilogue_;
   const typename ScoreTile::Place d_scores_place_ = find_d_scores_place();
   PipelineState<kItems> item_;
   PipelineState<1> keys_;

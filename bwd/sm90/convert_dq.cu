@@ -27,13 +27,14 @@ IG_DEVICE void convert_rows(const ig_convert_dq_params &params, const Sequence &
   IG_NO_UNROLL for (int at = lane_index(); at < output.shape[IG_AXIS_DIM]; at += kWarpSize) {
     const int64_t source =
         in_workspace.value_offset(params.accumulator, head, at / IG_SLAB, first_row);
+    const int width = slab_width(params.accumulator, at / IG_SLAB);
     const int64_t target =
         row_offset(output, rows, head, first_row) + at * output.strides[IG_AXIS_DIM];
     float values[kRowsAtOnce] = {};
     IG_UNROLL for (int row = 0; row < kRowsAtOnce; row++) {
       if (summed && row < count) {
-        const int place = accumulator_column(row, at) & (params.accumulator.width - 1);
-        values[row] = params.accumulator.values[source + (row * params.accumulator.width + place)];
+        const int place = accumulator_column(row, at) & (width - 1);
+        values[row] = params.accumulator.values[source + (row * width + place)];
       }
     }
     /* A sum of zeros must act like no sum at all, so it leaves even a -0 in place. */

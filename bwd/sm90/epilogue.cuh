@@ -17,13 +17,28 @@ constexpr int kTileValues = IG_SLAB / 2; /* in one thread */
  * its split alone, or added to what the writer has fetched. */
 enum class SlotContents : int { split, rounded, added_and_rounded };
 
-/* A warp's rows of a slot. */
+/* A warp's rows of a slot, for a slab of kWidth columns. */
+template <int kWidth>
 union SlotRows {
-  Vector<float, 2> pairs[IG_WARP_ROWS][IG_SLAB / 2];
+  Vector<float, 2> pairs[IG_WARP_ROWS][kWidth / 2];
   Tile<IG_WARP_ROWS, IG_SLAB> rounded;
 };
 
-/* Where a lane's values i and i + 1 of a product lie there. */
+/* The rows of a half slab lie together too, so that they move as one run. */
+struct Slot {
+  template <int kWidth>
+  IG_DEVICE SlotRows<kWidth> &rows(int warp) {
+    return reinterpret_cast<SlotRows<kWidth> *>(whole)[warp];
+  }
+
+  SlotRows<IG_SLAB> whole[kWarpgroupWarps];
+};
+
+/* The columns that a kernel for kDim sends of its last slab. */
+template <int kDim>
+constexpr int kLastWidth = IG_SLAB - (kInSlabs<kDim> - kDim);
+
+/* Where a lane's values i and i + 1 of a product lie in a warp's rows. */
 class PairPlaces {
  public:
   IG_DEVICE PairPlaces() {
@@ -32,17 +47,17 @@ class PairPlaces {
     first_bytes_ = 4 * (row * IG_SLAB + accumulator_column(row, static_cast<int>(lane % 4 * 2)));
   }
 
-  IG_DEVICE Vector<float, 2> &at(SlotRows &rows, int i) const {
+  template <int kWidth>
+  IG_DEVICE Vector<float, 2> &at(SlotRows<kWidth> &rows, int i) const {
+    const uint32_t first = first_bytes_ - first_bytes_ / (4 * IG_SLAB) * (4 * (IG_SLAB - kWidth));
     /* NOLINTNEXTLINE(bugprone-implicit-widening-of-multiplication-result): shared memory */
     char *start = reinterpret_cast<char *>(&rows.pairs[8 * half_of(i)][i / 16 * 16]);
-    return *reinterpret_cast<Vector<float, 2> *>(start + (first_bytes_ ^ i / 4 % 4 * 32));
+    return *reinterpret_cast<Vector<float, 2> *>(start + (first ^ i / 4 % 4 * 32));
   }
 
  private:
-  uint32_t first_bytes_;
+  uint32_t first_bytes_; /* in a whole slab */
 };
-
-using Slot = SlotRows[kWarpgroupWarps];
 
 struct SlotSignals {
   /* The slot is free. Each consumer has its own, since it must see every phase that it waits on. */
@@ -62,7 +77,7 @@ struct SlotSignals {
 
 /* A consumer's side of the slots. The two consumers' tiles alternate, and the second's comes
  * first. With kHoldsPlaces, a lane's place in a slot stays in a register. */
-template <typename Element, bool kHoldsPlaces>
+template <typename Element, int kDim, bool kHoldsPlaces>
 class Epilogue {
  public:
   IG_DEVICE Epilogue(Slot *slots, SlotSignals *signals, int warp)
@@ -72,9 +87,18 @@ class Epilogue {
         warp_(warp % kWarpgroupWarps),
         slot_(1 - consumer_) {}
 
-  /* Sends one slab of a product. */
-  template <int kCount>
-  IG_DEVICE void send(const float (&product)[kCount], int slab,
+  /* Sends every slab of a gradient. */
+  template <int kSlab = 0>
+  IG_DEVICE void send_slabs(const float (&gradient)[kDim / 2],
+                            const ig_gradient_accumulator &accumulator) {
+    constexpr int kEnd = (kSlab + 1) * IG_SLAB < kDim ? (kSlab + 1) * IG_SLAB : kDim;
+    write_columns(open(), columns_of<kSlab * IG_SLAB, kEnd>(gradient), accumulator);
+    close();
+    if constexpr (kEnd < kDim) send_slabs<kSlab + 1>(gradient, accumulator);
+  }
+
+  /* Sends a product that is the gradient's slab `slab`. */
+  IG_DEVICE void send(const float (&product)[kTileValues], int slab,
                       const ig_gradient_accumulator &accumulator) {
     write(open(), product, slab, accumulator);
     close();
@@ -88,33 +112,12 @@ class Epilogue {
     return static_cast<SlotContents>(ptx::uniform(static_cast<int>(signals.contents)));
   }
 
-  template <int kCount>
-  IG_DEVICE void write(SlotContents contents, const float (&product)[kCount], int slab,
+  IG_DEVICE void write(SlotContents contents, const float (&product)[kTileValues], int slab,
                        const ig_gradient_accumulator &accumulator) {
-    SlotRows &rows = slots_[slot_][warp_];
-    const PairPlaces places = kHoldsPlaces ? places_ : PairPlaces();
-    float totals[kTileValues];
-    IG_UNROLL for (int i = 0; i < kTileValues; i++) {
-      const int at = slab * kTileValues + i;
-      totals[i] = at < kCount ? product[at] : 0;
-    }
-    if (contents == SlotContents::split) {
-      IG_UNROLL for (int i = 0; i < kTileValues; i += 2) {
-        places.at(rows, i) = {{totals[i], totals[i + 1]}};
-      }
+    if (kLastWidth<kDim> < IG_SLAB && slab > 0) {
+      write_columns(contents, columns_of<0, kLastWidth<kDim>>(product), accumulator);
     } else {
-      if (contents == SlotContents::added_and_rounded) {
-        IG_UNROLL for (int i = 0; i < kTileValues; i += 2) {
-          const Vector<float, 2> earlier = places.at(rows, i);
-          totals[i] += earlier.at[0];
-          totals[i + 1] += earlier.at[1];
-        }
-        ptx::sync_warp();
-      }
-      IG_UNROLL for (float &total : totals) total *= accumulator.scale;
-      Packed<IG_SLAB> rounded;
-      rounded.template round<Element>(totals);
-      rows.rounded.write(0, rounded);
+      write_columns(contents, product, accumulator);
     }
   }
 
@@ -128,6 +131,33 @@ class Epilogue {
   }
 
  private:
+  template <int kCount>
+  IG_DEVICE void write_columns(SlotContents contents, const float (&product)[kCount],
+                               const ig_gradient_accumulator &accumulator) {
+    auto &rows = slots_[slot_].rows<2 * kCount>(warp_);
+    const PairPlaces places = kHoldsPlaces ? places_ : PairPlaces();
+    float totals[kCount];
+    IG_UNROLL for (int i = 0; i < kCount; i++) totals[i] = product[i];
+    if (contents == SlotContents::split) {
+      IG_UNROLL for (int i = 0; i < kCount; i += 2) {
+        places.at(rows, i) = {{totals[i], totals[i + 1]}};
+      }
+    } else {
+      if (contents == SlotContents::added_and_rounded) {
+        IG_UNROLL for (int i = 0; i < kCount; i += 2) {
+          const Vector<float, 2> earlier = places.at(rows, i);
+          totals[i] += earlier.at[0];
+          totals[i + 1] += earlier.at[1];
+        }
+        ptx::sync_warp();
+      }
+      IG_UNROLL for (float &total : totals) total *= accumulator.scale;
+      Packed<2 * kCount> rounded;
+      rounded.template round<Element>(totals);
+      rows.rounded.write(0, rounded);
+    }
+  }
+
   Slot *slots_;
   SlotSignals *signals_;
   const int consumer_, warp_;

@@ -58,7 +58,7 @@ IG_DEVICE void run_block(const ig_sm90_backward_params &params) {
     if (warp == 0) {
       Producer<kColumns, kRows, kTier>(params, shared).run();
     } else {
-      run_writer<kTier>(params, shared, warp - 1);
+      run_writer<kTier, kDim>(params, shared, warp - 1);
     }
   } else {
     ptx::grow_registers<Registers::kConsumer>();

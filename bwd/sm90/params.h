@@ -12,13 +12,13 @@ enum { IG_GRADIENT_TILE_ROWS = 64 };
 
 /* Where the splits of one gradient are summed, in f32. */
 typedef struct {
-  float *values; /* [heads][slabs][rows][width] */
+  float *values; /* [heads][slabs][rows][the slab's width] */
   int64_t rows;
   /* In the counters, [heads][slabs][tiles] semaphores. Each counts the splits added to its tile. */
   uint32_t first_semaphore, tiles;
   int32_t slabs;
-  int32_t width; /* IG_SLAB, or a smaller power of two that holds a narrow head */
-  int32_t fused; /* the last split scales, rounds and stores the sum; otherwise ConvertDQ does */
+  int32_t columns; /* of all slabs. The last one's width is a power of two, up to IG_SLAB */
+  int32_t fused;   /* the last split scales, rounds and stores the sum; otherwise ConvertDQ does */
   float scale;
 } ig_gradient_accumulator;
 

@@ -92,7 +92,9 @@ static ig_status order_work(backward_call *call) {
   return ig_plan_sequences(plan, 1, &rule, &main->schedule, NULL);
 }
 
-static int row_width(int64_t dim) {
+static int accumulator_columns(const backward_call *call, int64_t dim) {
+  const int fitted = call->chosen.fitted_dims[IG_SCORE_OPERAND];
+  if (dim > IG_SLAB) return fitted != 0 ? fitted : 2 * IG_SLAB;
   if (dim <= 16) return dim <= 8 ? 8 : 16;
   return dim < 32 ? 32 : IG_SLAB;
 }
@@ -111,7 +113,7 @@ static ig_status describe_accumulators(backward_call *call) {
         .first_semaphore = (uint32_t)call->counter_count,
         .tiles = (uint32_t)tiles,
         .slabs = (int32_t)ig_tiles_for(output->shape[IG_AXIS_DIM], IG_SLAB),
-        .width = row_width(output->shape[IG_AXIS_DIM]),
+        .columns = accumulator_columns(call, output->shape[IG_AXIS_DIM]),
         .fused = !plan->problem.grads.accumulate && output->dtype != IG_F32 &&
                  ig_rows_in_vectors(output),
         .scale = gradient == IG_DV ? plan->terms.dropout.keep_scale : (float)plan->problem.scale};
@@ -119,7 +121,8 @@ static ig_status describe_accumulators(backward_call *call) {
     const bool split =
         gradient == IG_DQ ? plan->geometry.max_k > IG_KEY_TILE : ig_has_parts(&call->main.parts);
     if (split || !accumulator->fused) {
-      accumulator->values = ig_plan_take(plan, rows, planes * accumulator->width * sizeof(float));
+      accumulator->values = ig_plan_take(
+          plan, rows, output->shape[IG_AXIS_HEAD] * accumulator->columns * sizeof(float));
     }
     if (!split || planes == 0) continue;
     if (tiles > (UINT32_MAX - call->counter_count) / planes) {

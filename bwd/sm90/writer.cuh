@@ -12,6 +12,7 @@
 
 namespace ig::backward {
 
+template <int kDim>
 class Writer {
  public:
   IG_DEVICE Writer(const ig_sm90_backward_params &params, Slot &slot, SlotSignals &signals)
@@ -52,8 +53,8 @@ class Writer {
     }
     if (fetches) {
       ptx::barrier_arrive_expecting(&signals_.open[consumer],
-                                    count * accumulator.width * kFloatBytes);
-      for_runs(accumulator, values, count, [&](float *global, float *shared, int bytes) {
+                                    count * slab_width(accumulator, tile.slab) * kFloatBytes);
+      for_runs(accumulator, tile.slab, values, count, [&](float *global, float *shared, int bytes) {
         ptx::bulk_load(shared, global, bytes, &signals_.open[consumer]);
       });
     }
@@ -63,11 +64,13 @@ class Writer {
     if (finishes) {
       BoxCorner corner = rows.corner(longest, tile.head, tile.first_row);
       corner.at[0] = tile.slab * IG_SLAB;
-      IG_UNROLL for (int warp = 0; warp < kWarpgroupWarps; warp++, corner.at[1] += IG_WARP_ROWS) {
-        slot_[warp].rounded.store(params_.outputs[tile.gradient], corner);
+      if (kLastWidth<kDim> < IG_SLAB && tile.slab > 0) {
+        store_rounded<kLastWidth<kDim>>(params_.outputs[tile.gradient], corner);
+      } else {
+        store_rounded<IG_SLAB>(params_.outputs[tile.gradient], corner);
       }
     } else {
-      for_runs(accumulator, values, count, [&](float *global, float *shared, int bytes) {
+      for_runs(accumulator, tile.slab, values, count, [&](float *global, float *shared, int bytes) {
         if (follows) return ptx::bulk_add(global, shared, bytes);
         ptx::bulk_store(global, shared, bytes);
       });
@@ -88,16 +91,24 @@ class Writer {
  private:
   static constexpr int kFloatBytes = sizeof(float);
 
-  /* A gradient tile moves as one run, but a narrow one row by row. */
+  template <int kWidth>
+  IG_DEVICE void store_rounded(const ig_tile_map &map, BoxCorner corner) const {
+    IG_UNROLL for (int warp = 0; warp < kWarpgroupWarps; warp++, corner.at[1] += IG_WARP_ROWS) {
+      slot_.rows<kWidth>(warp).rounded.store(map, corner);
+    }
+  }
+
+  /* A gradient tile moves as one run, but row by row if it is narrower than its slot's rows. */
   template <typename Move>
-  IG_DEVICE void for_runs(const ig_gradient_accumulator &accumulator, int64_t offset, int rows,
-                          Move move) const {
-    const int run_rows = accumulator.width == IG_SLAB ? rows : 1;
+  IG_DEVICE void for_runs(const ig_gradient_accumulator &accumulator, int slab, int64_t offset,
+                          int rows, Move move) const {
+    const int width = slab_width(accumulator, slab);
+    const int run_rows = slab > 0 || width == IG_SLAB ? rows : 1;
     IG_NO_UNROLL for (int row = 0; row < rows; row += run_rows) {
-      const int in_accumulator = row * accumulator.width;
-      const int in_slot = row * IG_SLAB + (accumulator_column(row, 0) & -accumulator.width);
-      move(&accumulator.values[offset + in_accumulator], reinterpret_cast<float *>(slot_) + in_slot,
-           run_rows * accumulator.width * kFloatBytes);
+      const int in_accumulator = row * width;
+      const int in_slot = row * IG_SLAB + (accumulator_column(row, 0) & -width);
+      move(&accumulator.values[offset + in_accumulator],
+           reinterpret_cast<float *>(&slot_) + in_slot, run_rows * width * kFloatBytes);
     }
   }
 
@@ -144,17 +155,16 @@ IG_DEVICE GradientTile gradient_tile_of(const ig_sm90_backward_params &params,
           split.splits};
 }
 
-template <ig_tier kTier, int kDim, int kRows>
-IG_DEVICE void run_writer(const ig_sm90_backward_params &params, Shared<kDim, kRows> &shared,
-                          int slot) {
-  Writer writer(params, shared.slots[slot], shared.signals[slot]);
+template <ig_tier kTier, int kDim, typename Memory>
+IG_DEVICE void run_writer(const ig_sm90_backward_params &params, Memory &shared, int slot) {
+  Writer<kDim> writer(params, shared.slots[slot], shared.signals[slot]);
   int next = slot;
   uint32_t steps = 0;
   for (PipelineState<kItems> place;; place.advance()) {
     shared.item_pipeline.wait_full(place);
     const Item &item = shared.items[place.stage];
     if (item.steps < 0) break;
-    const int tiles = kConsumers * (item.steps + 2 * Shared<kDim, kRows>::kSlabs);
+    const int tiles = kConsumers * (item.steps + 2 * Memory::kSlabs);
     IG_NO_UNROLL for (; next < tiles; next += kSlots) {
       const int consumer = 1 - next % kConsumers;
       writer.write(

@@ -141,6 +141,26 @@ IGT_TEST(fitted_forwards_keep_their_bits) {
   }
 }
 
+/* Blocks that hide nothing take the sparse tier, which sends whole slabs. The last key tiles have
+ * the first split of dQ, one in the middle, and the one that rounds, unless dQ is f32. */
+IGT_TEST(the_fitted_backward_keeps_its_bits_in_half_slabs) {
+  static const int64_t dims[][2] = {{72, 96}, {96, 65}, {24, 80}, {88, 8}};
+  for (size_t i = 0; i < (igt_is_hopper() ? IGT_COUNT(dims) : 1); i++) {
+    igh_attention_case c = igt_in_either_type(igt_bf16_case(dims[i][0], 70, 300), i);
+    c.dim_v = dims[i][1];
+    c.options.mask = IG_MASK_CAUSAL;
+    c.options.align = IG_ALIGN_BOTTOM_RIGHT;
+    c.heads_q = c.heads_k = 2;
+    c.operands[IGH_DQ].wide = c.operands[IGH_DK].wide = i % 2 != 0;
+    igh_attention *run = igt_run(&c);
+    igt_expect_accurate(run);
+    expect_kernel(run, IGH_BACKWARD, "fitted to 96/96", igt_is_hopper());
+    c = igt_with_blocks(c, 128, 128, 0);
+    if (igt_is_hopper()) igt_check_same(&c, run);
+    igh_attention_free(run);
+  }
+}
+
 IGT_TEST(dq_has_the_same_bits_apart) {
   static const int64_t shapes[][3] = {
       {64, 100, 1700}, {128, 40, 1030}, {72, 64, 770}, {128, 4100, 3}};
