@@ -41,33 +41,44 @@ struct RowTotals {
   }
 };
 
-/* The halves of a tile's columns that all of a warp's rows skip. Their values are 0, and stay. */
+/* The halves of a tile's columns that all of a warp's rows skip. Their values are 0, and stay. The
+ * last quarter may be skipped alone, as where the keys end. A flag for each quarter would cost a
+ * causal diagonal more than it saves. */
 struct Skipped {
-  bool halves[2];
+  bool halves[2], last_quarter;
 
   template <int kCount, typename Visit>
   IG_DEVICE void visit(Visit visit) const {
-    IG_UNROLL for (int part = 0; part < 2; part++) {
-      if (halves[part]) continue;
-      IG_UNROLL for (int i = 0; i < kCount / 2; i++) visit(part * kCount / 2 + i);
-    }
+    const auto visit_run = [&](int begin, int end) {
+      IG_UNROLL for (int i = begin; i < end; i++) visit(i);
+    };
+    if (!halves[0]) visit_run(0, kCount / 2);
+    if (halves[1]) return;
+    visit_run(kCount / 2, kCount * 3 / 4);
+    if (!last_quarter) visit_run(kCount * 3 / 4, kCount);
   }
 };
 
 /* Hides scores as `hide` does, but passes over a half that is seen whole, or not at all. */
+template <bool kSkipsQuarter>
 IG_DEVICE Skipped hide_by_halves(float (&scores)[64], const uint32_t (&visible)[2]) {
+  const auto sees_none = [&](uint32_t bits) {
+    return !ptx::any(((visible[0] | visible[1]) & bits) != 0);
+  };
   Skipped skipped;
   bool is_whole[2];
   IG_UNROLL for (int part = 0; part < 2; part++) {
     const uint32_t bits = 0xffffU << (16 * part);
-    skipped.halves[part] = !ptx::any(((visible[0] | visible[1]) & bits) != 0);
+    skipped.halves[part] = sees_none(bits);
     is_whole[part] = !ptx::any((visible[0] & visible[1] & bits) != bits);
   }
+  skipped.last_quarter = kSkipsQuarter && sees_none(0xff000000U);
   IG_UNROLL for (int part = 0; part < 2; part++) {
     if (is_whole[part]) continue;
-    const float hidden = skipped.halves[part] ? 0 : -kInfinity;
     IG_UNROLL for (int i = 32 * part; i < 32 * part + 32; i++) {
-      if (!has_bit(visible, i)) scores[i] = hidden;
+      const bool is_skipped =
+          kSkipsQuarter && i >= 48 ? skipped.last_quarter : skipped.halves[part];
+      if (!has_bit(visible, i)) scores[i] = is_skipped ? 0 : -kInfinity;
     }
   }
   return skipped;
