@@ -21,20 +21,28 @@ enum {
   MOST_INLINE_ITEMS = 4 * SMS
 };
 
-int ig_heads_to_pack(const ig_attention_problem *problem) {
-  enum { MOST_QUERIES = 256, FEW_QUERIES = 32 };
+static int64_t most_queries(const ig_attention_problem *problem) {
+  return ig_clamp(problem->max_q, 0, problem->args.q.shape[IG_AXIS_ROW]);
+}
+
+int ig_packable_heads(const ig_attention_problem *problem) {
   const ig_attention *args = &problem->args;
   if (problem->heads_q == 0 || args->dropout != 0 || ig_present(&args->bias) ||
       ig_present(&args->alibi) || args->block_mask.shape[1] > 1 || args->key_ranges.shape[1] > 1) {
     return 1;
   }
   const int64_t group = problem->heads_q / problem->heads_k;
-  const int64_t queries = ig_clamp(problem->max_q, 0, args->q.shape[IG_AXIS_ROW]);
+  return group * most_queries(problem) <= IG_MAX_SEQLEN ? (int)group : 1;
+}
+
+int ig_heads_to_pack(const ig_attention_problem *problem) {
+  enum { MOST_QUERIES = 256, FEW_QUERIES = 32 };
+  const int64_t queries = most_queries(problem);
   /* With lengths, short sequences may lie beside long ones. */
   const bool pays = ig_continues_cache(problem) ? queries <= MOST_QUERIES || ig_has_lengths(problem)
                                                 : queries <= FEW_QUERIES;
   const bool is_one_long = problem->sequences == 1 && queries > MOST_QUERIES;
-  return pays && !is_one_long && group * queries <= IG_MAX_SEQLEN ? (int)group : 1;
+  return pays && !is_one_long ? ig_packable_heads(problem) : 1;
 }
 
 bool ig_may_stream_keys(const ig_attention_problem *problem, int packed_heads) {

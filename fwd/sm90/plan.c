@@ -36,13 +36,13 @@ static int most_rows(ig_attention_plan *plan, ig_packing packing) {
   return leaves_idle && ig_has_whole_gpu(plan) ? IG_KEY_TILE : INT32_MAX;
 }
 
+static int64_t usual_queries(const ig_geometry *geometry) {
+  if (!geometry->packed) return geometry->max_q;
+  return ig_tiles_for(geometry->rows[IG_QUERIES], ig_clamp(geometry->sequences, 1, INT32_MAX));
+}
+
 /* The greatest divisor of the group that needs hardly more consumers than any other. */
-static ig_packing choose_packing(const ig_attention_plan *plan) {
-  const ig_geometry *geometry = &plan->geometry;
-  const int group = ig_heads_to_pack(&plan->problem);
-  const int64_t mean =
-      ig_tiles_for(geometry->rows[IG_QUERIES], ig_clamp(geometry->sequences, 1, INT32_MAX));
-  const int64_t queries = geometry->packed ? mean : geometry->max_q;
+static ig_packing packing_of(int group, int64_t queries) {
   int best = 1;
   int64_t fewest = INT64_MAX;
   for (int heads = 1; heads <= group && heads <= IG_FORWARD_CONSUMER_ROWS; heads++) {
@@ -54,6 +54,18 @@ static ig_packing choose_packing(const ig_attention_plan *plan) {
   }
   const int each = IG_FORWARD_CONSUMER_ROWS / best;
   return (ig_packing){best, each, (int32_t)ig_tiles_for(1 << IG_PACKING_BITS, each)};
+}
+
+/* A head's last tile is partly empty, and packed heads fill it. But their O cannot leave in boxes,
+ * so that must save a fifth of the items. With a tile table, the blocks decide the tiles. */
+static ig_packing choose_packing(const ig_attention_plan *plan) {
+  const ig_attention_problem *problem = &plan->problem;
+  const int64_t queries = usual_queries(&plan->geometry);
+  const ig_packing filled = packing_of(ig_packable_heads(problem), queries);
+  const int64_t items = ig_tiles_for(queries, 2 * (int64_t)filled.queries);
+  const int64_t apart = filled.heads * ig_tiles_for(queries, 2 * (int64_t)IG_FORWARD_CONSUMER_ROWS);
+  if (5 * items <= 4 * apart && !ig_has_tile_table(problem)) return filled;
+  return packing_of(ig_heads_to_pack(problem), queries);
 }
 
 static ig_status encode_maps(const ig_attention_plan *plan, ig_sm90_forward_params *params) {

@@ -135,6 +135,29 @@ IGT_TEST(packing_changes_no_bit) {
   igh_attention_free(want);
 }
 
+/* A tile table prevents that. */
+IGT_TEST(training_packs_heads_where_tiles_would_be_partly_empty) {
+  static const struct {
+    int64_t dim, tokens, group;
+    bool packs;
+  } shapes[] = {{64, 150, 4, true}, {128, 70, 7, true},  {256, 150, 2, true},
+                {192, 80, 3, true}, {64, 250, 2, false}, {72, 270, 4, true}};
+  for (size_t i = 0; i < (igt_is_hopper() ? IGT_COUNT(shapes) : 1); i++) {
+    igh_attention_case c = igt_in_either_type(
+        decode_case(shapes[i].dim, shapes[i].tokens, shapes[i].tokens, shapes[i].group), i);
+    igh_attention *run = igt_run(&c);
+    igt_expect_accurate(run);
+    expect_note(run, "pack", shapes[i].packs && is_on_hopper(run));
+    c = igt_with_blocks(c, 128, 128, 0);
+    c.operands[IGH_BLOCK_MASK].unit_axes = 3;
+    igh_attention *apart = igt_run(&c);
+    expect_note(apart, "pack", false);
+    igt_expect_same_bits(apart, run);
+    igh_attention_free(apart);
+    igh_attention_free(run);
+  }
+}
+
 /* Whole words of tiles lie between the sink tokens and the window. */
 IGT_TEST(sink_tokens_far_from_the_window) {
   for (int32_t splits = 1; splits <= 3; splits++) {
