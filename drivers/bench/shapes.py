@@ -80,6 +80,21 @@ def run_race(
     return Race(name, problem.row, results)
 
 
+def run_aloud(
+    name: str, row: Row, make: Callable[[], Problem], measure: Callable[[Problem], Race]
+) -> Race:
+    """A run that hangs or is stopped has then named its row, and given those before it."""
+    print(f"{name}: {row}", file=sys.stderr)
+    try:
+        race = measure(make())
+    except RuntimeError as error:  # out of memory, or an earlier kernel's fault
+        failure = f"no inputs: {compare.reason(error)}"
+        race = Race(name, row, [Result(row, ISOGRAD, DIRECTIONS[0], failure=failure)])
+    faults = [result for result in race.results if not result.refused]
+    print(" | ".join(race.cells()), *failures(faults), sep="\n", file=sys.stderr)
+    return race
+
+
 def drawn_races(seed: int, run: Callable[[str, Row], Race]) -> Iterator[Race]:
     """The draws that count, as one on which isograd fails always does.
 
@@ -93,8 +108,7 @@ def drawn_races(seed: int, run: Callable[[str, Row], Race]) -> Iterator[Race]:
         if race.has_failed() or (best and LEAST_US <= best[0] <= MOST_US):
             yield race
         if unserved == MOST_UNSERVED:
-            lines = [f"no peer serves {unserved} draws in a row", *failures(race.results)]
-            print(*lines, sep="\n", file=sys.stderr)
+            print(f"no peer serves {unserved} draws in a row", file=sys.stderr)
             return
 
 
@@ -133,12 +147,9 @@ def main() -> int:
     peers, timer = all_peers(library), Timer(options.repeats, rest_ms=20)
 
     def run(rivals: tuple[str, ...], name: str, row: Row) -> Race:
-        # A run that hangs or is stopped has then named its row, and given those before it.
-        print(f"{name}: {row}", file=sys.stderr)
         chosen = [peers[peer] for peer in (ISOGRAD, *rivals)]
-        race = run_race(name, Problem(row, library), chosen, timer, checked=not options.no_check)
-        print(*race.cells(), sep=" | ", file=sys.stderr)
-        return race
+        measure = partial(run_race, name, peers=chosen, timer=timer, checked=not options.no_check)
+        return run_aloud(name, row, partial(Problem, row, library), measure)
 
     print(compare.describe(options))
     models = [run(PYTORCHS, name, MODELS[name]) for name in options.models]

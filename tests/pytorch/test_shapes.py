@@ -98,4 +98,14 @@ def test_only_many_unserved_draws_in_a_row_end_the_draws(capsys):
     unserved = [(1, None)] * (shapes.MOST_UNSERVED - 1)
     times = [*unserved, (1, 200), *unserved, (1, 200), *unserved, (1, None), (1, 200)]
     assert list(counted_draws(times)) == ["draw 10", "draw 20"]
-    assert "no peer serves 10 draws in a row\n- a failed the forward" in capsys.readouterr().err
+    assert "no peer serves 10 draws in a row" in capsys.readouterr().err
+
+
+def test_a_fault_that_sticks_ends_the_draws_with_their_report(capsys):
+    def make():
+        raise RuntimeError("CUDA error: an illegal memory access")
+
+    races = list(shapes.drawn_races(1, lambda name, row: shapes.run_aloud(name, row, make, None)))
+    assert len(races) == shapes.MOST_UNSERVED and all(race.has_failed() for race in races)
+    for text in (shapes.report("Rows", races, 2), capsys.readouterr().err):
+        assert "no inputs: CUDA error: an illegal memory access" in text
