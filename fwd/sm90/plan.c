@@ -57,15 +57,21 @@ static ig_packing packing_of(int group, int64_t queries) {
 }
 
 /* A head's last tile is partly empty, and packed heads fill it. But their O cannot leave in boxes,
- * so that must save a fifth of the items. With a tile table, the blocks decide the tiles. */
+ * so that must save a fifth of the items. */
+static bool fills_tiles(const ig_attention_plan *plan, ig_packing packing, int64_t queries) {
+  /* A tile table decides the tiles itself, and a mean says little of sequences far above it. */
+  if (ig_has_tile_table(&plan->problem) || plan->geometry.max_q > 2 * queries) return false;
+  const int rows = ig_choose_kernel(plan, IG_PASS_forward, IG_KEY_TILE).rows;
+  const int64_t items =
+      ig_tiles_for(queries, (int64_t)(rows / IG_FORWARD_CONSUMER_ROWS) * packing.queries);
+  return 5 * items <= 4 * ig_tiles_for(queries, rows) * packing.heads;
+}
+
 static ig_packing choose_packing(const ig_attention_plan *plan) {
-  const ig_attention_problem *problem = &plan->problem;
   const int64_t queries = usual_queries(&plan->geometry);
-  const ig_packing filled = packing_of(ig_packable_heads(problem), queries);
-  const int64_t items = ig_tiles_for(queries, 2 * (int64_t)filled.queries);
-  const int64_t apart = filled.heads * ig_tiles_for(queries, 2 * (int64_t)IG_FORWARD_CONSUMER_ROWS);
-  if (5 * items <= 4 * apart && !ig_has_tile_table(problem)) return filled;
-  return packing_of(ig_heads_to_pack(problem), queries);
+  const ig_packing whole = packing_of(ig_packable_heads(&plan->problem), queries);
+  if (fills_tiles(plan, whole, queries)) return whole;
+  return packing_of(ig_heads_to_pack(&plan->problem), queries);
 }
 
 static ig_status encode_maps(const ig_attention_plan *plan, ig_sm90_forward_params *params) {
