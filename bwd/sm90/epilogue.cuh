@@ -1,4 +1,4 @@
-/* The sm90 backward's epilogue. A consumer puts each 64 x 64 tile of a gradient in the next of
+/* The sm90 backward's epilogue. A consumer puts each 64 rows of a gradient's slab in the next of
  * three slots in shared memory, and goes on. Each slot's writer (bwd/sm90/writer.cuh) takes it from
  * there. */
 #ifndef IG_BWD_SM90_EPILOGUE_CUH
@@ -20,6 +20,7 @@ enum class SlotContents : int { split, rounded, added_and_rounded };
 /* A warp's rows of a slot, for a slab of kWidth columns. */
 template <int kWidth>
 union SlotRows {
+  static_assert(kWidth == IG_SLAB || kWidth == IG_SLAB / 2, "its swizzle, and room for `rounded`");
   Vector<float, 2> pairs[IG_WARP_ROWS][kWidth / 2];
   Tile<IG_WARP_ROWS, IG_SLAB> rounded;
 };

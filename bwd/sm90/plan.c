@@ -92,8 +92,10 @@ static ig_status order_work(backward_call *call) {
   return ig_plan_sequences(plan, 1, &rule, &main->schedule, NULL);
 }
 
-static int accumulator_columns(const backward_call *call, int64_t dim) {
-  const int fitted = call->chosen.fitted_dims[IG_SCORE_OPERAND];
+static int accumulator_columns(const backward_call *call, int gradient) {
+  const int64_t dim = call->outputs[gradient]->shape[IG_AXIS_DIM];
+  const int fitted =
+      call->chosen.fitted_dims[gradient == IG_DV ? IG_VALUE_OPERAND : IG_SCORE_OPERAND];
   if (dim > IG_SLAB) return fitted != 0 ? fitted : 2 * IG_SLAB;
   if (dim <= 16) return dim <= 8 ? 8 : 16;
   return dim < 32 ? 32 : IG_SLAB;
@@ -113,7 +115,7 @@ static ig_status describe_accumulators(backward_call *call) {
         .first_semaphore = (uint32_t)call->counter_count,
         .tiles = (uint32_t)tiles,
         .slabs = (int32_t)ig_tiles_for(output->shape[IG_AXIS_DIM], IG_SLAB),
-        .columns = accumulator_columns(call, output->shape[IG_AXIS_DIM]),
+        .columns = accumulator_columns(call, gradient),
         .fused = !plan->problem.grads.accumulate && output->dtype != IG_F32 &&
                  ig_rows_in_vectors(output),
         .scale = gradient == IG_DV ? plan->terms.dropout.keep_scale : (float)plan->problem.scale};

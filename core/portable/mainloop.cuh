@@ -3,7 +3,8 @@
  * the current products.
  * After a barrier, all threads call start. For each step they then call dots for each operand that
  * gives scores or dP, and add_passing for each that is summed, in the order of ig_operand. They
- * call prepare_next after the first dots. ChunkedMainloop also lets that come before. */
+ * call prepare_next after the first dots, but before them if a ResidentMainloop has kPreparesFirst.
+ * ChunkedMainloop takes either order. */
 #ifndef IG_CORE_PORTABLE_MAINLOOP_CUH
 #define IG_CORE_PORTABLE_MAINLOOP_CUH
 

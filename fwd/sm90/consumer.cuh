@@ -459,10 +459,10 @@ class Consumer {
     if (negates()) {
       IG_UNROLL for (int i = 0; i < kKeys / 2; i++) scores[i] = -scores[i];
     }
-    if constexpr (kGuesses && !Memory::kIsWide) {
-      /* At dim 64 the exponentials take as long as the products. */
-      return hide_by_halves < kDim == IG_SLAB && kTier == IG_TIER_plain > (scores, visible_);
-    }
+    /* At dim 64 the exponentials take as long as the products. */
+    constexpr bool kSkipsQuarter = kDim == IG_SLAB && kTier == IG_TIER_plain;
+    if constexpr (kGuesses && !Memory::kIsWide)
+      return hide_by_halves<kSkipsQuarter>(scores, visible_);
     hide(scores, visible_, -kInfinity);
     return {};
   }
