@@ -22,9 +22,9 @@ IG_DEVICE void store_gradient(Epilogue<Shape::kWidth> &epilogue, const ig_attent
                               const TileOrigin &own, int first_column,
                               const typename Shape::Accumulator &accumulator) {
   IG_UNROLL for (int fragment = 0; fragment < Shape::kFragments; fragment++) {
-    epilogue.put(accumulator[fragment]);
-    epilogue.template store<typename Shape::Element>(
-        output, {own.rows, own.head, own.first_row + Shape::fragment_row(fragment)}, first_column);
+    epilogue.template write<typename Shape::Element>(
+        accumulator[fragment], output,
+        {own.rows, own.head, own.first_row + Shape::fragment_row(fragment)}, first_column);
   }
 }
 

@@ -1,4 +1,5 @@
-/* Stores fragments through shared memory, so that lanes write neighbouring columns. */
+/* Stores fragments: from registers where the output's rows are whole vectors of 16-bit elements,
+ * and otherwise through shared memory, so that lanes write neighbouring columns. */
 #ifndef IG_CORE_PORTABLE_EPILOGUE_CUH
 #define IG_CORE_PORTABLE_EPILOGUE_CUH
 
@@ -6,10 +7,47 @@
 
 namespace ig::portable {
 
+IG_DEVICE int dim_of(const ig_tensor &tensor) {
+  return static_cast<int>(tensor.shape[IG_AXIS_DIM]);
+}
+
+/* Stores a warp's 16 rows from `first_column` on, each value as scaled(half, value), where they
+ * exist. */
+template <typename Element, int kCount, typename Scaled>
+IG_DEVICE void store_slab(const ig_tensor &tensor, const Rows &rows, HeadRow first,
+                          int first_column, const float (&values)[kCount], Scaled scaled) {
+  const int row = first.row + row_in_warp(lane_index(), 0);
+  const int64_t start = row_offset(tensor, rows, first.head, row) + first_column;
+  IG_UNROLL for (int column = 0; column < 2 * kCount; column += 32) {
+    const int left = dim_of(tensor) - first_column - column;
+    if (left <= 0) break;
+    float part[16];
+    IG_UNROLL for (int i = 0; i < 16; i++) part[i] = scaled(half_of(i), values[column / 2 + i]);
+    store_rounded_rows(static_cast<Element *>(tensor.data) + column,
+                       {start, start + 8 * tensor.strides[IG_AXIS_ROW]},
+                       {row < rows.count ? left : 0, row + 8 < rows.count ? left : 0}, 32, part);
+  }
+}
+
 /* A fragment for each warp. It takes the place of the mainloop's memory, after a barrier. */
 template <int kWidth>
 class Epilogue {
  public:
+  /* Writes a warp's fragment, where it lies within the sequence and the output. */
+  template <typename Element>
+  IG_DEVICE void write(const float (&values)[kWidth / 2], const ig_attention_output &output,
+                       const TileOrigin &place, int first_column) {
+    if constexpr (!std::is_same_v<Element, float>) {
+      const ig_tensor &tensor = output.tensor;
+      if (output.in_vectors != 0 && tensor.dtype != IG_F32 && dim_of(tensor) % 8 == 0) {
+        return store_slab<Element>(tensor, place.rows, {place.head, place.first_row}, first_column,
+                                   values, [&](int, float value) { return value * output.scale; });
+      }
+    }
+    put(values);
+    store<Element>(output, place, first_column);
+  }
+
   /* Into the calling warp's rows. */
   IG_DEVICE void put(const float (&values)[kWidth / 2]) {
     const int lane = lane_index();

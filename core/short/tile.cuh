@@ -3,13 +3,16 @@
 #ifndef IG_CORE_SHORT_TILE_CUH
 #define IG_CORE_SHORT_TILE_CUH
 
+#include "core/portable/epilogue.cuh"
 #include "core/portable/products.cuh"
 #include "core/short/params.h"
 
 namespace ig::short_sequences {
 
 using portable::add_square;
+using portable::dim_of;
 using portable::steady_lane;
+using portable::store_slab;
 
 /* One fragment of kColumns scores, for a ScoreTile. */
 template <typename ElementType, int kColumns>
@@ -23,10 +26,6 @@ struct Shape {
 
   static IG_DEVICE int fragment_row(int /*fragment*/) { return 0; }
 };
-
-IG_DEVICE int dim_of(const ig_tensor &tensor) {
-  return static_cast<int>(tensor.shape[IG_AXIS_DIM]);
-}
 
 /* A warp's sums of up to a slab of columns. */
 template <int kWidth>
@@ -130,23 +129,6 @@ class Tile {
   uint32_t pitch_;
   Element *start_;
 };
-
-/* Stores a warp's 16 rows of one slab, each value as scaled(half, value), where they exist. */
-template <typename Element, int kCount, typename Scaled>
-IG_DEVICE void store_slab(const ig_tensor &tensor, const Rows &rows, HeadRow first,
-                          int first_column, const float (&values)[kCount], Scaled scaled) {
-  const int row = first.row + row_in_warp(lane_index(), 0);
-  const int64_t start = row_offset(tensor, rows, first.head, row) + first_column;
-  IG_UNROLL for (int column = 0; column < 2 * kCount; column += 32) {
-    const int left = dim_of(tensor) - first_column - column;
-    if (left <= 0) break;
-    float part[16];
-    IG_UNROLL for (int i = 0; i < 16; i++) part[i] = scaled(half_of(i), values[column / 2 + i]);
-    store_rounded_rows(static_cast<Element *>(tensor.data) + column,
-                       {start, start + 8 * tensor.strides[IG_AXIS_ROW]},
-                       {row < rows.count ? left : 0, row + 8 < rows.count ? left : 0}, 32, part);
-  }
-}
 
 }  // namespace ig::short_sequences
 #endif

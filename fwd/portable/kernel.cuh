@@ -100,8 +100,8 @@ class Forward {
     IG_UNROLL for (int i = 0; i < Shape::kWidth / 2; i++) {
       accumulator_[fragment][i] = totals.output(half_of(i), accumulator_[fragment][i]);
     }
-    epilogue.put(accumulator_[fragment]);
-    epilogue.template store<Element>(params_.o, {rows, item_.head, row}, item_.first_column);
+    epilogue.template write<Element>(accumulator_[fragment], params_.o, {rows, item_.head, row},
+                                     item_.first_column);
   }
 
   const ig_portable_forward_params &params_;
