@@ -94,9 +94,11 @@ void igh_attention_reset(igh_attention *run, igh_pass pass) {
 
 static ig_status make_workspace(igh_attention *run, igh_pass pass) {
   size_t bytes = 0;
+  ig_attention forward = run->attention;
+  if (run->c.has_no_room_for_splits) forward.kv_splits = 1;
   ig_status status =
       pass == IGH_FORWARD
-          ? ig_attention_forward_workspace(&run->context, &run->attention, &bytes)
+          ? ig_attention_forward_workspace(&run->context, &forward, &bytes)
           : ig_attention_backward_workspace(&run->context, &run->attention, &run->grads, &bytes);
   if (status != IG_OK) return status;
   run->workspaces[pass] = igh_workspace_new(run->context.backend, bytes, run->c.workspace_misalign);

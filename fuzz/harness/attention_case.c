@@ -252,5 +252,6 @@ void igh_attention_describe(const igh_attention_case *c, igh_text *text) {
   SAY_INTEGER(c, max_sms);
   SAY_INTEGER(c, dirt);
   SAY_INTEGER(c, workspace_misalign);
+  SAY_INTEGER(c, has_no_room_for_splits);
   igh_say(text, "\n");
 }

@@ -103,6 +103,7 @@ typedef struct {
   int32_t max_sms;
   igh_dirt dirt;
   size_t workspace_misalign;
+  bool has_no_room_for_splits; /* the forward's workspace is sized for a kv_splits of 1 */
 } igh_attention_case;
 
 // clang-format off

@@ -157,6 +157,24 @@ BUGS = [
         {"ptx::wait_in_warp_until_equal(semaphore, rank);": ""},
     ),
     Bug(
+        "last-stretch",
+        "A block that takes stretches in turn leaves out the last",
+        "core/attention/group_parts.cuh",
+        {"in_turn != 0 && rank + 1 < count": "in_turn != 0 && rank + 2 < count"},
+    ),
+    Bug(
+        "half-slab",
+        "The accumulators of the backward fitted to 96 have whole slabs",
+        "bwd/sm90/plan.c",
+        {"fitted != 0 ? fitted : 2 * IG_SLAB": "0 * fitted + 2 * IG_SLAB"},
+    ),
+    Bug(
+        "bias-sums",
+        "The short backward does not zero its sums of a shared bias's gradient",
+        "bwd/short/short_backward.cu",
+        {"backward.bias_sums(key) = {};": "(void)key;"},
+    ),
+    Bug(
         "decode-order",
         "Decoding folds its key splits in descending order; the sum stays accurate",
         "core/attention/key_splits.cuh",

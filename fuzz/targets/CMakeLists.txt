@@ -27,7 +27,8 @@ function(ig_add_fuzzer name)
   endif()
 endfunction()
 
-ig_add_fuzzer(attention attention.c attention_cuts.c attention_draw.c attention_sequences.c)
+ig_add_fuzzer(attention attention.c attention_cuts.c attention_draw.c attention_sequences.c
+              attention_aims.c)
 ig_list_variants(attention_target)
 ig_add_fuzzer(canvas canvas.c)
 ig_add_fuzzer(merge merge.c)

@@ -29,6 +29,8 @@ static void finish(igh_attention *run) {
                (run->c.forward_only || igh_attention_call(run, IGH_BACKWARD, &report)) &&
                igh_attention_wait(run, &report) && igh_attention_collect(run, &report);
   if (!right) igf_fail(report.data);
+  igh_say(igf_call(), "  took %s; %s\n", run->kernels[IGH_FORWARD],
+          run->c.forward_only ? "no backward" : run->kernels[IGH_BACKWARD]);
 }
 
 static igh_attention *run_call(const char *title, const igf_attention *call) {

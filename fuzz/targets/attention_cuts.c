@@ -28,7 +28,8 @@ static bool draw_sequence(igf_input *input, igh_cut *cut) {
 
 static void draw_heads(igf_input *input, igh_cut *cut) {
   const igh_attention_case *c = &cut->whole->c;
-  if (igf_one_in(input, 2)) return;
+  /* Hundreds of heads with spare keys would pass libFuzzer's limit on memory. */
+  if (igf_one_in(input, 2) && c->heads_k <= 8) return;
   const int64_t group = c->heads_q / c->heads_k;
   cut->heads = igf_one_in(input, 2) ? group : igf_between(input, 1, group);
   cut->first_head = group * igf_between(input, 0, c->heads_k - 1);

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "fuzz/targets/attention_aims.h"
 #include "fuzz/targets/attention_sequences.h"
 #include "support/element.h"
 #include "variant_list.h"
@@ -59,6 +60,12 @@ static void draw_head(igf_input *input, igf_attention *call) {
   if (igf_one_in(input, 8)) c->dim = igf_extent(input, 1, IGF_PICK(input, widest));
   if (igf_one_in(input, 16)) c->dim_v = igf_extent(input, 1, IGF_PICK(input, widest));
   if ((c->dim_v ? c->dim_v : c->dim) > MOST_DIM_V) c->dim_v = MOST_DIM_V;
+}
+
+/* Dims from 72 to 96 have kernels of their own. */
+static void fit_head(igh_attention_case *c) {
+  if (c->dim != TILE || c->dim_v != 0 || c->data_seed % 4 != 3) return;
+  c->dim = 72 + 8 * (int64_t)(c->data_seed / 4 % 4);
 }
 
 /* Takes a factor out of a budget. */
@@ -122,27 +129,6 @@ static void draw_group_sizes(igf_input *input, igh_attention_case *c) {
   c->seq_k = igf_extent(input, 1, TILE);
   c->sequences = c->heads_k = 1;
   c->heads_q = igf_between(input, 2, 4);
-}
-
-/* The least calls in which the backward on Hopper shares out its work in another way. */
-static void draw_sharing_sizes(igf_input *input, igh_attention_case *c, int64_t dim) {
-  enum { STRETCHES, PAIRS, DEFERRED };
-  const int64_t kind = dim > TILE ? STRETCHES : igf_between(input, STRETCHES, DEFERRED);
-  c->sequences = c->heads_k = c->heads_q = 1;
-  c->seq_q = 2 * (int64_t)IGF_SEGMENT + igf_extent(input, 0, TILE);
-  c->seq_k = igf_extent(input, 1, 8);
-  if (kind == PAIRS) {
-    c->heads_q = igf_between(input, 2, 3);
-    c->seq_q = (dim > SLAB ? 16 * SLAB : 16 * TILE) + igf_extent(input, 1, TILE);
-  } else if (kind == DEFERRED) {
-    c->sequences = 3;
-    c->heads_k = c->heads_q = 8;
-    c->seq_q = SLAB + igf_extent(input, 1, SLAB);
-  } else if (dim > TILE && igf_one_in(input, 2)) {
-    const int64_t keys = c->seq_q;
-    c->seq_q = c->seq_k;
-    c->seq_k = keys;
-  }
 }
 
 enum { CELL_KEYS = 10 * SLAB };
@@ -223,9 +209,7 @@ static void draw_sizes(igf_input *input, igf_attention *call) {
   if (shape == 5 && dim <= TILE) draw_group_sizes(input, c);
   if (shape == 4 && dim <= TILE && !is_portable(call) && igf_one_in(input, 2))
     draw_cell_sizes(input, c);
-  if (shape == 3 && dim <= 2 * (int64_t)TILE && !is_portable(call) && c->seq_q % 8 == 5)
-    draw_sharing_sizes(input, c, dim);
-  if (!is_long(c) && c->seq_q <= 8 * (int64_t)TILE && igf_one_in(input, 3)) aim_diagonal(input, c);
+  if (!is_long(c) && igf_one_in(input, 3)) aim_diagonal(input, c);
   int64_t *emptiable[] = {&c->seq_q, &c->seq_k, &c->seq_k, &c->sequences, &c->heads_q};
   if (igf_one_in(input, 32)) *IGF_PICK(input, emptiable) = 0;
   if (!c->heads_q && igf_one_in(input, 2)) c->heads_k = 0;
@@ -504,6 +488,7 @@ static void draw_circumstances(igf_input *input, igf_attention *call, bool is_fi
   call->c.dirt = (igh_dirt)igf_between(input, 0, IGH_DIRT_KINDS - 1);
   call->c.workspace_misalign = igf_one_in(input, 2) ? (size_t)igf_between(input, 1, 255) : 0;
   if (call->c.options.kv_splits <= 1) call->c.options.kv_splits = igf_one_in(input, 5);
+  call->c.has_no_room_for_splits = call->c.options.kv_splits == 0 && call->schedule % 8 == 7;
   draw_layouts(input, call, is_first);
 }
 
@@ -517,11 +502,13 @@ void igf_draw_call(igf_input *input, igf_attention *call) {
   draw_sizes(input, call);
   call->c.data_seed = igf_bits(input, 2);
   call->cut_seed = igf_bits(input, 4);
+  fit_head(&call->c);
   call->c.first_sequence = 1; /* leaves room for a sequence ahead of these */
   const bool is_wide = call->c.dim > TILE || call->c.dim_v > TILE;
   if (igf_one_in(input, is_wide ? 12 : 6)) call->backend = IG_CUDA_PORTABLE;
   if (igf_one_in(input, 32)) call->arch = 80;
-  igf_draw_sequences(input, call);
+  const igf_aim aim = igf_draw_aim(input, call);
+  if (aim == IGF_NO_AIM) igf_draw_sequences(input, call);
   draw_mask(input, call);
   draw_scores(input, call);
   draw_trends(input, &call->c);
@@ -529,7 +516,12 @@ void igf_draw_call(igf_input *input, igf_attention *call) {
   if (is_long(&call->c) && !igf_one_in(input, 8)) aim_at_borders(input, &call->c);
   draw_outputs(input, call);
   draw_large_rows(input, &call->c);
+  igf_keep_aim(call, aim);
   draw_circumstances(input, call, true);
+  if (aim == IGF_NO_AIM) return;
+  /* Most aims need the whole GPU, and several blocks at once. */
+  call->c.max_sms = 0;
+  call->sms = 3;
 }
 
 void igf_draw_rerun(igf_input *input, igf_attention *call, const igf_attention *first,

@@ -196,14 +196,8 @@ IGT_TEST(a_forward_without_room_for_key_splits_has_the_same_bits) {
   igh_attention_case c = igt_bf16_case(8, 3, 6200);
   c.forward_only = true;
   igh_attention *split = igt_run(&c);
+  c.has_no_room_for_splits = true;
   igh_attention *whole = igt_run(&c);
-  igh_attention_reset(whole, IGH_FORWARD);
-  const size_t bytes = whole->workspaces[IGH_FORWARD].bytes;
-  whole->workspaces[IGH_FORWARD].bytes = 0;
-  igt_call(whole, IGH_FORWARD);
-  whole->workspaces[IGH_FORWARD].bytes = bytes;
-  igt_wait(whole);
-  igt_collect(whole);
   igt_expect_same_bits(whole, split);
   cr_expect(igt_backend() == IG_CPU || strstr(split->kernels[IGH_FORWARD], "merge") != NULL);
   cr_expect_null(strstr(whole->kernels[IGH_FORWARD], "merge"));
