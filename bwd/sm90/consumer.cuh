@@ -312,7 +312,9 @@ class Consumer {
                                      d_scores_);
   }
 
-  IG_DEVICE auto find_d_scores_place() const { return ScoreTile::place_of(warp_ * IG_WARP_ROWS); }
+  IG_DEVICE typename ScoreTile::Place find_d_scores_place() const {
+    return ScoreTile::place_of(warp_ * IG_WARP_ROWS);
+  }
 
   IG_DEVICE void apply_mask(Scores &weights) const {
     const Mask mask = Mask::of(params_.geometry, item().sequence);
