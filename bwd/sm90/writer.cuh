@@ -64,11 +64,7 @@ class Writer {
     if (finishes) {
       BoxCorner corner = rows.corner(longest, tile.head, tile.first_row);
       corner.at[0] = tile.slab * IG_SLAB;
-      if (kLastWidth<kDim> < IG_SLAB && tile.slab > 0) {
-        store_rounded<kLastWidth<kDim>>(params_.outputs[tile.gradient], corner);
-      } else {
-        store_rounded<IG_SLAB>(params_.outputs[tile.gradient], corner);
-      }
+      store_rounded(params_.outputs[tile.gradient], tile.slab, corner);
     } else {
       for_runs(accumulator, tile.slab, values, count, [&](float *global, float *shared, int bytes) {
         if (follows) return ptx::bulk_add(global, shared, bytes);
@@ -91,8 +87,11 @@ class Writer {
  private:
   static constexpr int kFloatBytes = sizeof(float);
 
-  template <int kWidth>
-  IG_DEVICE void store_rounded(const ig_tile_map &map, BoxCorner corner) const {
+  template <int kWidth = IG_SLAB>
+  IG_DEVICE void store_rounded(const ig_tile_map &map, int slab, BoxCorner corner) const {
+    if constexpr (kLastWidth<kDim> < kWidth) {
+      if (slab > 0) return store_rounded<kLastWidth<kDim>>(map, slab, corner);
+    }
     IG_UNROLL for (int warp = 0; warp < kWarpgroupWarps; warp++, corner.at[1] += IG_WARP_ROWS) {
       slot_.rows<kWidth>(warp).rounded.store(map, corner);
     }
