@@ -8,9 +8,13 @@
 #define REAL "\"$PROGRAMS\""
 #define BITS "'" IGT_ROOT "/run' bits "
 
-/* The corpus is the first few inputs of each target. The folder `altered` brings the programs too,
- * so that nothing is built whichever library is the new one. */
-static outcome compare(const char *targets, const char *old, const char *new) {
+/* About half of the inputs show a given change, and a rebuilt corpus begins with other ones. So a
+ * test that looks for such a change takes many. */
+enum { FEW = 8, MANY = 32 };
+
+/* The corpus is the first `inputs` of each target. The folder `altered` brings the programs too, so
+ * that nothing is built whichever library is the new one. */
+static outcome compare(int inputs, const char *targets, const char *old, const char *new) {
   if (ig_preload() != IG_OK) cr_skip_test("IG_CUDA has no device here");
   return run(
       "mkdir altered && ln -s \"$PROGRAMS\"/replay_* \"$PROGRAMS/tests/bits/libisograd.so\" "
@@ -18,10 +22,10 @@ static outcome compare(const char *targets, const char *old, const char *new) {
       "mkdir 'not one' && echo text >'not one/libisograd.so';"
       "for target in %s; do mkdir -p corpus/$target;"
       "  find '" IGT_ROOT
-      "/fuzz/corpus/'$target -type f | sort | head -n 8 |"
+      "/fuzz/corpus/'$target -type f | sort | head -n %d |"
       "    xargs -d '\\n' cp -t corpus/$target;"
       "done;" BITS "%s %s --corpus corpus",
-      targets, old, new);
+      targets, inputs, old, new);
 }
 
 static void expect(const outcome *result, int status, const char *words) {
@@ -31,32 +35,32 @@ static void expect(const outcome *result, int status, const char *words) {
 }
 
 Test(bits, a_library_has_its_own_bits) {
-  const outcome result = compare("attention canvas merge rows", REAL, REAL);
+  const outcome result = compare(FEW, "attention canvas merge rows", REAL, REAL);
   expect(&result, 0, ": 0 changed\n");
   cr_expect_null(strstr(result.text, "not comparable"), "%s", result.text);
 }
 
 Test(bits, one_flipped_bit_is_named) {
-  const outcome result = compare("rows", REAL, "altered");
+  const outcome result = compare(MANY, "rows", REAL, "altered");
   expect(&result, 1, "changed rows/");
   expect(&result, 1, ": reference: values\n");
-  expect(&result, 1, "8 inputs compared");
+  expect(&result, 1, "32 inputs compared");
 }
 
 Test(bits, only_the_changed_pass_is_named) {
-  const outcome result = compare("attention", "altered", REAL);
+  const outcome result = compare(MANY, "attention", "altered", REAL);
   expect(&result, 1, "first backward: dq");
   cr_expect(!strstr(result.text, "forward") && !strstr(result.text, "reference"), "%s",
             result.text);
 }
 
 Test(bits, a_call_that_the_old_library_refuses_is_not_comparable) {
-  const outcome result = compare("canvas merge", "altered", REAL);
+  const outcome result = compare(FEW, "canvas merge", "altered", REAL);
   expect(&result, 0, "24 calls of 8 inputs are not comparable");
 }
 
 Test(bits, a_call_that_only_the_new_library_refuses_is_a_change) {
-  const outcome result = compare("merge", REAL, "altered");
+  const outcome result = compare(FEW, "merge", REAL, "altered");
   expect(&result, 1, "merge: now refused");
 }
 
@@ -77,12 +81,12 @@ Test(bits, the_folder_that_would_be_rebuilt_is_refused) {
 }
 
 Test(bits, comparing_nothing_fails) {
-  const outcome result = compare("merge", "altered", REAL);
+  const outcome result = compare(FEW, "merge", "altered", REAL);
   expect(&result, 2, "nothing was compared");
 }
 
 Test(bits, a_library_that_does_not_load_is_not_taken_for_equal) {
-  const outcome result = compare("canvas", "'not one'", REAL);
+  const outcome result = compare(FEW, "canvas", "'not one'", REAL);
   expect(&result, 2, "could not load");
 }
 
