@@ -28,12 +28,12 @@ fuzz_targets() {
   build "$preset" library "${@/#/fuzz_}"
   make_scratch
   for target; do
-    say "fuzzing $target for $seconds seconds with seed $seed"
+    say "fuzzing $target: its corpus, then new inputs for $seconds seconds with seed $seed"
     # libFuzzer adds inputs to the first folder.
     corpora=("$scratch/$target")
     mkdir -- "${corpora[0]}"
     [[ ! -d $root/fuzz/corpus/$target ]] || corpora+=("$root/fuzz/corpus/$target")
-    "$root/build/$preset/fuzz_$target" -max_total_time="$seconds" -seed="$seed" -verbosity=0 \
+    "$root/build/$preset/fuzz_$target" --seconds="$seconds" -seed="$seed" -verbosity=0 \
       -print_funcs=0 "${corpora[@]}"
   done
 }

@@ -1,5 +1,5 @@
 /* A target under libFuzzer, which takes its usual flags besides those of session.h. */
-#include <signal.h>
+#include <stdlib.h>
 
 #include "fuzz/harness/text.h"
 #include "fuzz/targets/session.h"
@@ -7,6 +7,8 @@
 #include "support/random.h"
 
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);
+
+static bool is_at_limit;
 
 /* Puts defaults ahead of the user's flags, which then override them. */
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
@@ -28,14 +30,17 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-  /* libFuzzer's signal to stop cleanly. */
-  if (!igf_session_try(data, size, NULL)) (void)raise(SIGUSR1);
+  if (!is_at_limit) is_at_limit = !igf_session_try(data, size, NULL);
   return 0;
 }
 
 /* Inputs are slow, and a GPU's kernels report no coverage. Mutation alone would stay near the
  * first inputs for minutes, so half are drawn afresh. */
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed) {
+  /* libFuzzer takes an exit within an input for a crash, and its own stop skips the leak check. */
+  if (is_at_limit) exit(EXIT_SUCCESS);
+  /* It comes here only after its corpus, which alone could take all the time. */
+  igf_session_start_clock();
   igh_random random = {seed};
   if (size > most / 2 && igh_random_between(&random, 0, 1)) {
     return LLVMFuzzerMutate(data, size, most);

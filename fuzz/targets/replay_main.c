@@ -57,6 +57,7 @@ static void try_in_threads(void) {
 
 int main(int argc, char **argv) {
   igf_session_start(IGF_TARGET, argc, argv);
+  igf_session_start_clock();
   for (int i = 1; i < argc; i++) {
     if (!strncmp(argv[i], "--", 2)) continue;
     int stopped = ftw(argv[i], replay, OPEN_FOLDERS);

@@ -8,6 +8,7 @@
 #include <libgen.h>
 #include <limits.h>
 #include <malloc.h>
+#include <math.h>
 #include <omp.h>
 #include <signal.h>
 #include <stdio.h>
@@ -52,6 +53,7 @@ static uint64_t most_seconds = UINT64_MAX;
 static uint64_t random_seed;
 static uint64_t threads = 1;
 static double start;
+static double deadline = INFINITY;
 static bool verbose;
 static bool wants_bits;
 static _Thread_local bool launched;
@@ -249,6 +251,8 @@ void igf_session_start(const char *target, int argc, char **argv) {
   if (wants_bits) igf_start_bits();
 }
 
+void igf_session_start_clock(void) { deadline = fmin(deadline, now() + (double)most_seconds); }
+
 bool igf_session_try(const uint8_t *data, size_t size, const char *path) {
   if (size > IGF_MOST_INPUT_BYTES) {
     errx(USAGE_STATUS, "%s has %zu bytes; the limit is %d", path ? path : "an input", size,
@@ -268,6 +272,5 @@ bool igf_session_try(const uint8_t *data, size_t size, const char *path) {
   own->in_target = false;
   shared->launching += launched;
   if (verbose) (void)fprintf(stderr, "%s\n", own->call.data);
-  return shared->launching < wanted_launching && shared->cut < wanted_cut &&
-         now() - start < (double)most_seconds;
+  return shared->launching < wanted_launching && shared->cut < wanted_cut && now() < deadline;
 }

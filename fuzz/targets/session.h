@@ -16,6 +16,8 @@ enum { IGF_MOST_INPUT_BYTES = 1 << 16, IGF_TIMEOUT_SECONDS = 60, IGF_NO_DEVICE_S
  * of which the first to be reached ends the run: --launches=N (inputs that launched a kernel),
  * --cuts=N (inputs that passed a cut check) and --seconds=N. */
 void igf_session_start(const char *target, int argc, char **argv);
+/* --seconds counts from the first call of this. */
+void igf_session_start_clock(void);
 /* Of --random, which only the replayer acts on; 0 without it. */
 uint64_t igf_session_random_seed(void);
 /* Of --threads, likewise. Each but the first thread calls igf_session_enter with its number. */
