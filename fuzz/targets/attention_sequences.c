@@ -169,9 +169,9 @@ static bool may_lengthen(const igh_attention_case *c) {
 
 /* Pads the queries to a length at which a sequence's group would be cut into parts. */
 static void lengthen(igh_attention_case *c) {
-  enum { ITEM_STEPS = 128 };
+  enum { GROUP_STEPS = 128 }; /* several items' worth */
   const int64_t tile = c->dim <= 64 && c->dim_v <= 64 ? 128 : 64;
-  const int64_t rows = tile * (ITEM_STEPS * c->heads_k / c->heads_q) + 1;
+  const int64_t rows = tile * (GROUP_STEPS * c->heads_k / c->heads_q) + 1;
   c->options.max_seqlen_q = greater(c->options.max_seqlen_q, rows);
   c->seq_q = greater(c->seq_q, rows);
 }
