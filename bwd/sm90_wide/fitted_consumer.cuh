@@ -35,7 +35,7 @@ class ItemConsumer {
   /* As in the sm90 family, dQ is then a sum of splits of IG_KEY_TILE keys. */
   static constexpr bool kSumsSplits = Memory::kIsNarrow && kJob == kDq;
   static constexpr int kSummed = kJob == kDv ? IG_VALUE_OPERAND : IG_SCORE_OPERAND;
-  static constexpr int kSummedSlabs = Memory::kSlabs[kSummed];
+  static constexpr int kSums = Memory::kColumns[kSummed] / 2; /* in a lane */
   /* The exponentials then overlap dP. With three runs, the operand of S would come too late. */
   static constexpr bool kScoresFirst = !kDotsValues || Memory::kRuns > 3;
   /* Reading the own rows at each step would take all of shared memory's bandwidth. So their first
@@ -44,11 +44,11 @@ class ItemConsumer {
   static constexpr int kOwnSlabs =
       kDotsValues ? Memory::kOwnSlabs : Memory::kSlabs[IG_SCORE_OPERAND];
   static constexpr int kSpareSlabs =
-      13 - (Memory::kIsNarrow ? 4 : 2) * kSummedSlabs - (kDotsValues ? 4 : 2) - 1;
+      13 - (Memory::kIsNarrow ? 2 : 1) * kSums / 16 - (kDotsValues ? 4 : 2) - 1;
   static constexpr int kHeldSlabs = kSpareSlabs < kOwnSlabs ? kSpareSlabs : kOwnSlabs;
 
   using Place = PipelineState<Memory::kRuns>;
-  using Sums = float[kSummedSlabs * IG_SLAB / 2];
+  using Sums = float[kSums];
   struct Shape {
     static constexpr int kStep = IG_WIDE_ROWS, kFragments = 1;
     using Scores = Dots[1];
@@ -168,12 +168,12 @@ class ItemConsumer {
   template <ig_operand kOperand>
   IG_DEVICE void start_dots(Dots &dots, Place place) {
     constexpr int kFirst = kOperand == IG_VALUE_OPERAND ? Memory::kSlabs[IG_SCORE_OPERAND] : 0;
-    constexpr int kEnd = kFirst + Memory::kSlabs[kOperand];
+    constexpr int kTerms = Memory::kColumns[kOperand];
     const auto a = operand<Major::k>(shared_.own[consumer()][kFirst]);
     const auto b = operand<Major::k>(shared_.runs[place.stage]);
     shared_.run_pipeline.wait_full(place);
     ptx::wgmma_fence();
-    IG_UNROLL for (int step = 0; step < 4 * (kEnd - kFirst); step++) {
+    IG_UNROLL for (int step = 0; step < kTerms / 16; step++) {
       const int slab = kFirst + step / 4;
       if (slab < kHeldSlabs) {
         ptx::wgmma<Element, Major::k>(dots, held_[slab].words[step % 4], b.at(step), step > 0);
@@ -212,7 +212,7 @@ class ItemConsumer {
   }
 
   IG_DEVICE void add_split() {
-    IG_UNROLL for (int i = 0; i < kSummedSlabs * IG_SLAB / 2; i++) other_sums_[i] += sums_[i];
+    IG_UNROLL for (int i = 0; i < kSums; i++) other_sums_[i] += sums_[i];
   }
 
   IG_DEVICE const auto &column_stats() const { return shared_.stats[state_.steps % kSteps]; }
@@ -281,14 +281,14 @@ class ItemConsumer {
   }
 
   IG_DEVICE void store(int job, Sums &sums) const {
-    if (!kSumsSplits && !add_parts < kOwnsKeys
-            ? IG_KEYS
-            : IG_QUERIES > (params_, job, item_.sequence, item_.part, first_row(), 0, sums))
+    constexpr ig_side kSide = kOwnsKeys ? IG_KEYS : IG_QUERIES;
+    if (!kSumsSplits &&
+        !add_parts<kSide>(params_, job, item_.sequence, item_.part, first_row(), 0, sums)) {
       return;
+    }
     const HeadRow first = {item_.own_head(), first_row() + row_in_warp(lane_index(), 0)};
-    Epilogue<kSummedSlabs * IG_SLAB / 2>(params_.wide.jobs[job].output,
-                                         kOwnsKeys ? item_.sequence.k : item_.sequence.q,
-                                         {first, {first.head, first.row + row_in_warp(0, 1)}})
+    Epilogue<kSums>(params_.wide.jobs[job].output, kOwnsKeys ? item_.sequence.k : item_.sequence.q,
+                    {first, {first.head, first.row + row_in_warp(0, 1)}})
         .template store<Element>(sums, 0);
   }
 

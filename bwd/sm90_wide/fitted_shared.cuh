@@ -35,15 +35,16 @@ struct Item {
 
 template <int kDim, int kDimV>
 struct Shared {
-  static constexpr int kSlabs[IG_OPERANDS] = {kDim / IG_SLAB, kDimV / IG_SLAB};
-  static constexpr int kOwnSlabs = (kDim + kDimV) / IG_SLAB;
+  static constexpr int kColumns[IG_OPERANDS] = {kDim, kDimV}; /* that the products take */
+  static constexpr int kSlabs[IG_OPERANDS] = {kInSlabs<kDim> / IG_SLAB, kInSlabs<kDimV> / IG_SLAB};
+  static constexpr int kOwnSlabs = kSlabs[0] + kSlabs[1];
   static constexpr bool kIsNarrow = kDim <= 2 * IG_SLAB;
   /* A step brings a run for each operand, and last the one that its sum takes. Statistics come with
    * Q, and have no barriers of their own: with so few runs, four steps' worth are enough. */
   static constexpr int kRuns =
       kIsNarrow ? 2 * kSteps : (IG_WIDE_SLABS - kConsumers * kOwnSlabs) / kSlabs[0];
   static_assert(kDimV <= kDim && (kIsNarrow || kRuns <= 2 * (kSteps - 1)));
-  using Run = Tile<IG_WIDE_ROWS, kDim>;
+  using Run = Tile<IG_WIDE_ROWS, kInSlabs<kDim>>;
 
   Run runs[kRuns];
   Slab own[kConsumers][kOwnSlabs]; /* the score operand, and then the value operand */
@@ -53,7 +54,9 @@ struct Shared {
   Pipeline<kItems> item_pipeline;
   Pipeline<1> own_pipelines[kConsumers];
 
-  static IG_DEVICE int slabs(int operand) { return (kDim - operand * (kDim - kDimV)) / IG_SLAB; }
+  static IG_DEVICE int slabs(int operand) {
+    return (kInSlabs<kDim> - operand * (kInSlabs<kDim> - kInSlabs<kDimV>)) / IG_SLAB;
+  }
 
   IG_DEVICE void init() {
     run_pipeline.init(kConsumerWarps);

@@ -35,6 +35,7 @@ IG_DEVICE void pin(uint32_t (&words)[kCount]) {
 #define IG_ACCS_N64 IG_ACCS_32(0)
 #define IG_ACCS_N96 IG_ACCS_N64, IG_ACCS_8(32), IG_ACCS_8(40)
 #define IG_ACCS_N128 IG_ACCS_N64, IG_ACCS_32(32)
+#define IG_ACCS_N160 IG_ACCS_N128, IG_ACCS_8(64), IG_ACCS_8(72)
 #define IG_ACCS_N192 IG_ACCS_N128, IG_ACCS_32(64)
 #define IG_ACCS_N256 IG_ACCS_N192, IG_ACCS_32(96)
 #define IG_TEN(t) ",%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4" \
@@ -45,6 +46,7 @@ IG_DEVICE void pin(uint32_t (&words)[kCount]) {
 #define IG_NAMES_N64 IG_NAMES_30 ",%30,%31"
 #define IG_NAMES_N96 IG_NAMES_30 IG_TEN(3) ",%40,%41,%42,%43,%44,%45,%46,%47"
 #define IG_NAMES_N128 IG_NAMES_60 ",%60,%61,%62,%63"
+#define IG_NAMES_N160 IG_NAMES_60 IG_TEN(6) IG_TEN(7)
 #define IG_NAMES_N192 IG_NAMES_90 ",%90,%91,%92,%93,%94,%95"
 #define IG_NAMES_N256 IG_NAMES_90 IG_TEN(9) IG_TEN(10) IG_TEN(11) \
                       ",%120,%121,%122,%123,%124,%125,%126,%127"
@@ -87,6 +89,7 @@ IG_DEVICE void pin(uint32_t (&words)[kCount]) {
 IG_WGMMA_SHAPE(64, 32, 33, 34, 35, 36, 37, 38)
 IG_WGMMA_SHAPE(96, 48, 49, 50, 51, 52, 53, 54)
 IG_WGMMA_SHAPE(128, 64, 65, 66, 67, 68, 69, 70)
+IG_WGMMA_SHAPE(160, 80, 81, 82, 83, 84, 85, 86)
 IG_WGMMA_SHAPE(192, 96, 97, 98, 99, 100, 101, 102)
 IG_WGMMA_SHAPE(256, 128, 129, 130, 131, 132, 133, 134)
 // clang-format on

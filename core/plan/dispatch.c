@@ -173,9 +173,13 @@ bool ig_has_only_bias(const ig_attention_plan *plan) {
 
 /* The wide family's fitted kernels take exactly their slabs. */
 static bool fits(const struct fitted_row *row, const ig_attention_problem *problem) {
-  const int64_t spare[] = {row->dims[0] - problem->dim, row->dims[1] - problem->dim_v};
-  const int64_t most = row->family == IG_FAMILY_sm90_wide ? IG_SLAB - 1 : IG_MAX_DIM;
-  return spare[0] >= 0 && spare[1] >= 0 && spare[0] <= most && spare[1] <= most;
+  const int64_t dims[IG_OPERANDS] = {problem->dim, problem->dim_v};
+  for (int operand = 0; operand < IG_OPERANDS; operand++) {
+    const int own = row->dims[operand];
+    const bool has_spare_slab = ig_tiles_for(own, IG_SLAB) > ig_tiles_for(dims[operand], IG_SLAB);
+    if (own < dims[operand] || (row->family == IG_FAMILY_sm90_wide && has_spare_slab)) return false;
+  }
+  return true;
 }
 
 bool ig_choose_fitted(const ig_attention_plan *plan, ig_family family, ig_chosen_kernel *chosen) {

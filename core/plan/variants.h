@@ -92,12 +92,14 @@ enum {
   X(forward, sm90, dtype, 128, 128, 128, biased)      \
   X(forward, sm90, dtype, 128, 96, 96, plain)         \
   X(forward, sm90, dtype, 512, 192, 128, plain)       \
+  X(forward, sm90, dtype, 512, 160, 160, plain)       \
   X(forward, sm90, dtype, 512, 192, 192, plain)       \
   X(forward, sm90, dtype, 512, 256, 256, plain)       \
   X(backward, sm90, dtype, 128, 96, 96, plain)        \
   X(backward, sm90_wide, dtype, 64, 64, 64, plain)    \
   X(backward, sm90_wide, dtype, 128, 128, 128, plain) \
   X(backward, sm90_wide, dtype, 512, 192, 128, plain) \
+  X(backward, sm90_wide, dtype, 512, 160, 160, plain) \
   X(backward, sm90_wide, dtype, 512, 192, 192, plain) \
   X(backward, sm90_wide, dtype, 512, 256, 256, plain)
 // clang-format on

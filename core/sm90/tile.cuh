@@ -211,7 +211,7 @@ IG_DEVICE void multiply_in_warp(float (&accumulator)[kRowsB / 2], const Tile<kRo
 /* The same with `a` in registers. */
 template <typename Element, int kRowsB, int kDepth>
 IG_DEVICE void multiply_in_warp(float (&accumulator)[kRowsB / 2], const Packed<kDepth> &a,
-                                const Tile<kRowsB, kDepth> &b) {
+                                const Tile<kRowsB, kInSlabs<kDepth>> &b) {
   fill(accumulator, 0);
   IG_UNROLL for (int step = 0; step < kDepth / 16; step++) {
     add_in_warp<Element>(accumulator, a.words[step], b, step);

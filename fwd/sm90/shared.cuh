@@ -99,7 +99,7 @@ struct Shared {
   /* By cells, the consumers can drift as far apart as the stages allow, so Q gives up one. */
   static constexpr int kQStages = kByCells && kDim > 64 ? 1 : 2;
   static constexpr int kStages =
-      kByCells ? (kDim == 64 ? 8 : 5) : (kDim == 64 ? 4 : (kDim == 192 ? 3 : 2));
+      kByCells ? (kDim == 64 ? 8 : 5) : (kDim == 64 ? 4 : (kInSlabs<kDim> == 192 ? 3 : 2));
   static constexpr bool kHasWarpMemory = kDim < 256;
   static constexpr int kEarlierQuads = kHasWarpMemory ? WarpMemory<kDimV>::kQuads : 0;
   static constexpr int kThreads = RegisterBudget<kConsumers>::kThreads;

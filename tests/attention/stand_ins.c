@@ -121,7 +121,7 @@ IGT_LARGE_TEST(such_parts_have_the_same_bits_in_every_kernel) {
 /* `max_logit` takes the variant's full tier. */
 IGT_TEST(fitted_forwards_keep_their_bits) {
   static const int64_t dims[][2] = {{72, 96},  {192, 128}, {136, 160}, {256, 256},
-                                    {64, 200}, {64},       {128}};
+                                    {64, 200}, {64},       {128},      {168, 192}};
   for (size_t i = 0; i < IGT_COUNT(dims); i++) {
     igh_attention_case c =
         igt_in_either_type(igt_bf16_case(dims[i][0], 70, i % 3 == 2 ? 2200 : 290), i);
@@ -141,10 +141,10 @@ IGT_TEST(fitted_forwards_keep_their_bits) {
   }
 }
 
-/* Blocks that hide nothing take the sparse tier, which sends whole slabs. The last key tiles have
+/* Blocks that hide nothing take a kernel for whole slabs. The last key tiles have
  * the first split of dQ, one in the middle, and the one that rounds, unless dQ is f32. */
 IGT_TEST(the_fitted_backward_keeps_its_bits_in_half_slabs) {
-  static const int64_t dims[][2] = {{72, 96}, {96, 65}, {24, 80}, {88, 8}};
+  static const int64_t dims[][2] = {{72, 96}, {96, 65}, {24, 80}, {88, 8}, {160, 136}, {129, 160}};
   for (size_t i = 0; i < (igt_is_hopper() ? IGT_COUNT(dims) : 1); i++) {
     igh_attention_case c = igt_in_either_type(igt_bf16_case(dims[i][0], 70, 300), i);
     c.dim_v = dims[i][1];
@@ -154,7 +154,8 @@ IGT_TEST(the_fitted_backward_keeps_its_bits_in_half_slabs) {
     c.operands[IGH_DQ].wide = c.operands[IGH_DK].wide = i % 2 != 0;
     igh_attention *run = igt_run(&c);
     igt_expect_accurate(run);
-    expect_kernel(run, IGH_BACKWARD, "fitted to 96/96", igt_is_hopper());
+    expect_kernel(run, IGH_BACKWARD, c.dim <= 96 ? "fitted to 96/96" : "fitted to 160/160",
+                  igt_is_hopper());
     c = igt_with_blocks(c, 128, 128, 0);
     if (igt_is_hopper()) igt_check_same(&c, run);
     igh_attention_free(run);

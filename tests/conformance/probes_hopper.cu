@@ -197,6 +197,7 @@ IG_DEVICE void choose_columns(const igt_params &params) {
   choose_b<Element, 64>(params);
   choose_b<Element, 96>(params);
   choose_b<Element, 128>(params);
+  choose_b<Element, 160>(params);
   choose_b<Element, 192>(params);
   choose_b<Element, 256>(params);
 }

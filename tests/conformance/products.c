@@ -168,7 +168,7 @@ IGT_CHECK(mma_multiplies_fragments, IGT_ANY_GPU) {
 }
 
 IGT_CHECK(wgmma_multiplies_in_every_form, IGT_HOPPER) {
-  static const int columns[] = {64, 96, 128, 192, 256};
+  static const int columns[] = {64, 96, 128, 160, 192, 256};
   const int forms_of_a = IGT_A_MN_MAJOR | IGT_A_IN_REGISTERS;
   const int choices = IGT_F16 | IGT_ADD | IGT_B_MN_MAJOR | forms_of_a;
   for (int option = 0; option <= choices; option++) {
