@@ -73,9 +73,10 @@ struct alignas(1024) Tile {
     }
   }
 
-  IG_DEVICE void store(const ig_tile_map &map, BoxCorner corner) const {
+  /* The box starts at `row`, a multiple of 8. */
+  IG_DEVICE void store(const ig_tile_map &map, BoxCorner corner, int row = 0) const {
     IG_UNROLL for (int slab = 0; slab < kSlabs; slab++, corner.at[0] += IG_SLAB) {
-      ptx::box_store(&map, corner, chunks[slab]);
+      ptx::box_store(&map, corner, chunks[slab][row]);
     }
   }
 

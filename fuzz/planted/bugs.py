@@ -169,6 +169,12 @@ BUGS = [
         {"fitted != 0 ? fitted : 2 * IG_SLAB": "0 * fitted + 2 * IG_SLAB"},
     ),
     Bug(
+        "early-queries",
+        "The forward at dim 256 gives Q's memory back while O is still leaving through it",
+        "fwd/sm90/consumer.cuh",
+        {"false;\n    if (ptx::elect_one()) ptx::bulk_wait_read();": "false;"},
+    ),
+    Bug(
         "bias-sums",
         "The short backward does not zero its sums of a shared bias's gradient",
         "bwd/short/short_backward.cu",

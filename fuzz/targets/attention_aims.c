@@ -52,7 +52,9 @@ static igf_aim pick_aim(igf_input *input, const igf_attention *call) {
   const uint64_t lot = call->cut_seed % RARITY;
   if (call->c.dtype == IG_F32 || dim > 4 * (int64_t)TILE) return IGF_NO_AIM;
   if (lot == RARITY - 1 && is_hoppers) return pick_sharing(input, dim);
-  if (lot != RARITY - 2 || dim > TILE) return IGF_NO_AIM;
+  if (lot != RARITY - 2) return IGF_NO_AIM;
+  if (dim > TILE)
+    return is_hoppers && dim == 2 * (int64_t)TILE ? IGF_O_THROUGH_QUERIES : IGF_NO_AIM;
   return is_hoppers && dim <= SLAB && igf_one_in(input, 2) ? IGF_FEW_KEYS : IGF_SHARED_BIAS;
 }
 
@@ -69,6 +71,7 @@ igf_aim igf_draw_aim(igf_input *input, igf_attention *call) {
   } else if (aim == IGF_HEADS_IN_PAIRS) {
     c->heads_q = igf_between(input, 2, 3);
     c->seq_q = ITEM_STEPS / 2 * step_rows(c) + igf_extent(input, 1, TILE);
+    c->seq_k += TILE; /* the first key tile meets too many queries for a pair */
   } else if (aim == IGF_WIDE_GROUP_PARTS) {
     c->heads_q = ITEM_STEPS + igf_between(input, 1, 3);
     c->seq_q = igf_between(input, 1, 3);
@@ -81,6 +84,10 @@ igf_aim igf_draw_aim(igf_input *input, igf_attention *call) {
   } else if (aim == IGF_FEW_KEYS) {
     c->seq_q = igf_extent(input, 1, 40);
     c->seq_k = SLAB + igf_extent(input, 1, 3 * (int64_t)SLAB);
+  } else if (aim == IGF_O_THROUGH_QUERIES) {
+    c->heads_q = c->heads_k = 7;
+    c->seq_q = igf_extent(input, 1, TILE + 8);
+    c->seq_k = 3 * (int64_t)SLAB + igf_extent(input, 1, SLAB);
   } else {
     draw_stretches(input, call, aim == IGF_STRETCHES_IN_TURN);
   }
@@ -98,13 +105,16 @@ void igf_keep_aim(igf_attention *call, igf_aim aim) {
   if (aim == IGF_NO_AIM) return;
   igh_attention_case *c = &call->c;
   igh_operand_case *operands = c->operands;
-  c->forward_only = c->no_lse = false;
+  c->forward_only = aim == IGF_O_THROUGH_QUERIES;
+  c->no_lse = false;
   if (aim == IGF_WIDE_GROUP_PARTS) return;
   c->options.block_q = c->options.block_k = 0;
   c->pattern = (igh_pattern){0};
   operands[IGH_BLOCK_MASK] = operands[IGH_KEY_RANGES] = (igh_operand_case){0};
   if (aim == IGF_DEFERRED_STATISTICS) {
     operands[IGH_D_LSE] = operands[IGH_D_SINK] = (igh_operand_case){0};
+  } else if (aim == IGF_O_THROUGH_QUERIES) {
+    c->options.kv_splits = 1;
   } else if (aim == IGF_SHARED_BIAS) {
     operands[IGH_BIAS].present = operands[IGH_D_BIAS].present = true;
     operands[IGH_BIAS].unit_axes = 1;

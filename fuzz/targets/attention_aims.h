@@ -14,7 +14,8 @@ typedef enum {
   IGF_STRETCHES,
   IGF_STRETCHES_IN_TURN,
   IGF_SHARED_BIAS,
-  IGF_FEW_KEYS
+  IGF_FEW_KEYS,
+  IGF_O_THROUGH_QUERIES
 } igf_aim;
 
 /* For a call that has its head, sizes, seeds and backend. With an aim, it replaces the sizes, and

@@ -72,16 +72,32 @@ class Consumer {
     if constexpr (Memory::kHeld > 0) {
       shared_.held_q[ping_pong_.consumer].read(warp_ % kWarpgroupWarps * IG_WARP_ROWS, held_q_);
       ptx::sync_warp();
-      ptx::barrier_arrive_warp(&shared_.held_q_read);
+      if (!keeps_queries()) ptx::barrier_arrive_warp(&shared_.held_q_read);
     }
   }
 
   /* After the item's last Q K^T. */
   IG_DEVICE void receive_next() {
+    if constexpr (!Memory::kHasWarpMemory) {
+      return_queries();
+      keeps_queries_ = steps_ > 0 && ptx::uniform(item().is_staged) != 0;
+    }
     ptx::sync_warp();
-    shared_.q_pipeline.release(q_place().stage);
+    if (!keeps_queries()) shared_.q_pipeline.release(q_place().stage);
     received_++;
     receive();
+  }
+
+  IG_DEVICE bool keeps_queries() const { return !Memory::kHasWarpMemory && keeps_queries_; }
+
+  /* Once the last item's O has left through Q's memory. */
+  IG_DEVICE void return_queries() {
+    if (!keeps_queries()) return;
+    keeps_queries_ = false;
+    if (ptx::elect_one()) ptx::bulk_wait_read();
+    ptx::sync_warp();
+    shared_.q_pipeline.release(q_place().stage ^ 1);
+    ptx::barrier_arrive_warp(&shared_.held_q_read);
   }
 
   /* For an item in which this consumer has no rows. */
@@ -147,7 +163,22 @@ class Consumer {
 
   /* From a segment's second step to its border. */
   IG_DEVICE void run_segment(int &step) {
-    IG_NO_UNROLL for (const int second = step; is_before_border(step); step++) {
+    const int second = step;
+    if constexpr (Memory::kHasWarpMemory) return run_steps(step, second);
+    /* A test in each step would cost more than leaving their loop once. */
+    const int border = border_;
+    if (keeps_queries()) border_ = lesser(border, second + 1);
+    IG_NO_UNROLL do {
+      run_steps(step, second);
+      return_queries();
+      border_ = border;
+    }
+    while (step < border)
+      ;
+  }
+
+  IG_DEVICE void run_steps(int &step, int second) {
+    IG_NO_UNROLL for (; is_before_border(step); step++) {
       Scores scores;
       typename Softmax::Rescale rescale = {false, {1, 1}};
       if constexpr (!kGuesses) {
@@ -277,6 +308,7 @@ class Consumer {
     epilogue.store_sums();
     finish_output();
     epilogue.take_accumulator(rest(), accumulator_);
+    return_queries();
   }
 
   IG_DEVICE EarlierRest<Memory> &rest() const {
@@ -474,8 +506,9 @@ class Consumer {
   EarlierRest<Memory> &rest_;
   PipelineState<Memory::kStages> k_, v_;
   uint32_t received_ = 0;
-  int steps_;  /* of the item; negative if this consumer has no rows in it */
-  int border_; /* of the segment: a step, or in a tier with a table a key tile */
+  bool keeps_queries_ = false; /* Q's memory, for the O of the item before */
+  int steps_;                  /* of the item; negative if this consumer has no rows in it */
+  int border_;                 /* of the segment: a step, or in a tier with a table a key tile */
   const StepTile *step_tile_;
   Softmax softmax_;
   uint32_t kept_[2], visible_[2];

@@ -28,6 +28,7 @@ class Epilogue {
   IG_DEVICE Epilogue(const ig_sm90_forward_params &params, Memory &shared, int warp,
                      const Item &item, bool has_earlier, bool is_last)
       : params_(params),
+        shared_(shared),
         memory_(shared.warps[warp]),
         warp_(warp),
         item_(item),
@@ -91,7 +92,7 @@ class Epilogue {
  private:
   IG_DEVICE void find_totals(const RowSums (&sums)[2]) {
     const ig_forward_outputs &outputs = params_.outputs;
-    is_staged_ = Memory::kHasWarpMemory && ptx::uniform(item_.is_staged) != 0;
+    is_staged_ = ptx::uniform(item_.is_staged) != 0;
     IG_UNROLL for (int half = 0; half < 2; half++) {
       totals_.set(half, item_.is_blank != 0 ? RowSums::of_no_key() : sums[half]);
     }
@@ -119,8 +120,12 @@ class Epilogue {
     IG_UNROLL for (int i = 0; i < kDim / 2; i++) {
       values[i] = totals_.output(half_of(i), accumulator[i]);
     }
-    if constexpr (Memory::kHasWarpMemory) {
-      if (is_staged_) return store_staged(values);
+    if (is_staged_) {
+      if constexpr (Memory::kHasWarpMemory) {
+        return store_staged(values);
+      } else {
+        return store_through_queries(values);
+      }
     }
     if (item_.is_blank != 0) fill(values, 0);
     if (item_.parts.is_split() || params_.outputs.o.dtype == IG_F32) {
@@ -186,10 +191,14 @@ class Epilogue {
                        kDim, columns_of<kFirst, kDim>(values));
   }
 
+  IG_DEVICE BoxCorner own_corner() const {
+    return item_.sequence.q.corner(params_.geometry.max_q, item_.head,
+                                   item_.first_query + warp_ * IG_WARP_ROWS);
+  }
+
   /* Each warp stages and stores its own rows, so it waits for no other. */
   IG_DEVICE void store_staged(const Accumulator &values) const {
-    const BoxCorner corner = item_.sequence.q.corner(params_.geometry.max_q, item_.head,
-                                                     item_.first_query + warp_ * IG_WARP_ROWS);
+    const BoxCorner corner = own_corner();
     constexpr int kStaged = WarpMemory<kDim>::kStaged;
     Packed<kStaged> rounded;
     rounded.template round<Element>(columns_of<0, kStaged>(values));
@@ -204,7 +213,32 @@ class Epilogue {
     if constexpr (kStaged < kDim) store_directly<kStaged>(values);
   }
 
+  /* The warp has read the next item's held columns, and the rest of this item's Q is dead. */
+  IG_DEVICE void store_through_queries(const Accumulator &values) const {
+    constexpr int kHeld = Memory::kHeld;
+    const int consumer = warp_ / kWarpgroupWarps;
+    const int row = warp_ % kWarpgroupWarps * IG_WARP_ROWS;
+    auto &held = shared_.held_q[consumer];
+    auto &rest = shared_.q[(&item_ - shared_.items) % Memory::kQStages][consumer];
+    Packed<kHeld> rounded;
+    rounded.template round<Element>(columns_of<0, kHeld>(values));
+    held.write(row, rounded);
+    rounded.template round<Element>(columns_of<kHeld, kDim>(values));
+    rest.write(row, rounded);
+    BoxCorner corner = own_corner();
+    ptx::fence_async_shared();
+    ptx::sync_warp();
+    if (ptx::elect_one()) {
+      held.store(params_.o, corner, row);
+      corner.at[0] = kHeld;
+      rest.store(params_.o, corner, row);
+      ptx::bulk_commit();
+    }
+    ptx::sync_warp();
+  }
+
   const ig_sm90_forward_params &params_;
+  Memory &shared_;
   std::remove_extent_t<decltype(Memory::warps)> &memory_;
   const int warp_;
   const Item &item_;

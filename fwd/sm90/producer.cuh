@@ -114,11 +114,19 @@ class Producer {
     }
   }
 
+  /* O would spoil the zeros of a slab that no load fills. After a short item, the next Q but one
+   * would wait for O to leave. */
+  IG_DEVICE bool may_lend_queries(const Item &item) const {
+    constexpr int kLeastSteps = 4;
+    return params_.slabs[IG_SCORE_OPERAND] * IG_SLAB == Memory::kDim && item.steps >= kLeastSteps;
+  }
+
   /* The part that only the consumers need. */
   IG_DEVICE void describe_scores(Item &item) const {
     if (params_.outputs.sink.ndim != 0) item.sink = load_sink(params_.outputs.sink, item.head);
     item.terms.template find<kTier>(params_.terms, item.sequence, item.head);
     item.is_staged = params_.has_o_map != 0 && item.is_blank == 0 && !item.parts.is_split() ? 1 : 0;
+    if (!Memory::kHasWarpMemory && !may_lend_queries(item)) item.is_staged = 0;
     describe_consumers(item);
     ptx::forget_memory();
   }

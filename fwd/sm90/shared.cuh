@@ -100,6 +100,8 @@ struct Shared {
   static constexpr int kQStages = kByCells && kDim > 64 ? 1 : 2;
   static constexpr int kStages =
       kByCells ? (kDim == 64 ? 8 : 5) : (kDim == 64 ? 4 : (kInSlabs<kDim> == 192 ? 3 : 2));
+  /* The widest head leaves the warps no memory of their own. O then leaves through the two parts
+   * of Q's, which the producer gets back a step later. */
   static constexpr bool kHasWarpMemory = kDim < 256;
   static constexpr int kEarlierQuads = kHasWarpMemory ? WarpMemory<kDimV>::kQuads : 0;
   static constexpr int kThreads = RegisterBudget<kConsumers>::kThreads;

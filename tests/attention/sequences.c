@@ -224,3 +224,19 @@ IGT_TEST(nan_in_unused_rows_or_another_sequence_changes_no_bit) {
     }
   }
 }
+
+/* One block takes every item, long and short, and some without rows for its first consumer. The
+ * last dims leave slabs of Q that no load fills, where a NaN of O would stay. */
+IGT_TEST(o_that_leaves_through_the_memory_of_q_spoils_no_later_item) {
+  static const int64_t dims[][2] = {{256, 256}, {200, 136}, {128, 256}};
+  for (size_t i = 0; i < (igt_is_hopper() ? IGT_COUNT(dims) : 1); i++) {
+    igh_attention_case c = igt_in_either_type(igt_bf16_case(dims[i][0], 220, 660), i);
+    c.dim_v = dims[i][1];
+    c.heads_q = c.heads_k = c.max_sms = 1;
+    c.options.kv_splits = 1;
+    c.forward_only = true;
+    c = packed(c, 4, LIST(0, 10, 140, 210, 220), LIST(0, 200, 400, 650, 660));
+    igt_check(&c);
+    check_nan_neighbour(&c);
+  }
+}
