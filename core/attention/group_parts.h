@@ -8,8 +8,8 @@
 /* An item takes more heads of a GQA group while it stays within this many steps. Longer items would
  * leave multiprocessors idle in a small call, and each part costs about two steps. */
 enum { IG_ITEM_STEPS = 32, IG_MOST_TILES = IG_ITEM_STEPS + 1 };
-/* Under a mask, a key tile that meets at most this many query tiles takes heads in pairs. */
-enum { IG_PAIRED_TILES = 24 };
+/* Under a causal mask, a key tile that meets at most this many query tiles takes heads in pairs. */
+enum { IG_PAIRED_TILES = IG_ITEM_STEPS / 2 };
 
 /* A head set is one of the `most_parts` parts of a group. A sequence with fewer parts leaves the
  * last head sets of each group empty. */

@@ -3,6 +3,9 @@
 #include "core/plan/sequences.h"
 #include "core/plan/tile_table.h"
 
+/* A window's items are alike and many, so a pair may outlast IG_ITEM_STEPS. */
+enum { PAIRED_WINDOW_TILES = 24 };
+
 int64_t ig_most_query_tiles(const ig_geometry *geometry, int tile_rows, int64_t query_tiles) {
   const int64_t band = (int64_t)geometry->high - geometry->low + IG_KEY_TILE;
   const int64_t all = ig_clamp(query_tiles, 1, INT32_MAX);
@@ -39,8 +42,8 @@ ig_group_parts ig_group_parts_of(const ig_attention_plan *plan, int tile_rows,
   for (int query_tiles = 0; query_tiles <= IG_MOST_TILES; query_tiles++) {
     if (heads > 1) {
       const int64_t steps = ig_most_query_tiles(geometry, tile_rows, query_tiles);
-      heads =
-          ig_clamp(IG_ITEM_STEPS / steps, has_window && steps <= IG_PAIRED_TILES ? 2 : 1, heads);
+      heads = ig_clamp(IG_ITEM_STEPS / steps, has_window && steps <= PAIRED_WINDOW_TILES ? 2 : 1,
+                       heads);
       heads = ig_tiles_for(parts.group_heads, ig_tiles_for(parts.group_heads, heads));
     }
     parts.item_heads[query_tiles] = (uint8_t)heads;

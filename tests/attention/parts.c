@@ -21,9 +21,9 @@ IGT_TEST(a_group_is_summed_in_uneven_parts) {
 
 /* The first key tile takes single heads, and the second pairs. */
 IGT_TEST(short_causal_items_take_heads_in_pairs) {
-  static const int64_t lengths[] = {1540, 1030};
+  static const int64_t lengths[] = {1100, 1030};
   for (int64_t heads = 2; heads <= (igt_is_hopper() ? 3 : 2); heads++) {
-    igh_attention_case c = igt_bf16_case(igt_is_hopper() ? 72 : 8, 1540, 140);
+    igh_attention_case c = igt_bf16_case(igt_is_hopper() ? 72 : 8, 1100, 140);
     c.heads_q = heads;
     c.options.mask = IG_MASK_CAUSAL;
     c.sequences = 4 - heads;
