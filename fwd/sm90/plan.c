@@ -57,14 +57,14 @@ static ig_packing packing_of(int group, int64_t queries) {
 }
 
 /* A head's last tile is partly empty, and packed heads fill it. But their O cannot leave in boxes,
- * so that must save a fifth of the items. */
+ * so that must save a tenth of the items. */
 static bool fills_tiles(const ig_attention_plan *plan, ig_packing packing, int64_t queries) {
   /* A tile table decides the tiles itself, and a mean says little of sequences far above it. */
   if (ig_has_tile_table(&plan->problem) || plan->geometry.max_q > 2 * queries) return false;
   const int rows = ig_choose_kernel(plan, IG_PASS_forward, IG_KEY_TILE).rows;
   const int64_t items =
       ig_tiles_for(queries, (int64_t)(rows / IG_FORWARD_CONSUMER_ROWS) * packing.queries);
-  return 5 * items <= 4 * ig_tiles_for(queries, rows) * packing.heads;
+  return 10 * items <= 9 * ig_tiles_for(queries, rows) * packing.heads;
 }
 
 static ig_packing choose_packing(const ig_attention_plan *plan) {
@@ -132,7 +132,7 @@ ig_status ig_forward_sm90(ig_attention_plan *plan) {
   if (params.may_stream_keys && !problem->paged && !params.values_transposed && items <= sms / 2) {
     params.prefetched_steps = 2;
   }
-  params.needs_previous = plan->has_launched;
+  params.needs_previous = plan->next_overlaps;
   IG_TRY(encode_maps(plan, &params));
   ig_note_variant(plan, &chosen);
   if (by_cells) ig_note_kernels("by cells");

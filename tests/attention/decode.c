@@ -140,8 +140,8 @@ IGT_TEST(training_packs_heads_where_tiles_would_be_partly_empty) {
   static const struct {
     int64_t dim, tokens, group;
     bool packs;
-  } shapes[] = {{64, 150, 4, true}, {128, 70, 7, true},  {256, 150, 2, true},
-                {192, 80, 3, true}, {64, 250, 2, false}, {72, 270, 4, true}};
+  } shapes[] = {{64, 150, 4, true},  {128, 70, 7, true}, {256, 150, 2, true}, {192, 80, 3, true},
+                {64, 250, 2, false}, {72, 270, 4, true}, {128, 420, 4, true}};
   for (size_t i = 0; i < (igt_is_hopper() ? IGT_COUNT(shapes) : 1); i++) {
     igh_attention_case c = igt_in_either_type(
         decode_case(shapes[i].dim, shapes[i].tokens, shapes[i].tokens, shapes[i].group), i);
