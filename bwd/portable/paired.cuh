@@ -36,8 +36,11 @@ class PairedMainloop {
   IG_DEVICE PairedMainloop(const ig_attention_inputs &inputs, Memory &memory, int /*first_column*/)
       : inputs_(inputs), memory_(memory) {}
 
-  /* The operand whose gradient this warp sums. */
-  static IG_DEVICE int summed() { return warp_index() % 2; }
+  /* The operand whose gradient this warp sums. Blocks differ in that, so that a scheduler's two
+   * warps are less often both busy with exponentials. */
+  static IG_DEVICE int summed() {
+    return (warp_index() + ptx::count_ones(ptx::block_index() * 0x9e3779b1U)) % 2;
+  }
 
   IG_DEVICE void start(const Step &first) { Single(inputs_, memory_, 0).start(first); }
 
@@ -54,12 +57,14 @@ class PairedMainloop {
   IG_DEVICE void add_gradient(typename Shape::Accumulator &sums, typename Shape::Scores &values,
                               const ScoreTile &score_tile, const Stats &stats, bool has_next,
                               Next next) const {
+    const bool in_vectors =
+        Shape::PassingTile::has_whole_vectors(inputs_.operands[IG_QUERIES][IG_VALUE_OPERAND]);
     if (summed_ == IG_VALUE_OPERAND) {
       backward::take_plain_weights(values, score_tile, stats);
       for_quads(values, [](Quad &quad, const float *own) { quad = quad_of(own); });
       ptx::named_arrive(1, IG_PORTABLE_THREADS);
     } else {
-      if (has_next) load(IG_SCORE_OPERAND, next());
+      if (has_next) share(IG_SCORE_OPERAND, next()).load();
       IG_UNROLL for (int fragment = 0; fragment < Shape::kFragments; fragment++) {
         stats.with_delta(fragment, [&](int i, float delta) { values[fragment][i] -= delta; });
       }
@@ -68,8 +73,10 @@ class PairedMainloop {
         IG_UNROLL for (int i = 0; i < 4; i++) own[i] *= quad.at[i];
       });
       ptx::sync_warp();
-      if (has_next) load(IG_VALUE_OPERAND, next());
+      if (has_next && !in_vectors) share(IG_VALUE_OPERAND, next()).load();
     }
+    share(IG_VALUE_OPERAND, next())
+        .load_vectors_if(has_next && in_vectors && summed_ != IG_VALUE_OPERAND);
     add_weighted(sums, values, memory_.passing[stage_][summed_]);
   }
 
@@ -78,11 +85,9 @@ class PairedMainloop {
     return static_cast<int>(fresh_warp_index() / 2) * kPairRows;
   }
 
-  IG_DEVICE void load(ig_operand operand, const Step &step) const {
-    memory_.passing[stage_ ^ 1][operand]
-        .template share_in_warp<kPairRows>(inputs_.operands[IG_QUERIES][operand], step.passing,
-                                           first_pair_row())
-        .load();
+  IG_DEVICE auto share(ig_operand operand, const Step &step) const {
+    return memory_.passing[stage_ ^ 1][operand].template share_in_warp<kPairRows>(
+        inputs_.operands[IG_QUERIES][operand], step.passing, first_pair_row());
   }
 
   template <typename Visit>

@@ -11,7 +11,7 @@ ig_work_rule ig_portable_rule(const ig_attention_plan *plan, ig_side side, int r
       .sequence_head_sets = side == IG_KEYS ? geometry->heads_k : geometry->heads_q,
       .tile_steps = 1,
       .most_steps = INT32_MAX,
-      .section_steps = plan->banded ? resident / 2 : 0,
+      .section_steps = plan->banded ? resident / 8 : 0,
       .last_items = plan->banded ? 3 * resident : 0};
 }
 
