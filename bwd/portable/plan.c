@@ -33,8 +33,8 @@ ig_status ig_backward_portable(ig_attention_plan *plan, ig_stats_table *stats) {
   IG_TRY(ig_ograd_dot_o(plan, chosen.tier, &params.inputs.tables[IG_QUERIES], &first));
   *stats = params.stats = first.stats;
   ig_note_variant(plan, &chosen);
-  return ig_portable_launch(
-      plan, chosen.kernel,
-      ig_portable_items(&params.work[IG_QUERIES]) + ig_portable_items(&params.work[IG_KEYS]),
-      &params);
+  const int64_t items =
+      ig_portable_items(&params.work[IG_QUERIES]) + ig_portable_items(&params.work[IG_KEYS]);
+  if (items > plan->device.sms) ig_plan_no_overlap(plan);
+  return ig_portable_launch(plan, chosen.kernel, items, &params);
 }

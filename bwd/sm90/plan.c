@@ -200,7 +200,10 @@ ig_status ig_backward_sm90(ig_attention_plan *plan, ig_stats_table *stats) {
   main->terms = ig_terms_in_tier(plan, call.chosen.tier);
   IG_TRY(encode_maps(&call));
   ig_note_variant(plan, &call.chosen);
-  if (first.defers) ig_note_kernels("deferred statistics");
+  if (first.defers) {
+    ig_note_kernels("deferred statistics");
+    ig_plan_no_overlap(plan);
+  }
   IG_TRY(ig_plan_launch(plan, call.chosen.kernel,
                         ig_clamp(main->schedule.most_items, 1, plan->device.sms), main));
   for (int gradient = 0; gradient < IG_GRADIENTS; gradient++) {

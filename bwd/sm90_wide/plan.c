@@ -68,5 +68,6 @@ ig_status ig_backward_sm90_wide(ig_attention_plan *plan, ig_stats_table *stats) 
   for (int i = 0; i < IG_WIDE_MOST_JOBS; i++) items += wide->jobs[i].schedule.most_items;
   ig_note_variant(plan, &chosen);
   if (stands_in) ig_note_kernels("dq apart");
+  if (items > plan->device.sms) ig_plan_no_overlap(plan);
   return ig_plan_launch(plan, chosen.kernel, ig_clamp(items, 1, plan->device.sms), &params);
 }

@@ -117,6 +117,8 @@ void *ig_plan_take(ig_attention_plan *plan, uint64_t count, uint64_t each) {
   return (void *)(plan->workspace + ig_workspace_add(&plan->layout, count, each));
 }
 
+void ig_plan_no_overlap(ig_attention_plan *plan) { plan->next_overlaps = false; }
+
 ig_status ig_plan_launch(ig_attention_plan *plan, const ig_kernel *kernel, int64_t blocks,
                          const void *params) {
   const ig_block_size size = {kernel->threads, kernel->shared_bytes};
@@ -125,8 +127,8 @@ ig_status ig_plan_launch(ig_attention_plan *plan, const ig_kernel *kernel, int64
 
 ig_status ig_plan_launch_sized(ig_attention_plan *plan, const ig_kernel *kernel, int64_t blocks,
                                ig_block_size size, const void *params) {
-  const ig_launch_order order = plan->has_launched ? IG_OVERLAP_PREVIOUS : IG_AFTER_PREVIOUS;
-  plan->has_launched = true;
+  const ig_launch_order order = plan->next_overlaps ? IG_OVERLAP_PREVIOUS : IG_AFTER_PREVIOUS;
+  plan->next_overlaps = true;
   return plan->dry ? IG_OK
                    : ig_launch_sized(&plan->device, kernel, (int)blocks, size, params, order);
 }

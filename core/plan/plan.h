@@ -37,7 +37,7 @@ typedef struct {
   bool banded; /* the mask hides whole tiles, so work items differ in length */
 
   bool dry;
-  bool has_launched;
+  bool next_overlaps; /* the next kernel may start before the last has ended */
   ig_workspace layout;
   uintptr_t workspace;
 } ig_attention_plan;
@@ -57,7 +57,11 @@ static inline bool ig_has_whole_gpu(ig_attention_plan *plan) {
 /* An aligned buffer of count * each bytes in the workspace. */
 void *ig_plan_take(ig_attention_plan *plan, uint64_t count, uint64_t each);
 
-/* Does nothing when dry. Every kernel but a call's first overlaps the one before it, and so must
+/* The next kernel will start only once the one before it has ended. An overlap saves about two
+ * microseconds, but on Hopper some kernels that fill the GPU then run several percent slower. */
+void ig_plan_no_overlap(ig_attention_plan *plan);
+
+/* Does nothing when dry. Every kernel but a call's first may overlap the one before it, and so must
  * call ptx::wait_previous_kernel. */
 ig_status ig_plan_launch(ig_attention_plan *plan, const ig_kernel *kernel, int64_t blocks,
                          const void *params);
