@@ -122,7 +122,8 @@ static const bench_target targets[] = {
     {"mqa", grouped, .change = "b=1,s=4096,hk=1"},
     {"packed", causal_d128, .change = "b=16,s=8192,packed=yes"},
     {"dropout", dropped, .change = "dropout=0.1", .peers = {FUSED, FUSED}},
-    {"portable", dense, .change = "backend=portable", .peers = {"fa2", "fa2-det"}},
+    {"portable", dense, .change = "backend=portable", .peers = {"fa2", "fa2"},
+     .title = "portable over FlashAttention-2"},
     /* The window's peer is slow to compile. */
     {"window", windowed, .change = "window=128", .peers = {"flex", "flex"}, .apart = true},
     {"masks", masked, .peers = {"flex", "flex"}, .apart = true,
