@@ -18,6 +18,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 ISOGRAD = "isograd"
 FA3_MODULE = "flash_attn_interface"
 MOST_GRID_ROWS = 65535
+FA3_WIDEST_ORDERED_DIM = 192
 GRADIENT_FIELDS = {"dQ": "dq", "dK": "dk", "dV": "dv", "dSink": "d_sink", "dBias": "d_bias"}
 
 # A pass enqueues its kernels and returns its results by name, laid out as the inputs are.
@@ -135,6 +136,8 @@ def _sdpa(backend: SDPBackend, problem: Problem, *, deterministic: bool) -> Pass
 def _fa3(problem: Problem, *, deterministic: bool) -> Passes:
     if problem.row.b > MOST_GRID_ROWS:
         raise binding.RefusedError("it ends the process if the batch exceeds a grid")
+    if deterministic and problem.row.d > FA3_WIDEST_ORDERED_DIM:
+        raise binding.RefusedError("it has no deterministic backward at this dim")
     attend = partial(
         importlib.import_module(FA3_MODULE).flash_attn_func,
         *(t.detach().requires_grad_() for t in (problem.q, problem.k, problem.v)),
