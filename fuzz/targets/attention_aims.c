@@ -53,8 +53,7 @@ static igf_aim pick_aim(igf_input *input, const igf_attention *call) {
   if (call->c.dtype == IG_F32 || dim > 4 * (int64_t)TILE) return IGF_NO_AIM;
   if (lot == RARITY - 1 && is_hoppers) return pick_sharing(input, dim);
   if (lot != RARITY - 2) return IGF_NO_AIM;
-  if (dim > TILE)
-    return is_hoppers && dim == 2 * (int64_t)TILE ? IGF_O_THROUGH_QUERIES : IGF_NO_AIM;
+  if (dim > TILE) return is_hoppers ? IGF_O_THROUGH_QUERIES : IGF_NO_AIM;
   return is_hoppers && dim <= SLAB && igf_one_in(input, 2) ? IGF_FEW_KEYS : IGF_SHARED_BIAS;
 }
 
@@ -85,7 +84,8 @@ igf_aim igf_draw_aim(igf_input *input, igf_attention *call) {
     c->seq_q = igf_extent(input, 1, 40);
     c->seq_k = SLAB + igf_extent(input, 1, 3 * (int64_t)SLAB);
   } else if (aim == IGF_O_THROUGH_QUERIES) {
-    c->heads_q = c->heads_k = 7;
+    c->dim = c->dim_v = 2 * (int64_t)TILE;
+    c->heads_q = c->heads_k = 9;
     c->seq_q = igf_extent(input, 1, TILE + 8);
     c->seq_k = 3 * (int64_t)SLAB + igf_extent(input, 1, SLAB);
   } else {
@@ -115,6 +115,7 @@ void igf_keep_aim(igf_attention *call, igf_aim aim) {
     operands[IGH_D_LSE] = operands[IGH_D_SINK] = (igh_operand_case){0};
   } else if (aim == IGF_O_THROUGH_QUERIES) {
     c->options.kv_splits = 1;
+    set_mask(&c->options, IG_MASK_NONE);
   } else if (aim == IGF_SHARED_BIAS) {
     operands[IGH_BIAS].present = operands[IGH_D_BIAS].present = true;
     operands[IGH_BIAS].unit_axes = 1;
