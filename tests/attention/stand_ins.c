@@ -120,8 +120,8 @@ IGT_LARGE_TEST(such_parts_have_the_same_bits_in_every_kernel) {
 
 /* `max_logit` takes the variant's full tier. */
 IGT_TEST(fitted_forwards_keep_their_bits) {
-  static const int64_t dims[][2] = {{72, 96},  {192, 128}, {136, 160}, {256, 256},
-                                    {64, 200}, {64},       {128},      {168, 192}};
+  static const int64_t dims[][2] = {{72, 96}, {192, 128}, {136, 160}, {256, 256}, {64, 200},
+                                    {64},     {128},      {168, 192}, {192, 192}};
   for (size_t i = 0; i < IGT_COUNT(dims); i++) {
     igh_attention_case c =
         igt_in_either_type(igt_bf16_case(dims[i][0], 70, i % 3 == 2 ? 2200 : 290), i);
