@@ -49,7 +49,7 @@ static void draw_head(igf_input *input, igf_attention *call) {
   if (is_of(v, "sm90_wide")) {
     /* Each way to share out a head's slabs. */
     static const int64_t dims[][2] = {
-        {256}, {256}, {192, 128}, {136}, {512}, {320}, {64, 448}, {512, 8}, {MOST_DIM, MOST_DIM_V}};
+        {256}, {192}, {192, 128}, {136}, {512}, {320}, {64, 448}, {512, 8}, {MOST_DIM, MOST_DIM_V}};
     const int64_t *pair = IGF_PICK(input, dims);
     c->dim = pair[0];
     c->dim_v = pair[1];
