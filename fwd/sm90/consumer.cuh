@@ -165,7 +165,7 @@ class Consumer {
   IG_DEVICE void run_segment(int &step) {
     const int second = step;
     if constexpr (Memory::kHasWarpMemory) return run_steps(step, second);
-    /* A test in each step would cost more than leaving their loop once. */
+    /* The steps' loop stops once after its first, when O has had time to leave Q's memory. */
     const int border = border_;
     if (keeps_queries()) border_ = lesser(border, second + 1);
     IG_NO_UNROLL do {

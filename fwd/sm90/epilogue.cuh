@@ -29,7 +29,6 @@ class Epilogue {
                      const Item &item, bool has_earlier, bool is_last)
       : params_(params),
         shared_(shared),
-        memory_(shared.warps[warp]),
         warp_(warp),
         item_(item),
         has_earlier_(has_earlier),
@@ -72,7 +71,7 @@ class Epilogue {
     const int lane = lane_index();
     const auto earlier = [&](int quad) -> Quad & {
       if constexpr (kSharedQuads > 0) {
-        if (quad < kSharedQuads) return memory_.earlier[quad][lane];
+        if (quad < kSharedQuads) return memory().earlier[quad][lane];
       }
       return rest.quads[quad - kSharedQuads];
     };
@@ -191,25 +190,29 @@ class Epilogue {
                        kDim, columns_of<kFirst, kDim>(values));
   }
 
-  IG_DEVICE BoxCorner own_corner() const {
-    return item_.sequence.q.corner(params_.geometry.max_q, item_.head,
-                                   item_.first_query + warp_ * IG_WARP_ROWS);
+  IG_DEVICE auto &memory() const { return shared_.warps[warp_]; }
+
+  /* One lane calls store_boxes(corner), once all have written their part of the warp's rows. */
+  template <typename StoreBoxes>
+  IG_DEVICE void send_staged(StoreBoxes store_boxes) const {
+    const BoxCorner corner = item_.sequence.q.corner(params_.geometry.max_q, item_.head,
+                                                     item_.first_query + warp_ * IG_WARP_ROWS);
+    ptx::fence_async_shared();
+    ptx::sync_warp();
+    if (ptx::elect_one()) {
+      store_boxes(corner);
+      ptx::bulk_commit();
+    }
+    ptx::sync_warp();
   }
 
   /* Each warp stages and stores its own rows, so it waits for no other. */
   IG_DEVICE void store_staged(const Accumulator &values) const {
-    const BoxCorner corner = own_corner();
     constexpr int kStaged = WarpMemory<kDim>::kStaged;
     Packed<kStaged> rounded;
     rounded.template round<Element>(columns_of<0, kStaged>(values));
-    memory_.o.write(0, rounded);
-    ptx::fence_async_shared();
-    ptx::sync_warp();
-    if (ptx::elect_one()) {
-      memory_.o.store(params_.o, corner);
-      ptx::bulk_commit();
-    }
-    ptx::sync_warp();
+    memory().o.write(0, rounded);
+    send_staged([&](BoxCorner corner) { memory().o.store(params_.o, corner); });
     if constexpr (kStaged < kDim) store_directly<kStaged>(values);
   }
 
@@ -225,21 +228,15 @@ class Epilogue {
     held.write(row, rounded);
     rounded.template round<Element>(columns_of<kHeld, kDim>(values));
     rest.write(row, rounded);
-    BoxCorner corner = own_corner();
-    ptx::fence_async_shared();
-    ptx::sync_warp();
-    if (ptx::elect_one()) {
+    send_staged([&](BoxCorner corner) {
       held.store(params_.o, corner, row);
       corner.at[0] = kHeld;
       rest.store(params_.o, corner, row);
-      ptx::bulk_commit();
-    }
-    ptx::sync_warp();
+    });
   }
 
   const ig_sm90_forward_params &params_;
   Memory &shared_;
-  std::remove_extent_t<decltype(Memory::warps)> &memory_;
   const int warp_;
   const Item &item_;
   const bool has_earlier_, is_last_;
