@@ -158,8 +158,8 @@ struct KeyGradients {
       }
     };
     Mainloop mainloop(inputs, memory.mainloop, item.first_column);
-    mainloop.start(next_step());
     prepare(0, true, true);
+    mainloop.start(next_step());
     IG_NO_UNROLL for (int stage = 0; item.passing.goes_on(next); stage ^= 1) {
       typename Shape::Scores scores;
       mainloop.dots(scores, IG_SCORE_OPERAND);

@@ -42,14 +42,18 @@ class PairedMainloop {
     return (warp_index() + ptx::count_ones(ptx::block_index() * 0x9e3779b1U)) % 2;
   }
 
-  IG_DEVICE void start(const Step &first) { Single(inputs_, memory_, 0).start(first); }
+  IG_DEVICE void start(const Step &first) {
+    Single(inputs_, memory_, 0).start(first);
+    finish_loads();
+    held_.read(memory_.own[1 - summed_], Shape::fragment_row(0));
+  }
 
   IG_DEVICE void dots(typename Shape::Scores &values, ig_operand /*first*/) {
     finish_loads();
     stage_ ^= 1;
     clear(values);
     add_dots<true>(values, memory_.own[1 - summed_], Shape::fragment_row(0),
-                   memory_.passing[stage_][1 - summed_]);
+                   memory_.passing[stage_][1 - summed_], held_);
   }
 
   /* next() gives the following step. The warp of dK loads it, since it must wait for P anyway. */
@@ -57,8 +61,6 @@ class PairedMainloop {
   IG_DEVICE void add_gradient(typename Shape::Accumulator &sums, typename Shape::Scores &values,
                               const ScoreTile &score_tile, const Stats &stats, bool has_next,
                               Next next) const {
-    const bool in_vectors =
-        Shape::PassingTile::has_whole_vectors(inputs_.operands[IG_QUERIES][IG_VALUE_OPERAND]);
     if (summed_ == IG_VALUE_OPERAND) {
       backward::take_plain_weights(values, score_tile, stats);
       for_quads(values, [](Quad &quad, const float *own) { quad = quad_of(own); });
@@ -73,10 +75,8 @@ class PairedMainloop {
         IG_UNROLL for (int i = 0; i < 4; i++) own[i] *= quad.at[i];
       });
       ptx::sync_warp();
-      if (has_next && !in_vectors) share(IG_VALUE_OPERAND, next()).load();
+      if (has_next) share(IG_VALUE_OPERAND, next()).load();
     }
-    share(IG_VALUE_OPERAND, next())
-        .load_vectors_if(has_next && in_vectors && summed_ != IG_VALUE_OPERAND);
     add_weighted(sums, values, memory_.passing[stage_][summed_]);
   }
 
@@ -105,6 +105,7 @@ class PairedMainloop {
   Memory &memory_;
   const int summed_ = summed();
   int stage_ = 1;
+  HeldColumns<Shape::kFragments, kHeldColumns> held_;
 };
 
 }  // namespace ig::portable

@@ -12,6 +12,10 @@
 
 namespace ig::portable {
 
+/* A warp with 32 keys keeps so many of their columns in registers, which spares shared memory's
+ * bandwidth. More would spill. */
+constexpr int kHeldColumns = 32;
+
 /* A block owns kOwnRows rows, kStepRows pass at a step, and it holds kColumns columns of each. */
 template <ig_job kJob, typename ElementType, int kOwnRows, int kStepRows, int kColumns,
           bool kMayBePaged = false>
@@ -32,6 +36,8 @@ struct Shape {
   /* A third block hides more of the forward's softmax, where that spills no register. */
   static constexpr int kBlocksPerSm =
       kJob == IG_JOB_output && kFragments == 2 && kWidth == IG_SLAB && !ptx::kIsBlackwell ? 3 : 2;
+
+  static constexpr int kHeld = kJob == IG_JOB_dk_dv && kFragments == 2 ? kHeldColumns : 0;
 
   using OwnTile = Tile<Element, kRows, kWidth>;
   using PassingTile = Tile<Element, kStep, kWidth>;
@@ -90,6 +96,14 @@ class ResidentMainloop {
       memory_.own[operand].load(inputs_.operands[Shape::kOwnSide][operand], first.own, 0);
     }
     load(first);
+    if constexpr (Shape::kHeld > 0) {
+      finish_loads();
+      held_.read(memory_.own[IG_SCORE_OPERAND], Shape::fragment_row(0));
+    }
+    IG_UNROLL for (int operand = 0; kKeepsSources && operand < IG_OPERANDS; operand++) {
+      const TileOrigin top = {first.passing.rows, first.passing.head, 0};
+      sources_[operand] = ptx::opaque(share(operand, top).source);
+    }
   }
 
   IG_DEVICE void prepare_next(const Step &next, bool has_next) {
@@ -104,9 +118,12 @@ class ResidentMainloop {
                             Shape::PassingTile::has_whole_vectors(tensors[IG_VALUE_OPERAND]) &&
                             !(Shape::kHasPages && inputs_.pages.rows != 0);
     IG_UNROLL for (int operand = 0; operand < IG_OPERANDS; operand++) {
-      memory_.passing[stage_ ^ 1][operand]
-          .share(tensors[operand], next.passing, 0)
-          .load_vectors_if(has_next && in_vectors);
+      auto own = share(operand, next.passing);
+      if constexpr (kKeepsSources) {
+        const uint32_t bytes = next.passing.first_row * sizeof(typename Shape::Element);
+        own.source = sources_[operand] + bytes * tensors[operand].strides[IG_AXIS_ROW];
+      }
+      own.load_vectors_if(has_next && in_vectors);
     }
     if (has_next && !in_vectors) load(next);
   }
@@ -114,6 +131,12 @@ class ResidentMainloop {
   IG_DEVICE void dots(typename Shape::Scores &scores, ig_operand operand) {
     if (!kPreparesFirst && operand == IG_SCORE_OPERAND) take_stage();
     clear(scores);
+    if constexpr (Shape::kHeld > 0) {
+      if (operand == IG_SCORE_OPERAND) {
+        return add_dots<true>(scores, memory_.own[operand], Shape::fragment_row(0),
+                              memory_.passing[stage_][operand], held_);
+      }
+    }
     add_dots<Shape::kOwnSide == IG_KEYS>(scores, memory_.own[operand], Shape::fragment_row(0),
                                          memory_.passing[stage_][operand]);
   }
@@ -124,6 +147,15 @@ class ResidentMainloop {
   }
 
  private:
+  /* The steps of dQ at the widest head are too short to hide the arithmetic of their addresses. */
+  static constexpr bool kKeepsSources = Shape::kOwnSide == IG_QUERIES && Shape::kDotted == 2 &&
+                                        Shape::kFragments == 2 && Shape::kWidth > IG_SLAB;
+
+  IG_DEVICE auto share(int operand, const TileOrigin &place) const {
+    return memory_.passing[stage_ ^ 1][operand].share(
+        inputs_.operands[Shape::kPassingSide][operand], place, 0);
+  }
+
   IG_DEVICE void take_stage() {
     finish_loads();
     stage_ ^= 1;
@@ -138,6 +170,8 @@ class ResidentMainloop {
   const ig_attention_inputs &inputs_;
   Memory &memory_;
   int stage_ = 1;
+  HeldColumns<Shape::kFragments, Shape::kHeld> held_;
+  int64_t sources_[IG_OPERANDS]; /* this thread's, in the head's first tile */
 };
 
 /* For any head, and for owned rows that change between steps. A step is a load of both sides for

@@ -27,21 +27,46 @@ IG_DEVICE void add_square(float (&accumulator)[kCount], int column, const uint32
   }
 }
 
+/* Where a lane starts to read a warp's rows of the left operand. */
+template <typename Left>
+IG_DEVICE auto left_start(const Left &left, int first_row, uint32_t lane) {
+  return left.at(lane % 16, lane / 16 * 8) + left.further(first_row, 0);
+}
+
+/* The first kHeld columns of those rows, for a warp that has the registers to keep them. */
+template <int kFragments, int kHeld>
+struct HeldColumns {
+  uint32_t words[kHeld > 0 ? kHeld / 16 : 1][kFragments][4];
+
+  template <typename Left>
+  IG_DEVICE void read(const Left &left, int first_row) {
+    const auto *start = left_start(left, first_row, steady_lane());
+    IG_UNROLL for (int term = 0; term < kHeld; term += 16) {
+      IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) {
+        ptx::load_matrices(words[term / 16][fragment], start + left.further(16 * fragment, term));
+      }
+    }
+  }
+};
+
 /* accumulator += A B^T, where A is the rows of `left` from `first_row` on. kKeysLeft says that A is
  * of the keys' side. A dot product has the same bits either way, and in any chunks of columns: a
  * large logit whose last bit differed between two kernels would have another weight. */
-template <bool kKeysLeft, typename Element, int kLeftRows, int kRows, int kWidth, int kFragments>
+template <bool kKeysLeft, int kHeld = 0, typename Element, int kLeftRows, int kRows, int kWidth,
+          int kFragments>
 IG_DEVICE void add_dots(float (&accumulator)[kFragments][kRows / 2],
                         const Tile<Element, kLeftRows, kWidth> &left, int first_row,
-                        const Tile<Element, kRows, kWidth> &right) {
+                        const Tile<Element, kRows, kWidth> &right,
+                        const HeldColumns<kFragments, kHeld> &held = {}) {
   const uint32_t lane = steady_lane();
-  const Element *a_start = left.at(lane % 16, lane / 16 * 8) + left.further(first_row, 0);
+  const Element *a_start = left_start(left, first_row, lane);
   const Element *b_start = right.at(lane % 8 + lane / 16 * 8, lane & 8);
   IG_UNROLL for (int term = 0; term < kWidth; term += 16) {
-    uint32_t a[kFragments][4];
-    IG_UNROLL for (int fragment = 0; fragment < kFragments; fragment++) {
-      ptx::load_matrices(a[fragment], a_start + left.further(16 * fragment, term));
+    uint32_t read[kFragments][4];
+    IG_UNROLL for (int fragment = 0; term >= kHeld && fragment < kFragments; fragment++) {
+      ptx::load_matrices(read[fragment], a_start + left.further(16 * fragment, term));
     }
+    const auto &a = term < kHeld ? held.words[term / 16] : read;
     IG_UNROLL for (int row = 0; row < kRows; row += 16) {
       uint32_t b[4];
       ptx::load_matrices(b, b_start + right.further(row, term));
