@@ -157,7 +157,9 @@ IG_DEVICE void write_deferred_stats(const ig_deferred_stats &params, const ig_ge
   ptx::wait_previous_kernel();
   if (ptx::thread_index() == 0) arrival = ptx::atomic_add(params.counters + IG_STATS_ARRIVALS, 1);
   ptx::sync_block();
-  if (ptx::uniform(static_cast<int>(arrival)) >= params.blocks) return;
+  /* Blocks that arrive together tend to share a path to L2, so the writers are spread out. */
+  const int place = ptx::uniform(static_cast<int>(arrival)) * params.blocks % ptx::block_count();
+  if (place >= params.blocks) return;
   Writer(params, geometry, table,
          ptx::shared_memory<typename Writer::Memory[kWarps]>()[warp_index()])
       .run();

@@ -6,7 +6,7 @@
 
 enum {
   LEAST_CHUNKS_PER_SM = 16,
-  FIRST_SHARE = 3 /* the first items may wait for one chunk in so many */
+  FIRST_SHARE = 2 /* the first items may wait for one chunk in so many */
 };
 
 int64_t ig_deferred_counters(const ig_attention_plan *plan) {
