@@ -12,13 +12,15 @@ namespace ig::backward {
 template <typename Element, int kDim, int kRows, ig_tier kTier>
 class Consumer {
   using Memory = Shared<kInSlabs<kDim>, kRows>;
-  /* Fewer columns leave the registers to hold V, which spares shared memory's bandwidth. */
-  static constexpr bool kHoldsValues = kDim < kInSlabs<kDim>;
-  /* Spare registers hold a lane's addresses, and statistics that are read while a product runs.
-   * Both would otherwise be found while the tensor cores wait. */
+  static constexpr bool kIsFitted = kDim < kInSlabs<kDim>;
+  /* V's first columns stay in registers, as many as fit, which spares shared memory's bandwidth. */
+  static constexpr int kHeld = kIsFitted ? kDim : (kTier == IG_TIER_plain ? kDim / 4 : 0);
+  /* Spare registers hold a lane's addresses, and any that are left hold statistics that are read
+   * while a product runs. Both would otherwise be found while the tensor cores wait. */
   static constexpr bool kHasSpare = !kHasShaping<kTier> && !kHasDropout<kTier>;
+  static constexpr bool kReadsEarly = kHasSpare && (kIsFitted || kHeld == 0);
   static constexpr int kEarlyColumns = kRows == IG_SLAB ? 16 : 4; /* as many as fit */
-  using Statistic = ColumnStatistic<kRows / 2, kHasSpare ? kEarlyColumns : 0>;
+  using Statistic = ColumnStatistic<kRows / 2, kReadsEarly ? kEarlyColumns : 0>;
   using ScoreTile = Tile<IG_KEY_TILE, kRows>;
   using Scores = float[kRows / 2];
   using QueryGradient = float[kTileValues];
@@ -89,7 +91,7 @@ class Consumer {
     shared_.k_pipeline.wait_full(keys_);
     shared_.v_pipeline.wait_full(keys_);
     keys_.advance();
-    if constexpr (kHoldsValues) shared_.v.read(warp_ * IG_WARP_ROWS, values_);
+    if constexpr (kHeld > 0) shared_.v.read(warp_ * IG_WARP_ROWS, values_);
     if (!leads()) ping_pong_.wait();
     shared_.q_pipeline.wait_full(q_);
     start_scores(scores, q_);
@@ -168,8 +170,8 @@ class Consumer {
   IG_DEVICE void start_d_weights(Scores &d_weights) {
     shared_.d_o_pipeline.wait_full(d_o_);
     const auto d_o = operand<Major::k>(shared_.d_o[d_o_.stage]);
-    if constexpr (kHoldsValues) {
-      start_product<Element, kDim>(d_weights, values_, d_o, d_o); /* it has no rest */
+    if constexpr (kHeld > 0) {
+      start_product<Element, kDim>(d_weights, values_, own_keys(shared_.v), d_o);
     } else {
       start_product<Element, kDim>(d_weights, own_keys(shared_.v), d_o);
     }
@@ -340,7 +342,7 @@ class Consumer {
   Span unmasked_steps_;
   bool has_large_rows_;
   Packed<kRows> weights_, d_scores_;
-  Packed<kDim> values_; /* only with kHoldsValues */
+  Packed<(kHeld > 0 ? kHeld : kDim)> values_; /* only with kHeld */
   float dk_[kDim / 2], dv_[kDim / 2];
 };
 

@@ -12,10 +12,11 @@ namespace ig::backward {
 constexpr int kConsumers = IG_KEY_TILE / kWarpgroupRows;
 constexpr int kSlots = 3;
 constexpr int kTileValues = IG_SLAB / 2; /* in one thread */
+constexpr int kLineValues = kLineBytes / sizeof(float);
 
 /* What a consumer leaves in a slot: its split in f32, or the finished gradient, rounded. That is
  * its split alone, or added to what the writer has fetched. */
-enum class SlotContents : int { split, rounded, added_and_rounded };
+enum class SlotContents : uint8_t { split, rounded, added_and_rounded };
 
 /* A warp's rows of a slot, for a slab of kWidth columns. */
 template <int kWidth>
@@ -65,6 +66,9 @@ struct SlotSignals {
   Barrier open[kConsumers];
   Barrier filled;
   SlotContents contents;
+  /* The accumulator's lines that the writer has fetched, which nobody will read again. */
+  uint8_t fetched_lines;
+  uint32_t first_line;
   /* The semaphore that the writer has yet to release, or 0, and the rank to set it to. They are
    * here because the writer has no registers for them. */
   uint32_t held_semaphore, next_rank;
@@ -132,6 +136,14 @@ class Epilogue {
   }
 
  private:
+  /* L2 would otherwise write the dead sums to memory. */
+  IG_DEVICE void discard_fetched(const ig_gradient_accumulator &accumulator) const {
+    const SlotSignals &signals = signals_[slot_];
+    const uint32_t line = warp_ * kWarpSize + lane_index();
+    ptx::discard_if(line < signals.fetched_lines,
+                    accumulator.values + (int64_t{signals.first_line} + line) * kLineValues);
+  }
+
   template <int kCount>
   IG_DEVICE void write_columns(SlotContents contents, const float (&product)[kCount],
                                const ig_gradient_accumulator &accumulator) {
@@ -145,6 +157,7 @@ class Epilogue {
       }
     } else {
       if (contents == SlotContents::added_and_rounded) {
+        discard_fetched(accumulator);
         IG_UNROLL for (int i = 0; i < kCount; i += 2) {
           const Vector<float, 2> earlier = places.at(rows, i);
           totals[i] += earlier.at[0];

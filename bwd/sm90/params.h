@@ -35,7 +35,8 @@ typedef struct {
   ig_schedule schedule; /* a head set is a part of a GQA group, and its tiles are key tiles */
   ig_tile_table tables[IG_SIDES]; /* by the side whose tiles are their rows */
   ig_group_parts parts;
-  int32_t ascends; /* the call has no mask */
+  int32_t ascends;                         /* the call has no mask */
+  int32_t streams_gradients, streams_keys; /* they leave L2 first */
 } ig_sm90_backward_params;
 
 typedef struct {

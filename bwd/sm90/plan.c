@@ -18,7 +18,8 @@ enum {
   PHASES = 4,
   DOCUMENT_STEPS = 12,
   FEW_WAVES = 6,
-  LONG_CHAIN = 16
+  LONG_CHAIN = 16,
+  L2_BYTES_PER_SM = 384 << 10
 };
 
 typedef struct {
@@ -152,6 +153,19 @@ static ig_status encode_maps(backward_call *call) {
   return IG_OK;
 }
 
+/* Gradients that outgrow L2 will not be found there afterwards, and would only push out the sums of
+ * dQ. So would K and V, where one item reads each tile. */
+static void choose_streaming(backward_call *call) {
+  double bytes = 0;
+  for (int gradient = 0; gradient < IG_GRADIENTS; gradient++) {
+    const int64_t *shape = call->outputs[gradient]->shape;
+    bytes += 2.0 * (double)call->main.accumulators[gradient].rows * (double)shape[IG_AXIS_HEAD] *
+             (double)shape[IG_AXIS_DIM];
+  }
+  call->main.streams_gradients = bytes > (double)L2_BYTES_PER_SM * call->plan->device.sms;
+  call->main.streams_keys = call->main.streams_gradients && !ig_has_parts(&call->main.parts);
+}
+
 static ig_status convert(const backward_call *call, int gradient) {
   static const char *const names[] = {[IG_DQ] = "dq", [IG_DK] = "dk", [IG_DV] = "dv"};
   ig_note_kernels("convert %s", names[gradient]);
@@ -198,6 +212,7 @@ ig_status ig_backward_sm90(ig_attention_plan *plan, ig_stats_table *stats) {
   main->stats = first.stats;
   main->geometry = plan->geometry;
   main->terms = ig_terms_in_tier(plan, call.chosen.tier);
+  choose_streaming(&call);
   IG_TRY(encode_maps(&call));
   ig_note_variant(plan, &call.chosen);
   if (first.defers) {

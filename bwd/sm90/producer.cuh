@@ -67,8 +67,9 @@ class Producer {
 
   /* The loads come in the order in which their buffers come free. */
   IG_DEVICE void load_item(const Item &item) {
-    Memory::KeyTile::prefetch(params_.k, key_corner(item));
-    Memory::KeyTile::prefetch(params_.v, key_corner(item));
+    const bool streams = params_.streams_keys != 0;
+    Memory::KeyTile::prefetch(params_.k, key_corner(item), streams);
+    Memory::KeyTile::prefetch(params_.v, key_corner(item), streams);
     int query_tile = item.query_tiles.end;
     const auto tiles = [&] { return item.tiles(params_); };
     if (has_table()) shared_.descent.start(tiles, query_tile);
@@ -81,8 +82,9 @@ class Producer {
       load_step(item, next, step == 0);
       if (step == 0) {
         PipelineState<1> values = keys_;
-        shared_.v_pipeline.load(&shared_.v, values, params_.v, key_corner(item), value_slabs());
-        shared_.k_pipeline.load(&shared_.k, keys_, params_.k, key_corner(item), slabs());
+        shared_.v_pipeline.load(&shared_.v, values, params_.v, key_corner(item), value_slabs(),
+                                streams);
+        shared_.k_pipeline.load(&shared_.k, keys_, params_.k, key_corner(item), slabs(), streams);
       }
       if constexpr (kHasTable<kTier>) publish_dq_split(item, next);
       steps_++;

@@ -38,6 +38,9 @@ class Writer {
     ptx::bulk_wait_read();
     if (fetches) {
       signals_.contents = SlotContents::added_and_rounded;
+      /* Narrower rows share their lines with other tiles. */
+      signals_.fetched_lines = count * (slab_width(accumulator, tile.slab) / kLineValues);
+      signals_.first_line = static_cast<uint64_t>(values) / kLineValues;
     } else {
       signals_.contents = finishes ? SlotContents::rounded : SlotContents::split;
       ptx::barrier_arrive(&signals_.open[consumer]);
@@ -93,7 +96,7 @@ class Writer {
       if (slab > 0) return store_rounded<kLastWidth<kDim>>(map, slab, corner);
     }
     IG_UNROLL for (int warp = 0; warp < kWarpgroupWarps; warp++, corner.at[1] += IG_WARP_ROWS) {
-      slot_.rows<kWidth>(warp).rounded.store(map, corner);
+      slot_.rows<kWidth>(warp).rounded.store(map, corner, 0, params_.streams_gradients != 0);
     }
   }
 

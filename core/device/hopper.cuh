@@ -100,6 +100,8 @@ IG_DEVICE void fence_async_global() { asm volatile("fence.proxy.async.global;" :
   "r"((corner).at[0]), "r"((corner).at[1]), "r"((corner).at[2]), "r"((corner).at[3]), \
       "r"((corner).at[4])
 
+#define IG_EVICT_FIRST ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+
 /* Counts the whole box's bytes on the barrier. Some of the box must lie inside the map: otherwise
  * an H100 reads the map's base address, which need not be mapped. */
 IG_DEVICE void box_load(void *shared, const ig_tile_map *map, BoxCorner corner, Barrier *barrier) {
@@ -114,7 +116,7 @@ IG_DEVICE void box_load(void *shared, const ig_tile_map *map, BoxCorner corner, 
 IG_DEVICE void box_stream(void *shared, const ig_tile_map *map, BoxCorner corner,
                           Barrier *barrier) {
   asm volatile(
-      "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+      "{" IG_EVICT_FIRST
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
       "[%0], [%1, {%3, %4, %5, %6, %7}], [%2], policy;}" ::"r"(shared_address(shared)),
       "l"(map), "r"(shared_address(barrier)), IG_CORNER(corner)
@@ -127,6 +129,14 @@ IG_DEVICE void box_prefetch(const ig_tile_map *map, BoxCorner corner) {
                IG_CORNER(corner));
 }
 
+/* The same before box_stream. */
+IG_DEVICE void box_prefetch_stream(const ig_tile_map *map, BoxCorner corner) {
+  asm volatile("{" IG_EVICT_FIRST
+               "cp.async.bulk.prefetch.tensor.5d.L2.global.L2::cache_hint "
+               "[%0, {%1, %2, %3, %4, %5}], policy;}" ::"l"(map),
+               IG_CORNER(corner));
+}
+
 /* Joins this thread's open bulk group. The corner is not negative. */
 IG_DEVICE void box_store(const ig_tile_map *map, BoxCorner corner, const void *shared) {
   asm volatile(
@@ -136,6 +146,16 @@ IG_DEVICE void box_store(const ig_tile_map *map, BoxCorner corner, const void *s
       : "memory");
 }
 
+/* The same for a box that should leave L2 first. */
+IG_DEVICE void box_store_stream(const ig_tile_map *map, BoxCorner corner, const void *shared) {
+  asm volatile("{" IG_EVICT_FIRST
+               "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group.L2::cache_hint "
+               "[%0, {%2, %3, %4, %5, %6}], [%1], policy;}" ::"l"(map),
+               "r"(shared_address(shared)), IG_CORNER(corner)
+               : "memory");
+}
+
+#undef IG_EVICT_FIRST
 #undef IG_CORNER
 
 /* A hint: fetches the descriptor itself. */
@@ -175,6 +195,15 @@ IG_DEVICE void bulk_wait_read() { asm volatile("cp.async.bulk.wait_group.read 0;
 
 /* This thread's committed groups are complete. */
 IG_DEVICE void bulk_wait() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+
+/* ---- L2 ---- */
+
+/* Makes an aligned line of kLineBytes indeterminate, so that L2 need not write it back. */
+IG_DEVICE void discard_if(bool wanted, void *line) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; @p discard.global.L2 [%0], 128;}" ::"l"(line),
+               "r"(uint32_t{wanted})
+               : "memory");
+}
 
 /* ---- stmatrix ---- */
 

@@ -46,6 +46,7 @@ enum class Major { k, mn };
 
 constexpr int kWarpSize = 32;
 constexpr int kWarpgroupSize = 128;
+constexpr int kLineBytes = 128; /* in L2 */
 
 }  // namespace ig
 #endif

@@ -57,9 +57,10 @@ struct Pipeline {
   /* Starts to fill the next of `tiles`. */
   template <typename Buffer>
   IG_DEVICE void load(Buffer *tiles, State &state, const ig_tile_map &map, BoxCorner corner,
-                      int slabs) {
+                      int slabs, bool streams = false) {
     wait_empty(state);
-    tiles[state.stage].load(map, corner, slabs, expect(state, Buffer::bytes(slabs)));
+    tiles[state.stage].load_rows(map, corner, 0, slabs, expect(state, Buffer::bytes(slabs)),
+                                 streams);
     state.advance();
   }
 

@@ -67,16 +67,25 @@ struct alignas(1024) Tile {
     }
   }
 
-  static IG_DEVICE void prefetch(const ig_tile_map &map, BoxCorner corner) {
+  static IG_DEVICE void prefetch(const ig_tile_map &map, BoxCorner corner, bool streams = false) {
     IG_UNROLL for (int slab = 0; slab < kSlabs; slab++, corner.at[0] += IG_SLAB) {
-      ptx::box_prefetch(&map, corner);
+      if (streams) {
+        ptx::box_prefetch_stream(&map, corner);
+      } else {
+        ptx::box_prefetch(&map, corner);
+      }
     }
   }
 
   /* The box starts at `row`, a multiple of 8. */
-  IG_DEVICE void store(const ig_tile_map &map, BoxCorner corner, int row = 0) const {
+  IG_DEVICE void store(const ig_tile_map &map, BoxCorner corner, int row = 0,
+                       bool streams = false) const {
     IG_UNROLL for (int slab = 0; slab < kSlabs; slab++, corner.at[0] += IG_SLAB) {
-      ptx::box_store(&map, corner, chunks[slab][row]);
+      if (streams) {
+        ptx::box_store_stream(&map, corner, chunks[slab][row]);
+      } else {
+        ptx::box_store(&map, corner, chunks[slab][row]);
+      }
     }
   }
 
@@ -167,7 +176,7 @@ IG_DEVICE void start_product(float (&accumulator)[kCount], Packed<kDepth> &a,
 }
 
 /* Starts accumulator = a b over kDepth terms, where a's first terms are `held` in registers and
- * the others are in `rest`. */
+ * the others are in `rest`, which lacks the slabs that are held whole. */
 template <typename Element, int kDepth, int kCount, int kHeld, int kBytesA, int kBytesB>
 IG_DEVICE void start_product(float (&accumulator)[kCount], Packed<kHeld> &held,
                              Operand<Major::k, kBytesA> rest, Operand<Major::k, kBytesB> b) {
@@ -177,8 +186,8 @@ IG_DEVICE void start_product(float (&accumulator)[kCount], Packed<kHeld> &held,
     ptx::wgmma<Element, Major::k>(accumulator, held.words[step], b.at(step), step > 0);
   }
   IG_UNROLL for (int step = kHeld / 16; step < kDepth / 16; step++) {
-    ptx::wgmma<Element, Major::k, Major::k>(accumulator, rest.at(step - kHeld / 16), b.at(step),
-                                            true);
+    ptx::wgmma<Element, Major::k, Major::k>(
+        accumulator, rest.at(step - kHeld / IG_SLAB * (IG_SLAB / 16)), b.at(step), true);
   }
   ptx::wgmma_commit();
 }

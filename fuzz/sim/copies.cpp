@@ -169,6 +169,12 @@ void prefetch(const void *global, int bytes) {
   sim::checked_copy(unused.data(), global, bytes);
 }
 
+void discard_if(bool wanted, void *line) {
+  if (!wanted) return;
+  sim::require_aligned(line, kLineBytes, "discard");
+  sim::checked_copy(line, sim::Bytes(kLineBytes, sim::kPoison).data(), kLineBytes);
+}
+
 void bulk_load(void *shared, const void *global, int bytes, Barrier *barrier) {
   sim::start_load(sim::flat_offset(shared, global, bytes, "bulk_load"), bytes, false, barrier,
                   [=](unsigned char *to) { sim::checked_copy(to, global, bytes); });

@@ -120,8 +120,13 @@ inline void box_stream(void *shared, const ig_tile_map *map, BoxCorner corner, B
   box_load(shared, map, corner, barrier);
 }
 void box_store(const ig_tile_map *map, BoxCorner corner, const void *shared);
+inline void box_store_stream(const ig_tile_map *map, BoxCorner corner, const void *shared) {
+  box_store(map, corner, shared);
+}
+inline void box_prefetch_stream(const ig_tile_map * /*map*/, BoxCorner /*corner*/) {}
 inline void box_prefetch(const ig_tile_map * /*map*/, BoxCorner /*corner*/) {}
 inline void map_prefetch(const ig_tile_map * /*map*/) {}
+void discard_if(bool wanted, void *line);
 void bulk_load(void *shared, const void *global, int bytes, Barrier *barrier);
 void bulk_store(void *global, const void *shared, int bytes);
 void bulk_add(float *global, const void *shared, int bytes);

@@ -85,7 +85,10 @@ static int64_t element_of(const box_case *c, int row, int column) {
   return (int64_t)byte / 2;
 }
 
-static void check_box(const box_case *c, bool store) {
+typedef enum { LOAD, STORE, STREAMING_STORE } box_move;
+
+static void check_box(const box_case *c, box_move move) {
+  const bool store = move != LOAD;
   static uint16_t tensor[TENSOR_ELEMENTS];
   static uint16_t box[BOX_ELEMENTS];
   static uint16_t want[TENSOR_ELEMENTS];
@@ -93,7 +96,7 @@ static void check_box(const box_case *c, bool store) {
   igt_randomise(box, sizeof box, 2);
   const int rows = (int)(c->shape.box_rows * (c->shape.box_heads ? c->shape.box_heads : 1));
   igt_probe probe = {.id = store ? IGT_PROBE_box_store : IGT_PROBE_box_load,
-                     .params.option = c->shared_row,
+                     .params.option = store ? move == STREAMING_STORE : c->shared_row,
                      .params.count = rows * IGT_BOX_ROW_BYTES,
                      .input = store ? box : tensor,
                      .input_bytes = store ? sizeof box : sizeof tensor,
@@ -122,12 +125,12 @@ static void check_box(const box_case *c, bool store) {
 }
 
 IGT_CHECK(box_loads_swizzle_and_fill_with_zeros, IGT_HOPPER) {
-  for (int i = 0; i < IGT_COUNT(loads_and_stores); i++) check_box(&loads_and_stores[i], false);
-  for (int i = 0; i < IGT_COUNT(loads); i++) check_box(&loads[i], false);
+  for (int i = 0; i < IGT_COUNT(loads_and_stores); i++) check_box(&loads_and_stores[i], LOAD);
+  for (int i = 0; i < IGT_COUNT(loads); i++) check_box(&loads[i], LOAD);
 }
 
 IGT_CHECK(a_box_of_several_heads_loads_one_head_after_another, IGT_HOPPER) {
-  for (int i = 0; i < IGT_COUNT(loads_of_heads); i++) check_box(&loads_of_heads[i], false);
+  for (int i = 0; i < IGT_COUNT(loads_of_heads); i++) check_box(&loads_of_heads[i], LOAD);
 }
 
 /* Tile::load_rows builds a tile from several boxes, so the swizzle must follow the shared address
@@ -136,15 +139,17 @@ IGT_CHECK(a_box_loaded_to_any_row_takes_that_rows_swizzle, IGT_HOPPER) {
   static const uint32_t heights[] = {1, 2, 4, 16};
   for (int i = 0; i < IGT_COUNT(heights); i++) {
     for (int row = 1; row < 16; row++) {
-      check_box(&(box_case){"inside", PADDED(128, 300, heights[i]), {64, 3}, row}, false);
-      check_box(&(box_case){"past both ends", PADDED(104, 21, heights[i]), {64, 20}, row}, false);
+      check_box(&(box_case){"inside", PADDED(128, 300, heights[i]), {64, 3}, row}, LOAD);
+      check_box(&(box_case){"past both ends", PADDED(104, 21, heights[i]), {64, 20}, row}, LOAD);
     }
   }
 }
 
 IGT_CHECK(box_stores_are_clipped_to_whole_chunks, IGT_HOPPER) {
-  for (int i = 0; i < IGT_COUNT(loads_and_stores); i++) check_box(&loads_and_stores[i], true);
-  for (int i = 0; i < IGT_COUNT(stores); i++) check_box(&stores[i], true);
+  for (box_move move = STORE; move <= STREAMING_STORE; move++) {
+    for (int i = 0; i < IGT_COUNT(loads_and_stores); i++) check_box(&loads_and_stores[i], move);
+    for (int i = 0; i < IGT_COUNT(stores); i++) check_box(&stores[i], move);
+  }
 }
 
 static void expect_encoding(ig_tile_map_shape shape, bool valid, const char *field,

@@ -50,6 +50,19 @@ IGT_CHECK(bulk_stores_and_adds_keep_subnormals, IGT_HOPPER) {
   }
 }
 
+IGT_CHECK(a_discard_spares_other_lines_and_later_stores, IGT_HOPPER) {
+  static uint8_t lines[IGT_THREADS][128];
+  igt_randomise(lines, sizeof lines, 4);
+  igt_expect(&(igt_probe){.id = IGT_PROBE_discard,
+                          .params.option = 0x5c,
+                          .input = lines,
+                          .input_bytes = sizeof lines,
+                          .dtype = IG_U8,
+                          .count = sizeof lines,
+                          .want = lines},
+             "discard");
+}
+
 static void check_matrices(igt_probe_id id, int option, const char *name) {
   igt_matrices input;
   uint16_t want[IGT_LANES][8];

@@ -81,12 +81,13 @@ IG_DEVICE void probe_box_load(const igt_params &params) {
   Box &box = fill_box(params.output, IGT_BOX_BYTES);
   if (ptx::thread_index() == 0) {
     ptx::map_prefetch(&params.map);
-    ptx::box_prefetch(&params.map, corner_of(params));
     ptx::barrier_arrive_expecting(box.loaded, params.count);
     Chunk *target = &box.chunks[params.option * IGT_BOX_ROW_BYTES / 16];
     if (params.option % 2 == 0) {
+      ptx::box_prefetch(&params.map, corner_of(params));
       ptx::box_load(target, &params.map, corner_of(params), box.loaded);
     } else {
+      ptx::box_prefetch_stream(&params.map, corner_of(params));
       ptx::box_stream(target, &params.map, corner_of(params), box.loaded);
     }
   }
@@ -94,10 +95,15 @@ IG_DEVICE void probe_box_load(const igt_params &params) {
   copy_plainly(params.output, box.chunks, IGT_BOX_BYTES);
 }
 
+/* With `option`, the store streams. */
 IG_DEVICE void probe_box_store(const igt_params &params) {
   Box &box = fill_box(params.input, IGT_BOX_BYTES);
   if (ptx::thread_index() != 0) return;
-  ptx::box_store(&params.map, corner_of(params), box.chunks);
+  if (params.option == 0) {
+    ptx::box_store(&params.map, corner_of(params), box.chunks);
+  } else {
+    ptx::box_store_stream(&params.map, corner_of(params), box.chunks);
+  }
   ptx::bulk_commit();
   ptx::bulk_wait();
 }
@@ -116,6 +122,22 @@ IG_DEVICE void probe_bulk(const igt_params &params) {
   ptx::bulk_wait_read();
   box.chunks[params.count / 16 - 1] = {};
   ptx::bulk_wait();
+}
+
+/* Each thread copies a line. Those in `option`'s residues modulo 8 discard theirs first, and the
+ * others' must survive that. */
+IG_DEVICE void probe_discard(const igt_params &params) {
+  constexpr int kChunks = kLineBytes / sizeof(Chunk);
+  const int64_t first = int64_t{ptx::thread_index()} * kChunks;
+  const bool discards = (params.option >> ptx::thread_index() % 8 & 1) != 0;
+  const auto copy = [&] {
+    for (int i = 0; i < kChunks; i++)
+      output<Chunk>(params)[first + i] = input<Chunk>(params)[first + i];
+  };
+  if (!discards) copy();
+  ptx::sync_block();
+  ptx::discard_if(discards, &output<Chunk>(params)[first]);
+  if (discards) copy();
 }
 
 struct Rows {
@@ -236,6 +258,7 @@ IGT_DEFINE_PROBE(phases, 3 * ig::kWarpgroupSize, sizeof(ig::Stages));
 IGT_DEFINE_PROBE(box_load, IGT_THREADS, sizeof(ig::Box));
 IGT_DEFINE_PROBE(box_store, IGT_THREADS, sizeof(ig::Box));
 IGT_DEFINE_PROBE(bulk, IGT_THREADS, sizeof(ig::Box));
+IGT_DEFINE_PROBE(discard, IGT_THREADS, 0);
 IGT_DEFINE_PROBE(store_matrices, IGT_LANES, sizeof(ig::Rows));
 IGT_DEFINE_PROBE(wgmma, IGT_THREADS, sizeof(ig::Tiles));
 IGT_DEFINE_PROBE(warp_turns, IGT_THREADS, 0);
