@@ -151,6 +151,12 @@ BUGS = [
         {"if (params.blocks == 0) return;": "if (params.blocks >= 0) return;"},
     ),
     Bug(
+        "wide-discard",
+        "The last split of a short tile discards the sums of the rows after it",
+        "bwd/sm90/writer.cuh",
+        {"fetched_lines = count *": "fetched_lines = IG_GRADIENT_TILE_ROWS *"},
+    ),
+    Bug(
         "part-wait",
         "A part of a wide gradient does not wait for the one before",
         "bwd/sm90_wide/part_sums.cuh",
