@@ -5,6 +5,7 @@
 #include "core/base/workspace.h"
 #include "reference/pages.h"
 #include "reference/scores.h"
+#include "reference/slots.h"
 
 typedef struct {
   double q[IG_MAX_DIM], d_o[IG_MAX_DIM_V];
@@ -18,19 +19,13 @@ typedef struct {
   double d_s, d_x;
 } pair;
 
-static ig_ref_row_terms *terms_at(const ig_ref_call *call, ig_ref_index row) {
-  const int64_t *shape = call->problem->args.q.shape;
-  const int64_t lane = row.axis[IG_AXIS_HEAD] * shape[IG_AXIS_BATCH] + row.axis[IG_AXIS_BATCH];
-  return &call->row_terms[lane * shape[IG_AXIS_ROW] + row.axis[IG_AXIS_ROW]];
-}
-
 static void load_query(const ig_ref_call *call, const ig_ref_head *head, int64_t i,
                        query_row *query) {
   const ig_attention_problem *problem = call->problem;
   const ig_ref_index at = ig_ref_row_at(&head->sequence, IG_REF_QUERIES, head->index, i);
   ig_ref_load(&problem->args.q, at, problem->dim, query->q);
   ig_ref_load(&problem->grads.d_o, at, problem->dim_v, query->d_o);
-  query->terms = *terms_at(call, at);
+  query->terms = *ig_ref_terms_at(call, at);
 }
 
 static inline pair pair_of(const ig_ref_head *head, int64_t i, const query_row *query, int64_t j,
@@ -61,15 +56,14 @@ static void emit_nothing(const ig_ref_call *call, const ig_tensor *gradient, ig_
 /* The LSE of the keys and the sink that this call shows to a query. */
 static ig_ref_lse own_lse(const ig_ref_head *head, int64_t i, ig_ref_index at) {
   const ig_attention_problem *problem = head->problem;
-  const ig_ref_span query = {i, i + 1};
   double q[IG_MAX_DIM];
   ig_ref_load(&problem->args.q, at, problem->dim, q);
   ig_ref_lse lse = {ig_ref_get(&problem->args.sink, IG_AT(head->index), -INFINITY), 0};
-  for (int64_t j = ig_ref_next_key(&head->band, query, 0); j < head->sequence.length[IG_REF_KEYS];
-       j = ig_ref_next_key(&head->band, query, j + 1)) {
-    ig_ref_key key;
-    ig_ref_load_key(problem, &head->sequence, head->kv_index, j, &key);
-    lse = ig_ref_lse_join(lse, (ig_ref_lse){ig_ref_score_of(head, i, q, j, key.k).value, 0});
+  ig_ref_key_walk walk;
+  ig_ref_start_keys(head, i, i + 1, &walk);
+  while (ig_ref_walk_keys(head, &walk)) {
+    const double s = ig_ref_score_of(head, i, q, walk.j, walk.key.k).value;
+    lse = ig_ref_lse_join(lse, (ig_ref_lse){s, 0});
   }
   return lse;
 }
@@ -97,7 +91,7 @@ static void set_terms(const ig_ref_call *call, const ig_ref_head *head, int64_t 
   ig_ref_load(&problem->args.o, at, problem->dim_v, o);
   ig_ref_load(&problem->grads.d_o, at, problem->dim_v, d_o);
   const double d_lse = ig_ref_get(&problem->grads.d_lse, ig_ref_lse_at(at), 0);
-  *terms_at(call, at) =
+  *ig_ref_terms_at(call, at) =
       (ig_ref_row_terms){lse_of(call, head, i, at), ig_ref_dot(d_o, o, problem->dim_v) - d_lse};
 }
 
@@ -113,13 +107,14 @@ static void query_gradients(const ig_ref_call *call, const ig_ref_sequence *sequ
     load_query(call, &head, queries.begin + t, &tile[t]);
     ig_ref_clear(dq[t], dim);
   }
-  for (int64_t j = ig_ref_next_key(&head.band, queries, 0); j < sequence->length[IG_REF_KEYS];
-       j = ig_ref_next_key(&head.band, queries, j + 1)) {
-    ig_ref_key key;
-    ig_ref_load_key(call->problem, sequence, head.kv_index, j, &key);
-    for (int64_t t = 0; t < count; t++) {
-      const pair term = pair_of(&head, queries.begin + t, &tile[t], j, &key);
-      if (term.counts) ig_ref_add_scaled(dq[t], term.d_x, key.k, dim);
+  ig_ref_key_walk walk;
+  for (int64_t first = queries.begin; first < queries.end; first = walk.queries.end) {
+    ig_ref_start_keys(&head, first, queries.end, &walk);
+    while (ig_ref_walk_keys(&head, &walk)) {
+      for (int64_t i = first; i < walk.queries.end; i++) {
+        const pair term = pair_of(&head, i, &tile[i - queries.begin], walk.j, &walk.key);
+        if (term.counts) ig_ref_add_scaled(dq[i - queries.begin], term.d_x, walk.key.k, dim);
+      }
     }
   }
   for (int64_t t = 0; t < count; t++) {
@@ -129,7 +124,7 @@ static void query_gradients(const ig_ref_call *call, const ig_ref_sequence *sequ
 }
 
 static void unused_query(const ig_ref_call *call, ig_ref_index row) {
-  *terms_at(call, row) = (ig_ref_row_terms){{-INFINITY, 0}, 0};
+  *ig_ref_terms_at(call, row) = (ig_ref_row_terms){{-INFINITY, 0}, 0};
   emit_nothing(call, &call->problem->grads.dq, row, call->problem->dim);
 }
 
@@ -153,6 +148,24 @@ static void clear_keys(const ig_attention_problem *problem, ig_ref_key *sums, in
   }
 }
 
+static void add_pair(const ig_ref_head *head, int64_t i, const query_row *query, int64_t j,
+                     const ig_ref_key *key, ig_ref_key *sum) {
+  const pair term = pair_of(head, i, query, j, key);
+  if (!term.counts) return;
+  ig_ref_add_scaled(sum->k, term.d_x, query->q, head->problem->dim);
+  ig_ref_add_scaled(sum->v, term.weight, query->d_o, head->problem->dim_v);
+}
+
+static void add_namings(const ig_ref_call *call, const ig_ref_head *head, int64_t j,
+                        const ig_ref_key *key, ig_ref_key *sum) {
+  for (ig_ref_naming naming = ig_ref_first_naming(call, &head->sequence, head->kv_index, j);
+       naming.entry >= 0; naming = ig_ref_next_naming(call, &head->sequence, naming)) {
+    query_row query;
+    load_query(call, head, naming.query, &query);
+    add_pair(head, naming.query, &query, j, key, sum);
+  }
+}
+
 /* One sequence's dK and dV for up to a tile of its keys. */
 static void sum_over_queries(const ig_ref_call *call, const ig_ref_sequence *sequence,
                              int64_t kv_head, ig_ref_span keys, ig_ref_key *sums) {
@@ -164,23 +177,29 @@ static void sum_over_queries(const ig_ref_call *call, const ig_ref_sequence *seq
   clear_keys(problem, sums, count);
   for (int64_t member = 0; member < group && sequence->length[IG_REF_QUERIES] > 0; member++) {
     const ig_ref_head head = ig_ref_head_of(call, sequence, kv_head * group + member);
+    if (ig_has_key_ids(problem)) {
+      for (int64_t t = 0; t < count; t++)
+        add_namings(call, &head, keys.begin + t, &tile[t], &sums[t]);
+      continue;
+    }
     const ig_ref_span queries = ig_ref_queries_of(&head.band, keys);
     for (int64_t i = queries.begin; i < queries.end; i++) {
       query_row query;
       load_query(call, &head, i, &query);
-      for (int64_t t = 0; t < count; t++) {
-        const pair term = pair_of(&head, i, &query, keys.begin + t, &tile[t]);
-        if (!term.counts) continue;
-        ig_ref_add_scaled(sums[t].k, term.d_x, query.q, problem->dim);
-        ig_ref_add_scaled(sums[t].v, term.weight, query.d_o, problem->dim_v);
-      }
+      for (int64_t t = 0; t < count; t++)
+        add_pair(&head, i, &query, keys.begin + t, &tile[t], &sums[t]);
     }
   }
 }
 
-static void emit_key(const ig_ref_call *call, ig_ref_index row, const ig_ref_key *sum) {
-  emit(call, &call->problem->grads.dk, row, call->problem->dim, sum->k);
-  emit(call, &call->problem->grads.dv, row, call->problem->dim_v, sum->v);
+static void emit_key(const ig_ref_call *call, ig_ref_index row, ig_ref_key *sum) {
+  const ig_attention_problem *problem = call->problem;
+  if (problem->sums_dv) {
+    ig_ref_add_scaled(sum->k, 1, sum->v, problem->dim_v);
+  } else {
+    emit(call, &problem->grads.dv, row, problem->dim_v, sum->v);
+  }
+  emit(call, &problem->grads.dk, row, problem->dim, sum->k);
 }
 
 static void key_gradients(const ig_ref_call *call, const ig_ref_sequence *sequence, int64_t kv_head,
@@ -325,10 +344,9 @@ static void bias_gradient(const ig_ref_call *call) {
 
 ig_status ig_reference_backward(const ig_context *context, const ig_attention_problem *problem,
                                 size_t *query) {
-  const int64_t *shape = problem->args.q.shape;
   ig_workspace layout = {0};
-  ig_workspace_add(&layout, (uint64_t)shape[IG_AXIS_BATCH] * (uint64_t)shape[IG_AXIS_ROW],
-                   (uint64_t)problem->heads_q * sizeof(ig_ref_row_terms));
+  ig_ref_reserve_terms(problem, &layout);
+  const size_t slot_lists = ig_ref_reserve_slot_lists(problem, &layout);
   const int64_t *table = problem->args.page_table.shape;
   const int64_t pages = problem->paged ? problem->args.k.shape[IG_AXIS_BATCH] : 0;
   const size_t first_users = ig_workspace_add(&layout, (uint64_t)pages, sizeof(int64_t));
@@ -341,6 +359,8 @@ ig_status ig_reference_backward(const ig_context *context, const ig_attention_pr
   ig_ref_announce();
   ig_ref_call call = ig_ref_call_begin(context, problem);
   call.row_terms = (ig_ref_row_terms *)workspace;
+  if (ig_has_key_ids(problem) && workspace != NULL)
+    ig_ref_list_slots(&call, workspace + slot_lists);
   ig_ref_walk(&call, IG_REF_QUERIES, query_gradients, unused_query);
   if (pages > 0) {
     page_gradients(&call, (ig_ref_page_users){(int64_t *)(workspace + first_users),

@@ -1,6 +1,7 @@
 #include "reference/scores.h"
 
 #include "reference/pages.h"
+#include "reference/slots.h"
 
 ig_ref_dropout ig_ref_dropout_of(const ig_attention *args, int64_t sequence, int64_t head) {
   ig_ref_dropout dropout = {.threshold = ig_dropout_threshold(args->dropout),
@@ -46,4 +47,26 @@ void ig_ref_load_key(const ig_attention_problem *problem, const ig_ref_sequence 
   const ig_ref_index at = ig_ref_key_at(problem, sequence, kv_head, j);
   ig_ref_load(&problem->args.k, at, problem->dim, key->k);
   ig_ref_load(&problem->args.v, at, problem->dim_v, key->v);
+}
+
+void ig_ref_start_keys(const ig_ref_head *head, int64_t first, int64_t end, ig_ref_key_walk *walk) {
+  walk->queries = (ig_ref_span){first, ig_has_key_ids(head->problem) ? first + 1 : end};
+  walk->next = 0;
+}
+
+bool ig_ref_walk_keys(const ig_ref_head *head, ig_ref_key_walk *walk) {
+  const ig_attention_problem *problem = head->problem;
+  if (ig_has_key_ids(problem)) {
+    do {
+      if (walk->next == problem->args.key_ids.shape[3]) return false;
+      walk->j = ig_ref_key_in_slot(problem, &head->sequence, &head->band, head->kv_index,
+                                   walk->queries.begin, walk->next++);
+    } while (walk->j == IG_REF_NO_KEY);
+  } else {
+    walk->j = ig_ref_next_key(&head->band, walk->queries, walk->next);
+    if (walk->j >= head->sequence.length[IG_REF_KEYS]) return false;
+    walk->next = walk->j + 1;
+  }
+  ig_ref_load_key(problem, &head->sequence, head->kv_index, walk->j, &walk->key);
+  return true;
 }

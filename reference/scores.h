@@ -41,6 +41,19 @@ ig_ref_head ig_ref_head_of(const ig_ref_call *call, const ig_ref_sequence *seque
 void ig_ref_load_key(const ig_attention_problem *problem, const ig_ref_sequence *sequence,
                      int64_t kv_head, int64_t j, ig_ref_key *key);
 
+/* A walk over the keys that some queries of a head may see: ascending, or with key_ids by slot. */
+typedef struct {
+  ig_ref_span queries; /* with key_ids, just one */
+  int64_t next;        /* key or slot; it starts at 0 */
+  int64_t j;
+  ig_ref_key key;
+} ig_ref_key_walk;
+
+/* The queries from `first` on, up to `end`, that can share a walk. */
+void ig_ref_start_keys(const ig_ref_head *head, int64_t first, int64_t end, ig_ref_key_walk *walk);
+/* Loads the next key. False if there is none. */
+bool ig_ref_walk_keys(const ig_ref_head *head, ig_ref_key_walk *walk);
+
 static inline bool ig_ref_keeps(const ig_ref_dropout *dropout, int64_t i, int64_t j) {
   return dropout->threshold == 0 ||
          ig_dropout_keeps(dropout->stream, dropout->threshold, dropout->q_start + (uint32_t)i,

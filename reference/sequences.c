@@ -2,6 +2,7 @@
 
 #include "reference/common.h"
 #include "reference/pages.h"
+#include "reference/slots.h"
 
 /* The arguments that describe the queries, or the keys. */
 typedef struct {
@@ -65,13 +66,18 @@ ig_ref_call ig_ref_call_begin(const ig_context *context, const ig_attention_prob
       ig_ref_min(sound_sequences(problem, IG_REF_QUERIES), sound_sequences(problem, IG_REF_KEYS));
   if (sequences < problem->sequences) ig_ref_fault(context, IG_FAULT_BAD_LENGTH);
   const int64_t *shape = problem->args.q.shape;
+  const int64_t keys = ig_has_key_ids(problem) ? problem->args.key_ids.shape[3] : problem->max_k;
   const double scores = (double)shape[IG_AXIS_BATCH] * (double)shape[IG_AXIS_ROW] *
-                        (double)problem->heads_q * (double)problem->max_k;
+                        (double)problem->heads_q * (double)keys;
   const double work = scores * (double)(problem->dim + problem->dim_v);
-  const ig_ref_call call = {context, problem, sequences, ig_ref_worth_threads(work), NULL};
-  for (int64_t index = 0; problem->paged && index < sequences; index++) {
+  const ig_ref_call call = {context, problem, sequences, ig_ref_worth_threads(work), NULL, NULL};
+  const bool has_ids = problem->paged || ig_has_key_ids(problem);
+  for (int64_t index = 0; has_ids && index < sequences; index++) {
     const ig_ref_sequence sequence = ig_ref_rows_of(&call, index);
-    if (ig_ref_uses_bad_page(problem, &sequence)) ig_ref_fault(context, IG_FAULT_BAD_ID);
+    if (ig_ref_uses_bad_page(problem, &sequence) ||
+        (ig_has_key_ids(problem) && ig_ref_has_bad_id(problem, &sequence))) {
+      ig_ref_fault(context, IG_FAULT_BAD_ID);
+    }
   }
   return call;
 }

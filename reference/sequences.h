@@ -3,6 +3,7 @@
 #define IG_REFERENCE_SEQUENCES_H
 
 #include "core/base/problem.h"
+#include "core/base/workspace.h"
 #include "reference/lse.h"
 
 /* Rows that share one unpacking of the other side's rows. No sum's order depends on it. */
@@ -32,10 +33,11 @@ typedef struct {
   const ig_attention_problem *problem;
   int64_t sequences;           /* those before the first bad length */
   bool threaded;               /* whether the job is large enough */
-  ig_ref_row_terms *row_terms; /* [heads_q, batch, seq_q]; the backward's */
+  ig_ref_row_terms *row_terms; /* [heads_q, batch, seq_q]; for the backward, and key_weights */
+  int64_t *slot_lists;         /* the backward's, with key_ids; see reference/slots.h */
 } ig_ref_call;
 
-/* Checks the lengths and the pages in use, and reports a bad one as a fault. */
+/* Checks the lengths, the pages in use and the ids of keys, and reports a bad one as a fault. */
 ig_ref_call ig_ref_call_begin(const ig_context *context, const ig_attention_problem *problem);
 /* `index` is below call->sequences. A sequence with a bad page has no keys. */
 ig_ref_sequence ig_ref_sequence_at(const ig_ref_call *call, int64_t index);
@@ -50,6 +52,19 @@ static inline ig_ref_index ig_ref_row_at(const ig_ref_sequence *sequence, ig_ref
 
 static inline ig_ref_index ig_ref_lse_at(ig_ref_index row) {
   return IG_AT(row.axis[IG_AXIS_BATCH], row.axis[IG_AXIS_HEAD], row.axis[IG_AXIS_ROW]);
+}
+
+static inline ig_ref_row_terms *ig_ref_terms_at(const ig_ref_call *call, ig_ref_index row) {
+  const int64_t *shape = call->problem->args.q.shape;
+  const int64_t lane = row.axis[IG_AXIS_HEAD] * shape[IG_AXIS_BATCH] + row.axis[IG_AXIS_BATCH];
+  return &call->row_terms[lane * shape[IG_AXIS_ROW] + row.axis[IG_AXIS_ROW]];
+}
+
+/* They come first in a workspace. */
+static inline void ig_ref_reserve_terms(const ig_attention_problem *problem, ig_workspace *layout) {
+  const int64_t *shape = problem->args.q.shape;
+  ig_workspace_add(layout, (uint64_t)shape[IG_AXIS_BATCH] * (uint64_t)shape[IG_AXIS_ROW],
+                   (uint64_t)problem->heads_q * sizeof(ig_ref_row_terms));
 }
 
 /* Takes at most IG_REF_TILE rows, counted from the sequence's first. */

@@ -54,7 +54,14 @@ static ig_status backward(ig_call *call, const ig_attention *attention,
   IG_TRY(ig_check_backward(call, attention, grads, &problem));
   IG_TRY(ig_check_overlaps(call));
   ig_attention_pass *run = on_cpu(call) ? ig_reference_backward : ig_device_backward;
-  return run(&call->context, &problem, query);
+  IG_TRY(run(&call->context, &problem, query));
+  if (query == NULL || !problem.sums_dv || problem.grads.dk.data != NULL) return IG_OK;
+  /* The real pointers may yet be apart. */
+  size_t apart = 0;
+  problem.sums_dv = false;
+  IG_TRY(run(&call->context, &problem, &apart));
+  if (apart > *query) *query = apart;
+  return IG_OK;
 }
 
 static ig_status gather(ig_call *call, const ig_rows *rows, size_t *query) {

@@ -6,7 +6,7 @@
 #include "core/base/dtypes.h"
 #include "core/base/problem.h"
 
-enum { IG_MAX_OPERANDS = 29 }; /* the backward has 27 tensors, a workspace and a fault word */
+enum { IG_MAX_OPERANDS = 31 }; /* the backward has 29 tensors, a workspace and a fault word */
 
 typedef enum { IG_READ, IG_WRITTEN } ig_access;
 

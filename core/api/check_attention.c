@@ -266,6 +266,43 @@ static ig_status check_key_ranges(ig_call *call, ig_attention_problem *problem) 
                  ranges->shape[3]);
 }
 
+static ig_status refuse_beside_ids(const char *name, const ig_tensor *tensor) {
+  if (!ig_present(tensor)) return IG_OK;
+  return ig_fail(IG_UNSUPPORTED, "%s.ndim is %d; expected 0 (absent) with attention.key_ids", name,
+                 tensor->ndim);
+}
+
+static ig_status check_key_ids(ig_call *call, ig_attention_problem *problem, pass which) {
+  ig_attention *args = &problem->args;
+  const int64_t *q = args->q.shape;
+  ig_tensor_rule rule = {
+      "attention.key_ids", IG_INDEX_TYPES, IG_READ, .optional = true,
+      .axes = {exactly("batch", q[IG_AXIS_BATCH]), exactly("seq_q", q[IG_AXIS_ROW]),
+               exactly("heads_k", problem->heads_k), any("slots")}};
+  IG_TRY(ig_check_tensor(call, &args->key_ids, &rule));
+  if (ig_present(&args->key_weights) && !ig_has_key_ids(problem)) {
+    return ig_fail(
+        IG_INVALID_ARGUMENT,
+        "attention.key_weights.ndim is %d; expected 0 (absent) without attention.key_ids",
+        args->key_weights.ndim);
+  }
+  rule.name = "attention.key_weights";
+  rule.types = IG_TYPE(IG_F32);
+  rule.access = which == FORWARD ? IG_WRITTEN : IG_READ;
+  rule.axes[3].extent = args->key_ids.shape[3];
+  IG_TRY(ig_check_tensor(call, &args->key_weights, &rule));
+  if (!ig_has_key_ids(problem)) return IG_OK;
+  IG_TRY(
+      ig_check_limit("attention.key_ids.shape[3] (slots)", args->key_ids.shape[3], IG_MAX_SLOTS));
+  IG_TRY(refuse_beside_ids("attention.bias", &args->bias));
+  IG_TRY(refuse_beside_ids("attention.alibi", &args->alibi));
+  IG_TRY(refuse_beside_ids("attention.block_mask", &args->block_mask));
+  IG_TRY(refuse_beside_ids("attention.key_ranges", &args->key_ranges));
+  if (args->dropout == 0) return IG_OK;
+  return ig_fail(IG_UNSUPPORTED, "attention.dropout is %g; expected 0 with attention.key_ids",
+                 args->dropout);
+}
+
 static ig_status check_numbers(ig_attention_problem *problem) {
   const ig_attention *args = &problem->args;
   if (!isfinite(args->scale)) {
@@ -362,11 +399,14 @@ static ig_status check_attention(ig_call *call, const ig_attention *attention, p
                                    AT(left_pad_q),
                                    AT(left_pad_k),
                                    AT(key_ranges),
+                                   AT(key_ids),
+                                   AT(key_weights),
                                    0};
 #undef AT
   static const ig_struct_layout layout = {"attention", sizeof(ig_attention), tensors};
   IG_TRY(ig_copy_struct(&layout, attention, &problem->args));
   problem->grads = (ig_attention_grads){0};
+  problem->sums_dv = false;
   IG_TRY(check_qkv(call, problem));
   IG_TRY(check_sequences(call, problem));
   IG_TRY(check_results(call, problem, which));
@@ -374,6 +414,7 @@ static ig_status check_attention(ig_call *call, const ig_attention *attention, p
   IG_TRY(check_mask(&problem->args));
   IG_TRY(check_score_tensors(call, problem));
   IG_TRY(check_key_ranges(call, problem));
+  IG_TRY(check_key_ids(call, problem, which));
   return check_starts(problem);
 }
 
@@ -389,6 +430,17 @@ static ig_status check_gradient(ig_call *call, ig_tensor *gradient, ig_tensor_ru
   return ig_check_tensor(call, gradient, &rule);
 }
 
+/* In a query, NULL pointers do not tell. Tensors of one shape usually have the same strides in any
+ * case, so without key_ids those count as apart. */
+static bool sums_dv(const ig_attention_problem *problem) {
+  const ig_attention_grads *grads = &problem->grads;
+  if (grads->dk.data == NULL && problem->dim_v == problem->dim && !ig_has_key_ids(problem)) {
+    return false;
+  }
+  return ig_is_first_columns(&problem->args.v, &problem->args.k) &&
+         ig_is_first_columns(&grads->dv, &grads->dk);
+}
+
 static ig_status check_gradients(ig_call *call, ig_attention_problem *problem) {
   const ig_attention *args = &problem->args;
   ig_attention_grads *grads = &problem->grads;
@@ -401,7 +453,10 @@ static ig_status check_gradients(ig_call *call, ig_attention_problem *problem) {
   IG_TRY(check_gradient(call, &grads->dk, dk, &args->k, "attention.k"));
   const ig_tensor_rule dv = {"grads.dv", types,
                              .axes = {any("batch"), any("seq_k"), any("heads_k"), any("dim_v")}};
+  const int operands = call->operand_count;
   IG_TRY(check_gradient(call, &grads->dv, dv, &args->v, "attention.v"));
+  problem->sums_dv = call->operand_count > operands && sums_dv(problem);
+  if (problem->sums_dv) call->operand_count = operands; /* dk stands for both */
   const ig_tensor_rule d_sink = {"grads.d_sink", IG_TYPE(IG_F32), .optional = true,
                                  .axes = {any("heads_q")}};
   IG_TRY(check_gradient(call, &grads->d_sink, d_sink, &args->sink, "attention.sink"));

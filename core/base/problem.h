@@ -9,6 +9,7 @@ enum {
   IG_MAX_DIM = 576,
   IG_MAX_DIM_V = 512,
   IG_MAX_SEQLEN = 1 << 24,
+  IG_MAX_SLOTS = 1 << 20,
   IG_MAX_PACKED_ROWS = INT32_MAX - 255
 };
 
@@ -29,12 +30,17 @@ typedef struct {
   ig_attention_grads grads; /* all zero outside the backward */
   bool packed;              /* the queries, and unless they are paged the keys too */
   bool paged;
+  bool sums_dv; /* dv is the first columns of dk, which gets the sum of both */
   int64_t sequences;
   int64_t heads_q, heads_k;
   int64_t dim, dim_v;
   int64_t max_q, max_k; /* no sequence is longer */
   double scale;         /* never 0 */
 } ig_attention_problem;
+
+static inline bool ig_has_key_ids(const ig_attention_problem *problem) {
+  return problem->args.key_ids.ndim != 0;
+}
 
 typedef struct {
   ig_rows args;

@@ -63,3 +63,14 @@ ig_tensor ig_tensor4(const void *data, ig_dtype dtype, int64_t n0, int64_t n1, i
                      int64_t n3) {
   return row_major((ig_tensor){(void *)data, dtype, 4, {n0, n1, n2, n3}, {0}});
 }
+
+bool ig_is_first_columns(const ig_tensor *part, const ig_tensor *whole) {
+  if (part->data != whole->data || part->dtype != whole->dtype ||
+      part->shape[3] > whole->shape[3]) {
+    return false;
+  }
+  for (int axis = 0; axis < 4; axis++) {
+    if (part->shape[axis] > 1 && part->strides[axis] != whole->strides[axis]) return false;
+  }
+  return true;
+}
