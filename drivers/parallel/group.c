@@ -157,6 +157,11 @@ void cp_check_shard(const ig_attention *shard, const ig_attention_grads *grads, 
         "a shard takes no bias, alibi, block_mask, key_ranges, max_logit, lengths, left padding or "
         "pages");
   }
+  if (shard->key_ids.ndim) comm_abort("a shard takes no key_ids");
+  /* dK and dV come home one after the other, so the second would overwrite the first. */
+  if (grads && cp_bytes(grads->dv) > 0 && grads->dv.data == grads->dk.data) {
+    comm_abort("a shard's dv must lie apart from its dk");
+  }
   if (grads && (grads->accumulate || grads->d_lse.ndim)) {
     comm_abort("a shard's backward takes no accumulate or d_lse");
   }

@@ -118,6 +118,21 @@ Test(command, a_bad_flag_gets_one_clear_line) {
   }
 }
 
+static void expect_every_split_to_refuse(const char *option, const char *reason) {
+  const char *modes[CP_MODES] = {"ring", "heads", "queries"};
+  for (int i = 0; i < CP_MODES; i++) {
+    const outcome result = run("ranks 1 tests/refused_shard %s %s", modes[i], option);
+    cr_expect_neq(result.status, 0, "%s: %s", modes[i], result.text);
+    after(&result, reason);
+  }
+}
+
+Test(shards, key_ids_are_refused) { expect_every_split_to_refuse("key_ids", "takes no key_ids"); }
+
+Test(shards, a_dv_that_is_a_view_of_dk_is_refused) {
+  expect_every_split_to_refuse("dv", "dv must lie apart from its dk");
+}
+
 Test(verdict, one_wrong_element_of_any_output_fails) {
   cp_trial trial = {
       .problem = {
