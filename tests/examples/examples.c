@@ -69,4 +69,8 @@ static void expect_falling_loss(const char *example) {
 
 Test(examples, sliding_tile_lowers_its_loss_at_every_step) { expect_falling_loss("sliding-tile"); }
 
+Test(examples, top_k_lowers_its_loss_at_every_step) { expect_falling_loss("top-k"); }
+
+Test(examples, top_k_weights_sum_to_the_heads) { expect_verdict("top-k", "weights sum to 4.000"); }
+
 Test(examples, a_tree_lowers_its_loss_at_every_step) { expect_falling_loss("tree"); }
