@@ -45,8 +45,8 @@ class Call:
         size = c_size_t()
         if name in WITH_WORKSPACE:
             _require(library, library[f"{name}_workspace"](*self._arguments, ctypes.byref(size)))
-        self._workspace = torch.empty(size.value, dtype=torch.uint8, device=device_of(backend))
-        context.workspace = self._workspace.data_ptr()
+        self.workspace = torch.empty(size.value, dtype=torch.uint8, device=device_of(backend))
+        context.workspace = self.workspace.data_ptr()
         context.workspace_bytes = size.value
 
     def __call__(self) -> None:
