@@ -17,6 +17,14 @@ target_sources(isograd_objects PRIVATE pages/pages.c)
 ig_add_kernels(pages/clear_gradients.cu pages/gather_pages.cu pages/list_pages.cu
                pages/sum_into_pages.cu)
 
+target_sources(isograd_objects PRIVATE summed_dv/summed_dv.c)
+ig_add_kernels(summed_dv/add_dv_to_dk.cu)
+
+target_sources(isograd_objects PRIVATE topk/topk.c topk/waves.c)
+ig_add_kernels(topk/large_lse.cu topk/list_shares.cu topk/make_shares.cu topk/query_gradient.cu
+               topk/write_keys.cu)
+ig_add_family_kernels(sm90 topk/latent_backward.cu)
+
 # Scatter-add
 target_sources(isograd_objects PRIVATE scatter/scatter.c scatter/sort.c)
 ig_add_kernels(scatter/bag_terms.cu scatter/clear.cu scatter/group.cu scatter/hashed_sums.cu

@@ -15,7 +15,8 @@ target_sources(isograd_objects PRIVATE plan/dispatch.c plan/group_parts.c plan/k
                                        plan/sequences.c plan/staging.c plan/tile_table.c)
 ig_add_kernels(plan/clear_outside.cu plan/copy_rows.cu plan/pack_blocks.cu plan/range_cells.cu
                plan/read_lengths.cu plan/tile_table.cu)
-target_sources(isograd_objects PRIVATE portable/plan.c short/plan.c sm90/tile_map.c sm90_wide/plan.c)
+target_sources(isograd_objects PRIVATE portable/plan.c short/plan.c sm90/tile_map.c sm90_wide/plan.c
+                                       topk/plan.c)
 target_sources(isograd_objects PRIVATE rows/access.c rows/bags.c rows/tree.c)
 ig_add_kernels(rows/check_offsets.cu rows/fold.cu)
 if(IG_DEVICE STREQUAL cuda)

@@ -9,6 +9,7 @@
 #include "fwd/common/family.h"
 #include "fwd/merge/merge_splits.h"
 #include "fwd/short/short.h"
+#include "fwd/topk/topk.h"
 
 #define FORWARD(family, ...) ig_forward_##family,
 static ig_forward_family *const families[] = {IG_FAMILIES(FORWARD)};
@@ -43,9 +44,10 @@ static ig_status enqueue(ig_attention_plan *plan) {
   IG_TRY(ig_plan_masks(plan));
   IG_TRY(ig_stage_input(plan, &args->q, "q"));
   IG_TRY(ig_stage_input(plan, &args->k, "k"));
-  if (!ig_takes_transposed_values(plan)) IG_TRY(ig_stage_input(plan, &args->v, "v"));
+  const bool has_ids = ig_has_key_ids(&plan->problem);
+  if (has_ids || !ig_takes_transposed_values(plan)) IG_TRY(ig_stage_input(plan, &args->v, "v"));
   const ig_tensor o = args->o;
-  IG_TRY(write_o(plan));
+  IG_TRY(has_ids ? ig_forward_topk(plan) : write_o(plan));
   return ig_clear_outside(
       plan, (ig_cleared[IG_MOST_CLEARED]){{.tensor = o, .side = IG_QUERIES},
                                           ig_cleared_statistic(&args->lse, -INFINITY),

@@ -17,10 +17,7 @@ static int64_t listed_slots(const ig_page_lists *lists) {
 }
 
 static ig_status list_pages(ig_attention_plan *plan, ig_list_pages_params *params) {
-  /* Only the check of lengths and pages is wanted. The family makes its own schedule later. */
-  const ig_work_rule rule = {.side = IG_KEYS, .tile_rows = IG_MAX_SEQLEN};
-  ig_schedule schedule;
-  IG_TRY(ig_plan_sequences(plan, 1, &rule, &schedule, NULL));
+  IG_TRY(ig_check_lengths(plan));
   const ig_geometry *geometry = &plan->geometry;
   ig_page_lists *lists = &params->lists;
   *lists = (ig_page_lists){.pages = ig_pages_of(&plan->problem), .geometry = *geometry};
@@ -47,6 +44,13 @@ static ig_staged_pages stage(ig_attention_plan *plan, const ig_tensor *paged, ig
   /* ig_staged_like would broadcast any axis whose stride is 0. */
   for (int axis = 0; axis < IG_AXIS_DIM; axis++) like.strides[axis] = like.shape[axis] > 1;
   return (ig_staged_pages){*paged, ig_staged_like(plan, &like), ig_rows_in_vectors(paged)};
+}
+
+/* For a V or dV that is the first columns of `whole`. Without heads, the kernels pass over it. */
+static ig_staged_pages first_columns(ig_staged_pages whole, int64_t columns) {
+  whole.paged.shape[IG_AXIS_HEAD] = 0;
+  whole.staged.shape[IG_AXIS_DIM] = columns;
+  return whole;
 }
 
 /* The staged rows in the form that the queries have: packed, or a padded batch. */
@@ -86,8 +90,7 @@ static void use_staged_keys(ig_attention_plan *plan, const ig_gather_pages_param
   geometry->table = NULL;
 }
 
-static ig_status clear_gradients(ig_attention_plan *plan, const ig_tensor *dk,
-                                 const ig_tensor *dv) {
+ig_status ig_zero_gradients(ig_attention_plan *plan, const ig_tensor *dk, const ig_tensor *dv) {
   if (ig_rows_empty(dk)) return IG_OK;
   const ig_clear_gradients_params params = {{*dk, *dv},
                                             {ig_rows_in_vectors(dk), ig_rows_in_vectors(dv)}};
@@ -103,16 +106,26 @@ ig_status ig_gather_pages(ig_attention_plan *plan, ig_paged_backward *paged) {
   ig_gather_pages_params keys = {.lists = listing.lists};
   keys.operands[IG_SCORE_OPERAND] = stage(plan, &args->k, args->k.dtype);
   keys.operands[IG_VALUE_OPERAND] = stage(plan, &args->v, args->v.dtype);
+  /* Its rows stay reserved, since a query's pointers need not show that V is K. */
+  if (ig_has_key_ids(&plan->problem) && ig_values_are_keys(&plan->problem)) {
+    keys.operands[IG_VALUE_OPERAND] =
+        first_columns(keys.operands[IG_SCORE_OPERAND], plan->problem.dim_v);
+  }
   paged->lists = listing.lists;
   ig_staged_pages *dk = &paged->gradients[IG_SCORE_OPERAND];
   ig_staged_pages *dv = &paged->gradients[IG_VALUE_OPERAND];
   *dk = stage(plan, &grads->dk, IG_F32);
-  *dv = stage(plan, &grads->dv, IG_F32);
+  *dv = plan->problem.sums_dv ? first_columns(*dk, plan->problem.dim_v)
+                              : stage(plan, &grads->dv, IG_F32);
   if (plan->layout.overflowed) return IG_OK; /* the call is refused for that */
   if (!plan->dry) ig_note_kernels("gather pages");
   IG_TRY(ig_plan_launch_rows(plan, &ig_gather_pages_kernel, staged_rows(&plan->geometry), &keys));
   /* One flag serves all the gradients of a backward, so it will add to the staged ones too. */
-  if (grads->accumulate) IG_TRY(clear_gradients(plan, &dk->staged, &dv->staged));
+  if (grads->accumulate) {
+    ig_tensor own_dv = dv->staged;
+    own_dv.shape[IG_AXIS_HEAD] = dv->paged.shape[IG_AXIS_HEAD];
+    IG_TRY(ig_zero_gradients(plan, &dk->staged, &own_dv));
+  }
   use_staged_keys(plan, &keys, paged, listing.offsets);
   return IG_OK;
 }
@@ -138,7 +151,7 @@ ig_status ig_sum_into_pages(ig_attention_plan *plan, const ig_paged_backward *pa
   const ig_staged_pages *dv = &paged->gradients[IG_VALUE_OPERAND];
   ig_sum_into_pages_params params = {
       .lists = paged->lists, .gradients = {*dk, *dv}, .accumulate = plan->problem.grads.accumulate};
-  if (!params.accumulate) IG_TRY(clear_gradients(plan, &dk->paged, &dv->paged));
+  if (!params.accumulate) IG_TRY(ig_zero_gradients(plan, &dk->paged, &dv->paged));
   const int64_t rows = listed_slots(&params.lists) * params.lists.pages.rows;
   if (rows == 0) return IG_OK;
   IG_TRY(invert_lists(plan, &params));

@@ -17,4 +17,7 @@ ig_status ig_gather_pages(ig_attention_plan *plan, ig_paged_backward *paged);
 /* After that problem's backward. It writes all of the caller's dK and dV. */
 ig_status ig_sum_into_pages(ig_attention_plan *plan, const ig_paged_backward *paged);
 
+/* Zeroes all of both, in any layout. */
+ig_status ig_zero_gradients(ig_attention_plan *plan, const ig_tensor *dk, const ig_tensor *dv);
+
 #endif

@@ -34,6 +34,10 @@ void ig_note_kernels(const char *format, ...) {
 }
 /* NOLINTEND(clang-analyzer-valist.Uninitialized) */
 
+size_t ig_count_notes(void) { return strlen(kernel_text); }
+
+void ig_keep_notes(size_t count) { kernel_text[count] = '\0'; }
+
 const char *ig_last_error(void) { return error_text; }
 
 const char *ig_last_kernels(void) { return kernel_text; }

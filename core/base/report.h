@@ -14,6 +14,9 @@ void ig_report_reset(void);
 ig_status ig_fail(ig_status status, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* Appends one entry to the kernel text. */
 void ig_note_kernels(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Take back what was appended to it between the two. */
+size_t ig_count_notes(void);
+void ig_keep_notes(size_t count);
 
 #define IG_TRY(call)                                  \
   do {                                                \

@@ -64,8 +64,7 @@ static unsigned features_needed(const ig_attention_plan *plan, ig_pass pass) {
                                                                          : 0;
 }
 
-/* IG_CUDA_PORTABLE asks for the kernels that every GPU has. */
-static bool may_run(const ig_attention_plan *plan, ig_isa isa) {
+bool ig_may_run(const ig_attention_plan *plan, ig_isa isa) {
   return plan->device.runs[isa] && (plan->backend != IG_CUDA_PORTABLE || isa == IG_ISA_sm80);
 }
 
@@ -83,7 +82,7 @@ ig_status ig_choose_variant(ig_attention_plan *plan, ig_pass pass) {
   for (size_t i = 0; i < sizeof variants / sizeof *variants; i++) {
     const ig_variant *variant = &variants[i];
     const struct family *family = &families[variant->family];
-    if (may_run(plan, family->isa) && has_all(family->features, features) &&
+    if (ig_may_run(plan, family->isa) && has_all(family->features, features) &&
         variant->dtype == problem->args.q.dtype && most_dim(variant, pass) >= problem->dim &&
         variant->dim >= problem->dim_v) {
       plan->variant = variant;

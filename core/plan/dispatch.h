@@ -45,4 +45,7 @@ ig_score_terms ig_terms_in_tier(const ig_attention_plan *plan, ig_tier tier);
 /* Adds the variant, the tier and any fitted dims to ig_last_kernels. */
 void ig_note_variant(const ig_attention_plan *plan, const ig_chosen_kernel *chosen);
 
+/* IG_CUDA_PORTABLE asks for the kernels that every GPU has. */
+bool ig_may_run(const ig_attention_plan *plan, ig_isa isa);
+
 #endif

@@ -75,9 +75,8 @@ static ig_status make_schedule(ig_attention_plan *plan, const ig_work_rule *rule
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes the tickets
-ig_status ig_plan_sequences(ig_attention_plan *plan, int count, const ig_work_rule *rules,
-                            ig_schedule *schedules, uint32_t *tickets) {
-  if (plan->pass == IG_PASS_forward) ig_plan_key_splits(plan, rules);
+static ig_status schedule_and_check(ig_attention_plan *plan, int count, const ig_work_rule *rules,
+                                    ig_schedule *schedules, uint32_t *tickets) {
   for (int i = 0; i < count; i++) IG_TRY(make_schedule(plan, &rules[i], &schedules[i]));
   if (!ig_has_lengths(&plan->problem)) return IG_OK;
   plan->geometry.table = ig_plan_take(plan, plan->geometry.sequences, sizeof(ig_sequence_rows));
@@ -90,6 +89,18 @@ ig_status ig_plan_sequences(ig_attention_plan *plan, int count, const ig_work_ru
     params.schedules[i] = schedules[i];
   }
   return ig_plan_launch(plan, &ig_read_lengths, count, &params);
+}
+
+ig_status ig_plan_sequences(ig_attention_plan *plan, int count, const ig_work_rule *rules,
+                            ig_schedule *schedules, uint32_t *tickets) {
+  if (plan->pass == IG_PASS_forward) ig_plan_key_splits(plan, rules);
+  return schedule_and_check(plan, count, rules, schedules, tickets);
+}
+
+ig_status ig_check_lengths(ig_attention_plan *plan) {
+  const ig_work_rule rule = {.side = IG_KEYS, .tile_rows = IG_MAX_SEQLEN};
+  ig_schedule unused;
+  return schedule_and_check(plan, 1, &rule, &unused, NULL);
 }
 
 ig_status ig_clear_outside(ig_attention_plan *plan, const ig_cleared outputs[IG_MOST_CLEARED]) {

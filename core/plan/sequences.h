@@ -54,7 +54,10 @@ static inline int64_t ig_row_blocks(const ig_geometry *geometry, ig_side side) {
 ig_status ig_plan_sequences(ig_attention_plan *plan, int count, const ig_work_rule *rules,
                             ig_schedule *schedules, uint32_t *tickets);
 
-/* After ig_plan_sequences. Absent tensors are passed over. */
+/* Only that check, of the lengths and the pages. */
+ig_status ig_check_lengths(ig_attention_plan *plan);
+
+/* After either. Absent tensors are passed over. */
 ig_status ig_clear_outside(ig_attention_plan *plan, const ig_cleared outputs[IG_MOST_CLEARED]);
 
 /* A [batch, head, row] tensor as one that ig_clear_outside takes. */

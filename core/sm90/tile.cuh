@@ -103,6 +103,17 @@ struct alignas(1024) Tile {
         read(first_row, step, packed.words[step]);
   }
 
+  /* A warp reads 16 columns, from a multiple of 16, as the rows of a left operand. */
+  IG_DEVICE void read_transposed(int first_column, Packed<kRows> &packed) const {
+    const int lane = lane_index();
+    const int chunk = (first_column % IG_SLAB / 8 + lane / 8 % 2) ^ lane % 8;
+    IG_UNROLL for (int step = 0; step < kRows / 16; step++) {
+      const int row = 16 * step + lane / 16 * 8 + lane % 8;
+      ptx::load_matrices_transposed(packed.words[step],
+                                    &chunks[first_column / IG_SLAB][row][chunk]);
+    }
+  }
+
   /* Where a lane starts, in a warp's write of the 16 rows from a multiple of 16. */
   struct Place {
     uint32_t bytes;

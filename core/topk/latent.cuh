@@ -1,0 +1,176 @@
+/* The frame of Hopper's top-k kernels, for a V that is the first 512 columns of K. A block stays on
+ * each multiprocessor, and takes items of 64 heads of a query in turn. Its first warpgroup gathers
+ * their keys with cp.async, since TMA cannot gather rows into a swizzled tile. */
+#ifndef IG_CORE_TOPK_LATENT_CUH
+#define IG_CORE_TOPK_LATENT_CUH
+
+#include "core/sm90/pipeline.cuh"
+#include "core/sm90/tile.cuh"
+#include "core/topk/logits.cuh"
+#include "core/topk/query.cuh"
+
+namespace ig::topk {
+
+struct NoRows {};
+
+/* With kHasGradient, an item has its rows of dO too. */
+template <int kKeyDim, int kKeyStages, bool kHasGradient>
+struct LatentRows {
+  static constexpr int kDim = kKeyDim, kStages = kKeyStages, kItems = 2;
+  static constexpr bool kLoadsGradient = kHasGradient;
+
+  Tile<IG_SLOT_TILE, kDim> k[kStages];
+  Tile<IG_PART_HEADS, kDim> q;
+  std::conditional_t<kHasGradient, Tile<IG_PART_HEADS, IG_MAX_DIM_V>, NoRows> d_o;
+};
+
+/* These are apart from the rows, so that no tile's alignment wastes memory. */
+template <typename Rows>
+struct LatentSignals {
+  Item items[Rows::kItems];      /* negative tiles end the block's work */
+  Item loading[kWarpgroupWarps]; /* each loader's copy, which spares its registers */
+  uint16_t seen_by_warp[Rows::kStages][kWarpgroupWarps];
+  Pipeline<Rows::kItems> item_pipeline;
+  /* An item's heads have arrived once its first keys have. */
+  Pipeline<Rows::kStages> k_pipeline;
+  Barrier heads_read;
+
+  /* With the warps that release an item, a tile of keys, and the heads. */
+  IG_DEVICE void init(int item_warps, int key_warps, int head_warps) {
+    item_pipeline.init(item_warps);
+    k_pipeline.init(key_warps, kWarpgroupWarps);
+    ptx::barrier_init(&heads_read, head_warps);
+  }
+
+  IG_DEVICE SlotBits seen(int stage) const {
+    SlotBits bits = 0;
+    IG_UNROLL for (int warp = 0; warp < kWarpgroupWarps; warp++) {
+      bits |= SlotBits{seen_by_warp[stage][warp]} << (warp * IG_WARP_ROWS);
+    }
+    return bits;
+  }
+
+  /* By a consumer's warp. Calls visit(item, its tiles) for each of the block's. */
+  template <typename Visit>
+  IG_DEVICE void for_items(Visit visit) {
+    IG_NO_UNROLL for (PipelineState<Rows::kItems> place;; place.advance()) {
+      item_pipeline.wait_full(place);
+      const int tiles = ptx::uniform(items[place.stage].tiles);
+      if (tiles < 0) return;
+      visit(items[place.stage], tiles);
+      ptx::sync_warp();
+      item_pipeline.release(place.stage);
+    }
+  }
+};
+
+/* One of the four warps that load. Each takes 16 rows of every tile. */
+template <typename Rows>
+class LatentLoader {
+ public:
+  IG_DEVICE LatentLoader(const ig_topk_inputs &inputs, Rows &rows, LatentSignals<Rows> &signals)
+      : inputs_(inputs), rows_(rows), signals_(signals) {}
+
+  /* The block takes `run` items in a row. */
+  IG_DEVICE void run(uint32_t run) {
+    const uint32_t count = Item::count<IG_PART_HEADS>(inputs_);
+    IG_NO_UNROLL for (uint32_t index = ptx::block_index() * run; index < count;) {
+      Item item = {};
+      if (item.find<IG_PART_HEADS>(inputs_, index, saw_bad_id_)) {
+        publish(item);
+        load(signals_.loading[fresh_warp_index()]);
+      }
+      if (++index % run == 0) index += lesser((ptx::block_count() - 1) * run, count - index);
+    }
+    publish({{}, 0, 0, -1});
+    report_bad_ids(inputs_, saw_bad_id_);
+  }
+
+ private:
+  IG_DEVICE void publish(const Item &item) {
+    if (lane_index() == 0) signals_.loading[fresh_warp_index()] = item;
+    ptx::sync_warp();
+    ptx::forget_memory();
+    if (ptx::fresh_thread_index() == 0) {
+      signals_.item_pipeline.wait_empty(item_);
+      signals_.items[item_.stage] = signals_.loading[0];
+      signals_.item_pipeline.expect(item_, 0);
+    }
+    ptx::sync_warp();
+    item_.advance();
+  }
+
+  static IG_DEVICE int first_row() { return static_cast<int>(fresh_warp_index()) * IG_WARP_ROWS; }
+  static IG_DEVICE int own_row() { return first_row() + lane_index() % IG_WARP_ROWS; }
+
+  IG_DEVICE void load(const Item &item) {
+    const Query &query = item.query;
+    const ig_tensor &k = inputs_.operands[IG_KEYS][IG_SCORE_OPERAND];
+    int id = query.id_in(inputs_, own_row());
+    IG_NO_UNROLL for (int tile = 0; tile < item.tiles; tile++, keys_.advance()) {
+      saw_bad_id_ |= query.is_bad(id);
+      const bool is_seen = query.sees(inputs_.geometry, id);
+      const int64_t offset = is_seen ? query.key_offset(k, query.place_of(inputs_.pages, id)) : 0;
+      const uint32_t seen = ptx::ballot(is_seen);
+      id = query.id_in(inputs_, (tile + 1) * IG_SLOT_TILE + own_row());
+      signals_.k_pipeline.wait_empty(keys_);
+      copy(rows_.k[keys_.stage], k, offset, seen);
+      if (tile == 0) load_heads(item);
+      if (lane_index() == 0) signals_.seen_by_warp[keys_.stage][fresh_warp_index()] = seen;
+      ptx::copy_commit();
+      ptx::copy_wait<0>();
+      ptx::fence_async_shared();
+      ptx::sync_warp();
+      ptx::barrier_arrive_warp(&signals_.k_pipeline.full[keys_.stage]);
+    }
+    ptx::sync_warp();
+  }
+
+  IG_DEVICE void load_heads(const Item &item) {
+    const bool exists = own_row() < inputs_.group - item.first_member;
+    const uint32_t existing = ptx::ballot(exists);
+    const auto copy_operand = [&](auto &tile, ig_operand operand) {
+      const ig_tensor &tensor = inputs_.operands[IG_QUERIES][operand];
+      const int member = exists ? item.first_member + own_row() : 0;
+      copy(tile, tensor, item.query.offset_in(tensor, inputs_.group, member), existing);
+    };
+    heads_parity_ ^= 1U;
+    ptx::barrier_wait(&signals_.heads_read, heads_parity_);
+    copy_operand(rows_.q, IG_SCORE_OPERAND);
+    if constexpr (Rows::kLoadsGradient) copy_operand(rows_.d_o, IG_VALUE_OPERAND);
+  }
+
+  /* Lane l gives the offset of the warp's row l % 16. A row without its bit becomes zeros. */
+  template <int kColumns>
+  static IG_DEVICE void copy(Tile<kWarpgroupRows, kColumns> &tile, const ig_tensor &tensor,
+                             int64_t offset, uint32_t existing) {
+    constexpr int kChunks = 8, kPassRows = kWarpSize / kChunks;
+    const int lane = lane_index();
+    const int chunk = lane % kChunks;
+    const int first = first_row();
+    IG_NO_UNROLL for (int pass = 0; pass < IG_WARP_ROWS; pass += kPassRows) {
+      const int row = pass + lane / kChunks;
+      const auto *source = reinterpret_cast<const Vector<uint32_t, 4> *>(
+          static_cast<const uint16_t *>(tensor.data) + ptx::shuffle(offset, row));
+      IG_UNROLL for (int slab = 0; slab < kColumns / IG_SLAB; slab++) {
+        ptx::copy_async_if(true, &tile.chunks[slab][first + row][chunk ^ row % kChunks],
+                           &source[slab * kChunks + chunk], (existing >> row & 1U) != 0);
+      }
+    }
+  }
+
+  const ig_topk_inputs &inputs_;
+  Rows &rows_;
+  LatentSignals<Rows> &signals_;
+  PipelineState<Rows::kItems> item_;
+  PipelineState<Rows::kStages> keys_;
+  uint32_t heads_parity_ = 0;
+  bool saw_bad_id_ = false;
+};
+
+}  // namespace ig::topk
+
+/* Calls X(dtype, dim) for each kernel of IG_LATENT_KERNELS. */
+#define IG_LATENT_SHAPES(X) X(f16, 512) X(f16, 576) X(bf16, 512) X(bf16, 576)
+
+#endif
