@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "fuzz/harness/attention_ids.h"
 #include "support/element.h"
 
 static const char *const pass_names[IGH_PASSES] = {"forward", "backward"};
@@ -33,6 +34,9 @@ static void set_up(igh_attention *run, igh_operand operand) {
 }
 
 igh_attention *igh_attention_new(ig_backend backend, const igh_attention_case *c) {
+  if (c->sums_dv && (c->inputs != IGH_V_IN_K || c->gradients != IGH_SEPARATE)) {
+    igh_die("attention case", "sums_dv needs V in K's memory, and separate gradients");
+  }
   igh_attention *run = igh_calloc(1, sizeof *run);
   run->c = *c;
   run->faults = igh_tensor_new(backend, ig_tensor1(NULL, IG_I32, 1), NULL);
@@ -60,10 +64,8 @@ igh_attention *igh_attention_new(ig_backend backend, const igh_attention_case *c
       set_up(run, operand);
     }
   }
-  if (c->inputs == IGH_V_IN_K) {
-    run->attention.v = run->attention.k;
-    run->attention.v.shape[3] = igh_axis_extent(c, IGH_AXIS_DIM_V);
-  }
+  if (c->inputs == IGH_V_IN_K) run->attention.v = igh_value_columns(c, run->attention.k);
+  if (c->sums_dv) run->grads.dv = igh_value_columns(c, run->grads.dk);
   return run;
 }
 
@@ -151,8 +153,8 @@ bool igh_attention_collect(igh_attention *run, igh_text *report) {
     igh_say(report, "%s: written outside the workspace\n", pass_names[pass]);
     right = false;
   }
-  int expected =
-      (run->has_bad_length ? IG_FAULT_BAD_LENGTH : 0) | (run->has_bad_page ? IG_FAULT_BAD_ID : 0);
+  int expected = (run->has_bad_length ? IG_FAULT_BAD_LENGTH : 0) |
+                 (run->has_bad_page || igh_has_bad_id(run) ? IG_FAULT_BAD_ID : 0);
   if (!igh_tensor_download(&run->faults) || igh_tensor_get(&run->faults, 0) != expected) {
     igh_say(report, "faults: %g, want %d and intact guards\n", igh_tensor_get(&run->faults, 0),
             expected);

@@ -60,7 +60,8 @@ static bool same_rows(const igh_attention *part, const igh_attention *whole, igh
   const igh_tensor *a = &part->tensors[operand];
   const igh_tensor *b = &whole->tensors[operand];
   if (!are_comparable(a, b)) return true;
-  int64_t heads = has_key_rows(operand) ? part->c.heads_k : part->c.heads_q;
+  const bool has_kv_heads = igh_operand_axis(operand, 2) == IGH_AXIS_HEAD_K;
+  int64_t heads = has_kv_heads ? part->c.heads_k : part->c.heads_q;
   int64_t head_shift = (part->c.first_head_k - whole->c.first_head_k) * (heads / part->c.heads_k);
   int64_t width = a->view.ndim == 4 ? a->view.shape[3] : 1;
   igh_mismatch mismatch = igh_mismatch_of(part, operand);

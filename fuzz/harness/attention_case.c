@@ -37,10 +37,12 @@ static const struct {
     [IGH_D_LSE] = {BACKWARD(d_lse), false, IG_F32, AXES(BATCH, HEAD_Q, ROW_Q, NONE)},
     [IGH_KEY_RANGES] = {FORWARD(key_ranges), false, IG_I32,
                         AXES(RANGES_BATCH, HEAD_Q, RANGES_KEY, BOUND)},
+    [IGH_KEY_IDS] = {FORWARD(key_ids), false, IG_I32, AXES(BATCH, ROW_Q, HEAD_K, ID)},
     [IGH_O] = {FORWARD(o), true, 0, AXES(BATCH, ROW_Q, HEAD_Q, DIM_V)},
     [IGH_LSE] = {FORWARD(lse), true, IG_F32, AXES(BATCH, HEAD_Q, ROW_Q, NONE)},
     [IGH_MAX_LOGIT] = {FORWARD(max_logit), false, IG_F32, AXES(BATCH, HEAD_Q, ROW_Q, NONE)},
     [IGH_LSE_LOW] = {FORWARD(lse_low), false, IG_F32, AXES(BATCH, HEAD_Q, ROW_Q, NONE)},
+    [IGH_KEY_WEIGHTS] = {FORWARD(key_weights), false, IG_F32, AXES(BATCH, ROW_Q, HEAD_K, ID)},
     [IGH_DQ] = {BACKWARD(dq), true, 0, AXES(BATCH, ROW_Q, HEAD_Q, DIM)},
     [IGH_DK] = {BACKWARD(dk), true, 0, AXES(BATCH_K, ROW_K, HEAD_K, DIM)},
     [IGH_DV] = {BACKWARD(dv), true, 0, AXES(BATCH_K, ROW_K, HEAD_K, DIM_V)},
@@ -52,10 +54,10 @@ const char *igh_operand_name(igh_operand operand) { return operands[operand].nam
 igh_axis igh_operand_axis(igh_operand operand, int axis) { return operands[operand].axes[axis]; }
 
 const char *igh_axis_name(igh_axis axis) {
-  static const char *const names[] = {"",      "batch",   "row",     "row",      "head",
-                                      "head",  "column",  "column",  "sequence", "query",
-                                      "key",   "q-block", "k-block", "boundary", "word",
-                                      "batch", "slot",    "batch",   "key",      "bound"};
+  static const char *const names[] = {"",        "batch",    "row",      "row",   "head", "head",
+                                      "column",  "column",   "sequence", "query", "key",  "q-block",
+                                      "k-block", "boundary", "word",     "batch", "slot", "batch",
+                                      "key",     "bound",    "slot"};
   return names[axis];
 }
 
@@ -99,8 +101,14 @@ int64_t igh_axis_extent(const igh_attention_case *c, igh_axis axis) {
       [IGH_AXIS_SLOT] = slots,
       [IGH_AXIS_RANGES_BATCH] = c->pages.rows ? c->sequences : batch,
       [IGH_AXIS_RANGES_KEY] = c->pages.rows ? keys : c->seq_k,
-      [IGH_AXIS_BOUND] = c->pattern.has_two ? 4 : 2};
+      [IGH_AXIS_BOUND] = c->pattern.has_two ? 4 : 2,
+      [IGH_AXIS_ID] = c->top_k.slots};
   return extents[axis];
+}
+
+ig_tensor igh_value_columns(const igh_attention_case *c, ig_tensor whole) {
+  whole.shape[3] = igh_axis_extent(c, IGH_AXIS_DIM_V);
+  return whole;
 }
 
 const int64_t *igh_operand_integers(const igh_attention_case *c, igh_operand operand) {
@@ -119,6 +127,9 @@ static bool has(const igh_attention_case *c, igh_operand operand) {
   if (operand < IGH_FIRST_DATA) return igh_operand_integers(c, operand) != NULL;
   if (operands[operand].backward && c->forward_only) return false;
   if (operand == IGH_LSE) return !c->no_lse;
+  if (operand == IGH_DV) return !c->sums_dv;
+  if (operand == IGH_KEY_IDS) return c->top_k.ids != IGH_NO_IDS;
+  if (operand == IGH_KEY_WEIGHTS && c->top_k.ids == IGH_NO_IDS) return false;
   return operands[operand].required || c->operands[operand].present;
 }
 
@@ -214,6 +225,19 @@ static void say_options(const ig_attention *options, igh_text *text) {
   SAY_INTEGER(options, kv_splits);
 }
 
+static void say_top_k(const igh_top_k *top_k, igh_text *text) {
+  static const char *const kinds[] = {"", "distinct", "any", "latest", "one"};
+  if (top_k->ids == IGH_NO_IDS) return;
+  igh_say(text, " top_k{ids=%s slots=%" PRId64, kinds[top_k->ids], top_k->slots);
+  SAY_REAL(top_k, empty);
+  SAY_REAL(top_k, bad);
+  SAY_REAL(top_k, empty_rows);
+  SAY_INTEGER(top_k, follows_mask);
+  SAY_INTEGER(top_k, has_tails);
+  SAY_INTEGER(top_k, has_hot_key);
+  igh_say(text, "}");
+}
+
 void igh_attention_describe(const igh_attention_case *c, igh_text *text) {
   static const char *const interleaves[] = {"", "kv", "qkv", "v-in-k", "v-after-k"};
   igh_say(text,
@@ -233,10 +257,12 @@ void igh_attention_describe(const igh_attention_case *c, igh_text *text) {
   SAY_REAL(c, pattern.hidden);
   SAY_INTEGER(c, pattern.has_two);
   SAY_INTEGER(c, pattern.in_blocks);
+  say_top_k(&c->top_k, text);
   SAY_INTEGER(c, forward_only);
   SAY_INTEGER(c, no_lse);
   SAY_INTEGER(c, accumulate);
   SAY_INTEGER(c, v_equals_k);
+  SAY_INTEGER(c, sums_dv);
   SAY_INTEGER(c, has_ones);
   SAY_REAL(c, first_key_lead);
   SAY_REAL(c, rise_per_key);

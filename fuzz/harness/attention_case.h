@@ -17,8 +17,8 @@ typedef enum {
   IGH_CU_SEQLENS_Q, IGH_CU_SEQLENS_K, IGH_SEQLENS_Q, IGH_SEQLENS_K, IGH_LEFT_PAD_Q, IGH_LEFT_PAD_K,
   IGH_RNG, IGH_PAGE_TABLE,
   IGH_Q, IGH_K, IGH_V, IGH_BLOCK_MASK, IGH_SINK, IGH_BIAS, IGH_ALIBI,
-  IGH_D_O, IGH_D_LSE, IGH_KEY_RANGES,
-  IGH_O, IGH_LSE, IGH_MAX_LOGIT, IGH_LSE_LOW,
+  IGH_D_O, IGH_D_LSE, IGH_KEY_RANGES, IGH_KEY_IDS,
+  IGH_O, IGH_LSE, IGH_MAX_LOGIT, IGH_LSE_LOW, IGH_KEY_WEIGHTS,
   IGH_DQ, IGH_DK, IGH_DV, IGH_D_SINK, IGH_D_BIAS,
   IGH_OPERANDS,
   IGH_FIRST_DATA = IGH_Q, IGH_FIRST_OUTPUT = IGH_O, IGH_FIRST_GRADIENT = IGH_DQ
@@ -68,6 +68,26 @@ typedef struct {
   bool in_blocks;
 } igh_pattern;
 
+/* The keys that a query's slots name. If the distinct or latest ones run out, the rest are -1. */
+typedef enum {
+  IGH_NO_IDS = 0, /* the call has no key_ids */
+  IGH_DISTINCT_IDS,
+  IGH_ANY_IDS,    /* each slot draws its own, so they repeat */
+  IGH_LATEST_IDS, /* ascending, so that neighbouring queries share most of them */
+  IGH_ONE_ID      /* in all the slots */
+} igh_ids;
+
+/* What key_ids hold. The rows outside every sequence hold garbage. */
+typedef struct {
+  igh_ids ids;
+  int64_t slots;
+  double empty, bad; /* the shares of the slots that are negative, and past the keys */
+  double empty_rows; /* the share of the rows that are all -1 */
+  bool follows_mask; /* a query chooses among the keys that the causal or window mask shows it */
+  bool has_tails;    /* each row is -1 from some slot on */
+  bool has_hot_key;  /* each row that is not all -1 names key 0 too */
+} igh_top_k;
+
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the fields are grouped to be read */
 typedef struct {
   ig_dtype dtype;
@@ -80,6 +100,7 @@ typedef struct {
   int64_t rng[2];
   igh_paging pages;
   igh_pattern pattern;
+  igh_top_k top_k;
 
   ig_attention options; /* every field but `size` and the tensors */
   bool forward_only;
@@ -88,6 +109,7 @@ typedef struct {
   igh_operand_case operands[IGH_OPERANDS];
   igh_interleave inputs, gradients;
   bool v_equals_k; /* V's values are K's first columns. Neither has a zero stride */
+  bool sums_dv;    /* dv is a view of dk, and no operand. It needs IGH_V_IN_K and IGH_SEPARATE */
   bool has_ones;   /* column 0 of dO is 1, and that of V unless v_equals_k: identities then hold */
   /* Logits that trained models have, made by the last column of Q and K, at the default scale. */
   double first_key_lead, rise_per_key;
@@ -111,7 +133,8 @@ typedef enum {
   IGH_AXIS_NONE = 0, IGH_AXIS_BATCH, IGH_AXIS_ROW_Q, IGH_AXIS_ROW_K, IGH_AXIS_HEAD_Q,
   IGH_AXIS_HEAD_K, IGH_AXIS_DIM, IGH_AXIS_DIM_V, IGH_AXIS_SEQUENCE, IGH_AXIS_QUERY, IGH_AXIS_KEY,
   IGH_AXIS_BLOCK_Q, IGH_AXIS_BLOCK_K, IGH_AXIS_BOUNDARY, IGH_AXIS_RNG_WORD,
-  IGH_AXIS_BATCH_K, IGH_AXIS_SLOT, IGH_AXIS_RANGES_BATCH, IGH_AXIS_RANGES_KEY, IGH_AXIS_BOUND
+  IGH_AXIS_BATCH_K, IGH_AXIS_SLOT, IGH_AXIS_RANGES_BATCH, IGH_AXIS_RANGES_KEY, IGH_AXIS_BOUND,
+  IGH_AXIS_ID
 } igh_axis;
 // clang-format on
 
@@ -123,6 +146,8 @@ int64_t igh_axis_extent(const igh_attention_case *c, igh_axis axis);
 int64_t igh_key_room(const igh_attention_case *c);
 /* The operand's dtype and shape, without data; all zeros if the case lacks it. */
 ig_tensor igh_operand_shape(const igh_attention_case *c, igh_operand operand);
+/* The first dim_v columns of k or dk. */
+ig_tensor igh_value_columns(const igh_attention_case *c, ig_tensor whole);
 /* The given values of an operand before IGH_PAGE_TABLE, or NULL. */
 const int64_t *igh_operand_integers(const igh_attention_case *c, igh_operand operand);
 /* The field that takes the operand. */

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "fuzz/harness/attention_exact.h"
+#include "fuzz/harness/attention_ids.h"
 #include "fuzz/harness/attention_pattern.h"
 #include "support/element.h"
 
@@ -172,6 +172,7 @@ igh_attention_case igh_cut_case(igh_cut *cut) {
     c.heads_k = 1;
   }
   c.forward_only = true;
+  c.sums_dv = false;
   if (c.inputs != IGH_V_IN_K) c.inputs = IGH_SEPARATE;
   c.gradients = IGH_SEPARATE;
   c.data_seed++;
@@ -203,6 +204,7 @@ static bool is_valid_start(int64_t start, int64_t extent) {
 }
 
 bool igh_cut_is_equivalent(const igh_cut *cut) {
+  if (cut->whole->c.top_k.ids && (cut->spelling != IGH_AS_IN_WHOLE || cut->block_q)) return false;
   igh_cut scratch = *cut;
   const igh_attention_case c = igh_cut_case(&scratch);
   for (int i = 0; i < cut->count; i++) {
@@ -250,12 +252,24 @@ static twins twins_at(const igh_cut *cut, const igh_attention *run, int index, i
                               cut->chunks[index].first + i)};
 }
 
+/* Where later keys are cut off, an id that the mask hid becomes a bad one, which hides it too. */
+static void copy_ids(const igh_attention *whole, igh_attention *run, twins query) {
+  const int64_t to = igh_first_slot(run, query.to);
+  const int64_t from = igh_first_slot(whole, query.from);
+  for (int64_t slot = 0; slot < run->c.top_k.slots; slot++) {
+    igh_set_id(&run->tensors[IGH_KEY_IDS], to + slot,
+               igh_id_at(&whole->tensors[IGH_KEY_IDS], from + slot));
+  }
+}
+
 static void copy_query(const igh_cut *cut, igh_attention *run, twins query) {
   const igh_attention *whole = cut->whole;
   const ig_attention *to = &run->attention;
   const ig_attention *from = &whole->attention;
   const int64_t keys = run->keys.spans[query.to.sequence].count;
   copy(run, query.to.row * run->c.dim, whole, query.from.row * run->c.dim, IGH_Q, run->c.dim);
+  if (from->key_ids.ndim && query.to.head % (run->c.heads_q / run->c.heads_k) == 0)
+    copy_ids(whole, run, query);
   if (from->sink.ndim) copy(run, query.to.head, whole, query.from.head, IGH_SINK, 1);
   if (from->alibi.ndim) {
     copy(run, igh_shared_index(&to->alibi, query.to, 0, 0), whole,
@@ -325,6 +339,10 @@ static bool same_output(const igh_cut *cut, const igh_attention *run, igh_operan
   const igh_tensor *got = &run->tensors[operand];
   const igh_tensor *want = &cut->whole->tensors[operand];
   if (!got->count || !want->count) return true;
+  const int64_t group = run->c.heads_q / run->c.heads_k;
+  /* key_weights sum over the heads of a group. */
+  if (operand == IGH_KEY_WEIGHTS && group != cut->whole->c.heads_q / cut->whole->c.heads_k)
+    return true;
   const int64_t width = got->view.shape[3];
   igh_mismatch mismatch = igh_mismatch_of(run, operand);
   for (int index = 0; index < cut->count; index++) {
@@ -333,8 +351,11 @@ static bool same_output(const igh_cut *cut, const igh_attention *run, igh_operan
       const twins query = twins_at(cut, run, index, at);
       if (operand == IGH_O) {
         igh_compare_bits(got, query.to.row * width, want, query.from.row * width, width, &mismatch);
-      } else {
+      } else if (operand != IGH_KEY_WEIGHTS) {
         igh_compare_bits(got, query.to.statistic, want, query.from.statistic, 1, &mismatch);
+      } else if (at % group == 0) {
+        igh_compare_bits(got, igh_first_slot(run, query.to), want,
+                         igh_first_slot(cut->whole, query.from), width, &mismatch);
       }
     }
   }

@@ -51,7 +51,7 @@ bool igh_cut_is_equivalent(const igh_cut *cut);
 /* It points into the cut. Layouts, max_sms and the extra outputs are yours to change. */
 igh_attention_case igh_cut_case(igh_cut *cut);
 void igh_cut_copy_inputs(const igh_cut *cut, igh_attention *run);
-/* Compares every forward output that both runs have. */
+/* Compares every forward output that both runs have; key_weights only if the groups are whole. */
 bool igh_cut_same_bits(const igh_cut *cut, const igh_attention *run, igh_text *report);
 void igh_cut_describe(const igh_cut *cut, igh_text *text);
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "fuzz/harness/attention_ids.h"
 #include "fuzz/harness/attention_pattern.h"
 #include "support/element.h"
 
@@ -150,6 +151,8 @@ void igh_attention_fill(const igh_attention *run, igh_operand operand, igh_tenso
     copy_integers(igh_operand_integers(&run->c, operand), tensor);
   } else if (operand == IGH_KEY_RANGES) {
     igh_fill_key_ranges(run, tensor);
+  } else if (operand == IGH_KEY_IDS) {
+    igh_fill_key_ids(run, tensor);
   } else if (operand == IGH_BLOCK_MASK && run->c.pattern.in_blocks) {
     igh_fill_patterned_blocks(run, tensor);
   } else {

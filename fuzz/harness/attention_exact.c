@@ -90,6 +90,10 @@ static igh_exact widened(const igh_attention *run, igh_pass pass, ig_attention *
       *field = row_major(tensor->view, tensor->host, tensor->view.dtype);
     }
   }
+  if (c->sums_dv) {
+    attention->v = igh_value_columns(c, attention->k);
+    grads->dv = igh_value_columns(c, grads->dk);
+  }
   const igh_tensor *lse = &run->tensors[IGH_LSE];
   exact.values[IGH_LSE_LOW] = igh_calloc(lse->count, sizeof(double));
   if (lse->storage) attention->lse_low = row_major(lse->view, exact.values[IGH_LSE_LOW], IG_F64);
@@ -214,7 +218,7 @@ bool igh_is_in_band(const igh_attention *run, igh_query query, int64_t j) {
 
 bool igh_is_visible(const igh_attention *run, igh_query query, int64_t j) {
   const ig_attention *a = &run->attention;
-  if (!igh_is_in_band(run, query, j)) return false;
+  if (j == IGH_NO_KEY || !igh_is_in_band(run, query, j)) return false;
   if (a->key_ranges.ndim && !igh_bounds_hold(igh_key_bounds(run, query.sequence, query.head, j),
                                              a->key_ranges.shape[3], query.i)) {
     return false;

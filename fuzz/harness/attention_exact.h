@@ -42,7 +42,10 @@ int64_t igh_key_row(const igh_exact *exact, igh_query query, int64_t j);
 int64_t igh_shared_index(const ig_tensor *view, igh_query query, int64_t row, int64_t column);
 int64_t igh_bias_index(const igh_attention *run, igh_query query, int64_t j);
 
-/* Whether key j is shown to a query: by the band, by all the masks, and by the bias too. */
+enum { IGH_NO_KEY = -1 };
+
+/* Whether key j is shown to a query: by the band, by all the masks, and by the bias too. None of
+ * them asks key_ids. The last two, and the score below, take IGH_NO_KEY as a hidden key. */
 bool igh_is_in_band(const igh_attention *run, igh_query query, int64_t j);
 bool igh_is_visible(const igh_attention *run, igh_query query, int64_t j);
 bool igh_sees(const igh_attention *run, igh_query query, int64_t j);

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "fuzz/harness/attention_exact.h"
+#include "fuzz/harness/attention_ids.h"
 #include "support/element.h"
 #include "support/vectors.h"
 
@@ -47,6 +47,13 @@ static int64_t key_row(const checker *c, int64_t sequence, int64_t head_k, int64
 
 static double sum_error(int64_t terms) { return FLT_EPSILON * (4 + (double)terms / 2); }
 
+/* The backward's weights, and key_weights, come from an f32 LSE, but never from a large one alone.
+ */
+static double lse_error(const checker *c, igh_query query) {
+  const double lse = c->run->c.no_lse ? IGH_LARGE_LSE : get(c, IGH_LSE, query.statistic);
+  return 4 * FLT_EPSILON * (8 + fmin(fabs(lse), IGH_LARGE_LSE));
+}
+
 static void find_facts(checker *c) {
   const igh_attention *run = c->run;
   const int64_t key_rows = run->tensors[IGH_K].count / run->c.dim;
@@ -60,7 +67,8 @@ static void find_facts(checker *c) {
     const igh_query query = igh_query_of_row(run, row);
     if (query.sequence < 0) continue;
     row_facts *facts = &c->facts[row];
-    for (int64_t j = 0; j < run->keys.spans[query.sequence].count; j++) {
+    for (int64_t slot = 0; slot < igh_slots_of(run, query); slot++) {
+      const int64_t j = igh_key_in_slot(run, query, slot);
       if (!igh_sees(run, query, j)) continue;
       facts->keys++;
       facts->d_s_size = igh_max(facts->d_s_size,
@@ -69,9 +77,7 @@ static void find_facts(checker *c) {
     facts->weight_error = c->rounding + (double)facts->keys * c->underflow + sum_error(facts->keys);
     if (run->c.forward_only || !facts->keys) continue;
     facts->d_s_size *= norm(c, IGH_D_O, row);
-    /* The backward's weights come from an f32 LSE, but never from a large one alone. */
-    facts->weight_error +=
-        4 * FLT_EPSILON * (8 + fmin(fabs(get(c, IGH_LSE, query.statistic)), IGH_LARGE_LSE));
+    facts->weight_error += lse_error(c, query);
   }
   free(value_norms);
 }
@@ -121,6 +127,27 @@ static bool o_is_one(const checker *c) {
   return true;
 }
 
+static bool key_weights_count_heads(const checker *c) {
+  const igh_attention *run = c->run;
+  for (int64_t first = 0; first < c->rows; first += c->group) {
+    const igh_query query = igh_query_of_row(run, first);
+    const int64_t keys = c->facts[first].keys;
+    if (!keys) continue;
+    stored_sum sum = {0};
+    for (int64_t slot = 0; slot < run->c.top_k.slots; slot++) {
+      add_stored(c, IGH_KEY_WEIGHTS, igh_first_slot(run, query) + slot, &sum);
+    }
+    double allowed = 0;
+    for (int64_t row = first; row < first + c->group; row++) {
+      allowed += sum_error(keys) + sum_error(c->group) + lse_error(c, igh_query_of_row(run, row));
+    }
+    if (!expect(c, "the sum of key_weights in row", first / c->group, sum, (double)c->group,
+                allowed))
+      return false;
+  }
+  return true;
+}
+
 /* Of the sum of one row's dS. D comes from an O that was rounded after its weights were. */
 static double d_s_error(const checker *c, const row_facts *facts) {
   const double relative = facts->weight_error + 3 * c->rounding + 2 * sum_error(c->dim_v);
@@ -148,35 +175,74 @@ static stored_sum sum_over_keys(const checker *c, igh_operand operand, row_group
   return sum;
 }
 
-static bool dv_counts_rows(const checker *c, row_group group) {
-  double rows = 0;
-  double allowed = 0;
+/* What the first column of dK or dV must sum to over a group's keys. */
+typedef struct {
+  double value, allowed;
+  double most; /* that an element can reach */
+} key_sum;
+
+/* The most terms that one key's sum can have. With key_ids, a query can give it several. */
+static int64_t terms_of(const checker *c, row_group group) {
+  if (!c->run->c.top_k.ids) return group.count;
+  int64_t most = 0;
+  int64_t *namings = igh_calloc(c->run->keys.spans[group.sequence].count, sizeof *namings);
+  for (int64_t at = 0; at < group.count; at += c->group) {
+    const igh_query query = igh_query_of_row(c->run, member(c, group, at));
+    for (int64_t slot = 0; slot < c->run->c.top_k.slots; slot++) {
+      const int64_t j = igh_key_in_slot(c->run, query, slot);
+      if (igh_sees(c->run, query, j) && ++namings[j] > most) most = namings[j];
+    }
+  }
+  free(namings);
+  return most * c->group;
+}
+
+/* With dO = 1, dV counts the rows that see a key. */
+static key_sum sum_of_dv(const checker *c, row_group group, int64_t terms) {
+  key_sum sum = {0};
   for (int64_t at = 0; at < group.count; at++) {
     const row_facts *facts = &c->facts[member(c, group, at)];
-    rows += facts->keys > 0;
-    allowed += facts->weight_error + sum_error(group.count);
+    sum.value += facts->keys > 0;
+    sum.allowed += facts->weight_error + sum_error(terms);
   }
-  return expect(c, "with dO = 1, the sum of dV in sequence", group.sequence,
-                sum_over_keys(c, IGH_DV, group), rows, allowed);
+  return sum;
 }
 
 /* Each row of dS sums to 0, and dK is dS^T Q. */
-static bool dk_sums_to_zero(const checker *c, row_group group) {
+static key_sum sum_of_dk(const checker *c, row_group group, int64_t terms) {
   const igh_attention_case *of = &c->run->c;
   const double scale = of->options.scale != 0 ? fabs(of->options.scale) : 1 / sqrt((double)of->dim);
-  double allowed = 0;
-  double most = 0;
+  key_sum sum = {0};
   for (int64_t at = 0; at < group.count; at++) {
     const int64_t row = member(c, group, at);
     const row_facts *facts = &c->facts[row];
     const double q = scale * fabs(get(c, IGH_Q, row * of->dim));
-    allowed += q * (d_s_error(c, facts) + 2 * facts->d_s_size * sum_error(group.count));
-    most += q * 2 * facts->d_s_size;
+    sum.allowed += q * (d_s_error(c, facts) + 2 * facts->d_s_size * sum_error(terms));
+    sum.most += q * 2 * facts->d_s_size;
   }
-  const stored_sum sum = sum_over_keys(c, IGH_DK, group);
-  const bool may_overflow = most > igh_largest(c->run->tensors[IGH_DK].view.dtype);
+  return sum;
+}
+
+static bool expect_sum(const checker *c, const char *what, igh_operand operand, row_group group,
+                       key_sum want) {
+  const stored_sum sum = sum_over_keys(c, operand, group);
+  const bool may_overflow = want.most > igh_largest(c->run->tensors[operand].view.dtype);
   if (may_overflow && !isfinite(sum.value)) return true;
-  return expect(c, "the sum of dK in sequence", group.sequence, sum, 0, allowed);
+  return expect(c, what, group.sequence, sum, want.value, want.allowed);
+}
+
+static bool group_adds_up(const checker *c, row_group group, bool counts_rows, bool cancels) {
+  const int64_t terms = terms_of(c, group);
+  const key_sum dv = sum_of_dv(c, group, terms);
+  const key_sum dk = sum_of_dk(c, group, terms);
+  if (c->run->c.sums_dv) {
+    const key_sum both = {dv.value, dk.allowed + dv.allowed, dk.most + dv.value};
+    return !counts_rows || !cancels ||
+           expect_sum(c, "with dO = 1, the sum of dK + dV in sequence", IGH_DK, group, both);
+  }
+  if (counts_rows && !expect_sum(c, "with dO = 1, the sum of dV in sequence", IGH_DV, group, dv))
+    return false;
+  return !cancels || expect_sum(c, "the sum of dK in sequence", IGH_DK, group, dk);
 }
 
 /* The gradient of such a row is the sum of several keys'. */
@@ -197,8 +263,7 @@ static bool key_gradients_add_up(const checker *c) {
     if (shares_a_row(run, sequence)) continue;
     const row_group group = {sequence, index % run->c.heads_k,
                              run->queries.spans[sequence].count * c->group};
-    if (counts_rows && !dv_counts_rows(c, group)) return false;
-    if (cancels && !dk_sums_to_zero(c, group)) return false;
+    if (!group_adds_up(c, group, counts_rows, cancels)) return false;
   }
   return true;
 }
@@ -239,6 +304,7 @@ static bool weights_sum_to_one(checker *c) {
   const igh_attention *run = c->run;
   find_facts(c);
   if (has_ones(c, IGH_V) && !o_is_one(c)) return false;
+  if (run->tensors[IGH_KEY_WEIGHTS].count && !key_weights_count_heads(c)) return false;
   if (run->c.forward_only || run->c.accumulate) return true;
   if (!key_gradients_add_up(c)) return false;
   return !run->tensors[IGH_D_BIAS].count || run->grads.d_lse.ndim || d_bias_rows_sum_to_zero(c);

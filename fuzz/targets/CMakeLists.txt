@@ -28,7 +28,7 @@ function(ig_add_fuzzer name)
 endfunction()
 
 ig_add_fuzzer(attention attention.c attention_cuts.c attention_draw.c attention_sequences.c
-              attention_aims.c)
+              attention_aims.c attention_top_k.c)
 ig_list_variants(attention_target)
 ig_add_fuzzer(canvas canvas.c)
 ig_add_fuzzer(merge merge.c)

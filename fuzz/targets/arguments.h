@@ -54,7 +54,7 @@ typedef struct {
   bool has_memory;
 } igf_operand;
 
-enum { IGF_WORKSPACE, IGF_FAULTS, IGF_FIRST_TENSOR, IGF_MOST_OPERANDS = 29 };
+enum { IGF_WORKSPACE, IGF_FAULTS, IGF_FIRST_TENSOR, IGF_MOST_OPERANDS = 31 };
 enum { IGF_MOST_EXTENT = 577 }; /* of a call that is run */
 
 /* It points into itself, so it is never copied. */
@@ -72,7 +72,8 @@ typedef struct {
   igf_operand operands[IGF_MOST_OPERANDS];
   igf_block blocks[IGF_MOST_OPERANDS];
   int operand_count;
-  bool null_bytes;           /* the query gets NULL for its result */
+  int damageable;  /* the first so many operands; a dense call leaves out those of top-k */
+  bool null_bytes; /* the query gets NULL for its result */
   int64_t workspace_surplus; /* bytes beyond what the query asks for; may be negative */
   bool valid;                /* small and undamaged */
   bool too_large;            /* to be given memory and run */

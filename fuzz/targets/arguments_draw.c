@@ -123,6 +123,49 @@ static void draw_attention(igf_input *input, igf_arguments *a) {
   if (!plain) draw_options(input, a, sequences);
 }
 
+/* Mostly without the options that key_ids exclude. */
+static void draw_top_k(igf_input *input, igf_arguments *a) {
+  ig_attention *t = &a->attention;
+  const int64_t slots = igf_one_in(input, 8) ? 65 : small_size(input, a);
+  t->key_ids =
+      ig_tensor4(NULL, index_type(input), t->q.shape[0], t->q.shape[1], t->k.shape[2], slots);
+  if (igf_one_in(input, 2)) {
+    t->key_weights = t->key_ids;
+    t->key_weights.dtype = IG_F32;
+  }
+  if (igf_one_in(input, 8)) {
+    a->valid = false;
+    return;
+  }
+  t->bias = a->grads.d_bias = t->alibi = t->block_mask = t->key_ranges = (ig_tensor){0};
+  t->block_q = t->block_k = 0;
+  t->dropout = 0;
+}
+
+static igf_operand *operand_of(igf_arguments *a, const ig_tensor *view) {
+  igf_operand *operand = a->operands;
+  while (operand->view != view) operand++;
+  return operand;
+}
+
+static void make_first_columns(igf_arguments *a, ig_tensor *part, const ig_tensor *whole) {
+  memcpy(part->strides, whole->strides, sizeof part->strides);
+  operand_of(a, part)->home = operand_of(a, whole)->home;
+}
+
+/* V in K's memory, and often dv in that of dk. */
+static void draw_views(igf_input *input, igf_arguments *a) {
+  enum { ALIGNED_ADDRESS = 256 };
+  ig_attention *t = &a->attention;
+  if (t->v.shape[3] > t->k.shape[3]) return;
+  make_first_columns(a, &t->v, &t->k);
+  if (a->entry != IGF_BACKWARD || igf_one_in(input, 4)) return;
+  make_first_columns(a, &a->grads.dv, &a->grads.dk);
+  /* Only here does the first query, which has no memory yet, need a pointer. */
+  if (t->v.shape[3] == t->k.shape[3] && !t->key_ids.ndim)
+    a->grads.dk.data = a->grads.dv.data = (void *)ALIGNED_ADDRESS;
+}
+
 static void draw_rows(igf_input *input, igf_arguments *a) {
   const int64_t rows = small_size(input, a);
   const int64_t count = small_size(input, a);
@@ -185,6 +228,16 @@ static void list_attention(igf_arguments *a) {
   WRITTEN(grads.d_sink, true), WRITTEN(grads.d_bias, true);
 }
 
+static void add_top_k_and_views(igf_input *input, igf_arguments *a) {
+  READ(attention.key_ids);
+  WRITTEN(attention.key_weights, a->entry == IGF_FORWARD);
+  if (igf_one_in(input, 4)) {
+    draw_top_k(input, a);
+    a->damageable = a->operand_count;
+  }
+  if (igf_one_in(input, 4)) draw_views(input, a);
+}
+
 static void list_rows(igf_arguments *a) {
   WRITTEN(rows.table, a->entry == IGF_SCATTER_ADD);
   WRITTEN(rows.values, a->entry == IGF_GATHER);
@@ -222,7 +275,7 @@ static igf_struct *pick_part(igf_input *input, igf_arguments *a) {
 static igf_operand *pick_operand(igf_input *input, igf_arguments *a, int first) {
   igf_operand *operand = NULL;
   for (int tries = 0; tries < 3 && !(operand && operand->view->ndim); tries++) {
-    operand = &a->operands[igf_between(input, first, a->operand_count - 1)];
+    operand = &a->operands[igf_between(input, first, a->damageable - 1)];
   }
   return operand;
 }
@@ -320,6 +373,7 @@ static void cut_short_structs(igf_arguments *a) {
 
 void igf_draw_arguments(igf_input *input, igf_arguments *a) {
   static const ig_backend backends[] = {IG_CPU, IG_CUDA, IG_CPU, IG_CUDA, IG_CUDA_PORTABLE};
+  igf_input spare = igf_spare_bytes(input);
   a->entry = (igf_entry)igf_between(input, 0, IGF_ENTRIES - 1);
   a->valid = true;
   a->seed = igf_bits(input, 2);
@@ -337,6 +391,8 @@ void igf_draw_arguments(igf_input *input, igf_arguments *a) {
     (of_rows ? list_rows : list_attention)(a);
     (of_rows ? draw_rows : draw_attention)(input, a);
   }
+  a->damageable = a->operand_count;
+  if (a->entry < IGF_GATHER) add_top_k_and_views(&spare, a);
   for (int64_t left = igf_extent(input, 0, MOST_DAMAGES); left > 0; left--) {
     a->valid = false;
     damage(input, a);

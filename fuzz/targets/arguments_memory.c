@@ -123,6 +123,21 @@ static bool is_merged_in_place(const igf_arguments *a, const igf_operand *operan
          memcmp(view->strides, output->strides, bytes) == 0;
 }
 
+static bool is_first_columns(const ig_tensor *part, const ig_tensor *whole) {
+  if (part->ndim != 4 || whole->ndim != 4 || part->data != whole->data) return false;
+  for (int axis = 0; axis < 4; axis++) {
+    if (part->shape[axis] > whole->shape[axis]) return false;
+    if (part->shape[axis] > 1 && part->strides[axis] != whole->strides[axis]) return false;
+  }
+  return part->dtype == whole->dtype;
+}
+
+/* Such a dv has no element that dk lacks. Both are listed, and so placed, after k and v. */
+static bool is_summed_in_dk(const igf_arguments *a, const igf_operand *operand) {
+  return operand->view == &a->grads.dv && is_first_columns(&a->attention.v, &a->attention.k) &&
+         is_first_columns(&a->grads.dv, &a->grads.dk);
+}
+
 void igf_give_memory(igf_arguments *a) {
   igh_random random = {a->seed};
   for (int i = 0; i < a->operand_count; i++) {
@@ -141,7 +156,7 @@ void igf_give_memory(igf_arguments *a) {
     igf_block *block = &a->blocks[operand->home];
     operand->view->data = igh_region_data(&block->region) + (operand->shift - block->low);
     if (i == IGF_WORKSPACE) use_bytes(operand, block, a->workspace.data, a->workspace.shape[0]);
-    if (i != IGF_WORKSPACE && !is_merged_in_place(a, operand))
+    if (i != IGF_WORKSPACE && !is_merged_in_place(a, operand) && !is_summed_in_dk(a, operand))
       place_elements(operand, block, &random);
   }
   for (int i = 0; i < a->operand_count; i++) {

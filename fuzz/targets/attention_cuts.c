@@ -1,6 +1,7 @@
 #include "fuzz/targets/attention_cuts.h"
 
 #include "fuzz/targets/attention_sequences.h"
+#include "fuzz/targets/attention_top_k.h"
 
 enum { MOST_PAD = 140, MOST_NEIGHBOUR_ROWS = 140, MOST_NEIGHBOURS = 2 };
 _Static_assert(IGF_MOST_CUTS + MOST_NEIGHBOURS <= IGH_MOST_CHUNKS, "a call holds every chunk");
@@ -78,13 +79,23 @@ static bool begin_call(igf_input *input, igh_cut *cut, igh_chunk chunk) {
 static void draw_neighbours(igf_input *input, igh_cut *cut) {
   for (int i = 0; i < MOST_NEIGHBOURS && igf_one_in(input, 3); i++) {
     igh_chunk neighbour = {.is_neighbour = true};
-    neighbour.queries = igf_extent(input, 0, MOST_NEIGHBOUR_ROWS);
+    neighbour.queries =
+        igf_extent(input, 0, igf_most_extra_queries(&cut->whole->c, MOST_NEIGHBOUR_ROWS));
     neighbour.neighbour_keys = igf_extent(input, 0, MOST_NEIGHBOUR_ROWS);
     insert(cut, (int)igf_between(input, 0, cut->count), neighbour);
   }
 }
 
+static void draw_spelling(igf_input *input, igh_cut *cut) {
+  if (igf_one_in(input, 6)) {
+    cut->block_q = igf_draw_block(input);
+    cut->block_k = igf_draw_block(input);
+  }
+  if (igf_one_in(input, 4)) cut->spelling = igf_one_in(input, 2) ? IGH_AS_BOOLEANS : IGH_AS_RANGES;
+}
+
 static void draw_storage(igf_input *input, igh_cut *cut) {
+  const int64_t most_pad_q = igf_most_extra_queries(&cut->whole->c, MOST_PAD);
   igh_cut changed = *cut;
   changed.packed = igf_one_in(input, 2);
   if (igf_one_in(input, 2)) {
@@ -93,19 +104,14 @@ static void draw_storage(igf_input *input, igh_cut *cut) {
   }
   const int64_t pads = igf_one_in(input, 3) ? igf_between(input, 1, 3) : 0;
   for (int i = 0; i < changed.count; i++) {
-    if (pads & 1) changed.chunks[i].left_pad_q = igf_extent(input, 0, MOST_PAD);
+    if (pads & 1) changed.chunks[i].left_pad_q = igf_extent(input, 0, most_pad_q);
     if (pads & 2) changed.chunks[i].left_pad_k = igf_extent(input, 0, MOST_PAD);
   }
-  if (igf_one_in(input, 3)) changed.spare_q = igf_extent(input, 1, MOST_PAD);
+  if (igf_one_in(input, 3)) changed.spare_q = igf_extent(input, 1, most_pad_q);
   if (igf_one_in(input, 3)) changed.spare_k = igf_extent(input, 1, MOST_PAD);
   /* A bound past a segment's end makes room for key splits that a short sequence does not fill. */
   if (igf_one_in(input, 16) && !cut->whole->attention.bias.ndim) changed.spare_k += IGF_SEGMENT;
-  if (igf_one_in(input, 6)) {
-    changed.block_q = igf_draw_block(input);
-    changed.block_k = igf_draw_block(input);
-  }
-  if (igf_one_in(input, 4))
-    changed.spelling = igf_one_in(input, 2) ? IGH_AS_BOOLEANS : IGH_AS_RANGES;
+  if (!cut->whole->c.top_k.ids) draw_spelling(input, &changed);
   keep_if_equivalent(cut, &changed);
 }
 
@@ -146,5 +152,6 @@ void igf_draw_cut_call(igf_input *input, igf_attention *call, const igf_attentio
   c->operands[IGH_MAX_LOGIT].present = igf_one_in(input, 4);
   c->operands[IGH_LSE_LOW].present = igf_one_in(input, 4) && !c->no_lse;
   c->operands[IGH_PAGE_TABLE].wide = igf_one_in(input, 3);
+  if (c->top_k.ids) c->operands[IGH_KEY_WEIGHTS].present = !igf_one_in(input, 4);
   igf_draw_circumstances(input, call);
 }

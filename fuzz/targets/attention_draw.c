@@ -6,6 +6,7 @@
 
 #include "fuzz/targets/attention_aims.h"
 #include "fuzz/targets/attention_sequences.h"
+#include "fuzz/targets/attention_top_k.h"
 #include "support/element.h"
 #include "variant_list.h"
 
@@ -428,6 +429,7 @@ static void draw_large_rows(igf_input *input, igh_attention_case *c) {
 static igh_interleave draw_interleave(igf_input *input, igf_attention *call, igh_operand first) {
   const igh_attention_case *c = &call->c;
   const igh_operand_case *three = &c->operands[first];
+  if (c->sums_dv) return first == IGH_Q ? IGH_V_IN_K : IGH_SEPARATE;
   if (first == IGH_Q && c->v_equals_k) return igf_one_in(input, 3) ? IGH_SEPARATE : IGH_V_IN_K;
   if (!igf_one_in(input, c->pages.rows ? 3 : 5)) return IGH_SEPARATE;
   if (three[1].wide != three[2].wide || igf_has_zero_strides(c)) return IGH_SEPARATE;
@@ -489,6 +491,10 @@ static void draw_circumstances(igf_input *input, igf_attention *call, bool is_fi
   call->c.workspace_misalign = igf_one_in(input, 2) ? (size_t)igf_between(input, 1, 255) : 0;
   if (call->c.options.kv_splits <= 1) call->c.options.kv_splits = igf_one_in(input, 5);
   call->c.has_no_room_for_splits = call->c.options.kv_splits == 0 && call->schedule % 8 == 7;
+  if (call->c.top_k.ids) {
+    call->c.operands[IGH_KEY_IDS].wide = igf_one_in(input, 3);
+    if (!is_first && igf_one_in(input, 8)) call->c.options.kv_splits = 3; /* which it ignores */
+  }
   draw_layouts(input, call, is_first);
 }
 
@@ -496,8 +502,16 @@ void igf_draw_circumstances(igf_input *input, igf_attention *call) {
   draw_circumstances(input, call, false);
 }
 
+/* For a dense call. With V in K's memory, dv may be in that of dk. */
+static void draw_summed_dv(igf_input *input, igh_attention_case *c) {
+  if (c->forward_only || c->dim_v > c->dim || !igf_one_in(input, 12)) return;
+  c->sums_dv = c->v_equals_k = true;
+}
+
 /* Options are drawn sparsely, so that each is often tried alone. */
 void igf_draw_call(igf_input *input, igf_attention *call) {
+  igf_input spare = igf_spare_bytes(input);
+  const bool is_top_k = igf_one_in(&spare, 8);
   draw_head(input, call);
   draw_sizes(input, call);
   call->c.data_seed = igf_bits(input, 2);
@@ -507,7 +521,8 @@ void igf_draw_call(igf_input *input, igf_attention *call) {
   const bool is_wide = call->c.dim > TILE || call->c.dim_v > TILE;
   if (igf_one_in(input, is_wide ? 12 : 6)) call->backend = IG_CUDA_PORTABLE;
   if (igf_one_in(input, 32)) call->arch = 80;
-  const igf_aim aim = igf_draw_aim(input, call);
+  if (is_top_k) igf_draw_top_k(&spare, call);
+  const igf_aim aim = is_top_k ? IGF_NO_AIM : igf_draw_aim(input, call);
   if (aim == IGF_NO_AIM) igf_draw_sequences(input, call);
   draw_mask(input, call);
   draw_scores(input, call);
@@ -515,7 +530,9 @@ void igf_draw_call(igf_input *input, igf_attention *call) {
   draw_dropout_and_place(input, call);
   if (is_long(&call->c) && !igf_one_in(input, 8)) aim_at_borders(input, &call->c);
   draw_outputs(input, call);
+  if (!is_top_k && aim == IGF_NO_AIM) draw_summed_dv(&spare, &call->c);
   draw_large_rows(input, &call->c);
+  if (is_top_k) igf_keep_top_k(&spare, &call->c);
   igf_keep_aim(call, aim);
   draw_circumstances(input, call, true);
   if (aim == IGF_NO_AIM) return;

@@ -1,5 +1,7 @@
 #include "fuzz/targets/attention_sequences.h"
 
+#include "fuzz/targets/attention_top_k.h"
+
 /* A little over a tile. */
 enum { MOST_PAD = 140 };
 /* Of a neighbour, and of the rows by which max_seqlen grows. */
@@ -21,14 +23,19 @@ static bool is_packed(const igh_attention_case *c, side which) {
   return which == QUERIES ? c->cu_seqlens_q : c->cu_seqlens_k;
 }
 
+static int64_t most_extra(const igh_attention_case *c, side which, int64_t dense) {
+  return which == QUERIES ? igf_most_extra_queries(c, dense) : dense;
+}
+
 /* Sets one side's offsets, pads and lengths, and gives its tensors' rows. */
 static int64_t draw_side(igf_input *input, igf_attention *call, side which, int64_t rows) {
   const igh_attention_case *c = &call->c;
   const bool packed = is_packed(c, which);
   const bool has_pads = which == QUERIES ? c->left_pad_q : c->left_pad_k;
-  const int64_t most_pad = has_pads ? igf_extent(input, 0, MOST_PAD) : 0;
+  const int64_t most_pad = has_pads ? igf_extent(input, 0, most_extra(c, which, MOST_PAD)) : 0;
   int64_t *starts = call->lengths[IGH_CU_SEQLENS_Q + which];
-  starts[0] = igf_one_in(input, 8) ? igf_between(input, 1, 20) : 0;
+  const int64_t most_gap = most_extra(c, which, 20);
+  starts[0] = igf_one_in(input, 8) ? igf_between(input, 1, most_gap) : 0;
   for (int64_t s = 0; s < c->sequences; s++) {
     /* A long sequence was drawn for its length, so it mostly keeps it. */
     const bool keeps = rows > IGF_SEGMENT && !igf_one_in(input, 4);
@@ -41,7 +48,7 @@ static int64_t draw_side(igf_input *input, igf_attention *call, side which, int6
         keeps || igf_one_in(input, 3) ? room : igf_extent(input, 0, room);
   }
   if (!packed) return rows + most_pad;
-  return starts[c->sequences] + (igf_one_in(input, 4) ? igf_between(input, 1, 20) : 0);
+  return starts[c->sequences] + (igf_one_in(input, 4) ? igf_between(input, 1, most_gap) : 0);
 }
 
 static void spoil_a_length(igf_input *input, igf_attention *call) {
@@ -142,7 +149,8 @@ static int64_t place_side(igf_input *input, igf_attention *call, side which, int
   const bool has_pads = which == QUERIES ? c->left_pad_q : c->left_pad_k;
   int64_t *starts = call->lengths[IGH_CU_SEQLENS_Q + which];
   for (int64_t s = 0; s < c->sequences; s++) {
-    const int64_t most = longest < MOST_OTHER_ROWS ? longest : MOST_OTHER_ROWS;
+    const int64_t most =
+        most_extra(c, which, longest < MOST_OTHER_ROWS ? longest : MOST_OTHER_ROWS);
     const int64_t used = s == own ? length : igf_extent(input, 0, most);
     const int64_t pad = has_pads ? igf_extent(input, 0, longest - used) : 0;
     call->lengths[IGH_SEQLENS_Q + which][s] = used;
@@ -153,9 +161,8 @@ static int64_t place_side(igf_input *input, igf_attention *call, side which, int
 }
 
 /* Positions must stay below 2^31. */
-static int64_t draw_longest(igf_input *input, int64_t length, int64_t start) {
-  const int64_t longest =
-      length + (igf_one_in(input, 4) ? 0 : igf_extent(input, 0, MOST_OTHER_ROWS));
+static int64_t draw_longest(igf_input *input, int64_t length, int64_t start, int64_t most_more) {
+  const int64_t longest = length + (igf_one_in(input, 4) ? 0 : igf_extent(input, 0, most_more));
   return longest > INT32_MAX - start ? length : longest;
 }
 
@@ -189,14 +196,19 @@ void igf_draw_other_batch(igf_input *input, igf_attention *call, const igh_atten
   c->pages = (igh_paging){0};
   /* Key splits that the caller sets may follow max_seqlen. */
   if (options->kv_splits <= 1) {
-    options->max_seqlen_q = draw_longest(input, queries, options->q_start);
-    options->max_seqlen_k = draw_longest(input, keys, options->k_start);
+    options->max_seqlen_q =
+        draw_longest(input, queries, options->q_start, most_extra(c, QUERIES, MOST_OTHER_ROWS));
+    options->max_seqlen_k = draw_longest(input, keys, options->k_start, MOST_OTHER_ROWS);
     draw_storage(input, call);
   }
   c->seqlens_q = call->lengths[IGH_SEQLENS_Q];
   c->seqlens_k = call->lengths[IGH_SEQLENS_K];
   c->seq_q = place_side(input, call, QUERIES, own, queries, options->max_seqlen_q);
   c->seq_k = place_side(input, call, KEYS, own, keys, options->max_seqlen_k);
-  if (may_lengthen(c) && !igf_one_in(input, 4)) lengthen(c);
+  if (c->top_k.ids) {
+    igf_lengthen_top_k(input, c);
+  } else if (may_lengthen(c) && !igf_one_in(input, 4)) {
+    lengthen(c);
+  }
   draw_index_types(input, c);
 }

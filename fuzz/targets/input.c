@@ -3,6 +3,11 @@
 /* Each index of an axis with a huge stride takes a mapping of its own. */
 enum { MOST_FAR_EXTENT = 8, ROW_ALIGNMENT = 16 };
 
+igf_input igf_spare_bytes(const igf_input *input) {
+  enum { USUAL_BYTES = 512 };
+  return (igf_input){input->data, input->size > USUAL_BYTES ? input->size - USUAL_BYTES : 0};
+}
+
 uint64_t igf_bits(igf_input *input, int bytes) {
   uint64_t bits = 0;
   for (int i = 0; i < bytes && input->size; i++) {

@@ -14,6 +14,10 @@ typedef struct {
   size_t size;
 } igf_input;
 
+/* The bytes ahead of a fresh input's last 512, which the usual draws never reach. A choice that is
+ * drawn from them leaves every shorter input its meaning. */
+igf_input igf_spare_bytes(const igf_input *input);
+
 uint64_t igf_bits(igf_input *input, int bytes);
 int64_t igf_between(igf_input *input, int64_t low, int64_t high); /* ends included */
 bool igf_one_in(igf_input *input, int n);                         /* n is at most 256 */

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { IGF_DRAWN_INPUT_BYTES = 512 }; /* enough for every draw of any target */
+enum { IGF_DRAWN_INPUT_BYTES = 640 }; /* enough for every draw of any target */
 enum { IGF_MOST_THREADS = 64 };
 enum { IGF_MOST_INPUT_BYTES = 1 << 16, IGF_TIMEOUT_SECONDS = 60, IGF_NO_DEVICE_STATUS = 3 };
 

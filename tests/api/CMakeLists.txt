@@ -1,6 +1,6 @@
 # overlap.c tests the search itself, which the shared library hides.
 ig_add_suite(api attention.c fixture.c key_ranges.c layouts.c overlap.c rows.c sliding_tile.c
-             structs.c tensors.c
+             structs.c tensors.c top_k.c
              ${PROJECT_SOURCE_DIR}/core/api/overlap.c ${PROJECT_SOURCE_DIR}/core/base/tensor.c)
 target_sources(test_api PRIVATE binary_interface.c header.c older_callers.c)
 find_package(Threads REQUIRED)

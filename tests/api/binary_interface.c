@@ -72,7 +72,9 @@ Test(binary_interface, ig_attention_keeps_its_layout) {
   FIELD(ig_attention, 1504, ig_tensor, left_pad_q);
   FIELD(ig_attention, 1584, ig_tensor, left_pad_k);
   FIELD(ig_attention, 1664, ig_tensor, key_ranges);
-  cr_expect_eq(sizeof(ig_attention), 1744);
+  FIELD(ig_attention, 1744, ig_tensor, key_ids);
+  FIELD(ig_attention, 1824, ig_tensor, key_weights);
+  cr_expect_eq(sizeof(ig_attention), 1904);
 }
 
 Test(binary_interface, ig_attention_grads_keeps_its_layout) {

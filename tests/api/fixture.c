@@ -5,7 +5,7 @@
 
 #include "core/base/tensor.h"
 
-enum { SLOT_BYTES = 4096, SLOTS = 52, WORKSPACE_SLOTS = 8, FILL = 0x3c };
+enum { SLOT_BYTES = 4096, SLOTS = 54, WORKSPACE_SLOTS = 8, FILL = 0x3c };
 
 static alignas(256) unsigned char arena[SLOTS][SLOT_BYTES];
 static int slots_used;
@@ -100,6 +100,19 @@ arguments paged_arguments(void) {
   }
   a.attention.cu_seqlens_k = (ig_tensor){0};
   a.attention.page_table = ig_tensor2(counting(PAGES, 1).data, IG_I64, BATCH, SEQ_K);
+  return a;
+}
+
+arguments top_k_arguments(void) {
+  arguments a = full_arguments();
+  ig_attention *attention = &a.attention;
+  attention->block_q = attention->block_k = 0;
+  attention->block_mask = attention->key_ranges = attention->alibi = (ig_tensor){0};
+  attention->bias = a.grads.d_bias = (ig_tensor){0};
+  attention->key_weights = floats(1, (int64_t)BATCH * SEQ_Q, HEADS_K, ID_SLOTS);
+  attention->key_ids = allocated(attention->key_weights);
+  attention->key_ids.dtype = IG_I32;
+  memset(attention->key_ids.data, 0, SLOT_BYTES);
   return a;
 }
 

@@ -7,7 +7,7 @@
 #include "isograd.h"
 
 enum { BATCH = 2, SEQ_Q = 3, SEQ_K = 5, HEADS_Q = 4, HEADS_K = 2, DIM = 8, DIM_V = 6 };
-enum { PAGES = BATCH * SEQ_K };
+enum { PAGES = BATCH * SEQ_K, ID_SLOTS = 7 };
 enum { TABLE_ROWS = 7, IDS = 3, WIDTH = 4 };
 
 typedef enum {
@@ -29,11 +29,12 @@ typedef struct {
   ig_tensor dots;
 } arguments;
 
-/* The first four start afresh, so only the latest arguments are usable. */
+/* The first five start afresh, so only the latest arguments are usable. */
 arguments plain_arguments(void);  /* padded, and nothing optional but lse */
 arguments packed_arguments(void); /* the same rows as BATCH packed sequences */
-arguments full_arguments(void);   /* packed, with every optional tensor but page_table */
-arguments paged_arguments(void);  /* the same, with the keys in pages of one row */
+arguments full_arguments(void);  /* packed, with every optional tensor but page_table and key_ids */
+arguments paged_arguments(void); /* the same, with the keys in pages of one row */
+arguments top_k_arguments(void); /* packed, with key_ids and all that they allow but pages */
 /* `like`, with memory of its own that the expectations below watch. */
 ig_tensor allocated(ig_tensor like);
 

@@ -71,7 +71,8 @@ Test(older_callers, a_shorter_attention_gives_the_same_bits) {
                           offsetof(ig_attention, batch_start), offsetof(ig_attention, max_logit),
                           offsetof(ig_attention, lse_low),     offsetof(ig_attention, page_table),
                           offsetof(ig_attention, left_pad_q),  offsetof(ig_attention, left_pad_k),
-                          offsetof(ig_attention, key_ranges)};
+                          offsetof(ig_attention, key_ranges),  offsetof(ig_attention, key_ids),
+                          offsetof(ig_attention, key_weights)};
   for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
     expect_same_when_cut(forward_of, &a.attention, sizes[i], a.attention.o);
     expect_same_when_cut(backward_of, &a.attention, sizes[i], a.grads.dk);

@@ -44,6 +44,8 @@ static const field fields[] = {INPUT(q),
                                INPUT(left_pad_q),
                                INPUT(left_pad_k),
                                INPUT(key_ranges),
+                               INPUT(key_ids),
+                               RESULT(key_weights),
                                FIELD(grads.d_o, B, 0),
                                FIELD(grads.d_lse, B, 0),
                                FIELD(grads.dq, B, B),
@@ -69,8 +71,14 @@ static bool is_page_table(const field *of) {
   return of->offset == offsetof(arguments, attention.page_table);
 }
 
-/* A page table excludes cu_seqlens_k, so no call has every tensor. */
+static bool is_of_top_k(const field *of) {
+  return of->offset == offsetof(arguments, attention.key_ids) ||
+         of->offset == offsetof(arguments, attention.key_weights);
+}
+
+/* A page table excludes cu_seqlens_k, and key_ids exclude more, so no call has every tensor. */
 static arguments having(const field *of) {
+  if (is_of_top_k(of)) return top_k_arguments();
   return is_page_table(of) ? paged_arguments() : full_arguments();
 }
 
@@ -143,7 +151,8 @@ static void alias_each_other_tensor(entry which, const field *of) {
   if (!among(of->written_by, which)) return;
   for (const field *other = fields; other < fields + FIELD_COUNT; other++) {
     if (other == of || !among(other->used_by, which)) continue;
-    arguments a = having(other);
+    arguments a = having(is_of_top_k(of) ? of : other);
+    if (!tensor_of(&a, of)->ndim || !tensor_of(&a, other)->ndim) continue;
     tensor_of(&a, of)->data = tensor_of(&a, other)->data;
     expect_refused(which, &a, IG_INVALID_ARGUMENT, "overlaps");
     cr_expect(strstr(ig_last_error(), of->name) && strstr(ig_last_error(), other->name), "%s",

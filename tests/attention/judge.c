@@ -322,6 +322,7 @@ static void expect_wrong(igh_attention *run, igh_operand output, int64_t index, 
 Test(judge, fails_one_bad_element_of_any_output) {
   igh_attention *run = run_with_every_output();
   for (igh_operand output = IGH_FIRST_OUTPUT; output < IGH_OPERANDS; output++) {
+    if (output == IGH_KEY_WEIGHTS) continue; /* judged_top_k.c has those */
     int64_t last = run->tensors[output].count - 1;
     expect_wrong(run, output, last, NAN);
     expect_wrong(run, output, last, INFINITY);

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "support/element.h"
+
 enum { FULL_REPORTS = 2, SHORT_REPORTS = 10, FULL_BYTES = 1800, SHORT_BYTES = 130 };
 enum { HANG_SECONDS = 8 };
 
@@ -20,9 +22,20 @@ static void require(bool right, const igh_attention *run, const igh_text *report
   cr_assert(right, "%s%.*s", name.data, FULL_BYTES, report->data);
 }
 
+static void expect_top_k(const igh_attention *run, igh_pass pass) {
+  igh_text name = {0};
+  igh_say(&name, "top-k %s", igh_dtype_name(run->c.dtype));
+  igt_expect(!run->c.top_k.slots || strstr(run->kernels[pass], name.data), run, "wrong kernels",
+             &name);
+}
+
 static void expect_variant(const igh_attention *run, igh_pass pass) {
   bool is_empty = !run->c.sequences || !run->tensors[IGH_Q].count || !run->tensors[IGH_K].count;
   if (is_empty || igt_backend() == IG_CPU) return;
+  if (run->c.top_k.ids) {
+    expect_top_k(run, pass);
+    return;
+  }
   const igt_variant *variant = igt_variant_for(&run->c, pass);
   const char *kernels = run->kernels[pass];
   bool right = strstr(kernels, variant->name) &&
@@ -140,6 +153,19 @@ void igt_check_same(const igh_attention_case *c, const igh_attention *want) {
   igh_attention *got = igt_run(c);
   igt_expect_same_bits(got, want);
   igh_attention_free(got);
+}
+
+void igt_check_cut(igh_cut cut, void (*change)(igh_attention_case *)) {
+  cr_assert(igh_cut_is_equivalent(&cut));
+  igh_attention_case c = igh_cut_case(&cut);
+  if (change) change(&c);
+  igh_attention *run = igh_attention_new(igt_backend(), &c);
+  igh_cut_copy_inputs(&cut, run);
+  igt_finish(run);
+  igh_text report = {0};
+  igh_cut_describe(&cut, &report);
+  igt_expect(igh_cut_same_bits(&cut, run, &report), run, "a token's bits differ", &report);
+  igh_attention_free(run);
 }
 
 igh_attention *igt_run_alone(const igh_attention *whole, int64_t sequence, int64_t head_k) {

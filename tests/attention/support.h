@@ -2,6 +2,7 @@
 #ifndef IGT_ATTENTION_SUPPORT_H
 #define IGT_ATTENTION_SUPPORT_H
 
+#include "fuzz/harness/attention_cut.h"
 #include "tests/attention/variants.h"
 
 #define IGT_COUNT(array) (sizeof(array) / sizeof *(array))
@@ -27,6 +28,9 @@ void igt_expect_same_sequences(const igh_attention *part, const igh_attention *w
 void igt_check(const igh_attention_case *c);
 /* Runs a case and expects the bits of `want`. */
 void igt_check_same(const igh_attention_case *c, const igh_attention *want);
+/* Runs a cut, whose case goes through `change` unless that is NULL, and expects the whole's bits.
+ */
+void igt_check_cut(igh_cut cut, void (*change)(igh_attention_case *));
 /* Runs one sequence and KV head of `whole` as a padded batch of one, and expects the same bits. */
 igh_attention *igt_run_alone(const igh_attention *whole, int64_t sequence, int64_t head_k);
 /* The same for the last of each, which must be accurate too. */

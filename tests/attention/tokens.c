@@ -1,21 +1,7 @@
 /* A token's O and LSE are its own: training, chunked prefill and decode give the same bits. */
-#include "fuzz/harness/attention_cut.h"
 #include "tests/attention/values.h"
 
 enum { SEGMENT = 2048 }; /* the forward folds its sums after so many keys */
-
-static void check_cut(igh_cut cut, void (*change)(igh_attention_case *)) {
-  cr_assert(igh_cut_is_equivalent(&cut));
-  igh_attention_case c = igh_cut_case(&cut);
-  if (change) change(&c);
-  igh_attention *run = igh_attention_new(igt_backend(), &c);
-  igh_cut_copy_inputs(&cut, run);
-  igt_finish(run);
-  igh_text report = {0};
-  igh_cut_describe(&cut, &report);
-  igt_expect(igh_cut_same_bits(&cut, run, &report), run, "a token's bits differ", &report);
-  igh_attention_free(run);
-}
 
 /* One call for the last `count` chunks of `queries` each. */
 static igh_cut last_chunks(const igh_attention *whole, int count, int64_t queries) {
@@ -36,8 +22,8 @@ static igh_attention_case causal(igh_attention_case c, int64_t heads_q, int64_t 
 
 static void check_decode(igh_attention_case c, int chunks) {
   igh_attention *whole = igt_run(&c);
-  check_cut(last_chunks(whole, 1, 1), NULL);
-  check_cut(last_chunks(whole, chunks, 16), NULL);
+  igt_check_cut(last_chunks(whole, 1, 1), NULL);
+  igt_check_cut(last_chunks(whole, chunks, 16), NULL);
   igh_attention_free(whole);
 }
 
@@ -61,7 +47,7 @@ static void check_neighbours(igh_attention_case c, const int64_t *queries, size_
     cut.packed = true;
     cut.chunks[cut.count++] =
         (igh_chunk){.queries = queries[i], .is_neighbour = true, .neighbour_keys = queries[i]};
-    check_cut(cut, NULL);
+    igt_check_cut(cut, NULL);
   }
   igh_attention_free(whole);
 }
@@ -119,24 +105,24 @@ static void check_served(igh_attention_case c, bool in_every_way) {
   igh_attention *whole = igt_run(&c);
   igh_cut decoded = last_chunks(whole, 1, 1);
   decoded.pages = (igh_paging){.rows = 16};
-  check_cut(decoded, NULL);
+  igt_check_cut(decoded, NULL);
 
   igh_cut placed = {.whole = whole, .heads = 1, .count = 1, .chunks = {{3, 17, .left_pad_k = 37}}};
   placed.align = IG_ALIGN_TOP_LEFT;
   placed.keeps_later_keys = true;
-  check_cut(placed, ask_for_more);
+  igt_check_cut(placed, ask_for_more);
   if (in_every_way) {
-    check_cut(decoded, forbid_splits);
+    igt_check_cut(decoded, forbid_splits);
     decoded.spare_k = 3 * (int64_t)SEGMENT;
     decoded.block_q = decoded.block_k = 48;
-    check_cut(decoded, NULL);
+    igt_check_cut(decoded, NULL);
 
     igh_cut mixed = last_chunks(whole, IGH_MOST_CHUNKS, 1);
     mixed.chunks[0] = (igh_chunk){0, c.seq_q - IGH_MOST_CHUNKS + 1};
     mixed.packed = true;
     mixed.pages = (igh_paging){.rows = 5, .shared_slots = 100};
-    check_cut(mixed, NULL);
-    check_cut(last_chunks(whole, 1, c.seq_q), ask_for_more);
+    igt_check_cut(mixed, NULL);
+    igt_check_cut(last_chunks(whole, 1, c.seq_q), ask_for_more);
     igt_expect_accurate(whole);
   }
   igh_attention_free(whole);
@@ -173,7 +159,7 @@ static void check_spellings(igh_attention_case c) {
   igh_attention *whole = igt_run(&c);
   igh_cut cut = last_chunks(whole, 1, c.seq_q);
   for (cut.spelling = IGH_AS_RANGES; cut.spelling <= IGH_AS_BOOLEANS; cut.spelling++) {
-    check_cut(cut, NULL);
+    igt_check_cut(cut, NULL);
   }
   igh_attention_free(whole);
 }
@@ -205,7 +191,7 @@ static void check_blocks_of_64(igh_attention_case c, double hidden) {
   igh_attention *whole = igt_run(&c);
   igh_cut cut = last_chunks(whole, 1, c.seq_q);
   cut.spelling = IGH_AS_BOOLEANS;
-  check_cut(cut, NULL);
+  igt_check_cut(cut, NULL);
   igh_attention_free(whole);
 }
 

@@ -1,5 +1,6 @@
 /* The plain backward: every gradient, with its floors. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "fuzz/harness/plain/errors.h"
 #include "fuzz/harness/plain/row_sum.h"
@@ -58,22 +59,6 @@ static bool find_pair(const model *m, igh_query query, int64_t j, pair *found) {
   return true;
 }
 
-static estimate in_sum(estimate term, int64_t terms) {
-  return (estimate){term.value, term.error + (fabs(term.value) + term.error) * sum_error(terms)};
-}
-
-/* The order of these f64 sums moves a bound by far less than it allows. */
-static void add_shared(const model *m, igh_operand output, int64_t index, estimate term,
-                       int64_t terms) {
-#pragma omp atomic
-  m->plain->values[output][index] += term.value;
-#pragma omp atomic
-  m->plain->floors[output][index] += in_sum(term, terms).error;
-#pragma omp atomic
-  m->plain->rms_floors[output][index] +=
-      term.error + (fabs(term.value) + term.error) * IGH_STEADY_SUM_ERROR;
-}
-
 static void add_sink_term(const model *m, igh_query query) {
   const igh_exact *exact = m->exact;
   row_lse lse = m->lses[query.row];
@@ -85,7 +70,7 @@ static void add_sink_term(const model *m, igh_query query) {
   double error = p.error * fabs(delta.value) +
                  (p.value + p.error) * sum_error(exact->dim_v) * delta.terms + FLT_MIN;
   int64_t terms = query_rows(exact) / exact->run->c.heads_q;
-  add_shared(m, IGH_D_SINK, query.head, (estimate){-p.value * delta.value, error}, terms);
+  add_shared(m, IGH_D_SINK, query.head, (estimate){-p.value * delta.value, error}, error, terms);
 }
 
 static void query_gradients(const model *m, igh_query query, row_sum dq) {
@@ -103,50 +88,76 @@ static void query_gradients(const model *m, igh_query query, row_sum dq) {
       is_large ? igh_large_lse(m, query) : (row_lse){exact->values[IGH_LSE][query.statistic]};
   if (exact->values[IGH_D_SINK]) add_sink_term(m, query);
 
-  int64_t keys = run->keys.spans[query.sequence].count;
+  int64_t slots = igh_slots_of(run, query);
   int64_t bias_count = run->tensors[IGH_D_BIAS].count;
   int64_t pairs = run->c.sequences * run->c.heads_q * exact->max_queries * exact->max_keys;
-  for (int64_t j = 0; j < keys; j++) {
+  for (int64_t slot = 0; slot < slots; slot++) {
+    const int64_t j = igh_key_in_slot(run, query, slot);
     pair found;
     if (!find_pair(m, query, j, &found)) continue;
-    add_term(m, dq, in_sum(found.dx, keys), found.likely_dx,
+    add_term(m, dq, in_sum(found.dx, slots), found.likely_dx,
              exact->values[IGH_K] + igh_key_row(exact, query, j) * exact->dim);
     if (!bias_count) continue;
-    add_shared(m, IGH_D_BIAS, igh_bias_index(run, query, j), found.ds, pairs / bias_count);
+    add_shared(m, IGH_D_BIAS, igh_bias_index(run, query, j), found.ds, found.ds.error,
+               pairs / bias_count);
   }
   finish_row(m, dq, 0);
 }
 
-/* Adds one key's terms to the sums of its row, which have `terms` in all. */
-static void add_key_terms(const model *m, igh_key_user key, int64_t terms, row_sum dk, row_sum dv) {
+/* A row of dK and of dV, while their terms are added. */
+typedef struct {
+  row_sum dk, dv;
+  int64_t terms;    /* of each, in all */
+  double *wide_d_o; /* with sums_dv, dV's terms go to dK: here is their dO, with zeros after it */
+} key_sums;
+
+/* Adds what the heads of one query give to its key j. */
+static void add_group(const model *m, igh_naming key, const key_sums *sums) {
   const igh_exact *exact = m->exact;
-  const igh_attention *run = exact->run;
-  for (int64_t term = 0; term < run->queries.spans[key.sequence].count * exact->group; term++) {
-    int64_t head = dk.row % run->c.heads_k * exact->group + term % exact->group;
-    igh_query query = igh_query_at(run, key.sequence, head, term / exact->group);
+  const int64_t first_head = sums->dk.row % exact->run->c.heads_k * exact->group;
+  for (int64_t head = first_head; head < first_head + exact->group; head++) {
+    igh_query query = igh_query_at(exact->run, key.sequence, head, key.i);
     pair found;
     if (!find_pair(m, query, key.j, &found)) continue;
-    add_term(m, dk, in_sum(found.dx, terms), found.likely_dx,
+    add_term(m, sums->dk, in_sum(found.dx, sums->terms), found.likely_dx,
              exact->values[IGH_Q] + query.row * exact->dim);
     if (found.kept == 0) continue;
-    add_term(m, dv, rounded_weight(m, found.p, found.kept, sum_error(terms)), found.likely_p,
-             exact->values[IGH_D_O] + query.row * exact->dim_v);
+    const double *d_o = exact->values[IGH_D_O] + query.row * exact->dim_v;
+    if (sums->wide_d_o) d_o = memcpy(sums->wide_d_o, d_o, (size_t)exact->dim_v * sizeof *d_o);
+    add_term(m, sums->wide_d_o ? sums->dk : sums->dv,
+             rounded_weight(m, found.p, found.kept, sum_error(sums->terms)), found.likely_p, d_o);
   }
 }
 
-static void key_gradients(const model *m, int64_t row, row_sum dk, row_sum dv) {
+static int64_t terms_of_a_query(const model *m) {
+  return m->exact->group * (m->exact->run->c.sums_dv ? 2 : 1);
+}
+
+static void add_all_queries(const model *m, key_sums *sums) {
   const igh_attention *run = m->exact->run;
-  const igh_key_user first = igh_first_user(run, row / run->c.heads_k);
-  dk.row = dv.row = row;
-  int64_t terms = 0;
+  const igh_key_user first = igh_first_user(run, sums->dk.row / run->c.heads_k);
+  sums->terms = 0;
   for (igh_key_user key = first; key.sequence >= 0; key = igh_next_user(run, key)) {
-    terms += run->queries.spans[key.sequence].count * m->exact->group;
+    sums->terms += run->queries.spans[key.sequence].count * terms_of_a_query(m);
   }
   for (igh_key_user key = first; key.sequence >= 0; key = igh_next_user(run, key)) {
-    add_key_terms(m, key, terms, dk, dv);
+    for (int64_t i = 0; i < run->queries.spans[key.sequence].count; i++) {
+      add_group(m, (igh_naming){key.sequence, i, key.j}, sums);
+    }
   }
-  finish_row(m, dk, 0);
-  finish_row(m, dv, 0);
+}
+
+static void add_namings(const model *m, key_sums *sums) {
+  const int64_t *starts = m->namings.starts + sums->dk.row;
+  sums->terms = (starts[1] - starts[0]) * terms_of_a_query(m);
+  for (int64_t at = starts[0]; at < starts[1]; at++) add_group(m, m->namings.entries[at], sums);
+}
+
+static void key_gradients(const model *m, int64_t row, key_sums *sums) {
+  sums->dk.row = sums->dv.row = row;
+  (m->namings.starts ? add_namings : add_all_queries)(m, sums);
+  finish_row(m, sums->dk, 0);
+  if (!sums->wide_d_o) finish_row(m, sums->dv, 0);
 }
 
 void igh_plain_backward(model *m) {
@@ -155,11 +166,13 @@ void igh_plain_backward(model *m) {
   int64_t key_rows = run->tensors[IGH_K].count / m->exact->dim;
   m->deltas = igh_calloc(rows, sizeof *m->deltas);
   m->lses = igh_calloc(rows, sizeof *m->lses);
+  if (run->c.top_k.ids) m->namings = igh_namings_new(run);
 #pragma omp parallel
   {
     row_sum dq = row_sum_new(m, IGH_DQ, m->exact->dim);
-    row_sum dk = row_sum_new(m, IGH_DK, m->exact->dim);
-    row_sum dv = row_sum_new(m, IGH_DV, m->exact->dim_v);
+    key_sums keys = {row_sum_new(m, IGH_DK, m->exact->dim),
+                     row_sum_new(m, IGH_DV, m->exact->dim_v)};
+    if (run->c.sums_dv) keys.wide_d_o = igh_calloc(m->exact->dim, sizeof *keys.wide_d_o);
 #pragma omp for schedule(dynamic, 8)
     for (int64_t row = 0; row < rows; row++) {
       igh_query query = igh_query_of_row(run, row);
@@ -167,11 +180,13 @@ void igh_plain_backward(model *m) {
       if (query.sequence >= 0) query_gradients(m, query, dq);
     }
 #pragma omp for schedule(dynamic, 2)
-    for (int64_t row = 0; row < key_rows; row++) key_gradients(m, row, dk, dv);
+    for (int64_t row = 0; row < key_rows; row++) key_gradients(m, row, &keys);
     igh_rms_row_free(dq.rms);
-    igh_rms_row_free(dk.rms);
-    igh_rms_row_free(dv.rms);
+    igh_rms_row_free(keys.dk.rms);
+    igh_rms_row_free(keys.dv.rms);
+    free(keys.wide_d_o);
   }
+  igh_namings_free(&m->namings);
   free(m->deltas);
   free(m->lses);
 }

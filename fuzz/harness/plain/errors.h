@@ -79,6 +79,23 @@ static inline igh_factor times(igh_factor factor, double scale) {
                       factor.common * fabs(scale)};
 }
 
+static inline estimate in_sum(estimate term, int64_t terms) {
+  return (estimate){term.value, term.error + (fabs(term.value) + term.error) * sum_error(terms)};
+}
+
+/* Adds to an f32 sum that several rows share. The order of these f64 sums moves a bound by far less
+ * than it allows. */
+static inline void add_shared(const model *m, igh_operand output, int64_t index, estimate term,
+                              double rms_error, int64_t terms) {
+#pragma omp atomic
+  m->plain->values[output][index] += term.value;
+#pragma omp atomic
+  m->plain->floors[output][index] += in_sum(term, terms).error;
+#pragma omp atomic
+  m->plain->rms_floors[output][index] +=
+      rms_error + (fabs(term.value) + rms_error) * IGH_STEADY_SUM_ERROR;
+}
+
 /* P keep / (1 - dropout) as a factor of a sum, which adds a relative error of its own. */
 static inline estimate rounded_weight(const model *m, estimate p, double kept, double relative) {
   double error = p.error + (p.value + p.error) * (m->rounding + relative) + m->underflow;

@@ -3,11 +3,11 @@
 
 #include "fuzz/harness/plain/errors.h"
 
-/* Logit j of a row, and its error. The sink comes after the keys. */
-static estimate logit_of(const model *m, igh_query query, int64_t j) {
+/* The logit in a slot of a row, and its error. The sink comes after the slots. */
+static estimate logit_of(const model *m, igh_query query, int64_t slot) {
   const igh_exact *exact = m->exact;
-  if (j < exact->run->keys.spans[query.sequence].count) {
-    igh_score score = igh_exact_score(exact, query, j);
+  if (slot < igh_slots_of(exact->run, query)) {
+    igh_score score = igh_exact_score(exact, query, igh_key_in_slot(exact->run, query, slot));
     return (estimate){score.value, score.value == -INFINITY ? 0 : score_error(m, score)};
   }
   return (estimate){exact->values[IGH_SINK] ? exact->values[IGH_SINK][query.head] : -INFINITY, 0};
@@ -15,7 +15,7 @@ static estimate logit_of(const model *m, igh_query query, int64_t j) {
 
 /* It is found from the model's own logits, since at 1e20 those of the reference differ by 1e4. */
 row_lse igh_large_lse(const model *m, igh_query query) {
-  int64_t count = m->exact->run->keys.spans[query.sequence].count + 1;
+  int64_t count = igh_slots_of(m->exact->run, query) + 1;
   estimate *logs = igh_calloc(count, sizeof *logs);
   int64_t heaviest = 0;
   for (int64_t j = 0; j < count; j++) {

@@ -2,6 +2,7 @@
 #ifndef IGH_PLAIN_MODEL_H
 #define IGH_PLAIN_MODEL_H
 
+#include "fuzz/harness/attention_ids.h"
 #include "fuzz/harness/attention_plain.h"
 #include "support/vectors.h"
 
@@ -23,10 +24,11 @@ typedef struct {
   const igh_exact *exact;
   igh_plain *plain;
   ig_dtype dtype;
-  double rounding;  /* relative, to the dtype */
-  double underflow; /* absolute, to the dtype, or a flushed f32 subnormal */
-  igh_dot *deltas;  /* D, by row of q */
-  row_lse *lses;    /* likewise */
+  double rounding;     /* relative, to the dtype */
+  double underflow;    /* absolute, to the dtype, or a flushed f32 subnormal */
+  igh_dot *deltas;     /* D, by row of q */
+  row_lse *lses;       /* likewise */
+  igh_namings namings; /* the backward's, with key_ids */
 } model;
 
 static inline int64_t query_rows(const igh_exact *exact) {
