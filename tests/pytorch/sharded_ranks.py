@@ -3,6 +3,7 @@
 from functools import partial
 
 import isograd
+import pytest
 import torch
 from common import assert_same, differentiate, random
 from models import TOKENS, make_model, token_ids
@@ -65,6 +66,23 @@ def check_attention(mesh):
     check_function(packed, random(torch.float32, q=(9, 4, 8)), mesh, {"q": [Shard(1)] * 2})
 
 
+def check_top_k(mesh):
+    """Ranks have KV heads of their own, share one, or share several."""
+    for heads, heads_k in ((4, 2), (4, 1), (9, 3)):
+        inputs = random(torch.float32, q=(3, 9, heads, 8), k=(3, 11, heads_k, 8))
+        ids = torch.randint(-1, 11, (3, 9, heads_k, 5))
+        attend = partial(isograd.flash_attn_func, v=None, dim_v=6, key_ids=ids)
+        placements = {"q": [Shard(0), Shard(2)], "k": [Shard(0), Replicate()]}
+        check_function(attend, inputs, mesh, placements)
+        parts = {n: distribute_tensor(x.detach(), mesh, placements[n]) for n, x in inputs.items()}
+        weigh = partial(attend, return_key_weights=True)
+        if heads_k == 3:
+            with pytest.raises(NotImplementedError, match="3 KV heads on 2 ranks"):
+                weigh(**parts)
+        else:
+            close(weigh(**parts)[1].full_tensor(), weigh(**inputs)[1])
+
+
 def check_embedding(mesh):
     ids = torch.randint(9, (4, 6))
     for style in (ColwiseParallel(), RowwiseParallel(input_layouts=Replicate())):
@@ -115,7 +133,7 @@ def run(rank, store):
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=4)
     mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("batch", "heads"))
-    for check in (check_attention, check_embedding, check_model):
+    for check in (check_attention, check_top_k, check_embedding, check_model):
         torch.manual_seed(0)
         check(mesh)
     torch.distributed.barrier()

@@ -1,5 +1,6 @@
 // The attention ops. attention_ops.py says what their arguments mean, and gives them gradients.
 #include <algorithm>
+#include <string>
 #include <vector>
 
 #include "call.h"
@@ -32,7 +33,7 @@ struct Problem {
   "int layout=0, bool top_left=False, bool trusted=False, SymInt block_q=0, "             \
   "SymInt block_k=0, SymInt batch_start=0, SymInt head_start=0, Tensor? seqlens_k=None, " \
   "Tensor? left_pad_q=None, Tensor? left_pad_k=None, Tensor? key_ranges=None, "           \
-  "Tensor? page_table=None"
+  "Tensor? page_table=None, Tensor? key_ids=None, bool v_in_k=False"
 
 struct Storage {
   Stack &stack;
@@ -43,12 +44,23 @@ struct Storage {
   Optional seqlens_k = stack.take<Optional>();
   Optional left_pad_q = stack.take<Optional>(), left_pad_k = stack.take<Optional>();
   Optional key_ranges = stack.take<Optional>(), page_table = stack.take<Optional>();
+  Optional key_ids = stack.take<Optional>();
+  bool v_in_k = stack.take<bool>();
 };
 
 // Without a size, the mask has an element for each score, and an axis of 1 stands for all.
 int32_t block_size(int64_t given, int64_t blocks) {
   if (given != 0) return static_cast<int32_t>(std::clamp<int64_t>(given, INT32_MIN, INT32_MAX));
   return blocks == 1 ? INT32_MAX : 1;
+}
+
+// A compiler may move V away from K, so the view is made here, and only V's width is read.
+ig_tensor first_columns(ig_tensor tensor, int64_t columns) {
+  if (columns > tensor.shape[3])
+    fail(Error::kValue, "isograd: v has " + std::to_string(columns) +
+                            " columns; expected at most k's " + std::to_string(tensor.shape[3]));
+  tensor.shape[3] = columns;
+  return tensor;
 }
 
 ig_attention describe(const Call &call, const Problem &problem, const Storage &storage) {
@@ -77,7 +89,9 @@ ig_attention describe(const Call &call, const Problem &problem, const Storage &s
       .left_pad_q = call.input("left_pad_q", storage.left_pad_q),
       .left_pad_k = call.input("left_pad_k", storage.left_pad_k),
       .key_ranges = call.input("key_ranges", storage.key_ranges),
+      .key_ids = call.input("key_ids", storage.key_ids),
   };
+  if (storage.v_in_k) attention.v = first_columns(attention.k, attention.v.shape[3]);
   if (problem.visible) {
     attention.block_q = block_size(storage.block_q, attention.block_mask.shape[2]);
     attention.block_k = block_size(storage.block_k, attention.block_mask.shape[3]);
@@ -92,6 +106,25 @@ ig_attention describe(const Call &call, const Problem &problem, const Storage &s
   return attention;
 }
 
+// What the kernels may find wrong with the caller's data. It is empty if nothing can be.
+std::string possible_faults(const Problem &problem, const Storage &storage) {
+  if (storage.trusted) return {};
+  std::string faults;
+  if (storage.seqlens_k || storage.left_pad_q || storage.left_pad_k) {
+    faults =
+        "a sequence's length or left padding does not fit its room, or block_table or "
+        "cache_batch_idx names a place outside the cache";
+  } else if (problem.cu_seqlens_q) {
+    faults =
+        "cu_seqlens_q and cu_seqlens_k must not be negative, decrease, pass the last row, or hold "
+        "a sequence longer than max_seqlen_q or max_seqlen_k";
+  }
+  if (!storage.key_ids) return faults;
+  return "key_ids names a key past the end of its sequence" +
+         (faults.empty() ? "" : ", or else " + faults);
+}
+
+template <bool kGivesWeights>
 void forward(StableIValue *values, uint64_t /*arguments*/, uint64_t /*results*/) {
   Stack stack(values);
   const Problem problem{stack};
@@ -100,20 +133,20 @@ void forward(StableIValue *values, uint64_t /*arguments*/, uint64_t /*results*/)
   ig_attention attention = describe(call, problem, storage);
   const Tensor o = storage.layout.add_output(call, problem.q, attention);
   const Tensor lse = add_lse(call, problem.q, attention);
+  Optional weights;
+  if (kGivesWeights) {
+    if (!storage.key_ids) fail(Error::kValue, "isograd: key weights need key_ids");
+    weights = call.empty(storage.key_ids->sizes(), wide_type(problem.q));
+    attention.key_weights = call.output("key_weights", *weights);
+  }
 
-  const bool has_cache = storage.seqlens_k || storage.left_pad_q || storage.left_pad_k;
-  const bool may_fault = !storage.trusted && (problem.cu_seqlens_q || has_cache);
-  if (may_fault) call.watch_faults();
+  const std::string faults = possible_faults(problem, storage);
+  if (!faults.empty()) call.watch_faults();
   call.run_with_workspace(ig_attention_forward_workspace, ig_attention_forward, attention);
-  if (may_fault)
-    call.check_faults(
-        Error::kValue,
-        has_cache ? "isograd: a sequence's length or left padding does not fit its room, or "
-                    "block_table or cache_batch_idx names a place outside the cache"
-                  : "isograd: cu_seqlens_q and cu_seqlens_k must not be negative, decrease, pass "
-                    "the last row, or hold a sequence longer than max_seqlen_q or max_seqlen_k");
+  if (!faults.empty()) call.check_faults(Error::kValue, "isograd: " + faults);
   values[0] = boxed(o);
   values[1] = boxed(lse);
+  if (weights) values[2] = boxed(*weights);
 }
 
 void backward(StableIValue *values, uint64_t /*arguments*/, uint64_t /*results*/) {
@@ -132,6 +165,7 @@ void backward(StableIValue *values, uint64_t /*arguments*/, uint64_t /*results*/
 
   std::vector<Tensor> gradients;
   wanted.resize(5);
+  if (storage.v_in_k) wanted[2] = false;
   const auto gradient = [&](size_t place, const Optional &of, bool is_operand) {
     if (!wanted[place] || !of) return ig_tensor{};
     gradients.push_back(is_operand ? storage.layout.new_gradient(call, *of)
@@ -139,7 +173,7 @@ void backward(StableIValue *values, uint64_t /*arguments*/, uint64_t /*results*/
     const ig_tensor view = call.output("a gradient", gradients.back());
     return is_operand ? storage.layout.operand(view) : view;
   };
-  const ig_attention_grads grads{
+  ig_attention_grads grads{
       .size = sizeof grads,
       .d_o = storage.layout.result(call.input("d_o", d_o)),
       .d_lse = call.input("d_lse", d_lse),
@@ -149,6 +183,7 @@ void backward(StableIValue *values, uint64_t /*arguments*/, uint64_t /*results*/
       .d_sink = gradient(3, problem.sink, false),
       .d_bias = gradient(4, problem.bias, false),
   };
+  if (storage.v_in_k && wanted[1]) grads.dv = first_columns(grads.dk, attention.v.shape[3]);
   call.run_with_workspace(ig_attention_backward_workspace, ig_attention_backward, attention, grads);
   values[0] = boxed(gradients);
 }
@@ -172,7 +207,8 @@ void dropout_mask(StableIValue *values, uint64_t /*arguments*/, uint64_t /*resul
 
 template <class Library>
 void add_kernels(Library &library) {
-  library.impl("attention", forward);
+  library.impl("attention", forward<false>);
+  library.impl("attention_with_weights", forward<true>);
   library.impl("attention_backward", backward);
   library.impl("attention_dropout_mask", dropout_mask);
 }
@@ -181,6 +217,8 @@ void add_kernels(Library &library) {
 
 STABLE_TORCH_LIBRARY_FRAGMENT(isograd, library) {
   library.def("attention(" PROBLEM_SCHEMA ", " STORAGE_SCHEMA ") -> (Tensor, Tensor)");
+  library.def("attention_with_weights(" PROBLEM_SCHEMA ", " STORAGE_SCHEMA
+              ") -> (Tensor, Tensor, Tensor)");
   library.def("attention_backward(" PROBLEM_SCHEMA
               ", Tensor o, Tensor lse, Tensor d_o, Tensor? d_lse, bool[] wanted, " STORAGE_SCHEMA
               ") -> Tensor[]");

@@ -1,4 +1,4 @@
-"""FlashAttention-2's functions for training, with sinks, a bias and masks."""
+"""FlashAttention-2's functions for training, with sinks, a bias, masks and top-k keys."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +8,7 @@ import torch
 from . import attention_ops, plain, sharded
 from .attention_ops import Problem, Storage, StorageFields
 from .problem import attend, make_problem, require_axes, with_masks
+from .topk import values_of, with_keys
 
 
 def _dropout_signs(problem: Problem, storage: StorageFields) -> torch.Tensor:
@@ -21,7 +22,7 @@ def _dropout_signs(problem: Problem, storage: StorageFields) -> torch.Tensor:
 def flash_attn_func(
     q: torch.Tensor,
     k: torch.Tensor,
-    v: torch.Tensor,
+    v: torch.Tensor | None,
     dropout_p: float = 0.0,
     softmax_scale: float | None = None,
     causal: bool = False,
@@ -37,6 +38,9 @@ def flash_attn_func(
     block_mask: torch.Tensor | None = None,
     block_size: int | Sequence[int] | None = None,
     key_ranges: torch.Tensor | None = None,
+    key_ids: torch.Tensor | None = None,
+    dim_v: int | None = None,
+    return_key_weights: bool = False,
 ) -> Any:
     """Attention over [batch, seq, heads, dim] tensors. It is deterministic whatever the flag says.
 
@@ -47,13 +51,21 @@ def flash_attn_func(
     for each `block_size` queries and keys. With `key_ranges`, [batch, heads, seq_k, 2 or 4], a key
     is seen only by the queries from its first bound up to its second, or its third to its fourth.
 
+    With `key_ids`, [batch, seq_q, heads_k, slots] or [batch, seq_q, slots], a query sees only the
+    keys that its slots name, and a negative id is an empty slot. With `dim_v`, `v` is None, and
+    the values are K's first `dim_v` columns.
+
     Returns the output; with `return_attn_probs`, also the LSE, [batch, heads, seq_q], and a tensor
     that is 1 where dropout kept a score and -1 where it did not, or empty without dropout.
+    `return_key_weights` adds a last result, [batch, seq_q, heads_k, slots]: each slot's
+    probability, summed over the heads that share its key. It has no gradient.
     """
+    v, v_in_k = values_of(k, v, dim_v, key_ids)
     if not q.ndim == k.ndim == v.ndim == 4:
         require_axes("batch, seq, heads, dim", q=q, k=k, v=v)
     if (
-        not (dropout_p or softcap or return_attn_probs)
+        not (dropout_p or softcap or return_attn_probs or return_key_weights or v_in_k)
+        and key_ids is None
         and alibi_slopes is sinks is bias is mask is block_mask is block_size is key_ranges is None
         and window_size[0] < 0
         and window_size[1] < 0
@@ -64,14 +76,17 @@ def flash_attn_func(
         q, k, v, dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes, sinks, bias
     )
     problem, storage = with_masks(problem, (), mask, block_mask, block_size, key_ranges)
-    o, lse = attend(problem, storage)
-    return (o, lse, _dropout_signs(problem, storage)) if return_attn_probs else o
+    storage = with_keys(problem, storage, key_ids, v_in_k)
+    o, lse, *weights = attend(problem, storage, return_key_weights)
+    if return_attn_probs:
+        return o, lse, _dropout_signs(problem, storage), *weights
+    return (o, *weights) if weights else o
 
 
 def flash_attn_varlen_func(
     q: torch.Tensor,
     k: torch.Tensor,
-    v: torch.Tensor,
+    v: torch.Tensor | None,
     cu_seqlens_q: torch.Tensor,
     cu_seqlens_k: torch.Tensor,
     max_seqlen_q: int,
@@ -92,6 +107,9 @@ def flash_attn_varlen_func(
     block_mask: torch.Tensor | None = None,
     block_size: int | Sequence[int] | None = None,
     key_ranges: torch.Tensor | None = None,
+    key_ids: torch.Tensor | None = None,
+    dim_v: int | None = None,
+    return_key_weights: bool = False,
 ) -> Any:
     """flash_attn_func over packed [rows, heads, dim] tensors: sequence s starts at cu_seqlens[s].
 
@@ -99,10 +117,12 @@ def flash_attn_varlen_func(
 
     `bias` and `mask` broadcast to [sequences, heads, max_seqlen_q, max_seqlen_k]. `key_ranges`
     follows the rows of K, and counts queries within their sequence. The LSE is [heads, rows].
+    `key_ids`, [rows, heads_k, slots] or [rows, slots], counts keys within their sequence.
     """
     if cu_seqlens_q is None or cu_seqlens_k is None:
         raise ValueError("isograd: cu_seqlens_q and cu_seqlens_k must be tensors, not None")
     require_axes("rows, heads, dim", q=q)
+    v, v_in_k = values_of(k, v, dim_v, key_ids)
     storage: StorageFields
     if block_table is None:
         require_axes("rows, heads, dim", k=k, v=v)
@@ -116,10 +136,12 @@ def flash_attn_varlen_func(
         q[None], k, v, *options, cu_seqlens=(cu_seqlens_q, offsets_k), max_seqlens=longest
     )
     problem, storage = with_masks(problem, storage, mask, block_mask, block_size, key_ranges)
-    o, lse = attend(problem, storage)
+    storage = with_keys(problem, storage, key_ids, v_in_k)
+    o, lse, *weights = attend(problem, storage, return_key_weights)
+    o, weights = o.squeeze(0), [tensor.squeeze(0) for tensor in weights]
     if return_attn_probs:
-        return o.squeeze(0), lse.squeeze(0), _dropout_signs(problem, storage)
-    return o.squeeze(0)
+        return o, lse.squeeze(0), _dropout_signs(problem, storage), *weights
+    return (o, *weights) if weights else o
 
 
 def _unpack(name: str, packed: torch.Tensor, rows: str) -> tuple[torch.Tensor, ...]:

@@ -33,7 +33,7 @@ class Problem(NamedTuple):
 
 
 class Storage(NamedTuple):
-    """The rest of ig_attention, which says where the sequences lie: numbers, then tensors."""
+    """The rest of ig_attention, which says where the sequences and their keys lie."""
 
     layout: int = SEQ_FIRST
     top_left: bool = False
@@ -47,6 +47,8 @@ class Storage(NamedTuple):
     left_pad_k: torch.Tensor | None = None
     key_ranges: torch.Tensor | None = None
     page_table: torch.Tensor | None = None
+    key_ids: torch.Tensor | None = None  # [batch, seq_q, heads_k, slots] in every layout
+    v_in_k: bool = False  # V is K's first columns, and `v` gives only their number.
 
 
 # The first fields of a Storage, or all. Passing the defaults would cost a small call a fifth more.
@@ -55,6 +57,7 @@ StorageFields = tuple[Any, ...]
 _FIELDS = len(Problem._fields)
 _TENSORS = Problem._fields.index("max_seqlen_q")
 _LAST_TENSORS = _FIELDS + Storage._fields.index("seqlens_k")
+_LAST_NUMBERS = _FIELDS + Storage._fields.index("v_in_k")
 _RESULTS = len(("o", "lse", "d_o", "d_lse", "wanted"))
 
 
@@ -79,13 +82,22 @@ def _new_results(*arguments: Any) -> tuple[torch.Tensor, torch.Tensor]:
     return q.new_empty(batch, rows, heads, v.shape[-1]), lse
 
 
+def _new_results_with_weights(*arguments: Any) -> tuple[torch.Tensor, ...]:
+    o, lse = _new_results(*arguments)
+    ids = Storage(*arguments[_FIELDS:]).key_ids
+    if ids is None:
+        raise ValueError("isograd: key weights need key_ids")
+    return o, lse, lse.new_empty(ids.shape)
+
+
 def _new_gradients(*arguments: Any) -> list[torch.Tensor]:
     wanted, *rest = arguments[_FIELDS + _RESULTS - 1 :]
-    operands = 0 if Storage(*rest).layout == SEQ_FIRST else 3
+    storage = Storage(*rest)
+    operands = 0 if storage.layout == SEQ_FIRST else 3
     return [
         new_like(tensor, tensor.shape[3]) if place < operands else tensor.new_empty(tensor.shape)
         for place, tensor in enumerate(arguments[: len(wanted)])
-        if wanted[place]
+        if wanted[place] and not (place == 2 and storage.v_in_k)
     ]
 
 
@@ -98,29 +110,35 @@ def _new_mask(*arguments: Any) -> torch.Tensor:
     return q.new_empty(sequences, q.shape[2], *rows, dtype=torch.uint8)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, torch.Tensor]) -> None:
-    ctx.save_for_backward(*output, *inputs[:_TENSORS], *inputs[_LAST_TENSORS:])
-    ctx.numbers = inputs[_TENSORS:_FIELDS], inputs[_FIELDS:_LAST_TENSORS]
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, ...]) -> None:
+    ctx.save_for_backward(*output[:2], *inputs[:_TENSORS], *inputs[_LAST_TENSORS:_LAST_NUMBERS])
+    ctx.numbers = inputs[_TENSORS:_FIELDS], inputs[_FIELDS:_LAST_TENSORS], inputs[_LAST_NUMBERS:]
+    if len(output) > 2:
+        ctx.mark_non_differentiable(output[2])
     ctx.set_materialize_grads(False)
 
 
 def _differentiate(
-    ctx: Any, d_o: torch.Tensor | None, d_lse: torch.Tensor | None
+    ctx: Any, d_o: torch.Tensor | None, d_lse: torch.Tensor | None, *_: Any
 ) -> list[torch.Tensor | None]:
     o, lse, *tensors = ctx.saved_tensors
-    first_numbers, last_numbers = ctx.numbers
-    # The library always writes dq, dk and dv.
-    wanted = [True, True, True, *ctx.needs_input_grad[3:5]]
+    problem_numbers, first_numbers, last_numbers = ctx.numbers
+    storage = (*first_numbers, *tensors[_TENSORS:], *last_numbers)
+    # The library always writes dq, dk and dv. Where V lies in K, dk holds the sum of the last two.
+    wanted = [True, True, not Storage(*storage).v_in_k, *ctx.needs_input_grad[3:5]]
     results = (o, lse, torch.zeros_like(o) if d_o is None else d_o, d_lse, wanted)
-    arguments = (*tensors[:_TENSORS], *first_numbers, *results, *last_numbers, *tensors[_TENSORS:])
-    found = iter(_run_backward(*arguments))
+    found = iter(_run_backward(*tensors[:_TENSORS], *problem_numbers, *results, *storage))
     return [next(found) if is_wanted else None for is_wanted in wanted]
 
 
 run_forward = define_op("attention", _new_results, _save, _differentiate)
+run_with_weights = define_op(
+    "attention_with_weights", _new_results_with_weights, _save, _differentiate
+)
 _run_backward = define_op("attention_backward", _new_gradients)
 run_dropout_mask = define_op("attention_dropout_mask", _new_mask)
 forward = torch.ops.isograd.attention.default
+with_weights = torch.ops.isograd.attention_with_weights.default
 backward = torch.ops.isograd.attention_backward.default
 dropout_mask = torch.ops.isograd.attention_dropout_mask.default
 

@@ -8,6 +8,7 @@ import torch
 from .attention_ops import Storage
 from .library import wide_type
 from .problem import attend, make_problem, require_axes, with_masks
+from .topk import values_of, with_keys
 
 
 def _rotate(
@@ -41,7 +42,7 @@ def _slots(
 def flash_attn_with_kvcache(
     q: torch.Tensor,
     k_cache: torch.Tensor,
-    v_cache: torch.Tensor,
+    v_cache: torch.Tensor | None,
     k: torch.Tensor | None = None,
     v: torch.Tensor | None = None,
     rotary_cos: torch.Tensor | None = None,
@@ -65,15 +66,26 @@ def flash_attn_with_kvcache(
     block_mask: torch.Tensor | None = None,
     block_size: int | Sequence[int] | None = None,
     key_ranges: torch.Tensor | None = None,
+    key_ids: torch.Tensor | None = None,
+    dim_v: int | None = None,
+    return_key_weights: bool = False,
 ) -> Any:
     """Write any new `k` and `v` into the cache at `cache_seqlens`, and attend to the cache.
 
     The cache is [batch, seq, heads, dim], or with `block_table` [pages, page rows, heads, dim].
     `num_splits` is ignored: keys are split where that pays, which changes no bit.
+
+    `key_ids` counts keys within their sequence, the new ones included. With `dim_v`, `v_cache` and
+    `v` are None.
     """
+    # New values are written through the caller's own view, which autograd may have to follow.
+    v_cache, v_in_k = values_of(k_cache, v_cache, dim_v, key_ids if v is None else None)
+    if dim_v is not None and v is not None:
+        raise ValueError("isograd: with dim_v the new values are part of k, so v must be None")
     require_axes("batch, seq, heads, dim", q=q, k_cache=k_cache, v_cache=v_cache)
     batch, (pages, page_rows) = q.shape[0], k_cache.shape[:2]
-    if (k is None) != (v is None) or (rotary_cos is None) != (rotary_sin is None):
+    lacks_one = dim_v is None and (k is None) != (v is None)
+    if lacks_one or (rotary_cos is None) != (rotary_sin is None):
         raise ValueError("isograd: k and v need each other, and so do rotary_cos and rotary_sin")
     if (k is not None and cache_seqlens is None) or (rotary_cos is not None and k is None):
         raise ValueError("isograd: new keys need cache_seqlens, and rotary_cos needs new keys")
@@ -93,10 +105,10 @@ def flash_attn_with_kvcache(
             raise ValueError(f"isograd: {name} is {tuple(tensor.shape)}; expected ({batch},)")
     if ends is not None and not isinstance(ends, torch.Tensor):
         ends = torch.full((batch,), ends, dtype=torch.int32, device=q.device)
-    if k is not None and v is not None and ends is not None:
+    if k is not None and ends is not None:
         for name, new, cache in (("k", k, k_cache), ("v", v, v_cache)):
             expected = (batch, *k.shape[1:2], *cache.shape[2:])
-            if new.shape != expected or new.dtype != cache.dtype:
+            if new is not None and (new.shape != expected or new.dtype != cache.dtype):
                 found = f"{name} is {tuple(new.shape)} of {new.dtype}"
                 raise ValueError(f"isograd: {found}; expected {expected} of {cache.dtype}")
         starts = ends[:, None]
@@ -108,12 +120,18 @@ def flash_attn_with_kvcache(
                 starts = starts + torch.arange(q.shape[1], device=q.device)
             q = _rotate(q, rotary_cos, rotary_sin, starts, rotary_interleaved)
         slots = _slots(places, table, pages, page_rows)
-        k_cache[slots], v_cache[slots] = k, v
+        k_cache[slots] = k
+        if v is not None:
+            v_cache[slots] = v
         ends = ends + k.shape[1]
 
     lengths = ends if ends is None or cache_leftpad is None else ends - cache_leftpad
     storage = Storage(seqlens_k=lengths, left_pad_k=cache_leftpad, page_table=table)
     options = (0.0, softmax_scale, causal, window_size, softcap, alibi_slopes, sinks, bias)
     problem = make_problem(q, k_cache, v_cache, *options)
-    o, lse = attend(*with_masks(problem, storage, mask, block_mask, block_size, key_ranges))
-    return (o, lse) if return_softmax_lse else o
+    problem, fields = with_masks(problem, storage, mask, block_mask, block_size, key_ranges)
+    fields = with_keys(problem, fields, key_ids, v_in_k)
+    o, lse, *weights = attend(problem, fields, return_key_weights)
+    if return_softmax_lse:
+        return o, lse, *weights
+    return (o, *weights) if weights else o

@@ -125,11 +125,14 @@ def with_masks(
     return problem, storage
 
 
-def attend(problem: Problem, storage: StorageFields) -> tuple[torch.Tensor, torch.Tensor]:
-    """Give O and the LSE."""
+def attend(
+    problem: Problem, storage: StorageFields, with_weights: bool = False
+) -> tuple[torch.Tensor, ...]:
+    """Give O and the LSE, and the key weights if they are asked for."""
     if type(problem.q) is not torch.Tensor and sharded.is_sharded(problem.q):
-        return sharded.attend(problem, Storage(*storage))
-    return attention_ops.run_forward(*problem, *storage)  # type: ignore[no-any-return]
+        return sharded.attend(problem, Storage(*storage), with_weights)
+    run = attention_ops.run_with_weights if with_weights else attention_ops.run_forward
+    return run(*problem, *storage)  # type: ignore[no-any-return]
 
 
 def document_ranges(documents: torch.Tensor) -> torch.Tensor:

@@ -7,6 +7,7 @@ import torch
 from . import plain
 from .attention_ops import HEADS_FIRST
 from .problem import attend, make_problem, with_masks
+from .topk import values_of, with_keys
 
 _TOP_LEFT, _BOTTOM_RIGHT = (HEADS_FIRST, True), (HEADS_FIRST, False)
 _NO_WINDOW = (-1, -1)
@@ -54,7 +55,7 @@ def _broadcast(
 def scaled_dot_product_attention(
     query: torch.Tensor,
     key: torch.Tensor,
-    value: torch.Tensor,
+    value: torch.Tensor | None,
     attn_mask: torch.Tensor | None = None,
     dropout_p: float = 0.0,
     is_causal: bool = False,
@@ -67,12 +68,16 @@ def scaled_dot_product_attention(
     block_mask: torch.Tensor | None = None,
     block_size: int | Sequence[int] | None = None,
     key_ranges: torch.Tensor | None = None,
+    key_ids: torch.Tensor | None = None,
+    dim_v: int | None = None,
 ) -> torch.Tensor:
     """Attention over [..., heads, seq, dim] tensors, with masks aligned top-left.
 
     `attn_mask` is boolean, or is added to the scores and gets a gradient, or is a causal bias of
-    torch.nn.attention.bias. The keywords after PyTorch's are those of flash_attn_func.
+    torch.nn.attention.bias. The keywords after PyTorch's are those of flash_attn_func, but
+    `key_ids` broadcasts to [..., heads_k, seq_q, slots].
     """
+    value, v_in_k = values_of(key, value, dim_v, key_ids)
     storage, mask, bias, shape = _TOP_LEFT, None, None, None
     if attn_mask is None:
         pass
@@ -90,18 +95,19 @@ def scaled_dot_product_attention(
         is_usual = q[0] == k[0] == v[0] and k[1] == v[1] and (enable_gqa or q[1] == k[1])
     if (
         is_usual
-        and not (dropout_p or softcap)
-        and attn_mask is sinks is block_mask is block_size is key_ranges is None
+        and not (dropout_p or softcap or v_in_k)
+        and attn_mask is sinks is block_mask is block_size is key_ranges is key_ids is None
         and window_size is _NO_WINDOW
         and (out := plain.attend(query, key, value, True, is_causal, scale)) is not None
     ):
         return out
     if not is_usual:
         (query, key, value), shape = _broadcast((query, key, value), enable_gqa)
-        mask, bias, block_mask, key_ranges = (
-            _fold(tensor, shape[:-1]) for tensor in (mask, bias, block_mask, key_ranges)
+        mask, bias, block_mask, key_ranges, key_ids = (
+            _fold(tensor, shape[:-1]) for tensor in (mask, bias, block_mask, key_ranges, key_ids)
         )
     options = (dropout_p, scale, is_causal, window_size, softcap, None, sinks, bias)
     problem = make_problem(query, key, value, *options, seq_axis=2)
-    out, _ = attend(*with_masks(problem, storage, mask, block_mask, block_size, key_ranges))
+    problem, fields = with_masks(problem, storage, mask, block_mask, block_size, key_ranges)
+    out, _ = attend(problem, with_keys(problem, fields, key_ids, v_in_k))
     return out if shape is None else out.view(*shape, *out.shape[2:])

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .attention_ops import HEADS_FIRST, SEQ_FIRST, Problem, Storage, run_forward
+from .attention_ops import HEADS_FIRST, SEQ_FIRST, Problem, Storage, run_forward, run_with_weights
 from .rows_ops import Entries, gather
 
 # For each axis of the mesh, the part of the work that it splits, or None.
@@ -84,7 +84,7 @@ def _span(size: int, mesh: Any, splits: Splits, part: str) -> tuple[int, int]:
     return start, size
 
 
-def attend(problem: Problem, storage: Storage) -> tuple[torch.Tensor, torch.Tensor]:
+def attend(problem: Problem, storage: Storage, with_weights: bool) -> tuple[torch.Tensor, ...]:
     """The result is sharded as Q is along the batch and the heads."""
     q = problem.q
     mesh, heads_axis = q.device_mesh, 2 if storage.layout == SEQ_FIRST else 1
@@ -95,9 +95,16 @@ def attend(problem: Problem, storage: Storage) -> tuple[torch.Tensor, torch.Tens
     sizes = {"batch": q.shape[0], "heads": q.shape[heads_axis]}
     head_shards = prod([mesh.size(axis) for axis, split in enumerate(splits) if split == "heads"])
 
-    def take_keys(tensor: torch.Tensor) -> torch.Tensor:
-        axes = operand if storage.page_table is None else {"heads": heads_axis}
-        heads_k = tensor.shape[heads_axis]
+    keys = operand if storage.page_table is None else {"heads": heads_axis}
+    ids, slots = storage.key_ids, operand | {"heads": 2}
+    heads_k = problem.k.shape[heads_axis]
+    if with_weights and heads_k != 1 and heads_k % head_shards:
+        raise NotImplementedError(
+            f"isograd: return_key_weights with {heads_k} KV heads on {head_shards} ranks; "
+            "expected one KV head, or as many on each rank"
+        )
+
+    def take_by_kv_head(tensor: torch.Tensor, axes: Axes) -> torch.Tensor:
         if heads_k % head_shards == 0:
             return _take(tensor, mesh, splits, axes)
         # Ranks share KV heads, so each takes those of its own query heads.
@@ -105,8 +112,8 @@ def attend(problem: Problem, storage: Storage) -> tuple[torch.Tensor, torch.Tens
         if heads_k == 1:
             return whole
         start, count = _span(sizes["heads"], mesh, splits, "heads")
-        spread = whole.repeat_interleave(sizes["heads"] // heads_k, heads_axis)
-        return spread.narrow(heads_axis, start, count)
+        spread = whole.repeat_interleave(sizes["heads"] // heads_k, axes["heads"])
+        return spread.narrow(axes["heads"], start, count)
 
     def take_others(fields: Any) -> dict[str, Any]:
         taken = {}
@@ -119,22 +126,28 @@ def attend(problem: Problem, storage: Storage) -> tuple[torch.Tensor, torch.Tens
 
     parts = problem._replace(
         q=_take(q, mesh, splits, operand),
-        k=take_keys(problem.k),
-        v=take_keys(problem.v),
+        k=take_by_kv_head(problem.k, keys),
+        v=take_by_kv_head(problem.v, keys),
         **take_others(problem),
     )
     storage = storage._replace(
         batch_start=_span(sizes["batch"], mesh, splits, "batch")[0],
         head_start=_span(sizes["heads"], mesh, splits, "heads")[0],
+        key_ids=None if ids is None else take_by_kv_head(ids, slots),
         **take_others(storage),
     )
-    o, lse = run_forward(*parts, *storage)
+    o, lse, *weights = (run_with_weights if with_weights else run_forward)(*parts, *storage)
     batch, heads, rows, dim = *sizes.values(), lse.shape[2], o.shape[3]
     if storage.layout == HEADS_FIRST:
         o = _join(o, mesh, splits, _SCORES, (batch, heads, rows, dim))
     else:
         o = _join(o, mesh, splits, {"batch": 0, "heads": 2}, (batch, rows, heads, dim))
-    return o, _join(lse, mesh, splits, _SCORES, (batch, heads, rows))
+    lse = _join(lse, mesh, splits, _SCORES, (batch, heads, rows))
+    if ids is None or not with_weights:
+        return o, lse
+    # Ranks that share the one KV head each hold a part of the sum over its query heads.
+    axes = {"batch": 0} if heads_k % head_shards else slots
+    return o, lse, _join(weights[0], mesh, splits, axes, ids.shape)
 
 
 def embed(ids: torch.Tensor, table: Any, entries: Entries) -> torch.Tensor:

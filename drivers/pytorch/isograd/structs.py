@@ -67,6 +67,7 @@ class Attention(ctypes.Structure):
         *_fields(c_int64, "batch_start head_start q_start k_start"),
         ("kv_splits", c_int32),
         *_fields(Tensor, "max_logit lse_low page_table left_pad_q left_pad_k key_ranges"),
+        *_fields(Tensor, "key_ids key_weights"),
     )
 
 
