@@ -97,7 +97,3 @@ def test_an_argument_that_a_layer_adds_is_refused_and_one_that_it_hands_on_is_no
 def test_a_limit_of_the_library_names_the_model(device):
     with pytest.raises(NotImplementedError, match=r"NovelModel.*512.*attn_implementation="):
         NovelModel()(torch.randn(1, 1, 2, 520, device=device))
-
-
-def test_keys_picked_by_index_are_refused(device):
-    assert "indices" in assert_verdicts("DeepseekV32Model", device, plain="refused")["plain"]

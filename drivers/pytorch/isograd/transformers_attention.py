@@ -6,13 +6,15 @@ import torch
 from torch.nn.functional import pad
 
 from . import plain
+from . import transformers_latent as latent
+from . import transformers_topk as topk
 from .attention_ops import HEADS_FIRST_INPUTS, Storage
 from .library import is_transformed
 from .problem import attend, make_problem
 from .transformers_band import SEGMENT, Band, Documents, Lengths
 from .transformers_host import Host, host_of, refusal
 from .transformers_mask import Mask, written
-from .transformers_packing import documents_at, find_documents, require_parted
+from .transformers_packing import documents_at, find_documents, model_made_mask, require_parted
 
 
 def refuse_unsupported(host: Host, mask: object, kwargs: dict[str, Any]) -> None:
@@ -50,6 +52,11 @@ def _fill_blind(out: torch.Tensor, value: torch.Tensor, blind: torch.Tensor) -> 
     """
     mean = value.mean(2).repeat_interleave(out.shape[2] // value.shape[1], 1)
     return torch.where(blind[:, :, None, None], mean[:, None].to(out.dtype), out)
+
+
+def _blind(mask: torch.Tensor | None, ids: torch.Tensor) -> torch.Tensor | None:
+    """The queries with no key. A described mask knows already whether there are any."""
+    return mask.band.blind if isinstance(mask, Mask) else (ids < 0).all(2)
 
 
 def _attend_plainly(
@@ -114,6 +121,15 @@ def _attend_packed(
     return out.view(query.shape[0], query.shape[2], query.shape[1], value.shape[3])
 
 
+def _attend_listed(
+    query: torch.Tensor, key: torch.Tensor, dim_v: int, options: tuple[Any, ...], ids: torch.Tensor
+) -> torch.Tensor:
+    """There is one KV head, and V is its first columns."""
+    problem = make_problem(query, key, key.detach()[..., :dim_v], *options, seq_axis=2)
+    storage = Storage(HEADS_FIRST_INPUTS, trusted=True, key_ids=ids[:, :, None], v_in_k=True)
+    return attend(problem, storage)[0]
+
+
 def attention_forward(
     module: torch.nn.Module,
     query: torch.Tensor,
@@ -139,9 +155,15 @@ def attention_forward(
     if not query.ndim == key.ndim == value.ndim == 4:
         raise refusal(host.model, "its attention gets tensors that are not 4-D")
     (batch, _, queries, _), keys = query.shape, key.shape[2]
+    indices = kwargs.get("indices")
+    if indices is not None:
+        topk.require_indices(host, indices, attention_mask, batch, queries)
+    if in_latents := latent.keeps_latents(module):
+        scaling = query.shape[3] ** -0.5 if scaling is None else scaling
+        query = latent.absorbed(module, query)
     default = getattr(module, "is_causal", not host.mask_says_all)
     causal = bool(default if is_causal is None else is_causal)
-    band = _band_of(attention_mask, batch, queries, keys)
+    band = _band_of(attention_mask, batch, queries, keys) if indices is None else None
     if attention_mask is None and host.mask_says_all:
         if causal and queries > 1:
             cause = "a causal layer got no mask, which eager attention takes to hide nothing"
@@ -153,12 +175,25 @@ def attention_forward(
     causal = causal if band is None else band.causal or causal
     documents, by_offsets = find_documents(host, band, causal, query, queries != keys, kwargs)
 
-    bias = position_bias
+    bias, ids = position_bias, None
     if band is None:
         mask = written(attention_mask)
         _require_fit(host, mask, query, keys)
         require_parted(host, mask, documents, by_offsets, query, kwargs)
-        if mask.dtype == torch.bool:
+        # Ids hold no bias, and a caller's own mask may have one, or may not part the documents.
+        only_hides = isinstance(attention_mask, Mask) or mask.dtype == torch.bool
+        is_enough = model_made_mask(kwargs) or (only_hides and documents is None and not by_offsets)
+        if is_enough and bias is None and not dropout and mask.shape[1] == key.shape[1] == 1:
+            if indices is not None and in_latents:
+                ids = topk.picked_ids(host, mask, indices, keys)
+            elif indices is None and key is value and s_aux is not None and model_made_mask(kwargs):
+                ids = topk.listed_ids(host, module, mask, query, keys, sliding_window)
+        if ids is None and indices is not None:
+            # With a KV head for each head, gathering keys costs far more than reading them all.
+            mask = topk.narrowed(mask, indices, keys)
+        if ids is not None:
+            band, documents, by_offsets = Band(blind=_blind(attention_mask, ids)), None, False
+        elif mask.dtype == torch.bool:
             band = Band(visible=mask)
         else:
             band, bias = Band(), mask if bias is None else bias + mask
@@ -180,7 +215,9 @@ def attention_forward(
     is_plain = lengths is band.visible is bias is s_aux is None and not (dropout or softcap)
     try:
         out = None
-        if packs:
+        if ids is not None:
+            out = _attend_listed(query, key, value.shape[3], options, ids)
+        elif packs:
             out = _attend_packed((query, key, value), options, documents, kwargs)
         elif is_plain:
             out = _attend_plainly(query, key, value, band, scaling)
@@ -192,4 +229,4 @@ def attention_forward(
     # A sink takes all of such a query's weight.
     if band.blind is not None and s_aux is None:
         out = _fill_blind(out, value, band.blind)
-    return out, None
+    return latent.expanded(module, out) if in_latents else out, None

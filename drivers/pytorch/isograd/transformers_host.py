@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from transformers import PreTrainedModel
 
+from . import transformers_latent as latent
 from . import transformers_source as source
 
 # Arguments of some models that would change the result.
@@ -80,12 +81,15 @@ def _describe_stack(stack: PreTrainedModel, name: str) -> None:
     )
     counts = has_table and not source.reads_positions(type(stack))
     for layer in layers:
-        refused = sorted({*_REFUSED, *(source.named_arguments(type(layer)) - _KNOWN)})
+        refused = {*_REFUSED, *(source.named_arguments(type(layer)) - _KNOWN)}
+        if source.picks_keys(type(layer)):
+            refused.remove("indices")
+            latent.admit(type(layer))
         # A model that was not written for the mask interface may lean on `is_causal` instead.
         says_all = source.has_plain_eager(type(layer)) and (
             source.imports_masks(type(layer)) or not hasattr(layer, "is_causal")
         )
-        layer._isograd_host = Host(name, tuple(refused), joins, parted, counts, says_all)
+        layer._isograd_host = Host(name, tuple(sorted(refused)), joins, parted, counts, says_all)
 
 
 def describe(model: PreTrainedModel) -> None:

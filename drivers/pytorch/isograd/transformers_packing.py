@@ -71,6 +71,12 @@ def _refuse_if_packed(model: str, documents: torch.Tensor, cause: str) -> None:
     _require((documents[:, 0] == documents[:, -1]).all(), model, cause)
 
 
+def model_made_mask(kwargs: dict[str, Any]) -> bool:
+    """Whether the caller is known to have given no 4-D mask."""
+    packing = kwargs.get(KEYWORD)
+    return packing is not None and not packing.has_4d_mask
+
+
 def require_parted(
     host: Host,
     mask: torch.Tensor,
@@ -83,8 +89,7 @@ def require_parted(
 
     Parting them afterwards is too late for a model that has, say, picked its best keys.
     """
-    packing = kwargs.get(KEYWORD)
-    if packing is None or packing.has_4d_mask:
+    if not model_made_mask(kwargs):
         return
     ids = None if documents is None else documents.ids
     if by_offsets and mask.shape[3] == query.shape[2]:

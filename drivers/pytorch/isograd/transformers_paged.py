@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from transformers.generation.continuous_batching import ContinuousBatchingManager
 
+from . import transformers_source as source
 from .attention_ops import Storage
 from .problem import attend, make_problem
 from .transformers_attention import refuse_unsupported
@@ -35,6 +36,8 @@ def paged_attention_forward(
     refuse_unsupported(host, None, kwargs)
     if cache is None:
         raise ValueError('isograd: "paged|isograd" serves only generate_batch; use "isograd"')
+    if kwargs.get("indices") is not None:
+        raise refusal(host.model, "a paged cache takes no indices", "Call generate")
     if host.joins_documents:
         raise refusal(host.model, f"its {host.joins_documents} would join the requests of a batch")
     chunk = getattr(getattr(module, "config", None), "attention_chunk_size", None)
@@ -87,6 +90,10 @@ def keep_attention(name: str, paged_name: str) -> None:
 
     @wraps(switch)
     def switch_to_paged(manager: Any, model: Any) -> None:
+        is_ours = model.config._attn_implementation in (name, paged_name)
+        if is_ours and any(source.picks_keys(type(module)) for module in model.modules()):
+            cause = "its indexer needs a mask and a cache that generate_batch does not make"
+            raise refusal(type(model).__name__, cause, "Call generate")
         if model.config._attn_implementation == name:
             model.set_attn_implementation(paged_name)
             manager._original_attn_impl = name

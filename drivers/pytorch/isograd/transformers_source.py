@@ -107,12 +107,21 @@ def imports_masks(kind: type) -> bool:
     return any(re.fullmatch(r"create_\w*(causal|bidirectional)\w*_mask", name) for name in scope)
 
 
-def _calls(function: _Function) -> list[ast.Call] | None:
+def _nodes(function: _Function) -> list[ast.AST] | None:
     try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
+        return list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))))
     except (OSError, TypeError, SyntaxError):
         return None
-    return [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+
+
+def _calls(function: _Function) -> list[ast.Call] | None:
+    nodes = _nodes(function)
+    return None if nodes is None else [node for node in nodes if isinstance(node, ast.Call)]
+
+
+def _is_attention(call: ast.Call) -> bool:
+    firsts = [ast.unparse(first) for first in call.args[:1]]
+    return len(call.args) + len(call.keywords) >= 5 and firsts == ["self"]
 
 
 @_per_class
@@ -123,11 +132,37 @@ def named_arguments(kind: type) -> frozenset[str]:
     return frozenset(
         keyword.arg
         for call in calls
-        if len(call.args) + len(call.keywords) >= 5
-        and [ast.unparse(first) for first in call.args[:1]] == ["self"]
+        if _is_attention(call)
         for keyword in call.keywords
         if keyword.arg is not None
     )
+
+
+@_per_class
+def picks_keys(kind: type) -> bool:
+    """Whether a layer gives attention the `indices` that it scatters into eager's mask."""
+    names = set().union(*map(_names, filter(_looks_up_attention, _functions(kind))))
+    return "indices" in named_arguments(kind) and {"scatter", "masked_fill"} <= names
+
+
+@_per_class
+def only_attends_to_expansion(kind: type) -> bool:
+    """Whether what `expand_kv` gives goes only to the cache and to attention, or is counted."""
+    nodes = _nodes(inspect.unwrap(kind.forward)) or []  # type: ignore[attr-defined]
+    assignments = [node for node in nodes if isinstance(node, ast.Assign)]
+    expansion = r"(\w+), (\w+) = self\.expand_kv\(\w+, \w+\)"
+    found = [match for node in assignments if (match := re.fullmatch(expansion, ast.unparse(node)))]
+    if len(found) != 1:
+        return False
+    k, v = found[0].groups()
+    caching = rf"{k}, {v} = \w+\.update\({k}, {v}, self\.layer_idx\)"
+    cachings = sum(bool(re.fullmatch(caching, ast.unparse(node))) for node in assignments)
+    counts = sum(isinstance(n, ast.Subscript) and ast.unparse(n) == f"{k}.shape[2]" for n in nodes)
+    calls = [node for node in nodes if isinstance(node, ast.Call) and _is_attention(node)]
+    attends = [[ast.unparse(operand) for operand in call.args[2:4]] for call in calls] == [[k, v]]
+    # The expansion and attention name each of the two once, and caching does twice.
+    uses = sum(isinstance(node, ast.Name) and node.id in (k, v) for node in nodes)
+    return attends and uses == 4 + 4 * cachings + counts
 
 
 @_per_class
