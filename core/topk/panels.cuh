@@ -139,19 +139,14 @@ class Panels {
 
   /* A warp sums every fourth panel, from its own index on. */
   template <int kCount>
-  IG_DEVICE void add_weighted(float (&sums)[kCount], const Scores &weights) {
+  IG_DEVICE void add_weighted(float (&sums)[kCount], Scores &weights) {
     IG_UNROLL for (int own = 0; own < kCount / kPanelValues; own++) {
       const int panels = lesser(panels_of(inputs_, kSummed) - own * kWarps, kWarps);
       IG_NO_UNROLL for (int warp = 0; warp < panels; warp++) {
         const Panel &panel = take();
         if (warp != warp_index()) continue;
-        IG_UNROLL for (int strip = 0; strip < kWarps; strip++) {
-          portable::add_weighted(
-              reinterpret_cast<float(&)[1][kPanelValues]>(sums[own * kPanelValues]),
-              reinterpret_cast<const WarpScores &>(weights[strip * (kWarpSlots / 2)]),
-              panel.slots[strip]);
-          ptx::sync_warp(); /* or it would load far ahead, and spill */
-        }
+        add_panel(reinterpret_cast<float(&)[1][kPanelValues]>(sums[own * kPanelValues]), weights,
+                  panel);
       }
     }
   }
@@ -166,6 +161,27 @@ class Panels {
   }
 
  private:
+  static IG_DEVICE void add_panel(float (&sums)[1][kPanelValues], Scores &weights,
+                                  const Panel &panel) {
+    constexpr int kRun = kWarpSlots / 2;
+    if constexpr (std::is_same_v<Element, float>) {
+      /* The weights rotate through a loop, since ptxas would load far ahead, and spill. */
+      IG_NO_UNROLL for (int strip = 0; strip < kWarps; strip++) {
+        WarpScores first;
+        IG_UNROLL for (int i = 0; i < kRun; i++) first[0][i] = weights[i];
+        portable::add_weighted(sums, first, panel.slots[strip]);
+        IG_UNROLL for (int i = 0; i < kTileValues; i++) {
+          weights[i] = i + kRun < kTileValues ? weights[i + kRun] : first[0][i % kRun];
+        }
+      }
+    } else {
+      IG_UNROLL for (int strip = 0; strip < kWarps; strip++) {
+        portable::add_weighted(sums, reinterpret_cast<const WarpScores &>(weights[strip * kRun]),
+                               panel.slots[strip]);
+      }
+    }
+  }
+
   IG_DEVICE const Panel &take() {
     ptx::copy_wait<kStages - 2>();
     ptx::sync_block();
