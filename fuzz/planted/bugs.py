@@ -241,6 +241,39 @@ BUGS = [
         {"if (!is_large(shift)) return;": "return;", "if (is_large(shift_[half]))": "if (false)"},
     ),
     Bug(
+        "slot-tail",
+        "A top-k kernel reads one id past a query's last slot",
+        "core/topk/query.cuh",
+        {"if (slot >= inputs.slots) return kNoKey;": "if (slot > inputs.slots) return kNoKey;"},
+    ),
+    Bug(
+        "slot-id",
+        "An id equal to the number of keys is not reported",
+        "core/topk/query.cuh",
+        {"return id >= sequence.k.count;": "return id > sequence.k.count;"},
+    ),
+    Bug(
+        "gather-wait",
+        "Hopper's top-k loader announces a tile before its copies have ended",
+        "core/topk/latent.cuh",
+        {"ptx::copy_wait<0>();": "ptx::copy_wait<1>();"},
+    ),
+    Bug(
+        "share-barrier",
+        "dP overwrites the weights while the other consumer still makes shares of them",
+        "bwd/topk/latent_backward.cu",
+        {
+            "ptx::named_sync(kWeightsRead, kConsumers * kWarpgroupSize);": "",
+            "ptx::named_arrive(kWeightsRead, kConsumers * kWarpgroupSize);": "",
+        },
+    ),
+    Bug(
+        "share-row",
+        "A share goes to the row of its id, wherever its sequence starts",
+        "bwd/topk/list_shares.cu",
+        {" + query.sequence.k.start;": ";"},
+    ),
+    Bug(
         "gather-id",
         "Gather does not check an id",
         "fwd/gather/gather_kernels.cu",
