@@ -25,11 +25,14 @@ struct Query {
     const uint32_t plane = wave.first_plane + index / wave.rows;
     const auto batch = static_cast<int>(plane / inputs.geometry.heads_k);
     key_head = static_cast<int>(plane % inputs.geometry.heads_k);
-    uint32_t at = wave.first_row + index % wave.rows;
-    IG_NO_UNROLL for (int turn = 0; turn <= wave.overhangs; turn++, at += wave.block_rows) {
-      if (find_row(inputs.geometry, batch, at) && is_in(wave)) return true;
-    }
-    return false;
+    const auto place = static_cast<int>(index % wave.rows);
+    /* Indices order a key's sum, so they must ascend with a block's queries. The block that
+     * overhangs has the row after the wave's, and counts from its own first query. */
+    const uint32_t at =
+        static_cast<uint32_t>(wave.first_row) + (wave.overhangs != 0 ? wave.block_rows : place);
+    if (!find_row(inputs.geometry, batch, at) || !is_in(wave)) return false;
+    if (wave.overhangs != 0) row += place - row % wave.block_rows;
+    return row < sequence.q.count;
   }
 
   /* Where the group's head `member` starts in a tensor like Q, and in one like LSE. */
