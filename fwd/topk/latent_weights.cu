@@ -61,9 +61,10 @@ class Weigher {
     if (is_last) ptx::barrier_arrive_warp(&signals.heads_read);
     heads.sum(scores, params_.inputs.terms, seen);
     const int lane = lane_index();
+    const int warp = own_warp();
     IG_UNROLL for (int i = 0; i < kTileValues; i++) {
       if (half_of(i) != 0 || lane >= 4) continue;
-      shared_.sums[keys_.stage][own_warp()][slot_of_value(lane, i)] = scores[i];
+      shared_.sums[keys_.stage][warp][slot_of_value(lane, i)] = scores[i];
     }
     ptx::sync_warp();
   }
