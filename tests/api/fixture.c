@@ -110,9 +110,8 @@ arguments top_k_arguments(void) {
   attention->block_mask = attention->key_ranges = attention->alibi = (ig_tensor){0};
   attention->bias = a.grads.d_bias = (ig_tensor){0};
   attention->key_weights = floats(1, (int64_t)BATCH * SEQ_Q, HEADS_K, ID_SLOTS);
-  attention->key_ids = allocated(attention->key_weights);
-  attention->key_ids.dtype = IG_I32;
-  memset(attention->key_ids.data, 0, SLOT_BYTES);
+  void *zeros = counting(SLOT_BYTES / sizeof(int64_t), 0).data;
+  attention->key_ids = ig_tensor4(zeros, IG_I32, 1, (int64_t)BATCH * SEQ_Q, HEADS_K, ID_SLOTS);
   return a;
 }
 

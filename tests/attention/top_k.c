@@ -3,11 +3,9 @@
 
 #include "tests/attention/top_k_cases.h"
 
-/* On the simulator a list's cases take the suite's heads in turn. On a GPU each takes them all. */
-static void check_in_turn(size_t count, igh_attention_case (*make)(igt_head, size_t)) {
-  const size_t rounds = igh_gpu_facts().arch ? igt_top_k_heads() : 1;
-  for (size_t i = 0; i < count * rounds; i++) {
-    const igh_attention_case c = make(igt_top_k_head(i % count + i / count), i % count);
+static void check_with_each_head(size_t count, igh_attention_case (*make)(igt_head, size_t)) {
+  for (size_t i = 0; i < count * igt_top_k_heads(); i++) {
+    const igh_attention_case c = make(igt_top_k_head(i / count), i % count);
     igt_check(&c);
   }
 }
@@ -38,7 +36,9 @@ static igh_attention_case with_slots(igt_head head, size_t index) {
   return c;
 }
 
-IGT_TEST(top_k_takes_any_count_of_slots) { check_in_turn(IGT_COUNT(slot_counts), with_slots); }
+IGT_TEST(top_k_takes_any_count_of_slots) {
+  check_with_each_head(IGT_COUNT(slot_counts), with_slots);
+}
 
 static const int64_t groups[] = {1, 5, 16, 64, 65, 128};
 
@@ -50,7 +50,7 @@ static igh_attention_case with_group(igt_head head, size_t index) {
   return c;
 }
 
-IGT_TEST(top_k_takes_any_group) { check_in_turn(IGT_COUNT(groups), with_group); }
+IGT_TEST(top_k_takes_any_group) { check_with_each_head(IGT_COUNT(groups), with_group); }
 
 static const igh_top_k id_kinds[] = {{IGH_DISTINCT_IDS},
                                      {IGH_LATEST_IDS, .has_tails = true},
@@ -70,7 +70,7 @@ static igh_attention_case with_ids(igt_head head, size_t index) {
 }
 
 IGT_TEST(top_k_takes_repeated_negative_and_bad_ids) {
-  check_in_turn(IGT_COUNT(id_kinds), with_ids);
+  check_with_each_head(IGT_COUNT(id_kinds), with_ids);
 }
 
 typedef enum {
@@ -126,7 +126,7 @@ static igh_attention_case with_option(igt_head head, size_t index) {
   return c;
 }
 
-IGT_TEST(top_k_takes_each_option) { check_in_turn(OPTION_KINDS, with_option); }
+IGT_TEST(top_k_takes_each_option) { check_with_each_head(OPTION_KINDS, with_option); }
 
 typedef enum {
   PADDED,
@@ -167,7 +167,7 @@ static igh_attention_case with_storage(igt_head head, size_t index) {
 }
 
 IGT_TEST(top_k_takes_padded_packed_and_paged_sequences) {
-  check_in_turn(STORAGE_KINDS, with_storage);
+  check_with_each_head(STORAGE_KINDS, with_storage);
 }
 
 /* With dO of one sign, a sum in the gradient's own type would soon stop growing. */

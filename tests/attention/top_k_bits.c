@@ -1,6 +1,8 @@
 /* What changes no bit of top-k attention: layouts, the batch, storage, and decoding. */
 #include "tests/attention/top_k_cases.h"
 
+enum { FEW_QUERIES = 64 }; /* with more, a second KV head would cost too much */
+
 static igh_attention_case busy_case(igt_head head, int64_t queries, int64_t group, int64_t slots) {
   igh_attention_case c = igt_top_k_case(head, queries, group, slots);
   c.options.mask = IG_MASK_CAUSAL;
@@ -84,7 +86,7 @@ static void check_batches(igh_attention_case c, int64_t other_queries) {
   batch.cu_seqlens_k = starts_k;
   batch.seq_q = starts_q[2];
   batch.seq_k = starts_k[2];
-  if (c.seq_q < IGT_BLOCK_QUERIES) {
+  if (c.seq_q < FEW_QUERIES) {
     batch.first_head_k = 0;
     batch.heads_k = 2;
     batch.heads_q *= 2;
@@ -120,6 +122,17 @@ Test(portable, top_k_gradients_of_several_blocks_of_queries_keep_their_bits_in_a
   c.operands[IGH_KEY_WEIGHTS].present = false;
   c.operands[IGH_DK].wide = true;
   check_batches(igt_with_summed_dv(c), 30);
+}
+
+/* Two parts, and shares of f32 with dV apart, leave a block only 70 queries. */
+Test(sm90, top_k_gradients_of_several_short_blocks_keep_their_bits_in_any_batch) {
+  igh_attention_case c = busy_case(igt_top_k_head(0), 74, 65, 4);
+  c.seq_k = 5;
+  c.top_k.empty_rows = 0.6;
+  c.options.mask = IG_MASK_NONE;
+  c.operands[IGH_KEY_WEIGHTS].present = c.sums_dv = false;
+  c.operands[IGH_DK].wide = c.operands[IGH_DV].wide = true;
+  check_batches(c, 9);
 }
 
 IGT_LARGE_TEST(top_k_gradients_of_long_sequences_keep_their_bits_in_any_batch) {

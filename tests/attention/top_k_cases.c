@@ -16,7 +16,7 @@ size_t igt_top_k_heads(void) {
 
 igt_head igt_top_k_head(size_t index) {
   const size_t first = has_gpu() || igt_backend() == IG_CUDA ? 0 : SIMULATED_FITTED;
-  return heads[first + index % igt_top_k_heads()];
+  return heads[first + index];
 }
 
 igh_attention_case igt_with_summed_dv(igh_attention_case c) {

@@ -13,7 +13,7 @@ typedef struct {
 } igt_head;
 
 /* The heads that this test's suite walks: the fitted ones for sm90, and others for portable. On a
- * GPU, both suites walk them all. `index` may be any, and deals them in turn. */
+ * GPU, both suites walk them all. */
 size_t igt_top_k_heads(void);
 igt_head igt_top_k_head(size_t index);
 

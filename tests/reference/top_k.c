@@ -67,10 +67,12 @@ static void add(ig_tensor to, int64_t to_first, ig_tensor from, int64_t from_fir
   }
 }
 
-static ig_tensor rows_of(ig_tensor like, ig_tensor from, const int64_t *rows, int64_t width) {
+static ig_tensor rows_of(ig_tensor like, ig_tensor from, const int64_t *rows, int64_t count) {
   const ig_tensor gathered = filled(like, 0);
-  for (int64_t r = 0; r < size_of(like) / width; r++)
+  for (int64_t r = 0; r < count; r++) {
+    const int64_t width = size_of(like) / count;
     add(gathered, r * width, from, rows[r] * width, width);
+  }
   return gathered;
 }
 
@@ -80,14 +82,14 @@ static trial gathered_trial(const trial *t, const choice *chosen) {
   const int64_t kv_head = chosen->row % usual.heads_k;
   const int64_t statistics[GROUP] = {statistic_of(chosen, 0), statistic_of(chosen, 1),
                                      statistic_of(chosen, 2)};
-  one.args.q = rows_of(one.args.q, t->args.q, &chosen->row, GROUP * usual.dim);
-  one.args.k = rows_of(one.args.k, t->args.k, chosen->keys, usual.dim);
-  one.args.v = rows_of(one.args.v, t->args.v, chosen->keys, usual.dim_v);
-  one.args.sink = rows_of(ig_tensor1(NULL, IG_F64, GROUP), t->args.sink, &kv_head, GROUP);
+  one.args.q = rows_of(one.args.q, t->args.q, &chosen->row, 1);
+  one.args.k = rows_of(one.args.k, t->args.k, chosen->keys, chosen->count);
+  one.args.v = rows_of(one.args.v, t->args.v, chosen->keys, chosen->count);
+  one.args.sink = rows_of(ig_tensor1(NULL, IG_F64, GROUP), t->args.sink, &kv_head, 1);
   one.args.softcap = t->args.softcap;
   one.args.scale = t->args.scale;
-  one.grads.d_o = rows_of(one.grads.d_o, t->grads.d_o, &chosen->row, GROUP * usual.dim_v);
-  one.grads.d_lse = rows_of(one.args.lse, t->grads.d_lse, statistics, 1);
+  one.grads.d_o = rows_of(one.grads.d_o, t->grads.d_o, &chosen->row, 1);
+  one.grads.d_lse = rows_of(one.args.lse, t->grads.d_lse, statistics, GROUP);
   one.grads.d_sink = blank(one.args.sink);
   return one;
 }
