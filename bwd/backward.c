@@ -55,7 +55,8 @@ static ig_status enqueue(ig_attention_plan *plan) {
   IG_TRY(ig_choose_variant(plan, IG_PASS_backward));
   IG_TRY(ig_plan_masks(plan));
   const bool paged = plan->problem.paged;
-  const ig_dtype dk_dtype = grads->dk.dtype;
+  /* An f32 dV would show the rounding of top-k's shares, as an f32 dK would. */
+  const ig_dtype dk_dtype = grads->dv.dtype == IG_F32 ? IG_F32 : grads->dk.dtype;
   ig_paged_backward pages;
   if (paged) IG_TRY(ig_gather_pages(plan, &pages));
   if (plan->layout.overflowed) return IG_OK; /* the call is refused for that */

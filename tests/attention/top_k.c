@@ -170,6 +170,16 @@ IGT_TEST(top_k_takes_padded_packed_and_paged_sequences) {
   check_with_each_head(STORAGE_KINDS, with_storage);
 }
 
+/* Every slot's share is the same, so they would all round alike. */
+IGT_TEST(an_f32_dv_of_top_k_shows_no_rounding_of_its_shares) {
+  igh_attention_case c = igt_top_k_case((igt_head){IG_BF16, 128, 128}, 2, 6, 51);
+  c.seq_k = 3;
+  c.data_seed = 41;
+  c.top_k.ids = IGH_ONE_ID;
+  c.operands[IGH_DV].wide = true;
+  igt_check(&c);
+}
+
 /* With dO of one sign, a sum in the gradient's own type would soon stop growing. */
 static void check_hot_key(igh_attention_case c) {
   c.top_k.has_hot_key = true;
