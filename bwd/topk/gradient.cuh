@@ -71,36 +71,52 @@ IG_DEVICE int share_column(int column) {
   return (column & ~(IG_SHARE_RUN - 2)) | (column & 6) << 2 | (column & 24) >> 2;
 }
 
-/* By a warp. Stores 64 columns, or the first `columns`, of the shares from `first_entry` on. Only
- * those with a bit in `seen` exist. */
-IG_DEVICE void store_shares(const ig_shares &shares, int64_t first_entry, uint32_t seen,
-                            int first_column, int columns, const float (&values)[IG_SLAB / 2]) {
-  const int lane = lane_index();
-  const int64_t first = (first_entry + row_in_warp(lane, 0)) * shares.width + first_column +
-                        lane % 4 * (IG_SHARE_RUN / 4);
-  const auto for_runs = [&](auto store) {
-    IG_UNROLL for (int run = 0; run < IG_SLAB; run += IG_SHARE_RUN) {
-      IG_UNROLL for (int half = 0; half < 2; half++) {
-        if ((seen >> row_in_warp(lane, half) & 1U) == 0 || run >= columns) continue;
-        store(first + (row_in_warp(0, half) * shares.width + run), &values[run / 2 + 2 * half]);
+/* A lane's two among a warp's 16 shares, of which only those with a bit in `seen` exist. */
+template <typename Value>
+class LaneShares {
+ public:
+  IG_DEVICE LaneShares(const ig_shares &shares, int64_t first_entry, uint32_t seen) {
+    const int lane = lane_index();
+    IG_UNROLL for (int half = 0; half < 2; half++) {
+      const int row = row_in_warp(lane, half);
+      starts_[half] = static_cast<Value *>(shares.values) +
+                      ((first_entry + row) * shares.width + int64_t{lane % 4} * (IG_SHARE_RUN / 4));
+      exists_[half] = (seen >> row & 1U) != 0;
+    }
+  }
+
+  /* By the warp. Stores 64 columns, or the runs that hold the first `columns`. */
+  IG_DEVICE void store(int first_column, int columns, const float (&values)[IG_SLAB / 2]) const {
+    constexpr int kVector = sizeof(Words) / sizeof(Value);
+    IG_UNROLL for (int half = 0; half < 2; half++) {
+      IG_UNROLL for (int run = 0; run < IG_SLAB; run += IG_SHARE_RUN) {
+        IG_UNROLL for (int first = 0; first < IG_SHARE_RUN / 4; first += kVector) {
+          const Words words = words_of(&values[run / 2 + 2 * first + 2 * half]);
+          if (!exists_[half] || run >= columns) continue;
+          *reinterpret_cast<Words *>(starts_[half] + first_column + run + first) = words;
+        }
       }
     }
-  };
-  if (shares.is_f32 != 0) {
-    for_runs([&](int64_t offset, const float *own) {
-      auto *quads = reinterpret_cast<Quad *>(static_cast<float *>(shares.values) + offset);
-      quads[0] = {{own[0], own[1], own[4], own[5]}};
-      quads[1] = {{own[8], own[9], own[12], own[13]}};
-    });
-  } else {
-    for_runs([&](int64_t offset, const float *own) {
-      *reinterpret_cast<Vector<uint32_t, 4> *>(static_cast<Bf16 *>(shares.values) + offset) = {
-          {ptx::pack<Bf16>(own[0], own[1]), ptx::pack<Bf16>(own[4], own[5]),
-           ptx::pack<Bf16>(own[8], own[9]), ptx::pack<Bf16>(own[12], own[13])}};
-    });
+    ptx::sync_warp();
   }
-  ptx::sync_warp();
-}
+
+ private:
+  using Words = Vector<uint32_t, 4>;
+
+  /* From the first of a row's pairs, which are four values apart. */
+  static IG_DEVICE Words words_of(const float *own) {
+    if constexpr (std::is_same_v<Value, float>) {
+      return {{ptx::float_bits(own[0]), ptx::float_bits(own[1]), ptx::float_bits(own[4]),
+               ptx::float_bits(own[5])}};
+    } else {
+      return {{ptx::pack<Value>(own[0], own[1]), ptx::pack<Value>(own[4], own[5]),
+               ptx::pack<Value>(own[8], own[9]), ptx::pack<Value>(own[12], own[13])}};
+    }
+  }
+
+  Value *starts_[2];
+  bool exists_[2];
+};
 
 }  // namespace ig::topk
 #endif

@@ -18,8 +18,9 @@ constexpr int kLoaderRegisters = 40, kConsumerRegisters = 232;
 constexpr int kOwnSlabs = IG_MAX_DIM_V / IG_SLAB / kConsumers;
 constexpr int kLastSlab = IG_MAX_DIM_V / IG_SLAB;
 
-/* The consumers' named barriers, in a step's order. */
-enum { kWeightsRead = 1, kHandedOver, kWeightsWritten };
+/* The consumers' named barriers, in a step's order. At the first, the keys have arrived, and both
+ * have done with the last step's weights. dP then runs while the first consumer makes P. */
+enum { kScoresStarted = 1, kHandedOver, kWeightsWritten };
 
 template <int kDim>
 struct BackwardMemory {
@@ -49,8 +50,6 @@ class Consumer {
     float dq[kOwnSlabs * IG_SLAB / 2] = {};
     Slab last_dq = {};
     IG_NO_UNROLL for (int tile = 0; tile < tiles; tile++) {
-      shared_.signals.k_pipeline.wait_full(keys_);
-      keys_.advance();
       if constexpr (kConsumer == 0) {
         write_weights(stats);
       } else {
@@ -78,21 +77,21 @@ class Consumer {
   }
 
   IG_DEVICE void hand_over(const HeadStats &stats) const {
+    ptx::named_sync(kScoresStarted, kConsumers * kWarpgroupSize);
     Scores d_weights;
     start_product<Element, IG_MAX_DIM_V>(d_weights, operand<Major::k>(shared_.rows.d_o),
                                          operand<Major::k>(shared_.rows.k[0]));
-    ptx::named_sync(kWeightsRead, kConsumers * kWarpgroupSize);
     finish_product<0>(d_weights);
     stats.subtract_delta(d_weights);
     IG_UNROLL for (int i = 0; i < kTileValues; i += 4) handed(i / 4) = quad_of(&d_weights[i]);
     ptx::named_arrive(kHandedOver, kConsumers * kWarpgroupSize);
   }
 
-  IG_DEVICE void write_weights(const HeadStats &stats) const {
-    ptx::named_arrive(kWeightsRead, kConsumers * kWarpgroupSize);
+  IG_DEVICE void write_weights(const HeadStats &stats) {
     Scores scores;
-    start_product<Element, kDim>(scores, operand<Major::k>(shared_.rows.q),
-                                 operand<Major::k>(shared_.rows.k[0]));
+    start_scores<Element>(scores, shared_.rows, shared_.signals, keys_);
+    keys_.advance();
+    ptx::named_arrive(kScoresStarted, kConsumers * kWarpgroupSize);
     const SlotBits seen = shared_.signals.seen(0);
     finish_product<0>(scores);
     Packed<IG_SLOT_TILE> rounded;
@@ -129,7 +128,7 @@ class Consumer {
     }
     finish_product<0>(dq);
     ptx::sync_warp();
-    shared_.signals.k_pipeline.release(0);
+    ptx::barrier_arrive_warp(&shared_.signals.keys_read[0]);
   }
 
   template <ig_operand kOperand, typename Heads>
@@ -145,14 +144,20 @@ class Consumer {
 
   IG_DEVICE void make_shares(uint32_t first_entry, uint32_t seen) {
     const ig_shares &shares = params_.shares;
+    if (shares.is_f32 != 0) return make_shares(LaneShares<float>(shares, first_entry, seen));
+    if constexpr (IsBf16<Element>::value) make_shares(LaneShares<Bf16>(shares, first_entry, seen));
+  }
+
+  template <typename Value>
+  IG_DEVICE void make_shares(const LaneShares<Value> &shares) {
     Slab share;
     const auto store = [&](int column) {
       finish_product<0>(share);
-      store_shares(shares, first_entry, seen, column, IG_SLAB, share);
+      shares.store(column, IG_SLAB, share);
     };
     constexpr int kFirst = kConsumer * kOwnSlabs;
-    if (shares.dv_column == 0) {
-      IG_NO_UNROLL for (int slab = kFirst; slab < kFirst + kOwnSlabs; slab++) {
+    if (params_.shares.dv_column == 0) {
+      IG_UNROLL for (int slab = kFirst; slab < kFirst + kOwnSlabs; slab++) {
         start_share<IG_SCORE_OPERAND>(share, shared_.rows.q, slab, false);
         start_share<IG_VALUE_OPERAND>(share, shared_.rows.d_o, slab, true);
         store(slab * IG_SLAB);
@@ -162,7 +167,7 @@ class Consumer {
         start_share<IG_SCORE_OPERAND>(share, shared_.rows.q, slab, false);
         store(slab * IG_SLAB);
         start_share<IG_VALUE_OPERAND>(share, shared_.rows.d_o, slab, false);
-        store(shares.dv_column + slab * IG_SLAB);
+        store(kDim + slab * IG_SLAB);
       }
     }
     if constexpr (kIsWide && kConsumer == 0) {

@@ -70,12 +70,21 @@ class PartShares {
       if (!has(operand, column)) continue;
       add(sums, operand, first, seen);
       if (shares.dv_column == 0) continue;
-      store_shares(shares, first, seen, operand * shares.dv_column + column,
-                   columns_from(operand, column), sums[0]);
+      store(first, seen, operand * shares.dv_column + column, columns_from(operand, column),
+            sums[0]);
       fill(sums[0], 0);
     }
     if (shares.dv_column != 0) return;
-    store_shares(shares, first, seen, column, columns_from(IG_SCORE_OPERAND, column), sums[0]);
+    store(first, seen, column, columns_from(IG_SCORE_OPERAND, column), sums[0]);
+  }
+
+  IG_DEVICE void store(int64_t first_entry, uint32_t seen, int first_column, int columns,
+                       const float (&sums)[kPanelValues]) const {
+    if (params_.shares.is_f32 != 0) {
+      LaneShares<float>(params_.shares, first_entry, seen).store(first_column, columns, sums);
+    } else {
+      LaneShares<Bf16>(params_.shares, first_entry, seen).store(first_column, columns, sums);
+    }
   }
 
   IG_DEVICE void add(float (&sums)[1][kPanelValues], int operand, int64_t first_entry,

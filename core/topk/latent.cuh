@@ -4,12 +4,17 @@
 #ifndef IG_CORE_TOPK_LATENT_CUH
 #define IG_CORE_TOPK_LATENT_CUH
 
+#include <cstddef>
+
 #include "core/sm90/pipeline.cuh"
 #include "core/sm90/tile.cuh"
 #include "core/topk/logits.cuh"
 #include "core/topk/query.cuh"
 
 namespace ig::topk {
+
+/* A tile of keys arrives in runs of slabs, so that its first product can follow them. */
+constexpr int kRuns = 3, kRunSlabs = 3;
 
 struct NoRows {};
 
@@ -31,14 +36,17 @@ struct LatentSignals {
   Item loading[kWarpgroupWarps]; /* each loader's copy, which spares its registers */
   uint16_t seen_by_warp[Rows::kStages][kWarpgroupWarps];
   Pipeline<Rows::kItems> item_pipeline;
-  /* An item's heads have arrived once its first keys have. */
-  Pipeline<Rows::kStages> k_pipeline;
+  /* An item's heads have arrived once its first run of keys has. */
+  Barrier arrived[Rows::kStages][kRuns], keys_read[Rows::kStages];
   Barrier heads_read;
 
   /* With the warps that release an item, a tile of keys, and the heads. */
   IG_DEVICE void init(int item_warps, int key_warps, int head_warps) {
     item_pipeline.init(item_warps);
-    k_pipeline.init(key_warps, kWarpgroupWarps);
+    IG_UNROLL for (int stage = 0; stage < Rows::kStages; stage++) {
+      IG_UNROLL for (Barrier &run : arrived[stage]) ptx::barrier_init(&run, kWarpgroupWarps);
+      ptx::barrier_init(&keys_read[stage], key_warps);
+    }
     ptx::barrier_init(&heads_read, head_warps);
   }
 
@@ -62,6 +70,64 @@ struct LatentSignals {
       item_pipeline.release(place.stage);
     }
   }
+};
+
+/* By a warpgroup. Starts Q K^T of a tile, each run as it arrives. */
+template <typename Element, typename Rows>
+IG_DEVICE void start_scores(Scores &scores, const Rows &rows, LatentSignals<Rows> &signals,
+                            PipelineState<Rows::kStages> keys) {
+  constexpr int kRunSteps = kRunSlabs * IG_SLAB / 16;
+  const auto q = operand<Major::k>(rows.q);
+  const auto k = operand<Major::k>(rows.k[keys.stage]);
+  IG_UNROLL for (int run = 0; run < kRuns; run++) {
+    ptx::barrier_wait(&signals.arrived[keys.stage][run], keys.parity);
+    ptx::wgmma_fence();
+    IG_UNROLL for (int step = run * kRunSteps; step < (run + 1) * kRunSteps; step++) {
+      if (step >= Rows::kDim / 16) break;
+      ptx::wgmma<Element, Major::k, Major::k>(scores, q.at(step), k.at(step), step > 0);
+    }
+    ptx::wgmma_commit();
+  }
+}
+
+/* The four rows of a tile in which a loader's lane copies one chunk of each slab. */
+class LaneRows {
+  static constexpr int kChunks = 8, kPassRows = kWarpSize / kChunks;
+  static constexpr int kPasses = IG_WARP_ROWS / kPassRows;
+  using Chunk = Vector<uint32_t, 4>;
+
+ public:
+  /* Lane l gives the offset of the warp's row l % 16. A row without its bit becomes zeros. */
+  IG_DEVICE LaneRows(const ig_tensor &tensor, int64_t offset, uint32_t existing) {
+    const int lane = lane_index();
+    const auto row = static_cast<int>(lane / kChunks);
+    const uint16_t *start = static_cast<const uint16_t *>(tensor.data) + offset;
+    IG_UNROLL for (int pass = 0; pass < kPasses; pass++) {
+      const int64_t address =
+          ptx::shuffle(reinterpret_cast<int64_t>(start), pass * kPassRows + row);
+      sources_[pass] = reinterpret_cast<const Chunk *>(address) + lane % kChunks;
+    }
+    existing_ = existing >> row;
+    target_ = (fresh_warp_index() * IG_WARP_ROWS + row) * kChunks + (lane % kChunks ^ row);
+  }
+
+  template <int kColumns>
+  IG_DEVICE void copy(Tile<kWarpgroupRows, kColumns> &tile, int first_slab = 0,
+                      int slabs = kColumns / IG_SLAB) const {
+    IG_UNROLL for (int pass = 0; pass < kPasses; pass++) {
+      const uint32_t target = (target_ ^ pass % 2 * kPassRows) + pass * kWarpSize;
+      IG_UNROLL for (int slab = first_slab; slab < first_slab + slabs; slab++) {
+        if (slab >= tile.kSlabs) break;
+        ptx::copy_async_if(true, reinterpret_cast<Chunk *>(tile.chunks[slab]) + target,
+                           sources_[pass] + ptrdiff_t{slab} * kChunks,
+                           (existing_ >> (pass * kPassRows) & 1U) != 0);
+      }
+    }
+  }
+
+ private:
+  const Chunk *sources_[kPasses];
+  uint32_t existing_, target_;
 };
 
 /* One of the four warps that load. Each takes 16 rows of every tile. */
@@ -100,8 +166,9 @@ class LatentLoader {
     item_.advance();
   }
 
-  static IG_DEVICE int first_row() { return static_cast<int>(fresh_warp_index()) * IG_WARP_ROWS; }
-  static IG_DEVICE int own_row() { return first_row() + lane_index() % IG_WARP_ROWS; }
+  static IG_DEVICE int own_row() {
+    return static_cast<int>(fresh_warp_index()) * IG_WARP_ROWS + lane_index() % IG_WARP_ROWS;
+  }
 
   IG_DEVICE void load(const Item &item) {
     const Query &query = item.query;
@@ -113,17 +180,26 @@ class LatentLoader {
       const int64_t offset = is_seen ? query.key_offset(k, query.place_of(inputs_.pages, id)) : 0;
       const uint32_t seen = ptx::ballot(is_seen);
       id = query.id_in(inputs_, (tile + 1) * IG_SLOT_TILE + own_row());
-      signals_.k_pipeline.wait_empty(keys_);
-      copy(rows_.k[keys_.stage], k, offset, seen);
-      if (tile == 0) load_heads(item);
+      const LaneRows rows(k, offset, seen);
+      ptx::barrier_wait(&signals_.keys_read[keys_.stage], keys_.parity ^ 1U);
+      IG_UNROLL for (int run = 0; run < kRuns; run++) {
+        rows.copy(rows_.k[keys_.stage], run * kRunSlabs, kRunSlabs);
+        ptx::copy_commit();
+      }
       if (lane_index() == 0) signals_.seen_by_warp[keys_.stage][fresh_warp_index()] = seen;
-      ptx::copy_commit();
-      ptx::copy_wait<0>();
-      ptx::fence_async_shared();
-      ptx::sync_warp();
-      ptx::barrier_arrive_warp(&signals_.k_pipeline.full[keys_.stage]);
+      if (tile == 0) load_heads(item);
+      announce();
     }
     ptx::sync_warp();
+  }
+
+  template <int kRun = 0>
+  IG_DEVICE void announce() const {
+    ptx::copy_wait<kRuns - 1 - kRun>();
+    ptx::fence_async_shared();
+    ptx::sync_warp();
+    ptx::barrier_arrive_warp(&signals_.arrived[keys_.stage][kRun]);
+    if constexpr (kRun + 1 < kRuns) announce<kRun + 1>();
   }
 
   IG_DEVICE void load_heads(const Item &item) {
@@ -132,31 +208,14 @@ class LatentLoader {
     const auto copy_operand = [&](auto &tile, ig_operand operand) {
       const ig_tensor &tensor = inputs_.operands[IG_QUERIES][operand];
       const int member = exists ? item.first_member + own_row() : 0;
-      copy(tile, tensor, item.query.offset_in(tensor, inputs_.group, member), existing);
+      LaneRows(tensor, item.query.offset_in(tensor, inputs_.group, member), existing).copy(tile);
     };
     heads_parity_ ^= 1U;
     ptx::barrier_wait(&signals_.heads_read, heads_parity_);
     copy_operand(rows_.q, IG_SCORE_OPERAND);
     if constexpr (Rows::kLoadsGradient) copy_operand(rows_.d_o, IG_VALUE_OPERAND);
-  }
-
-  /* Lane l gives the offset of the warp's row l % 16. A row without its bit becomes zeros. */
-  template <int kColumns>
-  static IG_DEVICE void copy(Tile<kWarpgroupRows, kColumns> &tile, const ig_tensor &tensor,
-                             int64_t offset, uint32_t existing) {
-    constexpr int kChunks = 8, kPassRows = kWarpSize / kChunks;
-    const int lane = lane_index();
-    const int chunk = lane % kChunks;
-    const int first = first_row();
-    IG_NO_UNROLL for (int pass = 0; pass < IG_WARP_ROWS; pass += kPassRows) {
-      const int row = pass + lane / kChunks;
-      const auto *source = reinterpret_cast<const Vector<uint32_t, 4> *>(
-          static_cast<const uint16_t *>(tensor.data) + ptx::shuffle(offset, row));
-      IG_UNROLL for (int slab = 0; slab < kColumns / IG_SLAB; slab++) {
-        ptx::copy_async_if(true, &tile.chunks[slab][first + row][chunk ^ row % kChunks],
-                           &source[slab * kChunks + chunk], (existing >> row & 1U) != 0);
-      }
-    }
+    ptx::copy_commit();
+    ptx::copy_wait<0>();
   }
 
   const ig_topk_inputs &inputs_;

@@ -62,7 +62,8 @@ def measure(
                 ours.call()  # a first call may load kernels
             else:
                 check(problem, ours, saved)
-            return timer.microseconds(ours.call)
+            # A long backward has more launches than a stream's queue holds.
+            return timer.microseconds(ours.call, may_wait=name == BACKWARD)
 
         def time_peer(_: str) -> float:
             run = partial(topk_passes.flash_mla_forward, problem)

@@ -256,15 +256,15 @@ BUGS = [
         "gather-wait",
         "Hopper's top-k loader announces a tile before its copies have ended",
         "core/topk/latent.cuh",
-        {"ptx::copy_wait<0>();": "ptx::copy_wait<1>();"},
+        {"ptx::copy_wait<kRuns - 1 - kRun>();": "ptx::copy_wait<kRuns - kRun>();"},
     ),
     Bug(
         "share-barrier",
-        "dP overwrites the weights while the other consumer still makes shares of them",
+        "No barrier between handing dP over and reading it",
         "bwd/topk/latent_backward.cu",
         {
-            "ptx::named_sync(kWeightsRead, kConsumers * kWarpgroupSize);": "",
-            "ptx::named_arrive(kWeightsRead, kConsumers * kWarpgroupSize);": "",
+            "ptx::named_sync(kHandedOver, kConsumers * kWarpgroupSize);": "",
+            "ptx::named_arrive(kHandedOver, kConsumers * kWarpgroupSize);": "",
         },
     ),
     Bug(

@@ -56,10 +56,8 @@ class Scorer {
 
  private:
   IG_DEVICE void step(HeadRows &rows, bool is_last) {
-    shared_.signals.k_pipeline.wait_full(keys_);
     Scores scores;
-    start_product<Element, kDim>(scores, operand<Major::k>(shared_.rows.q),
-                                 operand<Major::k>(shared_.rows.k[keys_.stage]));
+    start_scores<Element>(scores, shared_.rows, shared_.signals, keys_);
     const SlotBits seen = shared_.signals.seen(keys_.stage);
     keys_.advance();
     finish_product<0>(scores);
@@ -142,7 +140,7 @@ class Summer {
                              operand<Major::mn>(shared_.rows.k[stage_], slab), true);
     }
     finish_product<0>(sums);
-    shared_.signals.k_pipeline.release(stage_);
+    ptx::barrier_arrive_warp(&shared_.signals.keys_read[stage_]);
     stage_ ^= 1;
   }
 

@@ -50,14 +50,12 @@ class Weigher {
 
   IG_DEVICE void sum_heads(const HeadWeights &heads, bool is_last) {
     auto &signals = shared_.signals;
-    signals.k_pipeline.wait_full(keys_);
     Scores scores;
-    start_product<Element, kDim>(scores, operand<Major::k>(shared_.rows.q),
-                                 operand<Major::k>(shared_.rows.k[keys_.stage]));
+    start_scores<Element>(scores, shared_.rows, signals, keys_);
     const SlotBits seen = signals.seen(keys_.stage);
     finish_product<0>(scores);
     ptx::sync_warp();
-    signals.k_pipeline.release(keys_.stage);
+    ptx::barrier_arrive_warp(&signals.keys_read[keys_.stage]);
     if (is_last) ptx::barrier_arrive_warp(&signals.heads_read);
     heads.sum(scores, params_.inputs.terms, seen);
     const int lane = lane_index();
