@@ -34,8 +34,8 @@ static void deal_ids(igh_rows *test, const int64_t *lengths, igh_random random) 
   }
 }
 
-static void expect_documented_sums(const int64_t *lengths, int64_t rows) {
-  igh_rows_spec spec = {.rows = rows, .width = 4, .weighted = true};
+static void expect_documented_sums(const int64_t *lengths, int64_t rows, int64_t width) {
+  igh_rows_spec spec = {.rows = rows, .width = width, .weighted = true};
   for (int64_t row = 0; row < spec.rows; row++) spec.count += lengths[row];
   igh_rows want = igh_rows_new(spec);
   deal_ids(&want, lengths, (igh_random){5});
@@ -56,12 +56,20 @@ static void expect_documented_sums(const int64_t *lengths, int64_t rows) {
 
 Test(scatter_order, each_row_is_summed_by_the_documented_tree) {
   const int64_t lengths[] = {1, 63, 64, 65, 0, 128, 129, 16383, 16384, 16385, 2, 32768, 32833, 65};
-  expect_documented_sums(lengths, sizeof lengths / sizeof lengths[0]);
+  expect_documented_sums(lengths, sizeof lengths / sizeof lengths[0], 4);
+}
+
+/* On few multiprocessors, so many nodes make a warp take several slices of each. */
+Test(scatter_order, many_nodes_keep_to_the_documented_tree) {
+  enum { ROWS = 52 };
+  int64_t lengths[ROWS] = {1024, 1025, 1500, 64, 257, 321};
+  for (int row = 6; row < ROWS; row++) lengths[row] = 59 + 2 * row;
+  expect_documented_sums(lengths, ROWS, 164);
 }
 
 Test(scatter_order, one_launch_keeps_to_the_documented_tree) {
   const int64_t lengths[] = {1, 63, 64, 65, 0, 128, 129, 7001, 2, 739};
-  expect_documented_sums(lengths, sizeof lengths / sizeof lengths[0]);
+  expect_documented_sums(lengths, sizeof lengths / sizeof lengths[0], 4);
   cr_expect_not_null(strstr(ig_last_kernels(), "one launch"));
 }
 
