@@ -56,7 +56,7 @@ static ig_status enqueue(ig_attention_plan *plan) {
   IG_TRY(ig_plan_masks(plan));
   const bool paged = plan->problem.paged;
   /* An f32 dV would show the rounding of top-k's shares, as an f32 dK would. */
-  const ig_dtype dk_dtype = grads->dv.dtype == IG_F32 ? IG_F32 : grads->dk.dtype;
+  const ig_dtype gradient_dtype = grads->dv.dtype == IG_F32 ? IG_F32 : grads->dk.dtype;
   ig_paged_backward pages;
   if (paged) IG_TRY(ig_gather_pages(plan, &pages));
   if (plan->layout.overflowed) return IG_OK; /* the call is refused for that */
@@ -65,7 +65,7 @@ static ig_status enqueue(ig_attention_plan *plan) {
   IG_TRY(ig_stage_input(plan, &args->v, "v"));
   IG_TRY(ig_stage_input(plan, &grads->d_o, "d_o"));
   if (ig_has_key_ids(&plan->problem)) {
-    IG_TRY(ig_backward_topk(plan, dk_dtype));
+    IG_TRY(ig_backward_topk(plan, gradient_dtype));
     IG_TRY(clear_outside(plan, false));
   } else {
     IG_TRY(run_dense(plan, paged));

@@ -55,14 +55,13 @@ IG_DEVICE void compute_again(const ig_topk_lse_params &params, const Query &quer
   Softmax softmax;
   softmax.start_empty();
   bool saw_bad_id = false;
-  const int tiles = query.count_tiles(inputs, saw_bad_id);
+  const int tiles = Slots(inputs, query).count_tiles(saw_bad_id);
   IG_NO_UNROLL for (int tile = 0; tile < tiles; tile++) {
     const SlotBits seen = panels.start(tile, saw_bad_id);
     if (seen == 0) continue;
     Scores scores;
     panels.dots(scores, IG_SCORE_OPERAND);
-    make_logits(scores, inputs.terms, seen);
-    softmax.add(scores, inputs.terms, [](const auto & /*rescale*/) {});
+    add_tile(softmax, scores, inputs.terms, seen, [](const auto & /*rescale*/) {});
   }
   IG_UNROLL for (int half = 0; half < 2; half++) {
     const RowSums sums = softmax.sums(half);

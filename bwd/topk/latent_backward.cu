@@ -20,7 +20,7 @@ constexpr int kLastSlab = IG_MAX_DIM_V / IG_SLAB;
 
 /* The consumers' named barriers, in a step's order. At the first, the keys have arrived, and both
  * have done with the last step's weights. dP then runs while the first consumer makes P. */
-enum { kScoresStarted = 1, kHandedOver, kWeightsWritten };
+enum { kScoresStarted = 1, kWeightsWritten };
 
 template <int kDim>
 struct BackwardMemory {
@@ -29,6 +29,8 @@ struct BackwardMemory {
   Rows rows;
   /* dS and P. Before them, a warp's rows of both hold its dP - D. */
   Tile<IG_PART_HEADS, IG_SLOT_TILE> weights[IG_OPERANDS];
+  /* ptxas would move a named barrier ahead of the arithmetic that it should follow. */
+  Barrier handed_over[kWarpgroupWarps];
   LatentSignals<Rows> signals;
 };
 
@@ -45,8 +47,7 @@ class Consumer {
       : params_(params), shared_(shared) {}
 
   IG_DEVICE void run(const Item &item, int tiles) {
-    const int first_member = item.first_member + first_row();
-    const HeadStats stats(params_, item.query, first_member);
+    const HeadStats stats(params_, item.query, item.first_member + first_row());
     float dq[kOwnSlabs * IG_SLAB / 2] = {};
     Slab last_dq = {};
     IG_NO_UNROLL for (int tile = 0; tile < tiles; tile++) {
@@ -61,8 +62,8 @@ class Consumer {
       make_shares(item.index * params_.inputs.slots + tile * IG_SLOT_TILE + first_row(), seen);
     }
     if (tiles > 0) ptx::barrier_arrive_warp(&shared_.signals.heads_read);
-    if constexpr (kSumsLastSlab) store(item, first_member, kLastSlab, last_dq);
-    store(item, first_member, kConsumer * kOwnSlabs, dq);
+    if constexpr (kSumsLastSlab) store(item, kLastSlab, last_dq);
+    store(item, kConsumer * kOwnSlabs, dq);
   }
 
  private:
@@ -84,13 +85,13 @@ class Consumer {
     finish_product<0>(d_weights);
     stats.subtract_delta(d_weights);
     IG_UNROLL for (int i = 0; i < kTileValues; i += 4) handed(i / 4) = quad_of(&d_weights[i]);
-    ptx::named_arrive(kHandedOver, kConsumers * kWarpgroupSize);
+    ptx::sync_warp();
+    ptx::barrier_arrive_warp(&shared_.handed_over[first_row() / IG_WARP_ROWS]);
   }
 
   IG_DEVICE void write_weights(const HeadStats &stats) {
     Scores scores;
     start_scores<Element>(scores, shared_.rows, shared_.signals, keys_);
-    keys_.advance();
     ptx::named_arrive(kScoresStarted, kConsumers * kWarpgroupSize);
     const SlotBits seen = shared_.signals.seen(0);
     finish_product<0>(scores);
@@ -98,7 +99,11 @@ class Consumer {
     stats.weigh(scores, params_, seen, [&](int i, float even, float odd) {
       rounded.words[i / 8][i / 2 % 4] = ptx::pack<Element>(even, odd);
     });
-    ptx::named_sync(kHandedOver, kConsumers * kWarpgroupSize);
+    /* The compiler would put all that behind the barrier. */
+    ptx::pin(scores);
+    IG_UNROLL for (auto &words : rounded.words) ptx::pin(words);
+    ptx::barrier_wait(&shared_.handed_over[first_row() / IG_WARP_ROWS], keys_.parity);
+    keys_.advance();
     IG_UNROLL for (int first = 0; first < kTileValues; first += 4) {
       const Quad quad = handed(first / 4);
       IG_UNROLL for (int i = 0; i < 4; i++) scores[first + i] *= quad.at[i];
@@ -132,13 +137,12 @@ class Consumer {
   }
 
   template <ig_operand kOperand, typename Heads>
-  IG_DEVICE void start_share(Slab &share, const Heads &heads, int slab, bool add) {
-    const auto right = operand<Major::mn>(heads, slab);
+  IG_DEVICE void start_share(Slab &share, Heads heads, bool add) {
     if constexpr (kHoldsWeights) {
-      start_product<Element>(share, held_[kOperand], right, add);
+      start_product<Element>(share, held_[kOperand], heads, add);
     } else {
       start_product<Element, IG_PART_HEADS>(share, operand<Major::mn>(shared_.weights[kOperand]),
-                                            right, add);
+                                            heads, add);
     }
   }
 
@@ -158,29 +162,29 @@ class Consumer {
     constexpr int kFirst = kConsumer * kOwnSlabs;
     if (params_.shares.dv_column == 0) {
       IG_UNROLL for (int slab = kFirst; slab < kFirst + kOwnSlabs; slab++) {
-        start_share<IG_SCORE_OPERAND>(share, shared_.rows.q, slab, false);
-        start_share<IG_VALUE_OPERAND>(share, shared_.rows.d_o, slab, true);
+        start_share<IG_SCORE_OPERAND>(share, operand<Major::mn>(shared_.rows.q, slab), false);
+        start_share<IG_VALUE_OPERAND>(share, operand<Major::mn>(shared_.rows.d_o, slab), true);
         store(slab * IG_SLAB);
       }
     } else {
       IG_NO_UNROLL for (int slab = kFirst; slab < kFirst + kOwnSlabs; slab++) {
-        start_share<IG_SCORE_OPERAND>(share, shared_.rows.q, slab, false);
+        start_share<IG_SCORE_OPERAND>(share, operand<Major::mn>(shared_.rows.q, slab), false);
         store(slab * IG_SLAB);
-        start_share<IG_VALUE_OPERAND>(share, shared_.rows.d_o, slab, false);
+        start_share<IG_VALUE_OPERAND>(share, operand<Major::mn>(shared_.rows.d_o, slab), false);
         store(kDim + slab * IG_SLAB);
       }
     }
     if constexpr (kIsWide && kConsumer == 0) {
-      start_share<IG_SCORE_OPERAND>(share, shared_.rows.q, kLastSlab, false);
+      start_share<IG_SCORE_OPERAND>(share, operand<Major::mn>(shared_.rows.q, kLastSlab), false);
       store(kLastSlab * IG_SLAB);
     }
   }
 
   template <int kCount>
-  IG_DEVICE void store(const Item &item, int first_member, int slab, float (&dq)[kCount]) const {
+  IG_DEVICE void store(const Item &item, int slab, float (&dq)[kCount]) const {
     IG_UNROLL for (float &value : dq) value = ptx::fma(value, params_.dq.scale, 0);
-    store_heads<Element>(params_.dq, item.query, params_.inputs.group, first_member, slab * IG_SLAB,
-                         dq);
+    store_heads<Element>(params_.dq, item.query, params_.inputs.group,
+                         item.first_member + first_row(), slab * IG_SLAB, dq);
   }
 
   const ig_topk_backward_params &params_;
@@ -202,6 +206,7 @@ IG_DEVICE void latent_backward(const ig_topk_backward_params &params) {
   if (ptx::thread_index() == 0) {
     constexpr int kWarps = kConsumers * kWarpgroupWarps;
     shared.signals.init(kWarps, kWarps, kWarps);
+    for (Barrier &barrier : shared.handed_over) ptx::barrier_init(&barrier, 1);
     ptx::fence_barrier_init();
   }
   follow_previous_kernel();

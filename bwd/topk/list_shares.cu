@@ -20,16 +20,17 @@ IG_DEVICE void list_shares(const ig_topk_backward_params &params) {
     const bool exists = query.find(inputs, item / parts);
     const auto plane = static_cast<int>(item / parts / inputs.wave.rows);
     const int first_row = plane * inputs.geometry.rows[IG_KEYS] + query.sequence.k.start;
+    const Slots slots(inputs, query);
     int ids[IG_LISTED_SLOTS / kWarpSize];
     int slot = first + lane_index();
     IG_UNROLL for (int i = 0; i < IG_LISTED_SLOTS / kWarpSize; i++) {
-      ids[i] = exists ? query.id_in(inputs, slot + i * kWarpSize) : kNoKey;
+      ids[i] = exists ? slots.id_in(slot + i * kWarpSize) : kNoKey;
     }
     IG_UNROLL for (const int id : ids) {
       if (slot >= inputs.slots) break;
-      saw_bad_id |= exists && query.is_bad(id);
+      saw_bad_id |= exists && slots.is_bad(id);
       params.shares.rows[int64_t{item} * inputs.slots + slot] =
-          exists && query.sees(inputs.geometry, id) ? first_row + id : IG_NO_SHARE;
+          exists && slots.sees(id) ? first_row + id : IG_NO_SHARE;
       slot += kWarpSize;
     }
     ptx::sync_warp();

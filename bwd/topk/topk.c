@@ -51,7 +51,7 @@ static int32_t in_runs(int64_t columns) {
 
 /* One share can hold dK and dV if their terms have one scale. P is then divided by the power of two
  * next above the softmax's scale, and dS takes the rest. f16 holds that P only for some scales. */
-static void describe_shares(topk_call *call, ig_dtype dk_dtype) {
+static void describe_shares(topk_call *call, ig_dtype gradient_dtype) {
   const ig_attention_problem *problem = &call->plan->problem;
   const ig_attention_grads *grads = &problem->grads;
   const bool is_one =
@@ -62,7 +62,7 @@ static void describe_shares(topk_call *call, ig_dtype dk_dtype) {
   main->factors[IG_VALUE_OPERAND] = (float)(is_one ? 1 / scale : 1);
   main->dq = ig_topk_output(&grads->dq, (float)scale, grads->accumulate);
   main->shares =
-      (ig_shares){.is_f32 = problem->args.q.dtype != IG_BF16 || dk_dtype == IG_F32 ||
+      (ig_shares){.is_f32 = problem->args.q.dtype != IG_BF16 || gradient_dtype == IG_F32 ||
                             problem->dim < LEAST_ROUNDED_DIM || problem->dim_v < LEAST_ROUNDED_DIM,
                   .width = in_runs(problem->dim) + (is_one ? 0 : in_runs(problem->dim_v)),
                   .dv_column = is_one ? 0 : in_runs(problem->dim)};
@@ -157,12 +157,12 @@ static ig_status run_planes(topk_call *call, ig_wave wave) {
                              (int64_t)wave.planes * plan->geometry.rows[IG_KEYS], &call->keys);
 }
 
-ig_status ig_backward_topk(ig_attention_plan *plan, ig_dtype dk_dtype) {
+ig_status ig_backward_topk(ig_attention_plan *plan, ig_dtype gradient_dtype) {
   topk_call call = {.plan = plan};
   IG_TRY(ig_plan_topk(plan, &call.main.inputs));
   IG_TRY(write_stats(&call));
   if (call.main.inputs.wave.planes == 0) return IG_OK;
-  describe_shares(&call, dk_dtype);
+  describe_shares(&call, gradient_dtype);
   IG_TRY(ig_plan_waves(plan, &call.main.inputs, &call.main.shares, &call.waves));
   IG_TRY(take_buffers(&call));
   if (plan->dry) return IG_OK;

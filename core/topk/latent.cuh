@@ -173,13 +173,27 @@ class LatentLoader {
   IG_DEVICE void load(const Item &item) {
     const Query &query = item.query;
     const ig_tensor &k = inputs_.operands[IG_KEYS][IG_SCORE_OPERAND];
-    int id = query.id_in(inputs_, own_row());
-    IG_NO_UNROLL for (int tile = 0; tile < item.tiles; tile++, keys_.advance()) {
-      saw_bad_id_ |= query.is_bad(id);
-      const bool is_seen = query.sees(inputs_.geometry, id);
-      const int64_t offset = is_seen ? query.key_offset(k, query.place_of(inputs_.pages, id)) : 0;
+    const auto find_first_key = [&] {
+      return query.key_offset(k, {query.sequence.k.batch, query.sequence.k.start});
+    };
+    /* Reading the item in each step waits behind the products' reads of shared memory. Only the
+     * forward's loader has the registers to keep it. */
+    constexpr bool kKeeps = !Rows::kLoadsGradient;
+    const Slots kept(inputs_, query);
+    const int64_t kept_first_key = find_first_key();
+    const int tiles = item.tiles;
+    int id = kept.id_in(own_row());
+    IG_NO_UNROLL for (int tile = 0; tile < tiles; tile++, keys_.advance()) {
+      const Slots slots = kKeeps ? kept : Slots(inputs_, query);
+      saw_bad_id_ |= slots.is_bad(id);
+      const bool is_seen = slots.sees(id);
+      const int64_t first_key = kKeeps ? kept_first_key : find_first_key();
+      int64_t offset = is_seen ? first_key + id * k.strides[IG_AXIS_ROW] : 0;
+      if (is_seen && inputs_.pages.rows != 0) {
+        offset = query.key_offset(k, query.place_of(inputs_.pages, id));
+      }
       const uint32_t seen = ptx::ballot(is_seen);
-      id = query.id_in(inputs_, (tile + 1) * IG_SLOT_TILE + own_row());
+      id = slots.id_in((tile + 1) * IG_SLOT_TILE + own_row());
       const LaneRows rows(k, offset, seen);
       ptx::barrier_wait(&signals_.keys_read[keys_.stage], keys_.parity ^ 1U);
       IG_UNROLL for (int run = 0; run < kRuns; run++) {

@@ -13,7 +13,7 @@ constexpr int kTileValues = IG_SLOT_TILE / 2; /* of one lane */
 using Scores = float[kTileValues];
 using SlotBits = uint64_t; /* one for each slot of a tile whose key is seen */
 constexpr SlotBits kAllSlots = ~SlotBits{0};
-using Softmax = OnlineSoftmax<true, kUsualSlackBits, true>;
+using Softmax = OnlineSoftmax<true>;
 
 IG_DEVICE int slot_of_value(int lane, int i) { return i / 4 * 8 + lane % 4 * 2 + i % 2; }
 
@@ -34,10 +34,19 @@ IG_DEVICE void cap(float (&scores)[kCount], const ig_score_terms &terms) {
 }
 
 template <int kCount>
-IG_DEVICE void make_logits(float (&scores)[kCount], const ig_score_terms &terms, SlotBits seen) {
+IG_DEVICE void make_logits(float (&scores)[kCount], const ig_score_terms &terms) {
   cap(scores, terms);
   IG_UNROLL for (float &score : scores) score *= terms.first_factor;
+}
+
+/* Turns a tile's scores into weights. If a shift moves, it first calls rescale(Softmax::Rescale).
+ */
+template <typename Rescale>
+IG_DEVICE void add_tile(Softmax &softmax, Scores &scores, const ig_score_terms &terms,
+                        SlotBits seen, Rescale rescale) {
+  if (terms.is_natural != 0) make_logits(scores, terms);
   hide_slots(scores, seen, -kInfinity);
+  softmax.add(scores, terms, rescale);
 }
 
 /* An LSE of +inf stands for a row that has no weights. */

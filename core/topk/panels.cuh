@@ -96,12 +96,13 @@ class Panels {
 
   /* If it returns no slot, the tile is over. */
   IG_DEVICE SlotBits start(int tile, bool &saw_bad_id) {
+    const Slots slots(inputs_, query_);
     SlotBits seen = 0;
     int own = kNoKey;
     IG_UNROLL for (int half = 0; half < 2; half++) {
-      const int id = query_.id_in(inputs_, tile * IG_SLOT_TILE + half * kWarpSize + lane_index());
-      const bool is_seen = query_.sees(inputs_.geometry, id);
-      saw_bad_id |= query_.is_bad(id);
+      const int id = slots.id_in(tile * IG_SLOT_TILE + half * kWarpSize + lane_index());
+      const bool is_seen = slots.sees(id);
+      saw_bad_id |= slots.is_bad(id);
       seen |= SlotBits{ptx::ballot(is_seen)} << (half * kWarpSize);
       if (is_seen && half == static_cast<int>(fresh_warp_index())) own = id;
     }

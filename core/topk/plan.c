@@ -42,6 +42,8 @@ ig_status ig_plan_topk(ig_attention_plan *plan, ig_topk_inputs *inputs) {
       .slots = (int32_t)args->key_ids.shape[3],
       .group = (int32_t)group,
       .wave = {.planes = (uint32_t)planes, .rows = (int32_t)rows}};
+  /* Without shaping, the softmax applies the scale in the fma that it has anyway. */
+  inputs->terms.is_natural = ig_logit_options(problem) != 0;
   if (plan->dry) return IG_OK;
   ig_note_kernels("top-k %s", ig_dtype_name(args->q.dtype));
   if (is_latent(plan)) ig_note_kernels("fitted to %d/%d", (int)problem->dim, (int)problem->dim_v);

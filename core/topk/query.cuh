@@ -50,22 +50,6 @@ struct Query {
     return row_offset(tensor, sequence.q, key_head, row) + slot * tensor.strides[3];
   }
 
-  /* The id in a slot; kNoKey for any negative one, and past the last slot. */
-  IG_DEVICE int id_in(const ig_topk_inputs &inputs, int slot) const {
-    if (slot >= inputs.slots) return kNoKey;
-    const int64_t offset = slot_offset(inputs.ids, slot);
-    if (inputs.ids.dtype == IG_I32) return static_cast<const int32_t *>(inputs.ids.data)[offset];
-    const int64_t id = static_cast<const int64_t *>(inputs.ids.data)[offset];
-    return id < 0 ? kNoKey : static_cast<int>(lesser<int64_t>(id, INT32_MAX));
-  }
-
-  IG_DEVICE bool is_bad(int id) const { return id >= sequence.k.count; }
-
-  IG_DEVICE bool sees(const ig_geometry &geometry, int id) const {
-    const Mask mask = Mask::of(geometry, sequence);
-    return mask.band_keys(row).holds(id) || Span{0, mask.sink_end(row)}.holds(id);
-  }
-
   /* Of a key that it sees. */
   IG_DEVICE KeyPlace place_of(const ig_pages &pages, int key) const {
     const Rows &keys = sequence.k;
@@ -77,25 +61,6 @@ struct Query {
 
   IG_DEVICE int64_t key_offset(const ig_tensor &tensor, KeyPlace place) const {
     return row_offset(tensor, {place.batch, 0, 0}, key_head, place.row);
-  }
-
-  /* By a warp: the tiles of slots up to the last in which it sees a key. A short sequence leaves
-   * most slots empty. `saw_bad_id` learns of the tiles after those. */
-  IG_DEVICE int count_tiles(const ig_topk_inputs &inputs, bool &saw_bad_id) const {
-    constexpr int kInFlight = 4;
-    IG_NO_UNROLL for (int end = tiles_for(inputs.slots, kWarpSize); end > 0; end -= kInFlight) {
-      int ids[kInFlight];
-      IG_UNROLL for (int i = 0; i < kInFlight; i++) {
-        ids[i] = id_in(inputs, greater(end - 1 - i, 0) * kWarpSize + lane_index());
-      }
-      IG_UNROLL for (int i = 0; i < kInFlight; i++) {
-        saw_bad_id |= is_bad(ids[i]);
-        if (ptx::any(sees(inputs.geometry, ids[i]))) {
-          return tiles_for((end - i) * kWarpSize, IG_SLOT_TILE);
-        }
-      }
-    }
-    return 0;
   }
 
  private:
@@ -123,6 +88,54 @@ struct Query {
   }
 };
 
+/* A query's slots. It keeps all that it needs in registers. */
+class Slots {
+ public:
+  IG_DEVICE Slots(const ig_topk_inputs &inputs, const Query &query)
+      : inputs_(inputs), first_(query.slot_offset(inputs.ids, 0)), keys_(query.sequence.k.count) {
+    const Mask mask = Mask::of(inputs.geometry, query.sequence);
+    band_ = mask.band_keys(query.row);
+    sink_end_ = mask.sink_end(query.row);
+  }
+
+  /* Any negative id, and any slot past the last, gives a negative one. */
+  IG_DEVICE int id_in(int slot) const {
+    if (slot >= inputs_.slots) return kNoKey;
+    const ig_tensor &ids = inputs_.ids;
+    const int64_t offset = first_ + slot * ids.strides[3];
+    if (ids.dtype == IG_I32) return static_cast<const int32_t *>(ids.data)[offset];
+    const int64_t id = static_cast<const int64_t *>(ids.data)[offset];
+    return id < 0 ? kNoKey : static_cast<int>(lesser<int64_t>(id, INT32_MAX));
+  }
+
+  IG_DEVICE bool is_bad(int id) const { return id >= keys_; }
+  IG_DEVICE bool sees(int id) const { return band_.holds(id) || Span{0, sink_end_}.holds(id); }
+
+  /* By a warp: the tiles up to the last in which it sees a key. A short sequence leaves most slots
+   * empty. `saw_bad_id` learns of the tiles after those. */
+  IG_DEVICE int count_tiles(bool &saw_bad_id) const {
+    constexpr int kInFlight = 4;
+    IG_NO_UNROLL for (int end = tiles_for(inputs_.slots, kWarpSize); end > 0; end -= kInFlight) {
+      int ids[kInFlight];
+      IG_UNROLL for (int i = 0; i < kInFlight; i++) {
+        ids[i] = id_in(greater(end - 1 - i, 0) * kWarpSize + lane_index());
+      }
+      IG_UNROLL for (int i = 0; i < kInFlight; i++) {
+        saw_bad_id |= is_bad(ids[i]);
+        if (ptx::any(sees(ids[i]))) return tiles_for((end - i) * kWarpSize, IG_SLOT_TILE);
+      }
+    }
+    return 0;
+  }
+
+ private:
+  const ig_topk_inputs &inputs_;
+  const int64_t first_;
+  const int keys_;
+  Span band_;
+  int sink_end_;
+};
+
 /* By a warp. */
 IG_DEVICE void report_bad_ids(const ig_topk_inputs &inputs, bool saw_bad_id) {
   if (ptx::any(saw_bad_id) && inputs.faults != nullptr && lane_index() == 0) {
@@ -145,7 +158,7 @@ struct Item {
     index = at;
     first_member = static_cast<int>(at % each) * kHeads;
     if (!query.find(inputs, at / each)) return false;
-    tiles = query.count_tiles(inputs, saw_bad_id);
+    tiles = Slots(inputs, query).count_tiles(saw_bad_id);
     return true;
   }
 

@@ -244,13 +244,13 @@ BUGS = [
         "slot-tail",
         "A top-k kernel reads one id past a query's last slot",
         "core/topk/query.cuh",
-        {"if (slot >= inputs.slots) return kNoKey;": "if (slot > inputs.slots) return kNoKey;"},
+        {"if (slot >= inputs_.slots) return kNoKey;": "if (slot > inputs_.slots) return kNoKey;"},
     ),
     Bug(
         "slot-id",
         "An id equal to the number of keys is not reported",
         "core/topk/query.cuh",
-        {"return id >= sequence.k.count;": "return id > sequence.k.count;"},
+        {"return id >= keys_;": "return id > keys_;"},
     ),
     Bug(
         "gather-wait",
@@ -260,12 +260,9 @@ BUGS = [
     ),
     Bug(
         "share-barrier",
-        "No barrier between handing dP over and reading it",
+        "The top-k backward does not wait for the other consumer's dP",
         "bwd/topk/latent_backward.cu",
-        {
-            "ptx::named_sync(kHandedOver, kConsumers * kWarpgroupSize);": "",
-            "ptx::named_arrive(kHandedOver, kConsumers * kWarpgroupSize);": "",
-        },
+        {"ptx::barrier_wait(&shared_.handed_over[first_row() / IG_WARP_ROWS], keys_.parity);": ""},
     ),
     Bug(
         "share-row",

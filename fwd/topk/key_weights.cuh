@@ -26,7 +26,7 @@ class HeadWeights {
   /* Leaves each slot's sum over the heads in the place of its first row's score. */
   template <int kCount>
   IG_DEVICE void sum(float (&scores)[kCount], const ig_score_terms &terms, SlotBits seen) const {
-    make_logits(scores, terms, kAllSlots);
+    make_logits(scores, terms);
     IG_UNROLL for (int i = 0; i < kCount; i++) {
       scores[i] = exists_[half_of(i)] ? weight_of(scores[i], lse_[half_of(i)]) : 0;
     }

@@ -39,9 +39,8 @@ class HeadRows {
 
   /* Turns a tile's scores into weights, and returns the factors for the sums before it. */
   IG_DEVICE Factors add(Scores &scores, const ig_score_terms &terms, SlotBits seen) {
-    make_logits(scores, terms, seen);
     Factors factors = {{1, 1}};
-    softmax_.add(scores, terms, [&](const Softmax::Rescale &rescale) {
+    add_tile(softmax_, scores, terms, seen, [&](const Softmax::Rescale &rescale) {
       factors = {{rescale.factor[0], rescale.factor[1]}};
     });
     return factors;
