@@ -3,6 +3,8 @@
 #ifndef IG_CORE_TOPK_PANELS_CUH
 #define IG_CORE_TOPK_PANELS_CUH
 
+#include <cstddef>
+
 #include "core/attention/segments.cuh"
 #include "core/portable/products.cuh"
 #include "core/topk/logits.cuh"
@@ -133,7 +135,7 @@ class Panels {
     auto &quads = memory_.scores[operand];
     const int lane = lane_index();
     IG_UNROLL for (int i = 0; i < 2; i++) quads[2 * warp_index() + i][lane] =
-        quad_of(&own[0][4 * i]);
+        quad_of(&own[0][ptrdiff_t{4} * i]);
     ptx::sync_block();
     IG_UNROLL for (int i = 0; i < kTileValues; i++) scores[i] = quads[i / 4][lane].at[i % 4];
   }
@@ -177,8 +179,9 @@ class Panels {
       }
     } else {
       IG_UNROLL for (int strip = 0; strip < kWarps; strip++) {
-        portable::add_weighted(sums, reinterpret_cast<const WarpScores &>(weights[strip * kRun]),
-                               panel.slots[strip]);
+        portable::add_weighted(
+            sums, reinterpret_cast<const WarpScores &>(weights[ptrdiff_t{strip} * kRun]),
+            panel.slots[strip]);
       }
     }
   }

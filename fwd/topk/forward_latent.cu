@@ -66,7 +66,7 @@ class Scorer {
     Packed<IG_SLOT_TILE> weights;
     weights.template round<Element>(scores);
     hand_over([&](int lane) {
-      IG_UNROLL for (int step = 0; step < weights.kSteps; step++) {
+      IG_UNROLL for (int step = 0; step < Packed<IG_SLOT_TILE>::kSteps; step++) {
         const auto &words = weights.words[step];
         handover_.weights[step][lane] = {{words[0], words[1], words[2], words[3]}};
       }
@@ -126,7 +126,7 @@ class Summer {
     Packed<IG_SLOT_TILE> weights;
     Factors factors = {};
     take_over([&](int lane) {
-      IG_UNROLL for (int step = 0; step < weights.kSteps; step++) {
+      IG_UNROLL for (int step = 0; step < Packed<IG_SLOT_TILE>::kSteps; step++) {
         const Vector<uint32_t, 4> words = handover_.weights[step][lane];
         IG_UNROLL for (int i = 0; i < 4; i++) weights.words[step][i] = words.at[i];
       }
