@@ -54,10 +54,10 @@ static ig_status backward(ig_call *call, const ig_attention *attention,
   IG_TRY(ig_check_backward(call, attention, grads, &problem));
   IG_TRY(ig_check_overlaps(call));
   ig_attention_pass *run = on_cpu(call) ? ig_reference_backward : ig_device_backward;
-  if (query == NULL || !problem.sums_dv) {
+  if (query == NULL || !problem.sums_dv || problem.grads.dk.data != NULL) {
     return run(&call->context, &problem, query);
   }
-  /* The call may yet come with pointers that are apart. */
+  /* The real pointers may yet be apart. */
   size_t summed = 0;
   size_t apart = 0;
   IG_TRY(run(&call->context, &problem, &summed));
