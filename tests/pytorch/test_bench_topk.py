@@ -27,7 +27,7 @@ SETS = {
 
 
 class OneMicrosecond:
-    def microseconds(self, call):
+    def microseconds(self, call, may_wait=False):
         call()
         return 1.0
 
