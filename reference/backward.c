@@ -108,7 +108,8 @@ static void query_gradients(const ig_ref_call *call, const ig_ref_sequence *sequ
     ig_ref_clear(dq[t], dim);
   }
   ig_ref_key_walk walk;
-  for (int64_t first = queries.begin; first < queries.end; first = walk.queries.end) {
+  for (int64_t t = 0; t < count; t = walk.queries.end - queries.begin) {
+    const int64_t first = queries.begin + t;
     ig_ref_start_keys(&head, first, queries.end, &walk);
     while (ig_ref_walk_keys(&head, &walk)) {
       for (int64_t i = first; i < walk.queries.end; i++) {
@@ -359,8 +360,7 @@ ig_status ig_reference_backward(const ig_context *context, const ig_attention_pr
   ig_ref_announce();
   ig_ref_call call = ig_ref_call_begin(context, problem);
   call.row_terms = (ig_ref_row_terms *)workspace;
-  if (ig_has_key_ids(problem) && workspace != NULL)
-    ig_ref_list_slots(&call, workspace + slot_lists);
+  if (ig_has_key_ids(problem) && layout.bytes > 0) ig_ref_list_slots(&call, workspace + slot_lists);
   ig_ref_walk(&call, IG_REF_QUERIES, query_gradients, unused_query);
   if (pages > 0) {
     page_gradients(&call, (ig_ref_page_users){(int64_t *)(workspace + first_users),
