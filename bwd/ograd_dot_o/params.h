@@ -28,7 +28,7 @@ typedef struct {
   int32_t defers;  /* DqDkDv writes the statistics of ordinary rows; see ig_deferred_stats */
 } ig_ograd_dot_o_params;
 
-/* OGradDotO is bound by memory, and leaves the tensor cores idle. So in a large call the first few
+/* OGradDotO is bound by memory, and leaves the tensor cores idle. So in a large call a few
  * blocks of DqDkDv write the statistics, by ascending sequence and head, while the others start.
  * A chunk is this many rows of one head and one slab, or half as many of two. */
 enum { IG_STATS_CHUNK_ROWS = 64 };
