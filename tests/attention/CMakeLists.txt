@@ -7,5 +7,5 @@ ig_add_suite(attention accuracy.c batches.c blocks.c decode.c dropout.c hard_cas
              wide.c workspace.c)
 target_link_libraries(test_attention PRIVATE curand_draws isograd_harness Threads::Threads)
 
-ig_add_suite(judge fused.c identities.c judge.c judged_serving.c judged_top_k.c)
+ig_add_suite(judge fused.c identities.c judge.c judged_serving.c judged_top_k.c on_cpu.c)
 target_link_libraries(test_judge PRIVATE isograd_harness)

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "fuzz/harness/attention_cut.h"
+#include "tests/attention/on_cpu.h"
 
 static igh_attention_case causal_case(void) {
   return (igh_attention_case){.dtype = IG_BF16,
@@ -13,14 +14,6 @@ static igh_attention_case causal_case(void) {
                               .heads_k = 1,
                               .dim = 4,
                               .options.mask = IG_MASK_CAUSAL};
-}
-
-static igh_attention *run_on_cpu(const igh_attention_case *c) {
-  igh_text report = {0};
-  igh_attention *run = igh_attention_new(IG_CPU, c);
-  cr_assert(igh_attention_run(run, &report) && igh_attention_judge(run, &report), "%s",
-            report.data);
-  return run;
 }
 
 Test(serving, the_judge_wants_a_shared_rows_sum_and_an_unused_rows_zero) {
@@ -47,16 +40,8 @@ Test(serving, the_judge_wants_a_shared_rows_sum_and_an_unused_rows_zero) {
 Test(serving, a_cut_fails_on_one_bit_of_o_or_lse) {
   const igh_attention_case whole_case = causal_case();
   igh_attention *whole = run_on_cpu(&whole_case);
-  igh_cut cut = {.whole = whole,
-                 .sequence = 1,
-                 .count = 2,
-                 .chunks = {{0, 5}, {5, 1}},
-                 .packed = true,
-                 .pages.rows = 3};
-  cr_assert(igh_cut_is_equivalent(&cut));
-  const igh_attention_case c = igh_cut_case(&cut);
-  igh_attention *run = igh_attention_new(IG_CPU, &c);
-  igh_cut_copy_inputs(&cut, run);
+  igh_cut cut;
+  igh_attention *run = cut_in_two_on_cpu(whole, &cut);
   igh_text report = {0};
   cr_assert(igh_attention_run(run, &report) && igh_cut_same_bits(&cut, run, &report), "%s",
             report.data);

@@ -5,6 +5,7 @@
 
 #include "fuzz/harness/attention_cut.h"
 #include "fuzz/harness/attention_ids.h"
+#include "tests/attention/on_cpu.h"
 
 enum { SLOTS = 8 };
 
@@ -25,16 +26,6 @@ static igh_attention_case with_summed_dv(igh_attention_case c) {
   c.v_equals_k = c.sums_dv = true;
   c.inputs = IGH_V_IN_K;
   return c;
-}
-
-static igh_attention *run_on_cpu(const igh_attention_case *c) {
-  igh_text report = {0};
-  igh_attention_describe(c, &report);
-  igh_attention *run = igh_attention_new(IG_CPU, c);
-  cr_assert(igh_attention_run(run, &report) && igh_attention_judge(run, &report) &&
-                igh_attention_keeps_identities(run, &report),
-            "%s", report.data);
-  return run;
 }
 
 Test(top_k, the_reference_passes_under_every_option, .timeout = 600) {
@@ -154,16 +145,8 @@ Test(top_k, a_cut_and_a_batch_fail_on_one_bit_of_key_weights) {
   igh_attention_case c = top_k_case(IGH_ANY_IDS);
   c.options.mask = IG_MASK_CAUSAL;
   igh_attention *whole = run_on_cpu(&c);
-  igh_cut cut = {.whole = whole,
-                 .sequence = 1,
-                 .count = 2,
-                 .chunks = {{0, 5}, {5, 1}},
-                 .packed = true,
-                 .pages.rows = 3};
-  cr_assert(igh_cut_is_equivalent(&cut));
-  const igh_attention_case cut_case = igh_cut_case(&cut);
-  igh_attention *chunks = igh_attention_new(IG_CPU, &cut_case);
-  igh_cut_copy_inputs(&cut, chunks);
+  igh_cut cut;
+  igh_attention *chunks = cut_in_two_on_cpu(whole, &cut);
   c.sequences = c.heads_k = c.first_sequence = c.first_head_k = 1;
   c.heads_q = 3;
   igh_attention *alone = run_on_cpu(&c);
