@@ -32,5 +32,5 @@ case ${1-} in
     need clang-tidy
     exec clang-tidy --quiet -p="$folder/cmake" "$root"/drivers/pytorch/binding/*.cpp
     ;;
-  *) exec python3 -m pytest -q -rs "$root/tests/pytorch" "$@" ;;
+  *) exec python3 -m pytest -q -rsfE "$root/tests/pytorch" "$@" ;;
 esac
