@@ -63,12 +63,12 @@ def token_ids(*shape):
     return torch.randint(1, VOCABULARY, shape, generator=torch.Generator().manual_seed(1))
 
 
-def train_step(model, used=None, **inputs):
+def train_step(model, used=None, label_shift=0, **inputs):
     """The logits of the used tokens, and the gradients of a loss on them."""
     inputs = {k: v.to(model.device) if torch.is_tensor(v) else v for k, v in inputs.items()}
     logits = model(**inputs).logits
     logits = logits.flatten(0, 1) if used is None else logits[used.bool()]
-    labels = token_ids(len(logits)).to(model.device)
+    labels = token_ids(len(logits)).roll(label_shift).to(model.device)
     torch.nn.functional.cross_entropy(logits.float(), labels).backward()
     return {"logits": logits.detach()} | {n: p.grad for n, p in model.named_parameters()}
 

@@ -15,6 +15,8 @@ from test_transformers import DOCUMENTS, PADDINGS, compiled, one_by_one, positio
 from transformers.models.deepseek_v32.modeling_deepseek_v32 import DeepseekV32Attention
 
 PICKS = 7
+# Eager's largest error in so few values is no steady bound, unless there are several losses.
+SHORT, LOSSES = 256, 8
 # Each token takes every expert, and the indexer has many heads, so that no choice rests on a tie.
 COMMON = {
     "n_routed_experts": 4,
@@ -93,6 +95,20 @@ def learned(results):
     return {name: got for name, got in results.items() if got is not None and got.any()}
 
 
+def step_with_losses(padding):
+    """A short gradient gets a row for each loss."""
+
+    def step(model):
+        runs = []
+        for shift in range(LOSSES):
+            model.zero_grad()
+            runs.append(step_with(padding, label_shift=shift)(model))
+        short = [name for name, got in runs[0].items() if got.numel() <= SHORT]
+        return runs[0] | {name: torch.stack([run[name] for run in runs]) for name in short}
+
+    return step
+
+
 def check(family, device, step, dtype=torch.float32, **changes):
     changes = FAMILIES[family] | changes
     got = step(make_model(family, "isograd", device, dtype, **changes))
@@ -108,8 +124,8 @@ def test_a_latent_model_trains_on_its_latents(device, calls, family, padding):
 
 @pytest.mark.parametrize("padding", ["none", "right", "left"])
 def test_compressed_keys_are_listed(device, calls, padding):
-    check("deepseek_v4", device, step_with(padding))
-    assert calls == [(1, 64, WINDOW + more, True) for more in (PICKS, TOKENS // 8, 0)]
+    check("deepseek_v4", device, step_with_losses(padding))
+    assert calls == [(1, 64, WINDOW + more, True) for more in (PICKS, TOKENS // 8, 0)] * LOSSES
 
 
 def test_the_hopper_shape_in_bf16(device, calls):
@@ -134,7 +150,7 @@ def test_compressed_keys_in_the_hopper_shape(device, calls):
 
     def step(model):
         """The gradient of a short vector is too few samples for a bound."""
-        return {name: got for name, got in step_with("left")(model).items() if got.numel() > 256}
+        return {name: got for name, got in step_with("left")(model).items() if got.numel() > SHORT}
 
     check("deepseek_v4", device, step, torch.bfloat16, **changes)
     assert {call[:2] for call in calls} == {(1, 512)} and all(call[3] for call in calls)
