@@ -66,13 +66,33 @@ class HeadStats {
   float delta_[2] = {};
 };
 
+/* That of slot 0, for an item of so many heads. */
+IG_DEVICE uint32_t first_entry_of(const ig_topk_backward_params &params, const Item &item,
+                                  int heads) {
+  const ig_topk_inputs &inputs = params.inputs;
+  const uint32_t query = item.index / Item::items_of_query(inputs, heads);
+  return (query * Item::items_of_query(inputs, params.shares.heads) +
+          item.first_member / params.shares.heads) *
+         inputs.slots;
+}
+
+/* The second part of a share is added to the first. */
+IG_DEVICE bool is_second_part(const ig_shares &shares, int first_member) {
+  return (first_member & (shares.heads - 1)) != 0;
+}
+
 /* Where the column of a gradient lies in a share, and the other way round. */
 IG_DEVICE int share_column(int column) {
   return (column & ~(IG_SHARE_RUN - 2)) | (column & 6) << 2 | (column & 24) >> 2;
 }
 
-/* A lane's two among a warp's 16 shares, of which only those with a bit in `seen` exist. */
-template <typename Value>
+using ShareWords = Vector<uint32_t, 4>;
+
+IG_DEVICE void overwrite(ShareWords *place, const ShareWords &words) { *place = words; }
+
+/* A lane's two among a warp's 16 shares, of which only those with a bit in `seen` exist. One lane
+ * puts both parts of a value, so the second needs no barrier. */
+template <typename Value, void (*kPut)(ShareWords *, const ShareWords &) = overwrite>
 class LaneShares {
  public:
   IG_DEVICE LaneShares(const ig_shares &shares, int64_t first_entry, uint32_t seen) {
@@ -87,13 +107,13 @@ class LaneShares {
 
   /* By the warp. Stores 64 columns, or the runs that hold the first `columns`. */
   IG_DEVICE void store(int first_column, int columns, const float (&values)[IG_SLAB / 2]) const {
-    constexpr int kVector = sizeof(Words) / sizeof(Value);
+    constexpr int kVector = sizeof(ShareWords) / sizeof(Value);
     IG_UNROLL for (int half = 0; half < 2; half++) {
       IG_UNROLL for (int run = 0; run < IG_SLAB; run += IG_SHARE_RUN) {
         IG_UNROLL for (int first = 0; first < IG_SHARE_RUN / 4; first += kVector) {
-          const Words words = words_of(&values[run / 2 + 2 * first + 2 * half]);
+          const ShareWords words = words_of(&values[run / 2 + 2 * first + 2 * half]);
           if (!exists_[half] || run >= columns) continue;
-          *reinterpret_cast<Words *>(starts_[half] + first_column + run + first) = words;
+          kPut(reinterpret_cast<ShareWords *>(starts_[half] + first_column + run + first), words);
         }
       }
     }
@@ -101,10 +121,8 @@ class LaneShares {
   }
 
  private:
-  using Words = Vector<uint32_t, 4>;
-
   /* From the first of a row's pairs, which are four values apart. */
-  static IG_DEVICE Words words_of(const float *own) {
+  static IG_DEVICE ShareWords words_of(const float *own) {
     if constexpr (std::is_same_v<Value, float>) {
       return {{ptx::float_bits(own[0]), ptx::float_bits(own[1]), ptx::float_bits(own[4]),
                ptx::float_bits(own[5])}};

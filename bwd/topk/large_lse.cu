@@ -79,7 +79,7 @@ IG_DEVICE void find_large_lses(const ig_topk_lse_params &params) {
   const ig_topk_inputs &inputs = params.inputs;
   auto &large = ptx::shared_memory<LseMemory<Element>>().large;
   const uint32_t queries = inputs.wave.planes * inputs.wave.rows;
-  const uint32_t runs = Item::items_of_query<IG_WARP_HEADS>(inputs);
+  const uint32_t runs = Item::items_of_query(inputs, IG_WARP_HEADS);
   const uint32_t items = (queries + IG_TOPK_THREADS - 1) / IG_TOPK_THREADS * runs;
   follow_previous_kernel();
   IG_NO_UNROLL for (uint32_t item = ptx::block_index(); item < items; item += ptx::block_count()) {

@@ -50,7 +50,8 @@ class Consumer {
     const HeadStats stats(params_, item.query, item.first_member + first_row());
     float dq[kOwnSlabs * IG_SLAB / 2] = {};
     Slab last_dq = {};
-    IG_NO_UNROLL for (int tile = 0; tile < tiles; tile++) {
+    uint32_t entry = first_entry_of(params_, item, IG_PART_HEADS);
+    IG_NO_UNROLL for (int left = tiles; left > 0; left--, entry += IG_SLOT_TILE) {
       if constexpr (kConsumer == 0) {
         write_weights(stats);
       } else {
@@ -59,7 +60,7 @@ class Consumer {
       ptx::named_sync(kWeightsWritten, kConsumers * kWarpgroupSize);
       const uint32_t seen = shared_.signals.seen_by_warp[0][first_row() / IG_WARP_ROWS];
       add_to_dq(dq, last_dq);
-      make_shares(item.index * params_.inputs.slots + tile * IG_SLOT_TILE + first_row(), seen);
+      make_shares(item, entry + first_row(), seen);
     }
     if (tiles > 0) ptx::barrier_arrive_warp(&shared_.signals.heads_read);
     if constexpr (kSumsLastSlab) store(item, kLastSlab, last_dq);
@@ -146,14 +147,20 @@ class Consumer {
     }
   }
 
-  IG_DEVICE void make_shares(uint32_t first_entry, uint32_t seen) {
+  IG_DEVICE void make_shares(const Item &item, uint32_t first_entry, uint32_t seen) {
     const ig_shares &shares = params_.shares;
     if (shares.is_f32 != 0) return make_shares(LaneShares<float>(shares, first_entry, seen));
-    if constexpr (IsBf16<Element>::value) make_shares(LaneShares<Bf16>(shares, first_entry, seen));
+    if constexpr (IsBf16<Element>::value) {
+      if (is_second_part(shares, ptx::uniform(item.first_member))) {
+        make_shares(LaneShares<Bf16, ptx::add_bf16s>(shares, first_entry, seen));
+      } else {
+        make_shares(LaneShares<Bf16>(shares, first_entry, seen));
+      }
+    }
   }
 
-  template <typename Value>
-  IG_DEVICE void make_shares(const LaneShares<Value> &shares) {
+  template <typename Shares>
+  IG_DEVICE void make_shares(const Shares &shares) {
     Slab share;
     const auto store = [&](int column) {
       finish_product<0>(share);
@@ -214,7 +221,7 @@ IG_DEVICE void latent_backward(const ig_topk_backward_params &params) {
   const int role = warp_index() / kWarpgroupWarps;
   if (role == 0) {
     ptx::shrink_registers<kLoaderRegisters>();
-    LatentLoader(params.inputs, shared.rows, shared.signals).run(1);
+    LatentLoader(params.inputs, shared.rows, shared.signals).run(params.parts_in_turn);
   } else if (role == 1) {
     consume<Element, kDim, 0>(params, shared);
   } else {

@@ -10,15 +10,15 @@ namespace {
 IG_DEVICE void list_shares(const ig_topk_backward_params &params) {
   const ig_topk_inputs &inputs = params.inputs;
   const int runs = tiles_for(inputs.slots, IG_LISTED_SLOTS);
-  const uint32_t parts = Item::items_of_query<IG_PART_HEADS>(inputs);
+  const uint32_t each = Item::items_of_query(inputs, params.shares.heads);
   follow_previous_kernel();
   bool saw_bad_id = false;
-  for_few_warp_units(int64_t{Item::count<IG_PART_HEADS>(inputs)} * runs, [&](int64_t unit) {
+  for_few_warp_units(int64_t{Item::count(inputs, params.shares.heads)} * runs, [&](int64_t unit) {
     const uint32_t item = static_cast<uint32_t>(unit) / runs;
     const int first = static_cast<int>(static_cast<uint32_t>(unit) % runs) * IG_LISTED_SLOTS;
     Query query = {};
-    const bool exists = query.find(inputs, item / parts);
-    const auto plane = static_cast<int>(item / parts / inputs.wave.rows);
+    const bool exists = query.find(inputs, item / each);
+    const auto plane = static_cast<int>(item / each / inputs.wave.rows);
     const int first_row = plane * inputs.geometry.rows[IG_KEYS] + query.sequence.k.start;
     const Slots slots(inputs, query);
     int ids[IG_LISTED_SLOTS / kWarpSize];

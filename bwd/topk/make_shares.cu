@@ -1,7 +1,7 @@
 /* The shares of top-k attention, from sm_80 on, out of what query_gradient.cu has left.
  * Math:  a slot's share of dK is dS^T Q, and that of dV is P^T dO.
- * Tiles: an item is a part of 64 heads of one query. 64 columns of its Q and dO stay, and the slots
- *        pass.
+ * Tiles: an item is the heads of one query's shares, a part at a time. 64 columns of that part's Q
+ *        and dO stay, and the slots pass.
  * Warps: each of four takes 16 slots at a time.
  * Order: heads ascend, in f32. Where one share holds both gradients, dK's terms come first. */
 #include "bwd/topk/gradient.cuh"
@@ -18,13 +18,27 @@ struct PartMemory {
   Item items[kWarps];
 };
 
+/* With the bits of ptx::add_bf16s, which only Hopper has. */
+IG_DEVICE void add_in_registers(ShareWords *place, const ShareWords &pairs) {
+  const auto half = [](uint32_t pair, int shift) {
+    return ptx::to_float(Bf16{static_cast<uint16_t>(pair >> shift)});
+  };
+  ShareWords sums = *place;
+  IG_UNROLL for (int i = 0; i < 4; i++) {
+    sums.at[i] = ptx::pack<Bf16>(half(sums.at[i], 0) + half(pairs.at[i], 0),
+                                 half(sums.at[i], 16) + half(pairs.at[i], 16));
+  }
+  *place = sums;
+}
+
 template <typename Element>
 class PartShares {
  public:
-  IG_DEVICE PartShares(const ig_topk_backward_params &params, const Item &item)
+  IG_DEVICE PartShares(const ig_topk_backward_params &params, const Item &item, int first_member)
       : params_(params),
         item_(item),
-        strips_(tiles_for(lesser<int>(params.inputs.group - item.first_member, IG_PART_HEADS),
+        first_member_(first_member),
+        strips_(tiles_for(lesser<int>(params.inputs.group - first_member, IG_PART_HEADS),
                           IG_WARP_HEADS)) {}
 
   IG_DEVICE void run() const {
@@ -53,7 +67,7 @@ class PartShares {
       const int operand = i % IG_OPERANDS;
       const int strip = i / IG_OPERANDS;
       load_heads(ptx::shared_memory<PartMemory<Element>>().strips[operand][strip], params_.inputs,
-                 operand, item_.query, item_.first_member + strip * IG_WARP_HEADS, column);
+                 operand, item_.query, first_member_ + strip * IG_WARP_HEADS, column);
     }
     portable::finish_loads();
   }
@@ -82,6 +96,9 @@ class PartShares {
                        const float (&sums)[kPanelValues]) const {
     if (params_.shares.is_f32 != 0) {
       LaneShares<float>(params_.shares, first_entry, seen).store(first_column, columns, sums);
+    } else if (is_second_part(params_.shares, first_member_)) {
+      LaneShares<Bf16, add_in_registers>(params_.shares, first_entry, seen)
+          .store(first_column, columns, sums);
     } else {
       LaneShares<Bf16>(params_.shares, first_entry, seen).store(first_column, columns, sums);
     }
@@ -98,7 +115,7 @@ class PartShares {
         const auto pair = *reinterpret_cast<const Vector<Element, 2> *>(
             static_cast<const Element *>(params_.weights) +
             ((first_entry + row) * IG_OPERANDS + operand) * params_.stored_heads +
-            (strip * IG_WARP_HEADS + slot_of_value(lane, i)));
+            (first_member_ - item_.first_member + strip * IG_WARP_HEADS + slot_of_value(lane, i)));
         weights[0][i] = ptx::to_float(pair.at[0]);
         weights[0][i + 1] = ptx::to_float(pair.at[1]);
       }
@@ -110,17 +127,22 @@ class PartShares {
 
   const ig_topk_backward_params &params_;
   const Item &item_;
-  const int strips_;
+  const int first_member_, strips_;
 };
 
 template <typename Element>
 IG_DEVICE void make_shares(const ig_topk_backward_params &params) {
   follow_previous_kernel();
   bool saw_bad_id = false;
-  for_block_items<IG_PART_HEADS>(params.inputs, ptx::shared_memory<PartMemory<Element>>().items,
-                                 saw_bad_id, [&](const Item &item) {
-                                   if (item.tiles > 0) PartShares<Element>(params, item).run();
-                                 });
+  const auto visit = [&](const Item &item) {
+    if (item.tiles == 0) return;
+    const int heads = lesser(params.inputs.group - item.first_member, params.shares.heads);
+    IG_NO_UNROLL for (int done = 0; done < heads; done += IG_PART_HEADS) {
+      PartShares<Element>(params, item, item.first_member + done).run();
+    }
+  };
+  for_block_items(params.inputs, params.shares.heads,
+                  ptx::shared_memory<PartMemory<Element>>().items, saw_bad_id, visit);
 }
 
 }  // namespace

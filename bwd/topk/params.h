@@ -10,13 +10,14 @@ enum { IG_SHARE_RUN = 32 };
 enum { IG_NO_SHARE = -1 };
 enum { IG_LISTED_SLOTS = 256 }; /* that a warp lists at once */
 
-/* A share is what one slot of one query gives to dK and dV, summed over a part of the GQA group. An
- * entry is its index: by the wave's query, then the part, then the slot. */
+/* A share is what one slot of one query gives to dK and dV, summed over some heads of the GQA
+ * group. An entry is its index: by the wave's query, then those heads, then the slot. */
 typedef struct {
   void *values;   /* [entries][width] */
   int32_t *rows;  /* [entries]: its key's row in the sums, or IG_NO_SHARE */
   float *sums;    /* [the wave's planes][k's rows][width] */
   int32_t is_f32; /* otherwise the values are bf16 */
+  int32_t heads;  /* one part, or in bf16 two, whose rounded sums are added */
   int32_t width;
   int32_t dv_column; /* 0 if dV is summed into dK's columns */
 } ig_shares;
@@ -31,6 +32,8 @@ typedef struct {
   /* Between the two portable kernels: [entries][dS, P][stored_heads], of q's type. */
   void *weights;
   int32_t stored_heads;
+  /* That a block of Hopper's kernel takes one after another. A share's parts must be among them. */
+  uint32_t parts_in_turn;
 } ig_topk_backward_params;
 
 typedef struct {

@@ -19,13 +19,9 @@ class WeightStore {
  public:
   IG_DEVICE WeightStore(const ig_topk_backward_params &params, const Item &item, int tile)
       : heads_(params.stored_heads), slots_(params.inputs.slots - tile * IG_SLOT_TILE) {
-    const ig_topk_inputs &inputs = params.inputs;
-    const int64_t part = int64_t{item.index / Item::items_of_query<IG_WARP_HEADS>(inputs)} *
-                             Item::items_of_query<IG_PART_HEADS>(inputs) +
-                         item.first_member / IG_PART_HEADS;
-    first_ = static_cast<Element *>(params.weights) +
-             (part * inputs.slots + int64_t{tile} * IG_SLOT_TILE) * IG_OPERANDS * heads_ +
-             item.first_member % IG_PART_HEADS + row_in_warp(lane_, 0);
+    const int64_t entry = first_entry_of(params, item, IG_WARP_HEADS) + tile * IG_SLOT_TILE;
+    first_ = static_cast<Element *>(params.weights) + entry * IG_OPERANDS * heads_ +
+             item.first_member % params.shares.heads + row_in_warp(lane_, 0);
   }
 
   IG_DEVICE void operator()(ig_operand operand, int i, float value) const {
@@ -83,7 +79,7 @@ template <typename Element>
 IG_DEVICE void query_gradient(const ig_topk_backward_params &params) {
   follow_previous_kernel();
   bool saw_bad_id = false;
-  for_block_items(params.inputs,
+  for_block_items(params.inputs, IG_WARP_HEADS,
                   ptx::shared_memory<typename GradientPanels<Element>::Memory>().items, saw_bad_id,
                   [&](const Item &item) { sum_item<Element>(params, item); });
 }

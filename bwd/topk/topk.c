@@ -61,11 +61,18 @@ static void describe_shares(topk_call *call, ig_dtype gradient_dtype) {
   main->factors[IG_SCORE_OPERAND] = (float)(is_one ? problem->scale / scale : 1);
   main->factors[IG_VALUE_OPERAND] = (float)(is_one ? 1 / scale : 1);
   main->dq = ig_topk_output(&grads->dq, (float)scale, grads->accumulate);
+  const bool is_f32 = problem->args.q.dtype != IG_BF16 || gradient_dtype == IG_F32 ||
+                      problem->dim < LEAST_ROUNDED_DIM || problem->dim_v < LEAST_ROUNDED_DIM;
   main->shares =
-      (ig_shares){.is_f32 = problem->args.q.dtype != IG_BF16 || gradient_dtype == IG_F32 ||
-                            problem->dim < LEAST_ROUNDED_DIM || problem->dim_v < LEAST_ROUNDED_DIM,
+      (ig_shares){.is_f32 = is_f32,
+                  .heads = is_f32 ? IG_PART_HEADS : 2 * IG_PART_HEADS,
                   .width = in_runs(problem->dim) + (is_one ? 0 : in_runs(problem->dim_v)),
                   .dv_column = is_one ? 0 : in_runs(problem->dim)};
+  const int32_t group = main->inputs.group;
+  main->stored_heads =
+      (int32_t)ig_clamp(ig_tiles_for(group, IG_WARP_HEADS) * IG_WARP_HEADS, 0, main->shares.heads);
+  main->parts_in_turn =
+      is_f32 ? 1 : (uint32_t)ig_clamp(ig_tiles_for(group, IG_PART_HEADS), 1, INT32_MAX);
   ig_attention_output *outputs = call->keys.outputs;
   outputs[IG_SCORE_OPERAND] = ig_topk_output(&grads->dk, (float)scale, grads->accumulate);
   if (!problem->sums_dv) {
@@ -98,17 +105,12 @@ static ig_status take_buffers(topk_call *call) {
   ig_topk_backward_params *main = &call->main;
   ig_shares *shares = &main->shares;
   const ig_waves *waves = &call->waves;
-  shares->values =
-      ig_plan_take(plan, waves->entries, (size_t)shares->width * (shares->is_f32 ? 4 : 2));
+  shares->values = ig_plan_take(plan, waves->entries, waves->share_bytes);
   shares->rows = ig_plan_take(plan, waves->entries, sizeof *shares->rows);
   shares->sums = ig_plan_take(plan, (int64_t)waves->first.planes * plan->geometry.rows[IG_KEYS],
                               shares->width * sizeof *shares->sums);
   /* A query's pointers need not show whether V is K, so Hopper's kernel has this buffer too. */
-  main->stored_heads = (int32_t)ig_clamp(
-      ig_tiles_for(main->inputs.group, IG_WARP_HEADS) * IG_WARP_HEADS, 0, IG_PART_HEADS);
-  main->weights =
-      ig_plan_take(plan, waves->entries * IG_OPERANDS,
-                   (size_t)main->stored_heads * ig_dtype_bytes(plan->problem.args.q.dtype));
+  main->weights = ig_plan_take(plan, waves->entries, waves->weight_bytes);
   call->scatter = (ig_context){.stream = plan->device.stream,
                                .max_sms = plan->sms_are_limited ? plan->device.sms : 0};
   ig_wave last = waves->first;
@@ -128,18 +130,21 @@ static ig_status make_shares(const topk_call *call, const ig_wave *wave) {
   ig_topk_backward_params params = call->main;
   params.inputs.wave = *wave;
   const int64_t queries = ig_wave_queries(wave);
-  const int64_t parts = queries * ig_tiles_for(params.inputs.group, IG_PART_HEADS);
-  if (parts == 0) return IG_OK;
+  const int64_t items = queries * ig_tiles_for(params.inputs.group, params.shares.heads);
+  if (items == 0) return IG_OK;
   params.inputs.faults = plan->faults;
   IG_TRY(ig_plan_launch_few_rows(
-      plan, &ig_list_shares, parts * ig_tiles_for(params.inputs.slots, IG_LISTED_SLOTS), &params));
+      plan, &ig_list_shares, items * ig_tiles_for(params.inputs.slots, IG_LISTED_SLOTS), &params));
   params.inputs.faults = NULL;
   const ig_kernel *latent = ig_choose_latent(plan, latent_backwards);
-  if (latent != NULL) return ig_launch_latent(plan, latent, parts, &params);
+  if (latent != NULL) {
+    const int64_t parts = queries * ig_tiles_for(params.inputs.group, IG_PART_HEADS);
+    return ig_launch_latent(plan, latent, parts / params.parts_in_turn, &params);
+  }
   const ig_dtype dtype = plan->problem.args.q.dtype;
   IG_TRY(ig_launch_items(plan, query_gradients[dtype],
                          queries * ig_tiles_for(params.inputs.group, IG_WARP_HEADS), &params));
-  return ig_launch_items(plan, share_makers[dtype], parts, &params);
+  return ig_launch_items(plan, share_makers[dtype], items, &params);
 }
 
 static ig_status run_planes(topk_call *call, ig_wave wave) {
@@ -163,7 +168,7 @@ ig_status ig_backward_topk(ig_attention_plan *plan, ig_dtype gradient_dtype) {
   IG_TRY(write_stats(&call));
   if (call.main.inputs.wave.planes == 0) return IG_OK;
   describe_shares(&call, gradient_dtype);
-  IG_TRY(ig_plan_waves(plan, &call.main.inputs, &call.main.shares, &call.waves));
+  IG_TRY(ig_plan_waves(plan, &call.main, &call.waves));
   IG_TRY(take_buffers(&call));
   if (plan->dry) return IG_OK;
   for (ig_wave wave = call.waves.first; wave.first_plane < call.waves.planes;

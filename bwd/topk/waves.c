@@ -5,7 +5,7 @@
 /* A block is a whole number of turns of an H100's multiprocessors. */
 enum { TURN_QUERIES = 132, MOST_TURNS = 8 };
 enum { USUAL_SLOTS = 2048 };
-static const int64_t block_bytes = 1250000000, wave_bytes = 320000000;
+static const int64_t block_bytes = 1670000000, wave_bytes = 320000000;
 
 /* It decides the order of dK and dV. Callers pad their slots to suit the batch, so it is the same
  * for all counts up to the usual one. */
@@ -16,19 +16,24 @@ static int64_t block_rows(int64_t slots, int64_t slot_bytes) {
   return ig_clamp(rows / TURN_QUERIES, 1, MOST_TURNS) * TURN_QUERIES;
 }
 
-ig_status ig_plan_waves(const ig_attention_plan *plan, const ig_topk_inputs *inputs,
-                        const ig_shares *shares, ig_waves *waves) {
+ig_status ig_plan_waves(const ig_attention_plan *plan, const ig_topk_backward_params *params,
+                        ig_waves *waves) {
+  const ig_topk_inputs *inputs = &params->inputs;
+  const ig_shares *shares = &params->shares;
   const ig_geometry *geometry = &inputs->geometry;
-  const int64_t parts = ig_tiles_for(inputs->group, IG_PART_HEADS);
-  if (parts * inputs->slots > INT32_MAX) {
+  if (ig_tiles_for(inputs->group, IG_PART_HEADS) * inputs->slots > INT32_MAX) {
     return ig_fail(
         IG_UNSUPPORTED,
         "attention.key_ids: slots times a GQA group's heads, counted in runs of %d, must "
         "be under 2^31",
         IG_PART_HEADS);
   }
+  const int64_t slot_entries = ig_tiles_for(inputs->group, shares->heads);
+  const size_t share_bytes = (size_t)shares->width * (shares->is_f32 ? 4 : 2);
+  const size_t weight_bytes =
+      (size_t)IG_OPERANDS * params->stored_heads * ig_dtype_bytes(plan->problem.args.q.dtype);
   const int64_t slot_bytes =
-      ig_clamp(parts, 1, INT32_MAX) * shares->width * (shares->is_f32 ? 4 : 2);
+      ig_clamp(slot_entries, 1, INT32_MAX) * (int64_t)(share_bytes + weight_bytes);
   const int64_t block = block_rows(inputs->slots, slot_bytes);
   const int64_t rows = ig_clamp(geometry->rows[IG_QUERIES], 0, block);
   const int64_t plane_bytes =
@@ -39,7 +44,9 @@ ig_status ig_plan_waves(const ig_attention_plan *plan, const ig_topk_inputs *inp
       .first = {.planes = (uint32_t)planes, .rows = (int32_t)rows, .block_rows = (int32_t)block},
       .planes = inputs->wave.planes,
       .has_overhangs = has_offsets,
-      .entries = planes * rows * parts * inputs->slots};
+      .entries = planes * rows * slot_entries * inputs->slots,
+      .share_bytes = share_bytes,
+      .weight_bytes = weight_bytes};
   return IG_OK;
 }
 

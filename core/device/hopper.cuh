@@ -205,6 +205,14 @@ IG_DEVICE void discard_if(bool wanted, void *line) {
                : "memory");
 }
 
+/* Adds eight Bf16 to those in global memory, to nearest even, and does not wait. Subnormals stay.
+ */
+IG_DEVICE void add_bf16s(Vector<uint32_t, 4> *global, const Vector<uint32_t, 4> &pairs) {
+  asm volatile("red.global.add.noftz.v4.bf16x2 [%0], {%1, %2, %3, %4};" ::"l"(global),
+               "r"(pairs.at[0]), "r"(pairs.at[1]), "r"(pairs.at[2]), "r"(pairs.at[3])
+               : "memory");
+}
+
 /* ---- stmatrix ---- */
 
 /* Four 8 x 8 matrices of 16-bit elements. Lane l gives the 16-byte row l % 8 of matrix l / 8, and

@@ -139,10 +139,10 @@ class LatentLoader {
 
   /* The block takes `run` items in a row. */
   IG_DEVICE void run(uint32_t run) {
-    const uint32_t count = Item::count<IG_PART_HEADS>(inputs_);
+    const uint32_t count = Item::count(inputs_, IG_PART_HEADS);
     IG_NO_UNROLL for (uint32_t index = ptx::block_index() * run; index < count;) {
       Item item = {};
-      if (item.find<IG_PART_HEADS>(inputs_, index, saw_bad_id_)) {
+      if (item.find(inputs_, IG_PART_HEADS, index, saw_bad_id_)) {
         publish(item);
         load(signals_.loading[fresh_warp_index()]);
       }

@@ -53,13 +53,13 @@ IG_DEVICE void load_heads(Strip<Element> &strip, const ig_topk_inputs &inputs, i
 
 /* Calls visit(item) for each of the block's items. A warp keeps its copy in `items`, in shared
  * memory, which spares its registers. */
-template <int kHeads = IG_WARP_HEADS, typename Visit>
-IG_DEVICE void for_block_items(const ig_topk_inputs &inputs, Item (&items)[kWarps],
+template <typename Visit>
+IG_DEVICE void for_block_items(const ig_topk_inputs &inputs, int heads, Item (&items)[kWarps],
                                bool &saw_bad_id, Visit visit) {
-  IG_NO_UNROLL for (uint32_t index = ptx::block_index(); index < Item::count<kHeads>(inputs);
+  IG_NO_UNROLL for (uint32_t index = ptx::block_index(); index < Item::count(inputs, heads);
                     index += ptx::block_count()) {
     Item item = {};
-    if (!item.find<kHeads>(inputs, index, saw_bad_id)) continue;
+    if (!item.find(inputs, heads, index, saw_bad_id)) continue;
     Item &own = items[fresh_warp_index()];
     ptx::sync_warp();
     if (lane_index() == 0) own = item;

@@ -6,7 +6,7 @@
 
 enum {
   IG_SLOT_TILE = 64,  /* slots that pass at a step */
-  IG_PART_HEADS = 64, /* of a GQA group, in one item on Hopper and in one share */
+  IG_PART_HEADS = 64, /* of a GQA group, in one item on Hopper */
   IG_WARP_HEADS = 16, /* the same in one item of the portable kernels */
   IG_TOPK_THREADS = 128
 };

@@ -151,25 +151,22 @@ struct Item {
   int first_member;
   int tiles;
 
-  /* By a warp, for items of kHeads heads. False if the wave has none at that index. */
-  template <int kHeads>
-  IG_DEVICE bool find(const ig_topk_inputs &inputs, uint32_t at, bool &saw_bad_id) {
-    const uint32_t each = items_of_query<kHeads>(inputs);
+  /* By a warp, for items of so many heads. False if the wave has none at that index. */
+  IG_DEVICE bool find(const ig_topk_inputs &inputs, int heads, uint32_t at, bool &saw_bad_id) {
+    const uint32_t each = items_of_query(inputs, heads);
     index = at;
-    first_member = static_cast<int>(at % each) * kHeads;
+    first_member = static_cast<int>(at % each) * heads;
     if (!query.find(inputs, at / each)) return false;
     tiles = Slots(inputs, query).count_tiles(saw_bad_id);
     return true;
   }
 
-  template <int kHeads>
-  static IG_DEVICE uint32_t items_of_query(const ig_topk_inputs &inputs) {
-    return static_cast<uint32_t>(inputs.group + int64_t{kHeads - 1}) / kHeads;
+  static IG_DEVICE uint32_t items_of_query(const ig_topk_inputs &inputs, int heads) {
+    return static_cast<uint32_t>(inputs.group + int64_t{heads - 1}) / heads;
   }
 
-  template <int kHeads>
-  static IG_DEVICE uint32_t count(const ig_topk_inputs &inputs) {
-    return inputs.wave.planes * inputs.wave.rows * items_of_query<kHeads>(inputs);
+  static IG_DEVICE uint32_t count(const ig_topk_inputs &inputs, int heads) {
+    return inputs.wave.planes * inputs.wave.rows * items_of_query(inputs, heads);
   }
 };
 

@@ -271,6 +271,12 @@ BUGS = [
         {" + query.sequence.k.start;": ";"},
     ),
     Bug(
+        "share-part",
+        "On Hopper, the second part of a share overwrites the first",
+        "bwd/topk/latent_backward.cu",
+        {"LaneShares<Bf16, ptx::add_bf16s>": "LaneShares<Bf16>"},
+    ),
+    Bug(
         "gather-id",
         "Gather does not check an id",
         "fwd/gather/gather_kernels.cu",

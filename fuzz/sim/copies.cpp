@@ -1,6 +1,7 @@
 /* Asynchronous copies. A load poisons its target when it starts and fills it some time later. A
  * store reads its source some time later, and writes later still. */
 #include <algorithm>
+#include <cstring>
 
 #include "fuzz/sim/machine.h"
 #include "fuzz/sim/tile_map.h"
@@ -173,6 +174,16 @@ void discard_if(bool wanted, void *line) {
   if (!wanted) return;
   sim::require_aligned(line, kLineBytes, "discard");
   sim::checked_copy(line, sim::Bytes(kLineBytes, sim::kPoison).data(), kLineBytes);
+}
+
+void add_bf16s(Vector<uint32_t, 4> *global, const Vector<uint32_t, 4> &pairs) {
+  sim::require_aligned(global, sizeof pairs, "add_bf16s");
+  Bf16 sums[8];
+  Bf16 terms[8];
+  sim::checked_copy(sums, global, sizeof sums);
+  std::memcpy(terms, &pairs, sizeof terms);
+  for (int i = 0; i < 8; i++) sums[i] = from_float<Bf16>(to_float(sums[i]) + to_float(terms[i]));
+  sim::checked_copy(global, sums, sizeof sums);
 }
 
 void bulk_load(void *shared, const void *global, int bytes, Barrier *barrier) {

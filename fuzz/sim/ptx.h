@@ -127,6 +127,7 @@ inline void box_prefetch_stream(const ig_tile_map * /*map*/, BoxCorner /*corner*
 inline void box_prefetch(const ig_tile_map * /*map*/, BoxCorner /*corner*/) {}
 inline void map_prefetch(const ig_tile_map * /*map*/) {}
 void discard_if(bool wanted, void *line);
+void add_bf16s(Vector<uint32_t, 4> *global, const Vector<uint32_t, 4> &pairs);
 void bulk_load(void *shared, const void *global, int bytes, Barrier *barrier);
 void bulk_store(void *global, const void *shared, int bytes);
 void bulk_add(float *global, const void *shared, int bytes);

@@ -49,7 +49,7 @@ template <typename Element>
 IG_DEVICE void run_block(const ig_topk_forward_params &params) {
   follow_previous_kernel();
   bool saw_bad_id = false;
-  for_block_items(params.inputs,
+  for_block_items(params.inputs, IG_WARP_HEADS,
                   ptx::shared_memory<typename ForwardPanels<Element>::Memory>().items, saw_bad_id,
                   [&](const Item &item) { attend<Element>(params, item, saw_bad_id); });
   report_bad_ids(params.inputs, saw_bad_id);

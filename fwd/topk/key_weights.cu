@@ -52,7 +52,7 @@ IG_DEVICE void weigh_keys(const ig_key_weights_params &params) {
     ptx::sync_warp();
     bool saw_bad_id = false;
     const int tiles = Slots(inputs, query).count_tiles(saw_bad_id);
-    IG_NO_UNROLL for (uint32_t run = 0; run < Item::items_of_query<IG_WARP_HEADS>(inputs); run++) {
+    IG_NO_UNROLL for (uint32_t run = 0; run < Item::items_of_query(inputs, IG_WARP_HEADS); run++) {
       add_heads<Element>(params, query, tiles, static_cast<int>(run) * IG_WARP_HEADS);
     }
   }

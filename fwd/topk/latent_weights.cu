@@ -83,7 +83,7 @@ IG_DEVICE void weigh_keys(const ig_key_weights_params &params) {
   ptx::sync_block();
   if (warp_index() < kWarpgroupWarps) {
     LatentLoader(params.inputs, shared.rows, shared.signals)
-        .run(Item::items_of_query<IG_PART_HEADS>(params.inputs));
+        .run(Item::items_of_query(params.inputs, IG_PART_HEADS));
   } else {
     Weigher<Element, kDim> weigher(params, shared);
     shared.signals.for_items([&](const Item &item, int tiles) { weigher.run(item, tiles); });

@@ -40,7 +40,7 @@ IGT_TEST(top_k_takes_any_count_of_slots) {
   check_with_each_head(IGT_COUNT(slot_counts), with_slots);
 }
 
-static const int64_t groups[] = {1, 5, 16, 64, 65, 128};
+static const int64_t groups[] = {1, 5, 16, 64, 65, 128, 129, 200};
 
 static igh_attention_case with_group(igt_head head, size_t index) {
   igh_attention_case c = igt_top_k_case(head, 2, groups[index], 20);

@@ -35,6 +35,22 @@ IGT_TEST(top_k_keeps_its_bits_in_any_layout_and_on_any_part_of_the_gpu) {
   }
 }
 
+/* In bf16 a share has two parts, which the fitted kernel adds in memory. */
+Test(sm90, top_k_gradients_of_several_parts_keep_their_bits_on_any_kernel) {
+  static const int64_t groups[] = {65, 128, 129, 200};
+  for (size_t i = 0; i < IGT_COUNT(groups); i++) {
+    igh_attention_case c = busy_case(igt_top_k_head(0), 3, groups[i], i == 0 ? 70 : 9);
+    c.operands[IGH_KEY_WEIGHTS].present = false;
+    c.sums_dv = i % 2 == 0;
+    igh_attention *want = igt_run(&c);
+    c.max_sms = 2;
+    igt_check_same(&c, want);
+    c.operands[IGH_K].layout = c.operands[IGH_V].layout = (igh_layout){.misalign = 1};
+    igt_check_same(&c, want);
+    igh_attention_free(want);
+  }
+}
+
 static void without_key_weights(igh_attention_case *c) {
   c->operands[IGH_KEY_WEIGHTS].present = false;
 }
@@ -124,9 +140,9 @@ Test(portable, top_k_gradients_of_several_blocks_of_queries_keep_their_bits_in_a
   check_batches(igt_with_summed_dv(c), 30);
 }
 
-/* Two parts, and shares of f32 with dV apart, leave a block only 70 queries. */
+/* Two parts, and shares of f32 with dV apart, leave a block only 88 queries. */
 Test(sm90, top_k_gradients_of_several_short_blocks_keep_their_bits_in_any_batch) {
-  igh_attention_case c = busy_case(igt_top_k_head(0), 74, 65, 4);
+  igh_attention_case c = busy_case(igt_top_k_head(0), 92, 65, 4);
   c.seq_k = 5;
   c.top_k.empty_rows = 0.6;
   c.options.mask = IG_MASK_NONE;
@@ -144,4 +160,5 @@ IGT_LARGE_TEST(top_k_gradients_of_long_sequences_keep_their_bits_in_any_batch) {
     check_batches(c, IGT_BLOCK_QUERIES + 30);
     check_batches(busy_case(igt_top_k_head(i), 40, 128, 700), 100);
   }
+  check_batches(busy_case(igt_top_k_head(0), IGT_BLOCK_QUERIES, 128, 70), 100);
 }

@@ -68,6 +68,28 @@ IGT_CHECK(exact_arithmetic_has_the_same_bits, IGT_ANY_GPU) {
   check_operation(IGT_SUM, "add", 0, 0);
 }
 
+IGT_CHECK(bf16s_are_added_in_memory_to_nearest_even, IGT_HOPPER) {
+  enum { VECTORS = CASES / 8, COUNT = 8 * VECTORS };
+  static uint16_t terms[2][COUNT];
+  static uint16_t want[COUNT];
+  igh_random random = {7};
+  for (int i = 0; i < COUNT; i++) {
+    const bool is_edge = i < EDGE_PAIRS;
+    igh_store(IG_BF16, terms[0], i, is_edge ? igt_edge(i / IGT_EDGES) : igt_draw_float(&random, i));
+    igh_store(IG_BF16, terms[1], i,
+              is_edge ? igt_edge(i % IGT_EDGES) : igt_draw_float(&random, i / 3));
+    igh_store(IG_BF16, want, i, igh_load(IG_BF16, terms[0], i) + igh_load(IG_BF16, terms[1], i));
+  }
+  igt_expect(&(igt_probe){.id = IGT_PROBE_add_bf16s,
+                          .params.count = VECTORS,
+                          .input = terms,
+                          .input_bytes = sizeof terms,
+                          .dtype = IG_BF16,
+                          .count = COUNT,
+                          .want = want},
+             "add_bf16s");
+}
+
 /* The PTX manual's bounds, and one unit in the last place for the host's own rounding. */
 IGT_CHECK(approximations_keep_their_bounds, IGT_ANY_GPU) {
   check_operation(IGT_EXP2, "exp2", 0x1p-22 + FLT_EPSILON, 0);

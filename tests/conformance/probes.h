@@ -13,7 +13,7 @@ extern "C" {
 #define IGT_PROBES(X) \
   X(warp) X(arithmetic) X(convert) X(turns) X(tickets) X(chain) X(load_matrices) X(copy_async) \
   X(mma) X(phases) X(box_load) X(box_store) X(bulk) X(store_matrices) X(wgmma) \
-  X(warp_turns) X(discard)
+  X(warp_turns) X(discard) X(add_bf16s)
 // clang-format on
 
 #define IGT_PROBE_ID(name) IGT_PROBE_##name,

@@ -126,6 +126,14 @@ IG_DEVICE void probe_bulk(const igt_params &params) {
 
 /* Each thread copies a line. Those in `option`'s residues modulo 8 discard theirs first, and the
  * others' must survive that. */
+/* The second half of the input is added to the first, at once after the thread has stored that. */
+IG_DEVICE void probe_add_bf16s(const igt_params &params) {
+  for (int i = ptx::thread_index(); i < params.count; i += IGT_THREADS) {
+    output<Chunk>(params)[i] = input<Chunk>(params)[i];
+    ptx::add_bf16s(&output<Chunk>(params)[i], input<Chunk>(params)[params.count + i]);
+  }
+}
+
 IG_DEVICE void probe_discard(const igt_params &params) {
   constexpr int kChunks = kLineBytes / sizeof(Chunk);
   const int64_t first = int64_t{ptx::thread_index()} * kChunks;
@@ -259,6 +267,7 @@ IGT_DEFINE_PROBE(box_load, IGT_THREADS, sizeof(ig::Box));
 IGT_DEFINE_PROBE(box_store, IGT_THREADS, sizeof(ig::Box));
 IGT_DEFINE_PROBE(bulk, IGT_THREADS, sizeof(ig::Box));
 IGT_DEFINE_PROBE(discard, IGT_THREADS, 0);
+IGT_DEFINE_PROBE(add_bf16s, IGT_THREADS, 0);
 IGT_DEFINE_PROBE(store_matrices, IGT_LANES, sizeof(ig::Rows));
 IGT_DEFINE_PROBE(wgmma, IGT_THREADS, sizeof(ig::Tiles));
 IGT_DEFINE_PROBE(warp_turns, IGT_THREADS, 0);
