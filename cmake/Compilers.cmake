@@ -32,6 +32,8 @@ if(IG_FUZZ AND NOT IG_DEVICE STREQUAL cuda)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
   set(options ${sanitizers} -fsanitize-ignorelist=${unsanitised} -gline-tables-only)
   add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${options}>")
+  # A call through a pointer would need UBSan's C++ runtime, which a C program does not link.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fno-sanitize=function>)
   add_link_options(${sanitizers})
 endif()
 
