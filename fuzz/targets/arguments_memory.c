@@ -112,14 +112,20 @@ static ig_backend memory_backend(const igf_arguments *a) {
   return a->context.backend == IG_CPU ? IG_CPU : IG_CUDA;
 }
 
-/* A merge may work in place. Its outputs are listed, and so placed, before its inputs. */
+/* The output that an input of a merge may be, or NULL. */
+static const ig_tensor *output_of(const ig_merge *merge, const ig_tensor *input) {
+  if (input == &merge->o_a || input == &merge->o_b) return &merge->o;
+  if (input == &merge->lse_a || input == &merge->lse_b) return &merge->lse;
+  return input == &merge->lse_low_a || input == &merge->lse_low_b ? &merge->lse_low : NULL;
+}
+
+/* A merge may work in place. Each output is listed, and so placed, before its inputs. */
 static bool is_merged_in_place(const igf_arguments *a, const igf_operand *operand) {
   const ig_tensor *view = operand->view;
-  const ig_tensor *output = view->ndim == 4 ? &a->merge.o : &a->merge.lse;
+  const ig_tensor *output = output_of(&a->merge, view);
   const size_t bytes = (size_t)view->ndim * sizeof *view->shape;
-  return a->entry == IGF_MERGE && !operand->written && view->data == output->data &&
-         view->dtype == output->dtype && view->ndim == output->ndim &&
-         memcmp(view->shape, output->shape, bytes) == 0 &&
+  return output && view->data == output->data && view->dtype == output->dtype &&
+         view->ndim == output->ndim && memcmp(view->shape, output->shape, bytes) == 0 &&
          memcmp(view->strides, output->strides, bytes) == 0;
 }
 
