@@ -66,7 +66,17 @@ static void widen_for_lone_entries(igf_input *input, igh_rows_spec *spec) {
   spec->values_type = IG_F32;
 }
 
-static igh_rows_spec draw_problem(igf_input *input, igh_rows_operation operation) {
+/* So many nodes that a warp takes several slices of each, on one multiprocessor. */
+static void widen_for_many_nodes(igf_input *input, igh_rows_spec *spec) {
+  spec->count = ONE_LAUNCH + igf_between(input, 1, BLOCK_THREADS);
+  spec->rows = igf_between(input, 90, 110);
+  spec->width = igf_between(input, WIDE_ROW / 2 + 1, WIDE_ROW);
+  spec->bags = spec->bagging ? igf_between(input, 1, 400) : 0;
+  spec->per_element = false;
+}
+
+static igh_rows_spec draw_problem(igf_input *input, igf_input *spare,
+                                  igh_rows_operation operation) {
   igh_rows_spec spec = {.seed = igf_bits(input, 2)};
   spec.count = draw_count(input);
   spec.rows = draw_rows(input);
@@ -85,6 +95,7 @@ static igh_rows_spec draw_problem(igf_input *input, igh_rows_operation operation
   } else {
     spec.per_element = operation != IGH_GATHER_DOT && igf_one_in(input, 3);
   }
+  if (operation == IGH_SCATTER_ADD && igf_one_in(spare, 128)) widen_for_many_nodes(spare, &spec);
   spec.weighted = igf_one_in(input, 2);
   spec.mean = igf_one_in(input, 3);
   spec.overwrite = igf_one_in(input, 3);
@@ -273,13 +284,14 @@ static void check_second(igh_rows *second, igh_rows *first, igh_rows_operation o
 }
 
 void igf_target(igf_input *input) {
+  igf_input spare = igf_spare_bytes(input);
   static const char *const names[IGH_ROWS_OPERATIONS] = {"ig_scatter_add", "ig_gather",
                                                          "ig_gather_dot"};
   static const igh_rows_operation operations[] = {IGH_SCATTER_ADD, IGH_GATHER,      IGH_SCATTER_ADD,
                                                   IGH_GATHER,      IGH_SCATTER_ADD, IGH_GATHER_DOT};
   const igh_rows_operation operation = IGF_PICK(input, operations);
   const bool scatter = operation == IGH_SCATTER_ADD;
-  igh_rows_spec spec = draw_problem(input, operation);
+  igh_rows_spec spec = draw_problem(input, &spare, operation);
   draw_storage(input, operation, true, &spec);
   igh_rows first = igh_rows_new(spec);
   introduce(input, names[operation], &first);
