@@ -124,8 +124,6 @@ IG_DEVICE void probe_bulk(const igt_params &params) {
   ptx::bulk_wait();
 }
 
-/* Each thread copies a line. Those in `option`'s residues modulo 8 discard theirs first, and the
- * others' must survive that. */
 /* The second half of the input is added to the first, at once after the thread has stored that. */
 IG_DEVICE void probe_add_bf16s(const igt_params &params) {
   for (int i = ptx::thread_index(); i < params.count; i += IGT_THREADS) {
@@ -134,6 +132,8 @@ IG_DEVICE void probe_add_bf16s(const igt_params &params) {
   }
 }
 
+/* Each thread copies a line. Those in `option`'s residues modulo 8 discard theirs first, and the
+ * others' must survive that. */
 IG_DEVICE void probe_discard(const igt_params &params) {
   constexpr int kChunks = kLineBytes / sizeof(Chunk);
   const int64_t first = int64_t{ptx::thread_index()} * kChunks;
