@@ -55,10 +55,10 @@ class Consumer {
       if constexpr (kConsumer == 0) {
         write_weights(stats);
       } else {
-        hand_over(stats);
+        hand_over(stats, item, entry);
       }
       ptx::named_sync(kWeightsWritten, kConsumers * kWarpgroupSize);
-      const uint32_t seen = shared_.signals.seen_by_warp[0][first_row() / IG_WARP_ROWS];
+      const uint32_t seen = seen_by_warp();
       add_to_dq(dq, last_dq);
       make_shares(item, entry + first_row(), seen);
     }
@@ -72,17 +72,38 @@ class Consumer {
     return static_cast<int>(fresh_warp_index() % kWarpgroupWarps) * IG_WARP_ROWS;
   }
 
+  IG_DEVICE bool adds_to_shares(const Item &item) const {
+    return IsBf16<Element>::value &&
+           is_second_part(params_.shares, ptx::uniform(item.first_member));
+  }
+
   IG_DEVICE Quad &handed(int quad) const {
     constexpr int kQuads = kTileValues / 4 / IG_OPERANDS;
     auto *own = reinterpret_cast<Quad *>(shared_.weights[quad / kQuads].chunks[0][first_row()]);
     return own[quad % kQuads * kWarpSize + lane_index()];
   }
 
-  IG_DEVICE void hand_over(const HeadStats &stats) const {
+  IG_DEVICE uint32_t seen_by_warp() const {
+    return shared_.signals.seen_by_warp[0][first_row() / IG_WARP_ROWS];
+  }
+
+  /* The first part's shares have left L2 by now, and adds that miss there are slow. */
+  IG_DEVICE void prefetch_first_part(uint32_t first_entry) const {
+    const ig_shares &shares = params_.shares;
+    const int rows = kWarpSize - ptx::count_leading_zeros(seen_by_warp());
+    if (rows > 0 && lane_index() == 0) {
+      ptx::prefetch(static_cast<const Bf16 *>(shares.values) + int64_t{first_entry} * shares.width,
+                    rows * shares.width * int{sizeof(Bf16)});
+    }
+    ptx::sync_warp();
+  }
+
+  IG_DEVICE void hand_over(const HeadStats &stats, const Item &item, uint32_t entry) const {
     ptx::named_sync(kScoresStarted, kConsumers * kWarpgroupSize);
     Scores d_weights;
     start_product<Element, IG_MAX_DIM_V>(d_weights, operand<Major::k>(shared_.rows.d_o),
                                          operand<Major::k>(shared_.rows.k[0]));
+    if (adds_to_shares(item)) prefetch_first_part(entry + first_row());
     finish_product<0>(d_weights);
     stats.subtract_delta(d_weights);
     IG_UNROLL for (int i = 0; i < kTileValues; i += 4) handed(i / 4) = quad_of(&d_weights[i]);
@@ -151,7 +172,7 @@ class Consumer {
     const ig_shares &shares = params_.shares;
     if (shares.is_f32 != 0) return make_shares(LaneShares<float>(shares, first_entry, seen));
     if constexpr (IsBf16<Element>::value) {
-      if (is_second_part(shares, ptx::uniform(item.first_member))) {
+      if (adds_to_shares(item)) {
         make_shares(LaneShares<Bf16, ptx::add_bf16s>(shares, first_entry, seen));
       } else {
         make_shares(LaneShares<Bf16>(shares, first_entry, seen));

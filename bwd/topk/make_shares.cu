@@ -20,13 +20,10 @@ struct PartMemory {
 
 /* With the bits of ptx::add_bf16s, which only Hopper has. */
 IG_DEVICE void add_in_registers(ShareWords *place, const ShareWords &pairs) {
-  const auto half = [](uint32_t pair, int shift) {
-    return ptx::to_float(Bf16{static_cast<uint16_t>(pair >> shift)});
-  };
   ShareWords sums = *place;
   IG_UNROLL for (int i = 0; i < 4; i++) {
-    sums.at[i] = ptx::pack<Bf16>(half(sums.at[i], 0) + half(pairs.at[i], 0),
-                                 half(sums.at[i], 16) + half(pairs.at[i], 16));
+    sums.at[i] = ptx::pack<Bf16>(unpack<Bf16>(sums.at[i], 0) + unpack<Bf16>(pairs.at[i], 0),
+                                 unpack<Bf16>(sums.at[i], 1) + unpack<Bf16>(pairs.at[i], 1));
   }
   *place = sums;
 }
