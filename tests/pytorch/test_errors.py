@@ -48,6 +48,20 @@ def test_tensors_on_two_devices_are_refused(gpu, name):
         flash_attn_func(**inputs | {name: inputs[name].cpu()})
 
 
+@pytest.mark.parametrize("name", ["k", "v", "sinks", "bias", "key_ids"])
+def test_one_meta_tensor_is_refused(name):
+    inputs = small_inputs(torch.float32, "cpu")
+    if name == "key_ids":
+        inputs |= {"bias": None, name: torch.zeros(2, 24, 3).int()}
+    with pytest.raises(ValueError, match="on cpu and meta; expected one device"):
+        flash_attn_func(**inputs | {name: inputs[name].to("meta")})
+
+
+def test_meta_ids_into_a_real_table_are_refused():
+    with pytest.raises(ValueError, match="on cpu and meta; expected one device"):
+        embedding(torch.zeros(3, dtype=torch.long, device="meta"), torch.ones(4, 2))
+
+
 def test_a_second_derivative_is_refused():
     inputs = small_inputs(torch.float32, "cpu")
     (dq,) = torch.autograd.grad(flash_attn_func(**inputs).sum(), inputs["q"], create_graph=True)

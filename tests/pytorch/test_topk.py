@@ -381,7 +381,7 @@ def test_an_id_past_the_keys_raises():
         ({"key_ids": None, "return_key_weights": True}, ValueError, "need key_ids"),
         ({"dropout_p": 0.1}, NotImplementedError, "dropout"),
         ({"bias": torch.zeros(KEYS)}, NotImplementedError, "bias"),
-        ({"mask": torch.ones(KEYS).bool()}, NotImplementedError, "mask"),
+        ({"mask": torch.ones(KEYS).bool()}, NotImplementedError, "a boolean mask"),
     ],
 )
 def test_a_bad_argument_is_named(changes, kind, message):

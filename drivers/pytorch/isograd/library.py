@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
 _FOLDER = Path(__file__).parent
 # The binding asks for the library by its soname, and gets the one that is loaded.
@@ -78,6 +78,18 @@ def _refuse_tangents(name: str, arguments: tuple[Any, ...]) -> None:
             f"isograd: {name} has no forward-mode derivative (jvp, jacfwd, dual tensors); "
             "use reverse mode, or PyTorch's own function"
         )
+
+
+def _allocate_checked(name: str, allocate: Function, *arguments: Any) -> Any:
+    """One meta tensor sends a call here, which would leave results on another device unwritten."""
+    results = allocate(*arguments)
+    if any(isinstance(value, torch.Tensor) and value.is_meta for value in arguments):
+        for result in tree_leaves(results):
+            if not result.is_meta:
+                raise ValueError(
+                    f"isograd: {name} got tensors on {result.device} and meta; expected one device"
+                )
+    return results
 
 
 def _run_each(op: Any, info: Any, axes: tuple[Any, ...], *arguments: Any) -> tuple[Any, Any]:
@@ -154,7 +166,7 @@ def define_op(
             return record(*arguments)
         return run_kernel(op, *arguments)
 
-    torch.library.register_fake(op, allocate, lib=_KERNELS)
+    torch.library.register_fake(op, partial(_allocate_checked, name, allocate), lib=_KERNELS)
     torch.library.register_vmap(op, partial(_run_each, op), lib=_KERNELS)
     _KERNELS.impl(op, torch._disable_dynamo(autograd_kernel), "Autograd")
     return call

@@ -86,6 +86,10 @@ def with_keys(
 ) -> StorageFields:
     if key_ids is None and not v_in_k:
         return storage
+    if key_ids is not None and problem.visible is not None:
+        raise NotImplementedError(
+            "isograd: key_ids do not go with a boolean mask or block_mask; an id of -1 hides a key"
+        )
     whole = Storage(*storage)
     ids = None if key_ids is None else _broadcast_ids(key_ids, problem, whole.layout)
     return whole._replace(key_ids=ids, v_in_k=v_in_k)
