@@ -80,7 +80,15 @@ def test_positions_that_never_reach_attention_leave_packing_to_offsets(device):
 
 
 @pytest.mark.parametrize(
-    "name", ["BertModel", "GPT2LMHeadModel", "Qwen3VLForConditionalGeneration"]
+    "name",
+    [
+        "BertModel",
+        "GPT2LMHeadModel",
+        "Qwen3VLForConditionalGeneration",
+        # Their layers take the positions, and do not hand them on.
+        "Ministral3ForCausalLM",
+        "PersimmonModel",
+    ],
 )
 def test_positions_that_reach_attention_part_documents(device, name):
     assert_verdicts(name, device, **dict.fromkeys(PACKED, "match"))

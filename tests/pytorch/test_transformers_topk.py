@@ -238,6 +238,26 @@ def test_packed_documents_pick_their_own_keys(device, calls):
     assert calls == [(1, 48, PICKS, True)] * 2
 
 
+@pytest.mark.parametrize(
+    "more",
+    [{"use_cache": True}, {"use_cache": False, "attention_mask": torch.ones(2, TOKENS).long()}],
+    ids=["cache", "ones"],
+)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_documents_whose_picks_would_meet_are_refused(family, more):
+    model = make_model(family, "isograd", **FAMILIES[family])
+    remedy = "a row of its own" if family == "deepseek_v4" else "use_cache=False"
+    with pytest.raises(NotImplementedError, match=f"its input is packed.*{remedy}"):
+        model(token_ids(2, TOKENS), position_ids=positions_of(DOCUMENTS), **more)
+
+
+def test_a_boolean_mask_that_compressed_keys_would_invert_is_refused():
+    model = make_model("deepseek_v4", "isograd", **V4)
+    causal = torch.ones(1, 1, TOKENS, TOKENS).tril().bool()
+    with pytest.raises(NotImplementedError, match=r"DeepseekV4ForCausalLM.*0 and -inf"):
+        model(token_ids(1, TOKENS), attention_mask=causal)
+
+
 class Adapted(torch.nn.Linear):
     def forward(self, x):
         return super().forward(x.tanh())

@@ -179,6 +179,7 @@ def attention_forward(
     if band is None:
         mask = written(attention_mask)
         _require_fit(host, mask, query, keys)
+        topk.require_additive(host, module, mask)
         require_parted(host, mask, documents, by_offsets, query, kwargs)
         # Ids hold no bias, and a caller's own mask may have one, or may not part the documents.
         only_hides = isinstance(attention_mask, Mask) or mask.dtype == torch.bool

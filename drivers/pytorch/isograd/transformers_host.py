@@ -31,6 +31,8 @@ class Host:
     counts_positions_itself: bool = False
     # Under eager attention, no mask means that nothing is hidden.
     mask_says_all: bool = False
+    # The layer names position_ids, and so may keep them from the **kwargs that it hands on.
+    takes_positions: bool = False
 
 
 def refusal_text(model: str, cause: str, remedy: str = "") -> str:
@@ -89,7 +91,10 @@ def _describe_stack(stack: PreTrainedModel, name: str) -> None:
         says_all = source.has_plain_eager(type(layer)) and (
             source.imports_masks(type(layer)) or not hasattr(layer, "is_causal")
         )
-        layer._isograd_host = Host(name, tuple(sorted(refused)), joins, parted, counts, says_all)
+        takes_positions = "position_ids" in source.parameters(type(layer))
+        layer._isograd_host = Host(
+            name, tuple(sorted(refused)), joins, parted, counts, says_all, takes_positions
+        )
 
 
 def describe(model: PreTrainedModel) -> None:

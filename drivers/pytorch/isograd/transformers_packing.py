@@ -7,10 +7,11 @@ import torch
 from transformers.utils.import_utils import is_tracing
 
 from .transformers_band import Band, Documents, documents_from, same_document
-from .transformers_host import Host, refusal, refusal_text
+from .transformers_host import Host, refusal_text
 
 KEYWORD = "isograd_packing"
 _ONE_BY_ONE = "Give each document a row of its own"
+_PART_THE_MASK = "Pass position_ids with use_cache=False and no attention_mask"
 
 
 @dataclass(frozen=True)
@@ -58,13 +59,14 @@ def documents_at(offsets: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
     return torch.bucketize(places, offsets, right=True).view(batch, rows)
 
 
-def _require(holds: torch.Tensor, model: str, cause: str) -> None:
+def _require(holds: torch.Tensor, model: str, cause: str, remedy: str = _ONE_BY_ONE) -> None:
     """A graph cannot branch on data, so there the refusal is an assertion."""
-    cause = f"its input is packed, but {cause}"
+    text = refusal_text(model, f"its input is packed, but {cause}", remedy)
+    text += " Eager attention lets the documents meet."
     if is_tracing(holds):
-        torch._assert_async(holds, refusal_text(model, cause, _ONE_BY_ONE))
+        torch._assert_async(holds, text)
     elif not holds:
-        raise refusal(model, cause, _ONE_BY_ONE)
+        raise NotImplementedError(text)
 
 
 def _refuse_if_packed(model: str, documents: torch.Tensor, cause: str) -> None:
@@ -97,7 +99,7 @@ def require_parted(
     if ids is not None:
         hidden = ~mask if mask.dtype == torch.bool else mask <= torch.finfo(mask.dtype).min / 2
         cause = "it builds a mask of its own that joins the documents"
-        _require((hidden | same_document(ids)).all(), host.model, cause)
+        _require((hidden | same_document(ids)).all(), host.model, cause, _PART_THE_MASK)
 
 
 def _obstacle(host: Host, band: Band, has_cache: bool, kwargs: dict[str, Any]) -> str | None:
@@ -139,7 +141,7 @@ def find_documents(
     positions = kwargs.get("position_ids")
     if band is not None and band.documents is not None:
         documents = band.documents
-    elif positions is None:
+    elif positions is None and not (host.takes_positions and causal):
         documents = None  # A model that keeps them from attention means them only as positions.
     elif packing is not None:
         documents = packing.documents

@@ -14,6 +14,13 @@ def require_indices(host: Host, indices: Any, mask: Any, batch: int, queries: in
         raise refusal(host.model, cause)
 
 
+def require_additive(host: Host, layer: Any, mask: torch.Tensor) -> None:
+    """A layer casts its compressed keys' 0 and -inf to the mask's type, which inverts booleans."""
+    if mask.dtype == torch.bool and getattr(layer, "compressor", None) is not None:
+        cause = "it would extend a boolean 4-D mask so that queries see later tokens"
+        raise refusal(host.model, cause, "Pass 0 and -inf in place of True and False")
+
+
 def _seen(host: Host, mask: torch.Tensor) -> torch.Tensor:
     """A slot is full or empty, so an additive mask may do nothing but hide."""
     if mask.dtype == torch.bool:

@@ -1,5 +1,6 @@
 """Runs one model under eager attention and under isograd, and says how each scenario ended."""
 
+import inspect
 import warnings
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ import isograd
 import torch
 import transformers
 from isograd.transformers_attention import attention_forward
+from isograd.transformers_packing import KEYWORD
 
 from . import tiny
 from .scenarios import alone, candidate_inputs, plain, scenarios_of
@@ -27,10 +29,13 @@ def watch():
     """Register isograd behind a witness, so that the verdict need not take the package's word."""
     seen = Seen()
 
-    def witness(*arguments, **options):
+    def witness(layer, *arguments, **options):
         seen.calls += 1
         seen.positions |= options.get("position_ids") is not None
-        return attention_forward(*arguments, **options)
+        # Positions that a layer keeps still show in the caller's **kwargs, if those get so far.
+        named = inspect.signature(layer.forward).parameters
+        seen.positions |= "position_ids" in named and KEYWORD in options
+        return attention_forward(layer, *arguments, **options)
 
     isograd.register_transformers()
     transformers.AttentionInterface.register("isograd", witness)
