@@ -109,7 +109,7 @@ def _sdpa(backend: SDPBackend, problem: Problem, *, deterministic: bool) -> Pass
             raise
 
     # A server decodes without gradients, and a backend may then choose a faster kernel.
-    trains = row.cross or not row.q
+    trains = not row.decodes
     first_call(training=trains)
 
     def forward() -> dict[str, torch.Tensor]:
@@ -143,6 +143,8 @@ def _fa3(problem: Problem, *, deterministic: bool) -> Passes:
         *(t.detach().requires_grad_() for t in (problem.q, problem.k, problem.v)),
         causal=problem.row.causal,
         deterministic=deterministic,
+        # A server calls flash_attn_with_kvcache, whose default of 0 lets it choose its splits.
+        num_splits=0 if problem.row.decodes else 1,
     )
     o = attend()
 

@@ -66,6 +66,10 @@ class Row:
         return self.mask == "causal"
 
     @property
+    def decodes(self) -> bool:
+        return bool(self.q) and not self.cross
+
+    @property
     def query_lengths(self) -> tuple[int, ...]:
         first, *rest = (self.q or length for length in self.lengths)
         return (self.chunk or first, *rest)

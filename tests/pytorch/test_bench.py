@@ -1,5 +1,8 @@
 """The benchmark's checks and tables, on rows small enough for the CPU."""
 
+import sys
+import types
+
 import bags
 import compare
 import peers
@@ -100,6 +103,25 @@ def test_peers_decode_and_skip_pages(library):
         assert every[name].serves(make_row(q=1, mask="none"))
         assert every[name].serves(make_row(data="sharp"))
         assert not every[name].serves(make_row(page=16))
+
+
+@pytest.mark.parametrize(
+    ("changes", "splits"), [({"q": 1}, 0), ({"q": 9, "cross": True}, 1), ({}, 1)], ids=str
+)
+def test_flash_attention_3_chooses_its_splits_only_in_decoding(
+    library, monkeypatch, changes, splits
+):
+    asked = []
+
+    def flash_attn_func(q, k, v, *, causal, deterministic, num_splits=1):
+        asked.append(num_splits)
+        return q
+
+    module = types.SimpleNamespace(flash_attn_func=flash_attn_func)
+    monkeypatch.setitem(sys.modules, peers.FA3_MODULE, module)
+    problem = Problem(make_row(mask="none", **changes), library, "cpu")
+    peers.all_peers(library)["fa3"].prepare(problem)["forward"]()
+    assert set(asked) == {splits}
 
 
 def test_a_peer_passes_the_check_on_a_decode_row(library, device):
